@@ -1,0 +1,1 @@
+"""Getting machines: fleets of workers, the scaling rule and deployment templates."""

@@ -1,0 +1,1 @@
+"""What the head node, the workers and the fleets share."""

@@ -1,0 +1,51 @@
+"""Every error that outhaul raises on purpose, under one root."""
+
+from enum import StrEnum
+
+
+class OuthaulError(Exception):
+    """Something went wrong. `message` names the cause and `hint` the cure."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.hint}" if self.hint else self.message
+
+
+class RequestError(OuthaulError):
+    """What was asked for is wrong: usage, settings, a manifest or an unsafe path. Nothing was written."""
+
+    exit_code = 2
+
+
+class UnreachableError(OuthaulError):
+    """Something needed is out of reach: credentials, a bucket, the broker, workers or the ledger."""
+
+    exit_code = 3
+
+
+class Fault(StrEnum):
+    """Why a store's request failed, sorted by what to do next."""
+
+    THROTTLED = "throttled"  # slow down; costs no attempt
+    PASSING = "passing"  # try again; a write may have happened all the same
+    MISSING = "missing"  # no such object
+    PRECONDITION = "precondition"  # the source or the target is not the version that was named
+    UPLOAD_GONE = "upload_gone"  # the upload cannot be completed: look at the target, else begin again
+    DENIED = "denied"  # for this object, and perhaps for all
+    UNREACHABLE = "unreachable"  # no such bucket, bad credentials or certificate: no object will do better
+    PERMANENT = "permanent"  # for this object
+
+
+class StoreError(OuthaulError):
+    """One request to a store failed. The message names the operation, the object and the store's `code`."""
+
+    def __init__(self, fault: Fault, code: str, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.fault = fault
+        self.code = code

@@ -1,0 +1,165 @@
+"""What the user asked for: a source, a target, and the options that may differ from file to file."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import parse_qsl
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from outhaul_core import urls
+from outhaul_core.errors import RequestError
+from outhaul_core.globs import compile_glob
+
+MAX_TAGS, MAX_TAG_KEY, MAX_TAG_VALUE = 10, 128, 256
+LINK_MODES = ("link", "symlink", "rellink")
+
+
+def _spelled(*words: str) -> BeforeValidator:
+    """Accept any of `words` in any case, and booleans as text."""
+    by_lower_case = {word.lower(): word for word in words}
+    return BeforeValidator(lambda value: by_lower_case.get(str(value).strip().lower(), value))
+
+
+def _as_tags(value: Any) -> Any:
+    """Tags come as a map, a list of K=V, or one text `K=V&K=V` that is quoted as in a URL."""
+    if isinstance(value, Mapping):
+        return {str(key): str(tag).lower() if isinstance(tag, bool) else _as_text(tag) for key, tag in value.items()}
+    if not isinstance(value, str | list | tuple):
+        return value
+    pairs = [pair for pair in value.split("&") if pair] if isinstance(value, str) else value
+    tags: dict[str, str] = {}
+    for pair in pairs:
+        if not isinstance(pair, str) or "=" not in pair:
+            raise ValueError(f"{pair!r} is not a tag; write KEY=VALUE")
+        if isinstance(value, str):
+            [(key, tag)] = parse_qsl(pair.replace("+", "%2B"), keep_blank_values=True)
+        else:
+            key, _, tag = pair.partition("=")
+        if tags.setdefault(key, tag) != tag:
+            raise ValueError(f"the tag {key!r} has two values")
+    return tags
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _within_tag_limits(tags: dict[str, str]) -> dict[str, str]:
+    if len(tags) > MAX_TAGS:
+        raise ValueError(f"S3 allows {MAX_TAGS} tags on an object, not {len(tags)}")
+    for key, value in tags.items():
+        if not 0 < len(key) <= MAX_TAG_KEY or len(value) > MAX_TAG_VALUE:
+            raise ValueError(
+                f"the tag {key[:40]!r} is outside S3's limits: "
+                f"1 to {MAX_TAG_KEY} characters for a key, {MAX_TAG_VALUE} for a value"
+            )
+        if key.startswith("aws:"):
+            raise ValueError(f"the tag {key!r} has the prefix aws:, which S3 reserves")
+    return dict(sorted(tags.items()))
+
+
+def _fit_for_header(value: str) -> str:
+    if not re.fullmatch(r"[ -~]{1,2048}", value.strip()):
+        raise ValueError("it must be printable ASCII on one line")
+    return " ".join(value.split())
+
+
+def _valid_glob(pattern: str) -> str:
+    try:
+        compile_glob(pattern)
+    except RequestError as error:
+        raise ValueError(str(error)) from None
+    return pattern
+
+
+def _folder_url(typed: str) -> str:
+    try:
+        return urls.parse(urls.as_folder(typed))
+    except RequestError as error:
+        raise ValueError(str(error)) from None
+
+
+Mode = Annotated[
+    Literal["copy", "move", "copyNoFollow", "link", "symlink", "rellink"],
+    _spelled("copy", "move", "copyNoFollow", *LINK_MODES),
+]
+_OVERWRITES = ("true", "false", "standard", "lenient", "deep", "sha256")
+Overwrite = Annotated[Literal["true", "false", "standard", "lenient", "deep", "sha256"], _spelled(*_OVERWRITES)]
+Checksum = Annotated[
+    Literal["CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"], _spelled("CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256")
+]
+Encryption = Annotated[Literal["AES256", "aws:kms", "aws:kms:dsse"], _spelled("AES256", "aws:kms", "aws:kms:dsse")]
+HeaderText = Annotated[str, AfterValidator(_fit_for_header)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Globs = Annotated[tuple[Annotated[str, AfterValidator(_valid_glob)], ...], OneOrMore]
+Tags = Annotated[dict[str, str], BeforeValidator(_as_tags), AfterValidator(_within_tag_limits)]
+# publishDir's `contentType true` means "guess".
+ContentType = Annotated[
+    HeaderText | None,
+    BeforeValidator(lambda value: {"true": "auto", "auto": "auto", "false": None}.get(str(value).lower(), value)),
+]
+
+
+class WriteOptions(BaseModel):
+    """The options that a worker needs: how a file is written."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    mode: Mode = Field("copy", description="copy, move, copyNoFollow, link, symlink or rellink, as publishDir.")
+    overwrite: Overwrite | None = Field(
+        None,
+        description="When to replace a target: true, false, standard (the default), lenient, deep or sha256.",
+    )
+    tags: Tags = Field({}, description="A tag for every target, as KEY=VALUE. Repeatable.")
+    keep_source_tags: bool = Field(False, description="Carry the source's tags over, except Fusion's.")
+    content_type: ContentType = Field(None, description="A MIME type, or auto to guess it from the name.")
+    storage_class: Annotated[HeaderText, AfterValidator(str.upper)] | None = Field(
+        None, description="The targets' storage class, such as STANDARD_IA."
+    )
+    sse: Encryption | None = Field(None, description="Server-side encryption: AES256, aws:kms or aws:kms:dsse.")
+    sse_kms_key_id: HeaderText | None = Field(None, description="The KMS key. Implies --sse aws:kms.")
+    acl: HeaderText | None = Field(None, description="A canned ACL, such as bucket-owner-full-control.")
+    checksum_algorithm: Checksum | None = Field(
+        None, description="Store a checksum and put it in the receipt: CRC32, CRC32C, CRC64NVME, SHA1 or SHA256."
+    )
+
+    @model_validator(mode="after")
+    def _key_suits_encryption(self) -> Self:
+        if self.sse_kms_key_id and self.sse == "AES256":
+            raise ValueError("sse_kms_key_id does not go with sse AES256; use aws:kms, or drop the key")
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two sets of options that give the same target. Ledgers keep it, so it must not drift."""
+        shaping = set(WriteOptions.model_fields) - {"overwrite"}
+        if self.mode in ("copy", "move"):
+            shaping.remove("mode")
+        text = self.model_dump_json(include=shaping, exclude_defaults=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class FileOptions(WriteOptions):
+    """All that may differ between the requests of one run."""
+
+    pattern: Globs = Field((), description="Publish only what matches this Java glob. Repeatable.")
+    exclude: Globs = Field((), description="Leave out what matches this Java glob. Repeatable.")
+    base: Annotated[str, AfterValidator(_folder_url)] | None = Field(
+        None, description="Keep each source's path below this folder, as publishDir does below a task's."
+    )
+    optional: bool = Field(False, description="Skip a source that does not exist, instead of failing.")
+    prune: bool = Field(False, description="Remove the target files that a published directory no longer has.")
+
+
+SaveAs = Callable[[str], str | None]
+
+
+class Request(NamedTuple):
+    source: str  # canonical URLs: see `urls.parse` and `urls.parse_target`
+    target: str
+    options: FileOptions
+    task: str | None = None  # the hash of the task that made the source
+    save_as: SaveAs | None = None

@@ -1,0 +1,152 @@
+"""What outhaul asks of a place that keeps files.
+
+Objects are named by the canonical URLs of `outhaul_core.urls`. A store makes each request once and raises
+`StoreError`: retries, pacing and the rules of publishing live above it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from outhaul_core.errors import StoreError
+
+# A write's `expect` is the ETag that the target must have, or one of these.
+ABSENT = ""
+ANYTHING = "*"
+
+
+class Entry(NamedTuple):
+    """An object, as a listing tells it."""
+
+    url: str
+    size: int
+    etag: str  # without quotes; changes whenever the bytes do
+    modified: str  # ISO 8601 in UTC, left as text because it is seldom read
+    is_link: bool = False  # a symbolic link on a file system; listings never follow one
+
+
+class Page(NamedTuple):
+    entries: list[Entry]  # empty only on the last page
+    token: object | None  # fetches the next page; None on the last
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectInfo:
+    """All that one look at an object tells."""
+
+    entry: Entry
+    # Content-Type, -Encoding, -Language, -Disposition, Cache-Control and Expires, by lower-case name.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    version: str | None = None
+    checksum: str | None = None  # as in `Written`
+    storage_class: str | None = None
+    sse: str | None = None
+    sse_kms_key_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Properties:
+    """What a written object gets besides its bytes."""
+
+    # None for both lets `copy` carry over the source's; any other write then sets none.
+    headers: Mapping[str, str] | None = None
+    metadata: Mapping[str, str] | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)  # exactly these, never the source's
+    storage_class: str | None = None
+    sse: str | None = None
+    sse_kms_key_id: str | None = None
+    acl: str | None = None
+    checksum_algorithm: str | None = None  # upper case, as S3 spells it
+
+
+class Written(NamedTuple):
+    """The store's word that an object is there."""
+
+    etag: str
+    version: str | None = None
+    source_version: str | None = None
+    checksum: str | None = None  # "SHA256:FULL_OBJECT:<base64>" or "SHA256:COMPOSITE:<base64>-<parts>"
+
+
+class Part(NamedTuple):
+    """A stretch of an object that travels in one request."""
+
+    number: int  # from 1
+    offset: int
+    size: int
+
+
+class WrittenPart(NamedTuple):
+    number: int
+    etag: str
+    checksum: str | None = None  # base64, where the upload names an algorithm
+
+
+class Upload(NamedTuple):
+    """An object being written in parts. Any process with access to the store can go on with it."""
+
+    url: str
+    id: str
+    checksum_algorithm: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    """How to reach S3. None leaves the choice to the AWS SDK's chain."""
+
+    endpoint_url: str | None = None
+    profile: str | None = None
+    region: str | None = None
+    request_payer: bool = False
+    expected_bucket_owner: str | None = None
+    timeout_s: float = 60  # the longest silence in one request
+
+
+class Store(Protocol):
+    engine: str  # its name in receipts
+    max_requests: int  # how many requests it can usefully have in flight
+    seeks: bool  # listings are in key order, take any text as a prefix, and start cheaply at `after`
+
+    async def check(self, url: str) -> None:
+        """Make the cheapest request to the bucket of `url`. A denial passes: the bucket answered."""
+
+    async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
+        """Up to 1,000 objects at any depth. Unless the store `seeks`, `prefix` is a folder and `after` empty."""
+
+    async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
+        """Look at one object, with its stored checksum if asked. None only if it is surely not there."""
+
+    async def tags(self, url: str) -> Mapping[str, str]: ...
+
+    async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes of the version `etag`."""
+
+    async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
+        """Create or replace an object in one step."""
+
+    async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
+        """Copy the version `etag` of `source` inside the store, in one step."""
+
+    async def open_upload(self, url: str, properties: Properties) -> Upload: ...
+
+    async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
+        """Fill a part inside the store. Only S3 is asked to: the others `copy` any size at once."""
+
+    async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart: ...
+
+    async def complete_upload(
+        self, upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, properties: Properties
+    ) -> Written:
+        """Put the object in place in one step. `properties` are those that the upload was opened with."""
+
+    async def abort_upload(self, upload: Upload) -> None:
+        """Discard an upload. One that is gone already is no error."""
+
+    async def open_uploads(self, url: str, since: float) -> Sequence[Upload]:
+        """The unfinished uploads to exactly `url` that began at the epoch time `since` or later."""
+
+    async def delete(self, entries: Sequence[Entry]) -> Mapping[str, StoreError]:
+        """Delete up to 1,000 objects of one bucket, each only at its ETag. Returns those that stay, by URL."""
+
+    async def close(self) -> None: ...

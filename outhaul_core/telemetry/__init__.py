@@ -1,0 +1,1 @@
+"""One model for copy jobs and pipeline tasks. Nothing here knows the ledger."""

@@ -1,0 +1,135 @@
+"""Canonical URLs: `s3://bucket/key`, `gs://bucket/key`, `az://container/key`, or an absolute local path.
+
+They are plain text, since a million may pass through a run. A key is literal and is never quoted or tidied.
+"""
+
+import os
+import re
+
+from outhaul_core.errors import RequestError
+
+SCHEMES = ("s3", "gs", "az")
+MAX_KEY_BYTES = 1024
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(/+)")
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+_ACCESS_POINT = re.compile(r"arn:[a-z-]+:s3:[a-z0-9-]*:\d{12}:accesspoint[/:]([a-z0-9.-]+)")
+_FUSION_PATH = re.compile(rf"/fusion/({'|'.join(SCHEMES)})/")
+_CREDENTIALS = re.compile(r"(?<=://)[^\s]*@")
+
+
+def is_local(url: str) -> bool:
+    return url[0] == "/"
+
+
+def scheme(url: str) -> str:
+    return "file" if url[0] == "/" else url[:2]
+
+
+def split(url: str) -> tuple[str, str]:
+    """The bucket and the key of a URL on an object store."""
+    bucket, _, key = url[5:].partition("/")
+    return bucket, key
+
+
+def root(url: str) -> str:
+    """The URL of the bucket, or of the file system, with its slash."""
+    return "/" if url[0] == "/" else url[: url.index("/", 5) + 1]
+
+
+def folder(url: str) -> str:
+    """All up to the last slash, and that slash."""
+    return url[: url.rindex("/") + 1]
+
+
+def name(url: str) -> str:
+    return url[url.rindex("/") + 1 :]
+
+
+def as_folder(url: str) -> str:
+    return url if url.endswith("/") else url + "/"
+
+
+def is_within(url: str, outer: str) -> bool:
+    """Whether `url` is `outer` or lies under it. `qc2/a` does not lie under `qc`."""
+    return url == outer or url.startswith(as_folder(outer))
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the user and password of any URL in it hidden."""
+    return _CREDENTIALS.sub("***@", text)
+
+
+def parse(typed: str | os.PathLike[str]) -> str:
+    """The canonical form of what a user typed. A final slash is kept, and a bare bucket gains one."""
+    text = os.fspath(typed)
+    if not text.strip():
+        raise RequestError("a path is empty", "give a URL such as s3://bucket/key, or a local path")
+    if "\0" in text or not is_text(text):
+        raise RequestError(f"{text!r} holds a NUL or bytes that are not UTF-8", "rename it, or retype it")
+    if fusion := _FUSION_PATH.match(text):
+        return _parse_remote(fusion[1], text[fusion.end() :], text)
+    if not (found := _SCHEME.match(text.lstrip())):
+        return _parse_local(text)
+    kind = found[1].lower()
+    if kind == "file" and len(found[2]) != 2 and found.string == text:
+        return _parse_local("/" + text[found.end() :])
+    if kind not in SCHEMES:
+        raise RequestError(
+            f"{without_credentials(text).partition('?')[0]!r} is not a URL that outhaul can reach",
+            "use s3://, gs://, az://, /fusion/s3/ or a local path",
+        )
+    if found[2] != "//" or found.string != text:
+        raise RequestError(f"{without_credentials(text)!r} is not a URL", f"write it as {kind}://bucket/key")
+    return _parse_remote(kind, text[found.end() :], text)
+
+
+def parse_target(typed: str | os.PathLike[str]) -> str:
+    """Like `parse`, but with `.` segments and doubled slashes tidied, as publishDir does."""
+    url = parse(typed)
+    if is_local(url):
+        return url
+    *folders, last = split(url)[1].split("/")
+    if ".." in (*folders, last):
+        raise RequestError(f"the target {url} holds a '..' segment", "write the key out in full")
+    kept = [segment for segment in folders if segment not in ("", ".")]
+    return root(url) + "/".join([*kept, "" if last == "." else last])
+
+
+def is_text(path: str) -> bool:
+    """False for a file name whose bytes are not UTF-8."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def key_is_too_long(url: str) -> bool:
+    return len(url) > MAX_KEY_BYTES // 4 and not is_local(url) and len(split(url)[1].encode()) > MAX_KEY_BYTES
+
+
+def _parse_remote(kind: str, rest: str, text: str) -> str:
+    if kind == "s3" and (arn := _ACCESS_POINT.match(rest)):
+        # S3 takes a colon for the ARN's slash, which keeps the first slash as the start of the key.
+        bucket, key = f"{rest[: arn.start(1) - 1]}:{arn[1]}", rest[arn.end() + 1 :]
+    else:
+        bucket, _, key = rest.partition("/")
+        if not _BUCKET.fullmatch(bucket):
+            raise RequestError(
+                f"{without_credentials(text)!r} does not name a bucket",
+                f"write it as {kind}://bucket/key; a bucket's name has letters, digits, dots and hyphens",
+            )
+    url = f"{kind}://{bucket}/{key}"
+    if key_is_too_long(url):
+        raise RequestError(f"the key of {url[:80]}… is over {MAX_KEY_BYTES:,} bytes", "shorten it")
+    return url
+
+
+def _parse_local(text: str) -> str:
+    # Links in the folders above are resolved, so that one file has one name. The last segment may be a link.
+    path = os.path.expanduser(text)
+    above, last = os.path.split(path)
+    if last in ("", ".", ".."):
+        return as_folder(os.path.realpath(path))
+    return os.path.join(os.path.realpath(above), last)

@@ -1,0 +1,1 @@
+"""The head node: manifests, planning, batching, the coordinator and the ledger."""

@@ -1,0 +1,60 @@
+"""A task, or a copy job: its trace record, and the files that it read and wrote."""
+
+import re
+
+from pydantic import BaseModel, ConfigDict
+
+from outhaul_core.telemetry.record import TraceRecord
+
+_TASK_FOLDER = re.compile(r"/([0-9a-f]{2})/([0-9a-f]{30})(?=/|\Z)")
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class TaskInput(_Model):
+    name: str
+    path: str
+    predecessor: str | None = None  # the full hash of the task that made it; None for an outside file
+
+
+class TaskOutput(_Model):
+    name: str
+    path: str
+    size: int | None = None
+    checksum: str | None = None
+
+
+class TaskMeta(_Model):
+    """The content of `.command.meta.json`."""
+
+    hash: str  # all 32 hex digits
+    inputs: list[TaskInput] = []
+    outputs: list[TaskOutput] = []
+
+
+class Task(_Model):
+    record: TraceRecord
+    meta: TaskMeta | None = None
+
+    @property
+    def full_hash(self) -> str | None:
+        return self.meta.hash if self.meta else hash_in_path(self.record.workdir or "")
+
+
+def short_hash(full_hash: str) -> str:
+    """As a trace shows it: `9c/41d07b`."""
+    return f"{full_hash[:2]}/{full_hash[2:8]}"
+
+
+def folder_of(work_dir: str, full_hash: str) -> str:
+    """A task's folder, with no final slash."""
+    return f"{work_dir.rstrip('/')}/{full_hash[:2]}/{full_hash[2:]}"
+
+
+def hash_in_path(path: str) -> str | None:
+    """The full hash of the task whose folder is, or holds, `path`."""
+    # The innermost: a pipeline can run inside another's task.
+    found = _TASK_FOLDER.findall(path)
+    return "".join(found[-1]) if found else None

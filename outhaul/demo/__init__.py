@@ -1,0 +1,1 @@
+"""What `outhaul demo` needs to run on one machine: real programs, and real servers on loopback."""

@@ -1,0 +1,111 @@
+"""What every test shares: an environment that reaches no real account, and real servers on loopback.
+
+`moto`, `minio` and `standin` are S3 servers with `.url`, `.env`, `.client` (boto3) and `.bucket()`. None of
+them changes the environment by itself: give `os.environ | server.env` to a child process, or call
+`point_at(server)` to aim this process and its children at it for one test.
+"""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from shutil import which
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from outhaul.demo import servers
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+TOOLS = CHECKOUT / ".tools"
+OUTSIDE_ENV = dict(os.environ)
+DATA = Path(OUTSIDE_ENV.get("OUTHAUL_TEST_DATA") or CHECKOUT.parent / "shared" / "data").absolute()
+
+# Done on import, so that it also covers collection and fixtures of every scope.
+os.environ.clear()
+os.environ.update(servers.isolated_environment(OUTSIDE_ENV))
+os.environ["OUTHAUL_TEST_DATA"] = str(DATA)  # for pytest-xdist's workers, which import this file again
+os.environ["PATH"] = os.pathsep.join(
+    [str(Path(sys.executable).parent), str(TOOLS / "bin"), os.environ.get("PATH", os.defpath)]
+)
+
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+def pytest_collection():
+    """Once the workers have started, the last outhaul variable goes: no test should see it as a setting."""
+    os.environ.pop("OUTHAUL_TEST_DATA", None)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real traces and tables, which are not kept in the repository."""
+    if not DATA.is_dir():
+        pytest.skip("the real traces and tables are absent: set OUTHAUL_TEST_DATA to their folder")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """`programs("s5cmd")` is that program's path. A missing one is installed into .tools/bin, on PATH."""
+
+    @cache
+    def find(name):
+        if not which(name):
+            command = [sys.executable, "-m", "outhaul.demo.programs", TOOLS, name]
+            subprocess.run(command, env=OUTSIDE_ENV, cwd=CHECKOUT, check=True)
+        return Path(which(name) or TOOLS / "bin" / name)
+
+    return find
+
+
+@pytest.fixture
+def point_at(monkeypatch):
+    """`point_at(server)` makes that S3 server the default endpoint until the test ends, and returns it."""
+
+    def point(server):
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        return server
+
+    return point
+
+
+@pytest.fixture(scope="session")
+def moto():
+    """moto's server, shared by many tests: each works in buckets of its own, and none resets it."""
+    with servers.run_moto() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(programs):
+    """MinIO, which checks signatures and keeps real bytes; shared like `moto`."""
+    with servers.run_minio(programs("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(programs):
+    """This test's own Redis: `.url`, `.port`, `.client`, `.pid`, `.stop()`, `.start()` and `.restart()`."""
+    with servers.run_redis(programs("redis-server")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _standin_process():
+    from benchmarks.standin.client import run_standin
+
+    with run_standin() as server:
+        yield server
+
+
+@pytest.fixture
+def standin(_standin_process):
+    """The S3 stand-in, empty and with no latency. benchmarks/standin/client.py documents its controls."""
+    _standin_process.reset(latency_scale=0)
+    return _standin_process

@@ -64,10 +64,12 @@ class Autoscaler:
             self._closed = True
             for delay_s in (*STOP_DELAYS_S, None):
                 try:
-                    return self._fleet.stop()
+                    self._fleet.stop()
+                    break
                 except OuthaulError as error:
                     if delay_s is None or not isinstance(error, FleetBusyError):
-                        return self._tell_how_to_stop(error)
+                        self._tell_how_to_stop(error)
+                        break
                     time.sleep(delay_s)
 
     def annotate(self, records: list[TraceRecord]) -> list[TraceRecord]:
@@ -92,7 +94,8 @@ class Autoscaler:
             waiting = sum(member.is_waiting for member in alive)
             supply = scaling.Supply(len(alive) - waiting, waiting, self._max_workers, self._fleet.startup_s)
             count, memory = scaling.decide(self._memory, demand, supply, now_s)
-        if count > 0 and self._failed_rounds < MAX_FAILED_ROUNDS + demand.live_workers * MAX_FAILED_ROUNDS:
+        # While others work, failures only lengthen the pause: the cause may be one bad machine.
+        if count > 0 and (demand.live_workers or self._failed_rounds < MAX_FAILED_ROUNDS):
             self._fleet.start(count)
         self._memory = memory
 
@@ -108,7 +111,9 @@ class Autoscaler:
             reasons.append("it ended without having been seen on this broker and queue")
         if reasons:
             self._last_failure = reasons[0]
-            self._next_start_s = now_s + min(MAX_PAUSE_S, self._fleet.poll_s * (2**self._failed_rounds - 1))
+            self._next_start_s = now_s + min(
+                MAX_PAUSE_S, self._fleet.poll_s * (2 ** min(self._failed_rounds, 10) - 1)
+            )
             self._failed_rounds += 1
             self._tell(f"a worker of the {self._fleet.kind} fleet failed: {reasons[0]}")
 

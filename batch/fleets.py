@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 __all__ = ["WorkerSpec", "find_fleet", "needs_extra", "open_fleet"]
 
 # An option that a fleet would ignore is refused instead.
-_SHARED = {"image", "batch_location", "worker_identity"}
+_SHARED = {"image", "batch_location"}
 _TAKES = {
     "local": set(),
-    "aws-batch": _SHARED | {"job_queue", "job_definition", "execution_role"},
-    "google-batch": _SHARED | {"machine_type", "subnet"},
-    "azure-batch": _SHARED | {"machine_type", "subnet", "job_queue"},
+    "aws-batch": _SHARED | {"job_queue", "job_definition", "execution_role", "worker_identity"},
+    "google-batch": _SHARED | {"machine_type", "subnet", "worker_identity"},
+    "azure-batch": _SHARED | {"job_queue"},
 }
 
 
 def open_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection: "Connection") -> Fleet:
-    """The fleet called `name`, ready to start workers. It has any that were started under that name before."""
+    """The fleet called `name`, ready to start workers, with any that were started under that name before."""
     _check(options, worker)
     fleet = find_fleet(options, name, worker, connection)
     if fleet.kind != "local" and worker.broker:
@@ -87,5 +87,7 @@ def _check(options: FleetOptions, worker: WorkerSpec) -> None:
             raise RequestError("a job definition brings its own roles", "drop the role, or use --image")
     elif not options.image:
         raise RequestError(f"the {kind} fleet needs --image", "name a container image that has outhaul")
-    elif worker.fusion:
+    elif kind == "azure-batch" and not options.job_queue:
+        raise RequestError("the azure-batch fleet needs a pool", "name it with --job-queue")
+    elif worker.mounts_fusion:
         raise RequestError(f"the {kind} fleet cannot mount Fusion", "use another --engine, or aws-batch")

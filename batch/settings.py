@@ -17,7 +17,7 @@ class FleetOptions(BaseModel):
     fleet: FleetKind | None = Field(
         None, description="Where workers start: local (the default), aws-batch, google-batch or azure-batch."
     )
-    job_queue: str | None = Field(None, description="The AWS Batch job queue, or an Azure Batch pool to use.")
+    job_queue: str | None = Field(None, description="The AWS Batch job queue, or the Azure Batch pool.")
     job_definition: str | None = Field(None, description="An AWS Batch job definition that has outhaul.")
     image: str | None = Field(None, description="A container image that has outhaul, for cloud workers.")
     batch_location: str | None = Field(
@@ -31,14 +31,14 @@ class FleetOptions(BaseModel):
         None, description="A reference to a cloud secret that holds AWS keys for Google or Azure workers."
     )
     worker_identity: str | None = Field(
-        None, description="Who cloud workers are: an IAM role, a service account or a managed identity."
+        None, description="Who workers started from --image are: an IAM role, or a Google service account."
     )
     execution_role: str | None = Field(
         None, description="The role with which Fargate pulls --image and logs."
     )
-    machine_type: str | None = Field(None, description="The machine type of Google or Azure workers.")
-    subnet: str | None = Field(None, description="The subnet of Google or Azure workers, by its full name.")
-    spot: bool = Field(True, description="Use spot machines on Google and Azure. On AWS the queue decides.")
+    machine_type: str | None = Field(None, description="The machine type of Google workers.")
+    subnet: str | None = Field(None, description="The subnet of Google workers, by its full name.")
+    spot: bool = Field(True, description="Use spot machines on Google. Elsewhere the queue or pool decides.")
 
     @property
     def fleet_kind(self) -> FleetKind | None:

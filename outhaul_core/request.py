@@ -1,50 +1,69 @@
 """What the user asked for: a source, a target, and the options that may differ from file to file."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Mapping
+from datetime import date
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from urllib.parse import parse_qsl
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
 from outhaul_core.globs import compile_glob
+from outhaul_core.validation import shown
 
 MAX_TAGS, MAX_TAG_KEY, MAX_TAG_VALUE = 10, 128, 256
 LINK_MODES = ("link", "symlink", "rellink")
+
+_BOOLEANS = dict.fromkeys(("yes", "on", "1"), "true") | dict.fromkeys(("no", "off", "0"), "false")
+# S3 allows neither a comma nor a semicolon in a tag, so before another KEY= they can only separate.
+_BETWEEN_TAGS = re.compile(r"&|[,;\n](?=[^,;&\n=]*=|\s*\Z)")
+
+
+def _word(value: Any) -> str:
+    """A word in lower case, with every spelling of a boolean as true or false."""
+    word = str(value).strip().lower() if isinstance(value, str | int) else ""
+    return _BOOLEANS.get(word, word)
 
 
 def _spelled(*words: str) -> BeforeValidator:
     """Accept any of `words` in any case, and booleans as text."""
     by_lower_case = {word.lower(): word for word in words}
-    return BeforeValidator(lambda value: by_lower_case.get(str(value).strip().lower(), value))
+    return BeforeValidator(lambda value: by_lower_case.get(_word(value), value))
 
 
 def _as_tags(value: Any) -> Any:
-    """Tags come as a map, a list of K=V, or one text `K=V&K=V` that is quoted as in a URL."""
+    """Tags come as a map, a list of K=V, or one text: a JSON object, or `K=V&K=V` quoted as in a URL."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = json.loads(value, parse_int=str, parse_float=str)
+        except (ValueError, RecursionError):
+            raise ValueError("the braces do not hold JSON; write KEY=VALUE&KEY=VALUE") from None
     if isinstance(value, Mapping):
-        return {str(key): str(tag).lower() if isinstance(tag, bool) else _as_text(tag) for key, tag in value.items()}
+        return {str(key): _as_text(tag) for key, tag in value.items()}
     if not isinstance(value, str | list | tuple):
         return value
-    pairs = [pair for pair in value.split("&") if pair] if isinstance(value, str) else value
+    pairs = filter(str.strip, _BETWEEN_TAGS.split(value)) if isinstance(value, str) else value
     tags: dict[str, str] = {}
     for pair in pairs:
         if not isinstance(pair, str) or "=" not in pair:
-            raise ValueError(f"{pair!r} is not a tag; write KEY=VALUE")
+            raise ValueError(f"{shown(pair)} is not a tag; write KEY=VALUE")
+        key, _, tag = pair.partition("=")
         if isinstance(value, str):
-            [(key, tag)] = parse_qsl(pair.replace("+", "%2B"), keep_blank_values=True)
-        else:
-            key, _, tag = pair.partition("=")
+            key, tag = unquote(key.strip(), errors="strict"), unquote(tag.strip(), errors="strict")
         if tags.setdefault(key, tag) != tag:
-            raise ValueError(f"the tag {key!r} has two values")
+            raise ValueError(f"the tag {shown(key)} has two values; keep one")
     return tags
 
 
 def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
+    if isinstance(value, date):  # TOML reads 2027-01-04 as one
+        return value.isoformat()
+    return str(value).lower() if isinstance(value, int | float) else value
 
 
 def _within_tag_limits(tags: dict[str, str]) -> dict[str, str]:
@@ -56,6 +75,8 @@ def _within_tag_limits(tags: dict[str, str]) -> dict[str, str]:
                 f"the tag {key[:40]!r} is outside S3's limits: "
                 f"1 to {MAX_TAG_KEY} characters for a key, {MAX_TAG_VALUE} for a value"
             )
+        if not urls.is_text(key + value):
+            raise ValueError(f"the tag {key[:40]!r} holds bytes that are not UTF-8; retype it")
         if key.startswith("aws:"):
             raise ValueError(f"the tag {key!r} has the prefix aws:, which S3 reserves")
     return dict(sorted(tags.items()))
@@ -75,9 +96,15 @@ def _valid_glob(pattern: str) -> str:
     return pattern
 
 
+def _mime_type(value: str | None) -> str | None:
+    if value not in (None, "auto") and "/" not in str(value):
+        raise ValueError(f"{shown(value)} is not a MIME type; write one such as text/plain, or auto")
+    return value
+
+
 def _folder_url(typed: str) -> str:
     try:
-        return urls.parse(urls.as_folder(typed))
+        return urls.parse(typed and urls.as_folder(typed))
     except RequestError as error:
         raise ValueError(str(error)) from None
 
@@ -87,11 +114,16 @@ Mode = Annotated[
     _spelled("copy", "move", "copyNoFollow", *LINK_MODES),
 ]
 _OVERWRITES = ("true", "false", "standard", "lenient", "deep", "sha256")
-Overwrite = Annotated[Literal["true", "false", "standard", "lenient", "deep", "sha256"], _spelled(*_OVERWRITES)]
-Checksum = Annotated[
-    Literal["CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"], _spelled("CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256")
+Overwrite = Annotated[
+    Literal["true", "false", "standard", "lenient", "deep", "sha256"], _spelled(*_OVERWRITES)
 ]
-Encryption = Annotated[Literal["AES256", "aws:kms", "aws:kms:dsse"], _spelled("AES256", "aws:kms", "aws:kms:dsse")]
+Checksum = Annotated[
+    Literal["CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"],
+    _spelled("CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"),
+]
+Encryption = Annotated[
+    Literal["AES256", "aws:kms", "aws:kms:dsse"], _spelled("AES256", "aws:kms", "aws:kms:dsse")
+]
 HeaderText = Annotated[str, AfterValidator(_fit_for_header)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Globs = Annotated[tuple[Annotated[str, AfterValidator(_valid_glob)], ...], OneOrMore]
@@ -99,7 +131,8 @@ Tags = Annotated[dict[str, str], BeforeValidator(_as_tags), AfterValidator(_with
 # publishDir's `contentType true` means "guess".
 ContentType = Annotated[
     HeaderText | None,
-    BeforeValidator(lambda value: {"true": "auto", "auto": "auto", "false": None}.get(str(value).lower(), value)),
+    BeforeValidator(lambda value: {"true": "auto", "auto": "auto", "false": None}.get(_word(value), value)),
+    AfterValidator(_mime_type),
 ]
 
 
@@ -108,7 +141,9 @@ class WriteOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    mode: Mode = Field("copy", description="copy, move, copyNoFollow, link, symlink or rellink, as publishDir.")
+    mode: Mode = Field(
+        "copy", description="copy, move, copyNoFollow, link, symlink or rellink, as publishDir."
+    )
     overwrite: Overwrite | None = Field(
         None,
         description="When to replace a target: true, false, standard (the default), lenient, deep or sha256.",
@@ -119,11 +154,14 @@ class WriteOptions(BaseModel):
     storage_class: Annotated[HeaderText, AfterValidator(str.upper)] | None = Field(
         None, description="The targets' storage class, such as STANDARD_IA."
     )
-    sse: Encryption | None = Field(None, description="Server-side encryption: AES256, aws:kms or aws:kms:dsse.")
+    sse: Encryption | None = Field(
+        None, description="Server-side encryption: AES256, aws:kms or aws:kms:dsse."
+    )
     sse_kms_key_id: HeaderText | None = Field(None, description="The KMS key. Implies --sse aws:kms.")
     acl: HeaderText | None = Field(None, description="A canned ACL, such as bucket-owner-full-control.")
     checksum_algorithm: Checksum | None = Field(
-        None, description="Store a checksum and put it in the receipt: CRC32, CRC32C, CRC64NVME, SHA1 or SHA256."
+        None,
+        description="Store a checksum and put it in the receipt: CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.",
     )
 
     @model_validator(mode="after")
@@ -151,7 +189,17 @@ class FileOptions(WriteOptions):
         None, description="Keep each source's path below this folder, as publishDir does below a task's."
     )
     optional: bool = Field(False, description="Skip a source that does not exist, instead of failing.")
-    prune: bool = Field(False, description="Remove the target files that a published directory no longer has.")
+    prune: bool = Field(
+        False, description="Remove the target files that a published directory no longer has."
+    )
+
+    def overridden(self, values: Mapping[str, Any]) -> "FileOptions":
+        """These options with `values` in their place, validated. Tags are merged, key by key."""
+        merged = {name: getattr(self, name) for name in FileOptions.model_fields} | dict(values)
+        options = FileOptions.model_validate(merged)
+        if self.tags and "tags" in values:
+            return FileOptions.model_validate(merged | {"tags": self.tags | options.tags})
+        return options
 
 
 SaveAs = Callable[[str], str | None]

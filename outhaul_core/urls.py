@@ -10,12 +10,19 @@ from outhaul_core.errors import RequestError
 
 SCHEMES = ("s3", "gs", "az")
 MAX_KEY_BYTES = 1024
+MAX_PATH_CHARS = 4096
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(/+)")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
 _ACCESS_POINT = re.compile(r"arn:[a-z-]+:s3:[a-z0-9-]*:\d{12}:accesspoint[/:]([a-z0-9.-]+)")
 _FUSION_PATH = re.compile(rf"/fusion/({'|'.join(SCHEMES)})/")
-_CREDENTIALS = re.compile(r"(?<=://)[^\s]*@")
+_URL_TAIL = re.compile(r"(?<=:/)(/*)(\S+)")
+# Nearly every URL is of this form, which is canonical as it stands.
+_PLAIN_REMOTE = re.compile(rf"(?:{'|'.join(SCHEMES)})://{_BUCKET.pattern}/[ -~]{{0,{MAX_KEY_BYTES}}}")
+# Taken as a relative path, a mistyped URL would send results to a folder on this machine.
+_MISTYPED = re.compile(
+    r"(?!\.{0,2}/|~)(.*://|\W*(s3|gs|az)(:|;?//)|[a-z]:\\|\\\\|[\s'\"‘“]+/)", re.IGNORECASE
+)
 
 
 def is_local(url: str) -> bool:
@@ -57,41 +64,57 @@ def is_within(url: str, outer: str) -> bool:
 
 def without_credentials(text: str) -> str:
     """`text` with the user and password of any URL in it hidden."""
-    return _CREDENTIALS.sub("***@", text)
+
+    def hide(found: re.Match[str]) -> str:
+        _, at, rest = found[2].rpartition("@")
+        return f"{found[1]}***@{rest}" if at else found[0]
+
+    return _URL_TAIL.sub(hide, text)
 
 
 def parse(typed: str | os.PathLike[str]) -> str:
     """The canonical form of what a user typed. A final slash is kept, and a bare bucket gains one."""
     text = os.fspath(typed)
+    if _PLAIN_REMOTE.fullmatch(text):
+        return text
+    if len(text) > MAX_PATH_CHARS:
+        raise RequestError(f"the path {_quoted(text)} is over {MAX_PATH_CHARS:,} characters", "shorten it")
     if not text.strip():
         raise RequestError("a path is empty", "give a URL such as s3://bucket/key, or a local path")
     if "\0" in text or not is_text(text):
-        raise RequestError(f"{text!r} holds a NUL or bytes that are not UTF-8", "rename it, or retype it")
+        raise RequestError(
+            f"{_quoted(text)} holds a NUL or bytes that are not UTF-8", "rename it, or retype it"
+        )
     if fusion := _FUSION_PATH.match(text):
         return _parse_remote(fusion[1], text[fusion.end() :], text)
     if not (found := _SCHEME.match(text.lstrip())):
+        if _MISTYPED.match(text):
+            raise RequestError(
+                f"{_quoted(text)} is neither a URL nor a path on this machine",
+                "write s3://bucket/key or /folder/file with nothing before it, or begin a local name with ./",
+            )
         return _parse_local(text)
     kind = found[1].lower()
     if kind == "file" and len(found[2]) != 2 and found.string == text:
         return _parse_local("/" + text[found.end() :])
     if kind not in SCHEMES:
         raise RequestError(
-            f"{without_credentials(text).partition('?')[0]!r} is not a URL that outhaul can reach",
+            f"{_quoted(text)} is not a URL that outhaul can reach",
             "use s3://, gs://, az://, /fusion/s3/ or a local path",
         )
     if found[2] != "//" or found.string != text:
-        raise RequestError(f"{without_credentials(text)!r} is not a URL", f"write it as {kind}://bucket/key")
+        raise RequestError(f"{_quoted(text)} is not a URL", f"write it as {kind}://bucket/key")
     return _parse_remote(kind, text[found.end() :], text)
 
 
 def parse_target(typed: str | os.PathLike[str]) -> str:
     """Like `parse`, but with `.` segments and doubled slashes tidied, as publishDir does."""
     url = parse(typed)
-    if is_local(url):
+    if is_local(url) or ("/." not in url and url.find("//", 5) < 0):
         return url
     *folders, last = split(url)[1].split("/")
     if ".." in (*folders, last):
-        raise RequestError(f"the target {url} holds a '..' segment", "write the key out in full")
+        raise RequestError(f"the target {url!r} holds a '..' segment", "write the key out in full")
     kept = [segment for segment in folders if segment not in ("", ".")]
     return root(url) + "/".join([*kept, "" if last == "." else last])
 
@@ -109,6 +132,12 @@ def key_is_too_long(url: str) -> bool:
     return len(url) > MAX_KEY_BYTES // 4 and not is_local(url) and len(split(url)[1].encode()) > MAX_KEY_BYTES
 
 
+def _quoted(text: str) -> str:
+    """For a message: short, on one line, and without a password or a signed query."""
+    safe = without_credentials(text).partition("?")[0]
+    return repr(safe if len(safe) <= 200 else safe[:200] + "…")
+
+
 def _parse_remote(kind: str, rest: str, text: str) -> str:
     if kind == "s3" and (arn := _ACCESS_POINT.match(rest)):
         # S3 takes a colon for the ARN's slash, which keeps the first slash as the start of the key.
@@ -117,12 +146,12 @@ def _parse_remote(kind: str, rest: str, text: str) -> str:
         bucket, _, key = rest.partition("/")
         if not _BUCKET.fullmatch(bucket):
             raise RequestError(
-                f"{without_credentials(text)!r} does not name a bucket",
+                f"{_quoted(text)} does not name a bucket",
                 f"write it as {kind}://bucket/key; a bucket's name has letters, digits, dots and hyphens",
             )
     url = f"{kind}://{bucket}/{key}"
     if key_is_too_long(url):
-        raise RequestError(f"the key of {url[:80]}… is over {MAX_KEY_BYTES:,} bytes", "shorten it")
+        raise RequestError(f"the key of {_quoted(url)} is over {MAX_KEY_BYTES:,} bytes", "shorten it")
     return url
 
 

@@ -41,6 +41,11 @@ def unknown_key(key: str, known: Iterable[str], where: str, noun: str = "key") -
     return RequestError(_at(where, f"unknown {noun} {shown(key)}"), hint)
 
 
+def bare_spelling(key: str) -> str:
+    """The same for `content_type`, `contentType`, `Content Type` and `--content-type`."""
+    return "".join(filter(str.isalnum, key)).lower()
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in known}
     near = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=cutoff)

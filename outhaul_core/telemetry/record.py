@@ -1,10 +1,13 @@
 """The trace record: one attempt of a copy job, or of a pipeline's task."""
 
+import re
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Feature = int | float | str
+
+_SECRET_VARIABLE = re.compile(r"^((?:export )?(?=AWS|\w*(?:TOKEN|SECRET|API_?KEY))\w+)=.*", re.I | re.M)
 
 
 class TraceRecord(BaseModel):
@@ -69,6 +72,12 @@ class TraceRecord(BaseModel):
     num_spot_interruptions: int | None = Field(default=None, alias="numSpotInterruptions")
     features: dict[str, Feature] | None = None
     worker: str | None = None  # which process ran a copy job
+
+    @field_validator("env")
+    @classmethod
+    def _hide_secrets(cls, env: str | None) -> str | None:
+        """Nextflow's rule, applied again: older releases hide less."""
+        return env and _SECRET_VARIABLE.sub(r"\1=[secure]", env)
 
 
 # The `process` of every copy job. Its features are files, bytes, largest_bytes, requests, retries,

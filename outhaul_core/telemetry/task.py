@@ -1,12 +1,15 @@
 """A task, or a copy job: its trace record, and the files that it read and wrote."""
 
 import re
+from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from outhaul_core.telemetry.record import TraceRecord
 
-_TASK_FOLDER = re.compile(r"/([0-9a-f]{2})/([0-9a-f]{30})(?=/|\Z)")
+META_FILE = ".command.meta.json"
+# Nextflow downloads outside files into folders of the same shape, under stage-<session id>.
+_TASK_FOLDER = re.compile(r"(?<!/stage-[0-9a-f-]{36})/([0-9a-f]{2})/([0-9a-f]{30})(?=/|\Z)")
 
 
 class _Model(BaseModel):
@@ -41,6 +44,16 @@ class Task(_Model):
     @property
     def full_hash(self) -> str | None:
         return self.meta.hash if self.meta else hash_in_path(self.record.workdir or "")
+
+
+class PublishedFile(NamedTuple):
+    """A file that is at its target."""
+
+    source: str
+    target: str
+    size: int | None = None
+    job: int | str | None = None  # the copy job; None where there was none, as when Nextflow published it
+    task: str | None = None  # the hash of the task that made it, full or short, where that was stated
 
 
 def short_hash(full_hash: str) -> str:

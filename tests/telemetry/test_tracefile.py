@@ -134,6 +134,7 @@ def test_every_real_trace_is_read_whole_and_written_back(shared_data):
         lambda text: text.replace("\t-", "\t").replace("5767168", "5767168.0"),
         lambda text: text.replace("\t-", "\tNA").replace("%cpu", "X.cpu").replace("task_id", "Task ID"),
         lambda text: "sep=\t\nThe name and status of each task\n\n" + text + "\t\t\n\n",
+        lambda text: f"```\n{text}Total\t\t\n```\n".replace(" (", "\xa0("),
         lambda text: "\t" + text.replace("\n", "\n0\t", 2),
         lambda text: text.replace("\n2\t", "\n" + text.partition("\n")[0] + "\n2\t"),
     ],

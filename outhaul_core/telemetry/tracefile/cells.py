@@ -10,7 +10,7 @@ from typing import Any
 
 from outhaul_core.errors import RequestError
 from outhaul_core.telemetry.record import Feature
-from outhaul_core.telemetry.tracefile.columns import COLUMNS, UNKNOWN_EXIT, Kind
+from outhaul_core.telemetry.tracefile.columns import COLUMNS, KEYWORDS, UNKNOWN_EXIT, Kind
 from outhaul_core.units import parse_duration, parse_size
 
 HASH = re.compile(r"[0-9a-f]{2}/?[0-9a-f]{6,30}")
@@ -59,6 +59,8 @@ class CellReader:
 
     def value(self, column: str, cell: str) -> Any:
         text = cell.strip()
+        if column == "name":
+            text = text.replace("\xa0(", " (", 1)  # pasted from a page; the process is what precedes it
         if column in _USERS_TEXT:
             return None if text in ("", "-") else cell if column in ("script", "env") else text
         if text in MISSING:
@@ -95,8 +97,10 @@ class CellReader:
         return feature
 
     def _text(self, column: str, text: str) -> str:
-        if column in ("status", "error_action"):
-            return text.upper()
+        if column in KEYWORDS:
+            if text.upper() in KEYWORDS[column]:
+                return text.upper()
+            self._notice(column, f"holds {text!r}, which is none of {', '.join(KEYWORDS[column])}")
         if column == "hash":
             if HASH.fullmatch(text.lower()):
                 return text.lower()

@@ -28,6 +28,10 @@ DEFAULT_COLUMNS = (
     *("task_id", "hash", "native_id", "name", "status", "exit", "submit", "duration", "realtime"),
     *("%cpu", "peak_rss", "peak_vmem", "rchar", "wchar"),
 )
+KEYWORDS = {
+    "status": ("NEW", "SUBMITTED", "RUNNING", "COMPLETED", "FAILED", "ABORTED", "CACHED"),
+    "error_action": ("RETRY", "IGNORE", "FINISH", "TERMINATE"),
+}
 UNKNOWN_EXIT = 2**31 - 1
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from outhaul_core.telemetry.tracefile.cells import HASH, MISSING
-from outhaul_core.telemetry.tracefile.columns import COLUMNS, Kind
+from outhaul_core.telemetry.tracefile.columns import COLUMNS, KEYWORDS, Kind
 
 MULTI_LINE = ("script", "env")
 _MAY_HOLD_SEPARATOR = (*MULTI_LINE, "name", "tag", "module", "cpu_model")
@@ -22,8 +22,7 @@ _SHAPES = {
     },
     **{name: re.compile(r"[+-]?\d[\d.,]*") for name, kind in COLUMNS.items() if kind is Kind.COUNT},
     "hash": HASH,
-    "status": re.compile("NEW|SUBMITTED|RUNNING|COMPLETED|FAILED|ABORTED|CACHED"),
-    "error_action": re.compile("RETRY|IGNORE|FINISH|TERMINATE"),
+    **{name: re.compile("|".join(words)) for name, words in KEYWORDS.items()},
     "workdir": re.compile(r"(/|\w+://).*"),
 }
 # Too loose to show where a row starts, but enough to choose between two ways of cutting it.

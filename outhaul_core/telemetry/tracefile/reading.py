@@ -187,10 +187,16 @@ class _Table:
             yield self._record(row)
 
     def _is_no_row(self, line: str) -> bool:
-        if not line.replace(self.layout.separator, "").strip(' \t"'):
+        if not line.replace(self.layout.separator, "").strip(' \t"`'):
             return True
-        if line.startswith("#") and line.count(self.layout.separator) + 1 < len(self.layout.columns):
-            self._warn(f"{self._name}, line {self._first_line}, is a comment and is left out")
+        cells = line.split(self.layout.separator)
+        is_comment = line.startswith("#") and len(cells) < len(self.layout.columns)
+        is_total = cells[0].strip('": ').lower() in ("total", "sum") and self.layout.columns[0] in (
+            "task_id",
+            "hash",
+        )
+        if is_comment or is_total:
+            self._warn(f"{self._name}, line {self._first_line}, is a comment or a total, and is left out")
             return True
         return False
 

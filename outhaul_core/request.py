@@ -96,6 +96,13 @@ def _valid_glob(pattern: str) -> str:
     return pattern
 
 
+def _storage_class(name: str) -> str:
+    # Only the shape: S3 adds classes, and other servers have their own.
+    if not re.fullmatch(r"\w+", name):
+        raise ValueError(f"{shown(name)} is not a storage class; write one such as STANDARD_IA")
+    return name.upper()
+
+
 def _mime_type(value: str | None) -> str | None:
     if value not in (None, "auto") and "/" not in str(value):
         raise ValueError(f"{shown(value)} is not a MIME type; write one such as text/plain, or auto")
@@ -151,7 +158,7 @@ class WriteOptions(BaseModel):
     tags: Tags = Field({}, description="A tag for every target, as KEY=VALUE. Repeatable.")
     keep_source_tags: bool = Field(False, description="Carry the source's tags over, except Fusion's.")
     content_type: ContentType = Field(None, description="A MIME type, or auto to guess it from the name.")
-    storage_class: Annotated[HeaderText, AfterValidator(str.upper)] | None = Field(
+    storage_class: Annotated[HeaderText, AfterValidator(_storage_class)] | None = Field(
         None, description="The targets' storage class, such as STANDARD_IA."
     )
     sse: Encryption | None = Field(

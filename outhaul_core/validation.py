@@ -28,6 +28,8 @@ def explain(error: "ValidationError", known: Iterable[str], where: str) -> Reque
         message, _, hint = reason.partition("; ")
         return RequestError(_at(where, f"{key}: {message}" if key else message), hint)
     hint = reason.replace("Input should", "it should", 1).replace("valid tuple", "list")
+    if len(fault["loc"]) > 1 and isinstance(fault["loc"][1], str):
+        key += f" {shown(fault['loc'][1])}"
     message = f"{key or 'the value'} cannot be {shown(fault['input'])}"
     return RequestError(_at(where, message), hint[:1].lower() + hint[1:])
 
@@ -54,6 +56,8 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 def shown(value: object) -> str:
     """A user's value as a message may quote it: short, on one line, with no credentials."""
+    if value is None:
+        return "empty"
     if isinstance(value, dict | list | tuple | set):
         return "a table" if isinstance(value, dict) else "a list"
     text = without_credentials(str(value))

@@ -73,7 +73,7 @@ def _read_table(
     source_at = _source_column(keys, header_line, manifest)
     for number, line in lines:
         try:
-            if line.lstrip(" ")[:1] == "#" and _is_commented_out(line, delimiter, source_at):
+            if line.lstrip(" ")[:1] in "#`" and _is_commented_out(line, delimiter, source_at):
                 continue
             cells = split_cells(line, delimiter, next_line)
             if not any(cells):
@@ -111,7 +111,8 @@ def _fitted(cells: list[str], width: int, delimiter: str) -> list[str]:
 
 
 def _is_comment(text: str) -> bool:
-    return text.startswith("#") and re.split(r"[\t,;|]", text, maxsplit=1)[0] not in NOT_PATHS
+    """So is the fence around a table that was pasted from Markdown."""
+    return text.startswith(("#", "```")) and re.split(r"[\t,;|]", text, maxsplit=1)[0] not in NOT_PATHS
 
 
 def _is_commented_out(line: str, delimiter: str, source_at: int) -> bool:

@@ -1,0 +1,110 @@
+import io
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from outhaul_core.errors import RequestError
+from outhaul_core.text import MAX_LINE_CHARS, read_lines, read_toml, split_lines, spreadsheet_safe
+
+LINES = ["source,target\r\n", "s3://work/café–1.bam,s3://r/\n", "a\x0cb\r", "last"]
+
+
+class Trickle:
+    """A pipe that gives one piece a read."""
+
+    def __init__(self, pieces):
+        self.pieces = iter(pieces)
+
+    def read(self, _size):
+        return next(self.pieces, b"")
+
+
+@pytest.mark.parametrize("step", [1, 3, 1000])
+@pytest.mark.parametrize(
+    ("encoding", "mark", "guess"),
+    [
+        ("utf-8", "", None),
+        *[(f"utf-{kind}", "\ufeff", None) for kind in ("8", "16-le", "16-be", "32-le", "32-be")],
+        *[(f"utf-{kind}", "", f"UTF-{kind.upper()}") for kind in ("16-le", "16-be", "32-le", "32-be")],
+        ("cp1252", "", "Windows-1252"),
+    ],
+)
+def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, step):
+    data, warnings = (mark + "".join(LINES)).encode(encoding), []
+    file = Trickle(data[at : at + step] for at in range(0, len(data), step))
+    assert list(read_lines(file, "m", warnings.append)) == LINES
+    assert [guess in warning for warning in warnings] == ([True] if guess else [])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("ok\nобразец\n".encode("cp1251"), "line 2: .*unknown encoding"),
+        ("ok\nサンプル\n".encode("cp932"), "line 2: .*unknown encoding"),
+        (b"\xef\xbb\xbfok\ncaf\xe9\n", "line 2: .*unknown encoding"),
+        ("ok\ncut".encode("utf-16")[:-1], "line 2: .*unknown encoding"),
+        (b"s3://work/a\0s3://work/b\0", "line 1: it holds a NUL"),
+        (b"PK\x03\x04\x14\0", "spreadsheet.*save it as CSV"),
+        (b"\x1f\x8b\x08\0", "gzip"),
+    ],
+)
+def test_what_cannot_be_read_for_certain_is_refused(data, message):
+    with pytest.raises(RequestError, match=message):
+        list(read_lines(io.BytesIO(data), "m", [].append))
+
+
+def test_an_endless_line_is_refused_at_the_limit():
+    with pytest.raises(RequestError, match="line 1: it is over 1,048,576"):
+        list(read_lines(Trickle(itertools.repeat(b"x" * 65536)), "m", print))
+
+
+def test_a_reported_line_keeps_its_place_in_the_count():
+    errors = []
+    pieces = ["a\n", *["x" * (MAX_LINE_CHARS // 2)] * 5, "x\r", "\nb\0\nc\n"]
+    assert list(split_lines(pieces, "m", errors.append)) == ["a\n", "\n", "\n", "c\n"]
+    assert [error.message[:9] for error in errors] == ["m, line 2", "m, line 3"]
+
+
+@given(st.lists(st.text("aé\r\n", max_size=5)))
+def test_lines_do_not_depend_on_where_pieces_end(pieces):
+    assert list(split_lines(pieces, "m")) == "".join(pieces).splitlines(keepends=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_toml_is_read_however_it_was_saved(tmp_path, encoding, ending):
+    (path := tmp_path / "a.toml").write_bytes(f'[tags]{ending}site = "Zürich"'.encode(encoding))
+    assert read_toml(path, [].append) == {"tags": {"site": "Zürich"}}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("mode = “copy”", "line 2: .*curly quotes"),
+        (r'base = "C:\data"', "line 2: .*single ones"),
+        ("mode\u00a0= 1", "line 2: .*no-break"),
+        ("mode = copy", "line 2: .*text in quotes"),
+        ("a = 2", "line 2: .*each key once"),
+        ("b = [", "line 2: not valid TOML"),
+        ("b = " + "[" * 5000, "nests too deeply"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_toml_is_explained(tmp_path, line, message):
+    (path := tmp_path / "a.toml").write_text(f"a = 1\n{line}\n")
+    with pytest.raises(RequestError, match=f"a.toml,? {message}"):
+        read_toml(path, print)
+
+
+def test_a_missing_toml_file_is_named(tmp_path):
+    with pytest.raises(RequestError, match=r"cannot read .*gone\.toml"):
+        read_toml(tmp_path / "gone.toml", print)
+
+
+def test_only_cells_that_would_be_formulas_are_guarded():
+    formulas = ["=1+1", "+1", "-1+A1", "@SUM(A1)", "\t=1", " =1", "\r1"]
+    assert [spreadsheet_safe(cell) for cell in formulas] == ["'" + cell for cell in formulas]
+    plain = ["", "-", "-1.5", "s3://b/=x", "a=b"]
+    assert [spreadsheet_safe(cell) for cell in plain] == plain

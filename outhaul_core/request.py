@@ -195,6 +195,9 @@ class FileOptions(WriteOptions):
     base: Annotated[str, AfterValidator(_folder_url)] | None = Field(
         None, description="Keep each source's path below this folder, as publishDir does below a task's."
     )
+    source_type: Annotated[Literal["object", "directory"], _spelled("object", "directory")] | None = Field(
+        None, description="Whether a source that could be either is the object or the directory."
+    )
     optional: bool = Field(False, description="Skip a source that does not exist, instead of failing.")
     prune: bool = Field(
         False, description="Remove the target files that a published directory no longer has."

@@ -1,0 +1,1 @@
+"""What the next run will need, learnt from past ones. Only fitting needs the `predict` extra."""

@@ -105,7 +105,7 @@ class GoogleService:
         stints: list[Stint] = []
         began_ms = None
         for event in task.status_events:
-            at_ms = round(event.event_time.timestamp() * 1000) if event.event_time else None  # type: ignore[attr-defined]
+            at_ms = round(event.event_time.timestamp() * 1000) if event.event_time else None
             if event.task_execution.exit_code or event.task_state.name in ("SUCCEEDED", "FAILED"):
                 stints.append(Stint(began_ms, at_ms, event.task_execution.exit_code in reclaim_codes, *where))
                 began_ms = None

@@ -128,14 +128,14 @@ class AwsFleet:
         }
         if len(json.dumps(overrides)) > MAX_OVERRIDE_CHARS:
             raise RequestError(
-                f"the workers' settings are over {MAX_OVERRIDE_CHARS:,} characters, more than AWS Batch passes on",
+                f"the workers' settings are over AWS Batch's limit of {MAX_OVERRIDE_CHARS:,} characters",
                 "put the long ones in the job definition",
             )
         return overrides
 
     @cached_property
     def _placement(self) -> Json:
-        """The job definition, and a share where the queue wants one. Worked out once the queue proves usable."""
+        """The job definition, and a share where the queue wants one. Raises if the queue is unusable."""
         queue, environments = self._service.describe_queue(self._queue)
         _check_usable("job queue", [queue])
         _check_usable("compute environment", environments)

@@ -49,7 +49,7 @@ def histories(
 
 def was_reclaimed(attempt: Json, of_worker: bool) -> bool:
     left_on_notice = of_worker and attempt.get("container", {}).get("exitCode") == RECLAIMED_EXIT_CODE
-    return left_on_notice or attempt.get("statusReason", "").startswith(RECLAIM_REASONS)
+    return left_on_notice or str(attempt.get("statusReason")).startswith(RECLAIM_REASONS)
 
 
 def _attempts(job: Json) -> list[Json]:

@@ -170,7 +170,7 @@ def _broker() -> Json:
 
 
 def _compute(fargate: bool) -> Json:
-    capacity = {
+    capacity: Json = {
         "MaxvCpus": _ref("MaxVcpus"),
         "Subnets": _ref("SubnetIds"),
         "SecurityGroupIds": [_ref("ClientGroup")],

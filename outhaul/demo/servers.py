@@ -44,7 +44,7 @@ _OUTSIDE_PREFIXES = (
 
 
 def isolated_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """`environment` with dummy keys, less whatever could lead a process to a real account, broker or proxy."""
+    """`environment` with dummy keys, less what could lead a process to a real account, broker or proxy."""
     kept = {
         name: value
         for name, value in environment.items()

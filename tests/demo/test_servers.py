@@ -30,8 +30,8 @@ def test_redis_comes_back_empty_on_the_same_port(redis_server):
 
 def test_a_server_that_cannot_start_says_why(programs):
     with (
-        pytest.raises(UnreachableError, match=r"Redis did not start: .*Bad directive"),
-        servers.run_redis(programs("redis-server"), ["--no-such-option", "1"]),
+        pytest.raises(UnreachableError, match=r"Redis did not start: .*nonsense"),
+        servers.run_redis(programs("redis-server"), ["--include", "nonsense.conf"]),
     ):
         pass
 

@@ -1,0 +1,158 @@
+"""One pass over a receipt of any length: its counts, its causes of failure, and the rows that fit a page."""
+
+import base64
+import gzip
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from outhaul_core.telemetry.report.wording import clip
+
+MAX_PACKED_BYTES = 5_000_000
+MAX_ROWS = 250_000
+MAX_UNPACKED_BYTES = 64_000_000  # what the browser must hold and search
+PAGE_ROWS = 50
+_BLOCK_ROWS = 500
+_MAX_TEXT = 1200  # a key is at most 1,024 bytes
+_MAX_CAUSES = 500
+_EXAMPLES = 5
+_OTHER_CAUSES = "other causes"
+_ORDER = {"failed": 0, "pending": 1}
+_PARTICULARS = re.compile(
+    r"""\b[a-z][a-z0-9]{1,5}://[^\s'"]*[^\s'":;,.)]"""  # an address
+    r"|\b(?=[A-Za-z]*\d)[0-9A-Za-z+/=-]{16,}"  # a request id or an ETag
+    r"|\b\d{4,}\b"  # a size; an HTTP status is shorter, and is part of the cause
+)
+
+
+class Line(NamedTuple):
+    """The columns that the page shows, in the order that its script expects."""
+
+    status: str
+    source: str
+    target: str
+    size: int | None
+    attempts: int | None
+    engine: str | None
+    job: int | str | None
+    error: str
+
+
+@dataclass(slots=True)
+class Cause:
+    text: str
+    files: int = 0
+    examples: list[Line] = field(default_factory=list)
+
+
+class _Block(NamedTuple):
+    packed: str
+    rows: int
+    unpacked_bytes: int
+
+
+class _Shelf:
+    """The rows of one priority, packed until they alone would fill the page."""
+
+    def __init__(self) -> None:
+        self.first: list[Line] = []
+        self.blocks: list[_Block] = []
+        self.full = False
+        self._waiting: list[Line] = []
+
+    def add(self, line: Line) -> None:
+        if len(self.first) < PAGE_ROWS:
+            self.first.append(line)
+        self._waiting.append(line)
+        if len(self._waiting) == _BLOCK_ROWS:
+            self.pack()
+
+    def pack(self) -> None:
+        if self._waiting:
+            text = json.dumps(self._waiting, separators=(",", ":"), default=str).encode()
+            packed = base64.b64encode(gzip.compress(text, 6, mtime=0)).decode()
+            self.blocks.append(_Block(packed, len(self._waiting), len(text)))
+            self._waiting = []
+            self.full = len(_that_fit(self.blocks)) < len(self.blocks)
+
+
+class Digest(NamedTuple):
+    counts: Counter[str]
+    causes: list[Cause]  # the commonest first
+    first: list[Line]
+    blocks: list[str]  # base64 of gzipped JSON
+    kept: int
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
+
+    @property
+    def troubled(self) -> int:
+        return self.counts["failed"] + self.counts["pending"]
+
+
+def digest(rows: Iterable[Any]) -> Digest:
+    """`rows` are mappings or objects with a receipt's fields. Memory does not grow with their number."""
+    counts: Counter[str] = Counter()
+    causes: dict[str, Cause] = {}
+    shelves = [_Shelf(), _Shelf(), _Shelf()]
+    for row in rows:
+        status = str(getattr(row, "status", None) or row["status"])
+        counts[status] += 1
+        shelf = shelves[_ORDER.get(status, 2)]
+        if shelf.full and status != "failed":
+            continue
+        line = _line(row, status)
+        if not shelf.full:
+            shelf.add(line)
+        if status == "failed":
+            _count_cause(causes, line)
+    for shelf in shelves:
+        shelf.pack()
+    blocks = _that_fit([block for shelf in shelves for block in shelf.blocks])
+    return Digest(
+        counts=counts,
+        causes=sorted(causes.values(), key=lambda cause: (cause.text == _OTHER_CAUSES, -cause.files)),
+        first=[line for shelf in shelves for line in shelf.first][:PAGE_ROWS],
+        blocks=[block.packed for block in blocks],
+        kept=sum(block.rows for block in blocks),
+    )
+
+
+def _that_fit(blocks: list[_Block]) -> list[_Block]:
+    packed = rows = unpacked = 0
+    for at, block in enumerate(blocks):
+        packed, rows, unpacked = (
+            packed + len(block.packed),
+            rows + block.rows,
+            unpacked + block.unpacked_bytes,
+        )
+        if packed > MAX_PACKED_BYTES or rows > MAX_ROWS or unpacked > MAX_UNPACKED_BYTES:
+            return blocks[:at]
+    return blocks
+
+
+def _line(row: Any, status: str) -> Line:
+    get = row.get if isinstance(row, Mapping) else lambda name: getattr(row, name, None)
+    source, target, error = (clip(get(name) or "", _MAX_TEXT) for name in ("source", "target", "error"))
+    return Line(status, source, target, get("size"), get("attempts"), get("engine"), get("job"), error)
+
+
+def _count_cause(causes: dict[str, Cause], line: Line) -> None:
+    text = line.error or "no reason was recorded"
+    # Names may hold spaces, so the row's own go first, the longer before one that may begin it.
+    for name in sorted((line.source, line.target), key=len, reverse=True):
+        if "/" in name:
+            text = text.replace(name, "…")
+    if text not in causes:
+        text = _PARTICULARS.sub("…", text)
+        if text not in causes and len(causes) >= _MAX_CAUSES:
+            text = _OTHER_CAUSES
+    cause = causes.get(text) or causes.setdefault(text, Cause(text))
+    cause.files += 1
+    if len(cause.examples) < _EXAMPLES:
+        cause.examples.append(line)

@@ -1,0 +1,30 @@
+"""Numbers and names as the page shows them."""
+
+from outhaul_core.units import format_duration, format_size
+
+UNKNOWN = "–"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(size_bytes: float | None) -> str:
+    return UNKNOWN if size_bytes is None else format_size(size_bytes) if size_bytes >= 1 else "0 B"
+
+
+def duration(ms: float | None) -> str:
+    return UNKNOWN if ms is None else format_duration(max(ms, 0))
+
+
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}%"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def clip(text: str, limit: int = 160) -> str:
+    """At most `limit` characters. Both ends stay, since either may be what tells two names apart."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"

@@ -1,0 +1,101 @@
+"""Reading a page of ListObjectsV2.
+
+A parser's tree costs ten times what a scan does, so entries in a usual layout are scanned. The scan accounts
+for every character of the page, and hands it to the parser at the first surprise.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import repeat
+from typing import NamedTuple
+
+from outhaul_core.storage.s3 import documents
+from outhaul_core.storage.s3.headers import bare_etag
+from outhaul_core.storage.s3.wire import BadReply
+from outhaul_core.storage.store import Entry, Page
+
+_ROOT = "ListBucketResult"
+_QUOTE = '(?:&quot;|&#34;|")'
+_VALUES = {
+    "Key": r"([ -%'-;=?-~]++)",
+    "Size": r"([0-9]{1,19}+)",
+    "ETag": _QUOTE + r"([0-9A-Za-z-]++)" + _QUOTE,
+    "LastModified": r"([0-9TZ:.+-]++)",
+}
+# S3 puts these before Size, on the objects that have a checksum.
+_CHECKSUMS = (
+    r"(?:<ChecksumAlgorithm>[A-Z0-9]++</ChecksumAlgorithm>)*+(?:<ChecksumType>[A-Z_]++</ChecksumType>)?+"
+)
+_MAX_DISTINCT_ENDINGS = 20
+
+
+class _Columns(NamedTuple):
+    envelope: dict[str, str]
+    keys: Sequence[str]
+    sizes: Sequence[str]
+    etags: Sequence[str]
+    dates: Sequence[str]
+
+
+def read_page(body: bytes, root_url: str, prefix: str) -> Page:
+    """There may be no entries and yet a token. `root_url` is the bucket's, with its slash."""
+    envelope, keys, sizes, etags, dates = _scan(body) or _parse(body)
+    if envelope.get("KeyCount", str(len(keys))).strip() != str(len(keys)) or "CommonPrefixes" in envelope:
+        raise BadReply("the page does not hold as many objects as it says")
+    joined = "".join(keys)
+    if "%" in joined or "+" in joined:
+        keys = [documents.decoded_key(key, envelope) if "%" in key or "+" in key else key for key in keys]
+    # What starts both the least and the greatest key starts them all.
+    if keys and not (min(keys).startswith(prefix) and max(keys).startswith(prefix)):
+        raise BadReply("the page holds a key outside the prefix that was asked for")
+    rows = zip([root_url + key for key in keys], map(int, sizes), etags, dates, repeat(False))
+    entries: list[Entry] = list(map(tuple.__new__, repeat(Entry), rows))  # Entry(...) takes twice as long
+    token = (
+        documents.required(envelope, "NextContinuationToken") if documents.is_truncated(envelope) else None
+    )
+    return Page(entries, token)
+
+
+@cache
+def _entry_pattern(order: tuple[str, ...]) -> re.Pattern[str]:
+    elements = [f"{_CHECKSUMS if name == 'Size' else ''}<{name}>{_VALUES[name]}</{name}>" for name in order]
+    return re.compile("<Contents>" + "".join(elements))
+
+
+def _scan(body: bytes) -> _Columns | None:
+    if not body.isascii():
+        return None
+    text = body.decode()
+    start, end = text.find("<Contents>"), text.rfind("</Contents>") + len("</Contents>")
+    if not 0 < start < end:
+        return None
+    order = tuple(sorted(_VALUES, key=lambda name: text.find(f"<{name}>", start)))
+    # Five pieces an entry: its four values, then whatever else it holds, up to the next entry.
+    pieces = _entry_pattern(order).split(text[start:end])
+    endings = set(pieces[5::5])
+    if pieces[0] or len(endings) > _MAX_DISTINCT_ENDINGS:
+        return None
+    try:
+        if any(
+            documents.children(documents.parse(f"<Contents>{ending}".encode(), "Contents")).keys() & _VALUES
+            for ending in endings
+        ):
+            return None
+        tree = documents.parse(f"{text[:start]}<Contents/>{text[end:]}".encode(), _ROOT)
+    except BadReply:
+        return None
+    if len(tree.findall("Contents")) != 1 or "<!" in text[:start] or "<?" in text[text.find(_ROOT) : start]:
+        return None
+    return _Columns(documents.children(tree), *(pieces[1 + order.index(name) :: 5] for name in _VALUES))
+
+
+def _parse(body: bytes) -> _Columns:
+    tree = documents.parse(body, _ROOT)
+    entries = [documents.children(element) for element in tree.findall("Contents")]
+    if len(entries) != sum(1 for _ in tree.iter("Key")):
+        raise BadReply("the page holds an object that is out of place")
+    keys, sizes, etags, dates = ([documents.required(entry, name) for entry in entries] for name in _VALUES)
+    if not all(re.fullmatch(_VALUES["Size"], size) for size in sizes):
+        raise BadReply("the page holds a size that is not a number")
+    return _Columns(documents.children(tree), keys, sizes, [bare_etag(etag) for etag in etags], dates)

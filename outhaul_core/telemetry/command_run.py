@@ -16,6 +16,7 @@ BOOKKEEPING = re.compile(
 _HEADER = re.compile(r"^### ---\n(.*?)^### \.\.\.$", re.MULTILINE | re.DOTALL)
 _OLD_NAME = re.compile(r"^# NEXTFLOW TASK: (.*)", re.MULTILINE)
 _STAGE_FUNCTION = re.compile(r"^nxf_stage\(\) *\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
+_BEGINS_LAUNCHER = re.compile(r"^(NXF_DEBUG=|NXF_ENTRY=|nxf_stage)", re.MULTILINE)
 _QUEUED = re.compile(r"downloads\+=\((.*)\)")
 _DOWNLOAD = re.compile(r"nxf_\w+_download")
 _MOUNT = re.compile(r"/fusion/(s3|gs|az)/")
@@ -34,7 +35,7 @@ def parse_command_run(text: str) -> Launcher:
     """Raises ValueError for a file that is cut short, or is no launcher."""
     text = text.replace("\r\n", "\n")
     header, old_name, stage = _HEADER.search(text), _OLD_NAME.search(text), _STAGE_FUNCTION.search(text)
-    if not stage and ("nxf_stage()" in text or not (header or old_name)):
+    if not stage and (_BEGINS_LAUNCHER.search(text) or not (header or old_name) or text[-1] != "\n"):
         raise ValueError("it is cut short, or is not Nextflow's")
     staging = stage[1] if stage else text
     if not header:

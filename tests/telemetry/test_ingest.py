@@ -23,7 +23,7 @@ TRACE = "task_id\thash\tname\tstatus\tpeak_rss\n7\t2b/2b2b2b\tALIGN (it's)\tFAIL
 def launcher(name="ALIGN (it's)", outputs=("*.bam", "qc"), staging=""):
     declared = "".join(f"### - '{pattern}'\n" for pattern in outputs)
     return (
-        f"#!/bin/bash\n### ---\n### name: '{name}'\n{'### outputs:' if outputs else '###'}\n{declared}### ...\n"
+        f"### ---\n### name: '{name}'\n{'### outputs:' if outputs else '###'}\n{declared}### ...\n"
         f"nxf_stage() {{\n    true\n{staging}\n}}\n\nnxf_unstage() {{\n    cp -fRL a.bam /elsewhere\n}}\n"
     )
 
@@ -122,7 +122,7 @@ def test_no_outputs_is_not_the_same_as_unreadable(align):
         return TaskFolderReader().read(str(put(align, {".command.run": text})))
 
     assert (folder := read(launcher(outputs=()))).outputs == [] and not folder.problems
-    assert (folder := read(launcher()[:90])).outputs is None and folder.problems
+    assert (folder := read(launcher()[:-70])).outputs is None and folder.problems
     assert (folder := read(launcher(staging="bash /w/.command.stage"))).outputs is None and folder.problems
     put(align, {".command.stage": "ln -s /in/ref.bam ref.bam\n"})
     assert [each.name for each in read(launcher(staging="bash /w/.command.stage")).staged_inputs] == [

@@ -1,0 +1,105 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from outhaul_core.errors import RequestError
+from outhaul_core.telemetry import why
+from outhaul_core.telemetry.dag import PublishedFile, build_graph, to_dot, to_json, to_mermaid, to_svg
+from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, folder_of, short_hash
+
+
+def digits(number):
+    return f"{number:08x}" * 4
+
+
+def made(number, name="a.bam"):
+    return f"{folder_of('s3://w', digits(number))}/{name}"
+
+
+def task(number, name, *sources):
+    inputs = [
+        TaskInput(name="in", path=each) if isinstance(each, str)
+        else TaskInput(name="a.bam", path=made(each), predecessor=digits(each))
+        for each in sources
+    ]  # fmt: skip
+    record = TraceRecord(hash=short_hash(digits(number)), name=name)
+    return Task(record=record, meta=TaskMeta(hash=digits(number), inputs=inputs))
+
+
+def links(graph):
+    labels = {node.id: node.label for node in graph.nodes}
+    return {(labels[edge.source], labels[edge.target], edge.files) for edge in graph.edges}
+
+
+def test_a_copy_is_linked_by_its_source_folder_or_by_the_task_it_names():
+    files = [
+        PublishedFile(made(2), "s3://r/a", 1, 7),
+        PublishedFile("s3://x/b", "s3://r/b", 1, 7, "00/000001"),
+    ]
+    assert links(build_graph([task(1, "A", "s3://in/ref"), task(2, "B", 1)], files)) == {
+        ("ref", "[00/000001] A", 1),
+        ("[00/000001] A", "[00/000002] B", 1),
+        ("[00/000001] A", "copy job 7", 1),
+        ("[00/000002] B", "copy job 7", 1),
+        ("copy job 7", "s3://r/a", 1),
+        ("copy job 7", "s3://r/b", 1),
+    }
+
+
+def test_a_large_run_is_folded_and_says_so():
+    tasks = [task(n, f"{'AB'[n % 2]} ({n})", n - 1 if n else "s3://in/ref") for n in range(200)]
+    files = (PublishedFile(made(n % 200), f"s3://r/out/{n}/f", 1, n // 100) for n in range(5000))
+    graph = build_graph(tasks, files)
+    assert {
+        ("A (100 tasks)", "50 copy jobs", 2500),
+        ("50 copy jobs", "s3://r/out/ (5,000 files)", 5000),
+    } < links(graph)
+    assert len(graph.nodes) == 5
+    assert all("Folded" in render(graph) for render in (to_mermaid, to_dot, to_json, to_svg))
+
+
+def test_names_stay_text():
+    name = '<script>"]; %%{x}%% `a`\\N&lt;\n'
+    graph = build_graph([task(1, name)], [PublishedFile(made(1, name), f"s3://r/{name}", 1, 1)])
+    assert not {"<", "`", "%", "&", "\\"} & set(to_mermaid(graph))
+    assert r'<script>\"]; %%{x}%% `a`\\N&amp;lt;\\n"' in to_dot(graph)
+    assert json.loads(to_json(graph))["nodes"][0]["label"].endswith(name)
+    tags = {element.tag for element in ElementTree.fromstring(to_svg(graph)).iter()}
+    assert tags == {"svg", "g", "rect", "text", "title", "path"}
+    assert ElementTree.fromstring(to_svg(build_graph([], []))).tag == "svg"
+
+
+def walk(url, files, tasks):
+    return why.why(
+        url, {file.target: file for file in files}.get, {each.meta.hash: each for each in tasks}.get
+    )
+
+
+def test_why_crosses_runs():
+    files = [PublishedFile(made(2), "s3://r/a", 1, 7), PublishedFile(made(1), "s3://r/old", 1, 3)]
+    root = walk("s3://r/a", files, [task(1, "A", "s3://in/ref"), task(2, "B", "s3://r/old", 9)])
+    assert why.to_text(root).splitlines() == [
+        f"s3://r/a, copied by job 7 from {made(2)}",
+        "└─ a.bam, made by task [00/000002] B",
+        f"   ├─ s3://r/old, copied by job 3 from {made(1)}",
+        "   │  └─ a.bam, made by task [00/000001] A",
+        "   │     └─ input s3://in/ref",
+        "   └─ a.bam, made by task [00/000009] (not ingested)",
+    ]
+    assert json.loads(why.to_json(root))["origins"][0]["ref"] == digits(2)
+    with pytest.raises(RequestError, match="no run"):
+        walk("s3://r/none", files, [])
+
+
+def test_why_survives_cycles_diamonds_and_long_chains():
+    circle = [PublishedFile("s3://r/a", "s3://r/b"), PublishedFile("s3://r/b", "s3://r/a")]
+    assert walk("s3://r/a", circle, []).origins[0].origins[0].repeated
+    root = walk(
+        "s3://r/a",
+        [PublishedFile(made(300), "s3://r/a")],
+        [task(n, "T", n - 1, n - 1) for n in range(1, 301)],
+    )
+    assert len(why.to_text(root).splitlines()) == 2 * why.MAX_DEPTH
+    assert '"truncated": true' in why.to_json(root)

@@ -19,8 +19,13 @@ DRAFT_NAME = re.compile(r"\.outhaul-([0-9a-f]{16})-([0-9a-f]{12})-[0-9a-f]{12}\.
 _UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.ENOLCK)
 
 
+def name_prefix(target: str) -> str:
+    """How the name of every draft of `target` begins."""
+    return f".outhaul-{_digest(target)}-"
+
+
 def new_name(target: str) -> str:
-    return f".outhaul-{_digest(target)}-{time.time_ns() // 10**6:012x}-{secrets.token_hex(6)}.tmp"
+    return f"{name_prefix(target)}{time.time_ns() // 10**6:012x}-{secrets.token_hex(6)}.tmp"
 
 
 def is_draft_of(target: str, name: str, since: float = 0) -> bool:

@@ -176,6 +176,7 @@ class StoreFixtures:
 
 class StoreContract(StoreFixtures):
     lacks: ClassVar[dict[str, str]] = {}
+    page_entries = 1000
     part_bytes = 5 << 20  # the smallest part, other than the last
 
     def __init_subclass__(cls):
@@ -250,7 +251,7 @@ class StoreContract(StoreFixtures):
 
     def test_pages_give_every_object_once_and_can_be_asked_for_again(self, store, root):
         self.needs("paging")
-        names = [f"{n % 3}/{n:04}" for n in range(1005)]
+        names = [f"{n % 3}/{n:04}" for n in range(self.page_entries + 5)]
         store.together(store.raw.write(root + name, b"", ANYTHING, PLAIN) for name in names)
         assert store.names(root) == sorted(names)
         token = store.list(root).token

@@ -153,6 +153,10 @@ class StandIn(S3Server):
         """
         self._call("bucket", name=name, **options)
 
+    def remove_bucket(self, where: str) -> None:
+        """Drop a bucket with all that it holds."""
+        self._call("remove_bucket", where=where)
+
     def limit_writes(self, where: str, per_second: float | None, burst: float | None = None) -> None:
         """Answer 503 SlowDown to writes there beyond this rate; None lifts it. `burst` is 0.1 s's worth."""
         self._call("limit_writes", where=where, per_second=per_second, burst=burst)

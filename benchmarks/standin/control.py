@@ -98,6 +98,9 @@ class Server:
         bucket = self.service.account.create(name)
         bucket.options = replace(bucket.options, **options)
 
+    def do_remove_bucket(self, where: str) -> None:
+        del self.service.account.buckets[self._place(where)[0].name]
+
     def do_limit_writes(self, where: str, per_second: float | None, burst: float | None) -> None:
         bucket, prefix = self._place(where)
         if per_second is None:

@@ -1,0 +1,27 @@
+"""List a prefix with outhaul's parallel walk. Prints the number of keys and the seconds that it took."""
+
+import json
+import sys
+import time
+
+import uvloop
+
+from outhaul_core import urls
+from outhaul_core.storage.store import Connection
+from outhaul_core.storage.stores import Stores
+from publisher.listing import walk
+
+
+async def count_keys(url: str) -> dict[str, float]:
+    stores = Stores(Connection())
+    try:
+        store, keys, start = stores.source(url), 0, time.perf_counter()
+        async for page in walk(store, urls.split(url)[1]):
+            keys += len(page.entries)
+        return {"keys": keys, "seconds": time.perf_counter() - start}
+    finally:
+        await stores.close()
+
+
+if __name__ == "__main__":
+    print(json.dumps(uvloop.run(count_keys(sys.argv[1]))))

@@ -39,6 +39,11 @@ class TraceFeed:
         self._seen: set[tuple[object, ...]] = set()
         self._start_again()
 
+    def _start_again(self) -> None:
+        self._parser = TraceParser(self._url, self._warn)
+        self._offset = 0
+        self._tail = b""
+
     def poll(self, final: bool) -> Iterator[Task | Problem]:
         """The rows that are new. A trace on an object store is written once, at the end, and read then."""
         can_grow = (
@@ -59,11 +64,6 @@ class TraceFeed:
                 raise
         if final:
             yield from self._close()
-
-    def _start_again(self) -> None:
-        self._parser = TraceParser(self._url, self._warn)
-        self._offset = 0
-        self._tail: bytes = b""
 
     def _seek_to_new_bytes(self, file: IO[bytes]) -> None:
         # A resumed pipeline writes its trace anew, perhaps to the same inode and already longer.

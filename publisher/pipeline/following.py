@@ -2,18 +2,22 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry.folders import map_in_order
 from outhaul_core.telemetry.task import Task
-from outhaul_core.telemetry.task_folder import TaskFolderReader
 from publisher.pipeline.feeds import SUCCEEDED, LineageFeed, Problem, TraceFeed
 from publisher.pipeline.rules import Rule
+from publisher.pipeline.s3_folders import TaskReader
 from publisher.pipeline.selection import Selection, select
 
 POLL_S = 0.2
+_THREADS = 192  # a task on S3 is two round trips, and a thousand can end at once
+_TASKS_AHEAD = 2048
 
 Event = Request | Task | Problem
 
@@ -40,7 +44,13 @@ def follow(
         feed = LineageFeed(lineage, connection)
     else:
         raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
-    return _Follower(rules, feed, work_dir, connection, warn).events(keep_going)
+    reader = TaskReader(work_dir, connection)
+    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
+    with closing(reader.folders):
+        try:
+            yield from _Follower(rules, feed, reader, pool, warn).events(keep_going)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 class _Follower:
@@ -48,13 +58,14 @@ class _Follower:
         self,
         rules: Sequence[Rule],
         feed: TraceFeed | LineageFeed,
-        work_dir: str | None,
-        connection: Connection | None,
+        reader: TaskReader,
+        pool: ThreadPoolExecutor,
         warn: Callable[[str], None],
     ) -> None:
         self._rules = rules
         self._feed = feed
-        self._reader = TaskFolderReader(work_dir, connection)
+        self._reader = reader
+        self._pool = pool
         self._warn = warn
         self._said: set[str] = set()
         self._deferred: list[Task] = []
@@ -71,10 +82,7 @@ class _Follower:
         self._warn_of_idle_rules()
 
     def _take(self, news: Iterable[Task | Problem], final: bool) -> Iterator[Event]:
-        def look(item: Task | Problem) -> tuple[Task, Selection] | Problem:
-            return item if isinstance(item, Problem) else (item, select(item, self._rules, self._reader))
-
-        for result in map_in_order(look, news):
+        for result in self._look_at(iter(news)):
             if isinstance(result, Problem):
                 yield result
                 continue
@@ -85,6 +93,13 @@ class _Follower:
                 self._deferred.append(task)
             else:
                 yield from self._report(selection)
+
+    def _look_at(self, news: Iterator[Task | Problem]) -> Iterator[tuple[Task, Selection] | Problem]:
+        def look(item: Task | Problem) -> tuple[Task, Selection] | Problem:
+            return item if isinstance(item, Problem) else (item, select(item, self._rules, self._reader))
+
+        while batch := list(islice(news, _TASKS_AHEAD)):
+            yield from self._pool.map(look, batch)
 
     def _report(self, selection: Selection) -> Iterator[Event]:
         task = selection.task

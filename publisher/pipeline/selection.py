@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
-from outhaul_core.extras import require_extra
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.telemetry.command_run import BOOKKEEPING
@@ -52,8 +51,6 @@ def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selec
 
 
 def _read_folder(task: Task, reader: TaskFolderReader) -> TaskFolder:
-    if (reader.work_dir or task.record.workdir or "").startswith(("s3://", "/fusion/s3/")):
-        require_extra("s3fs", "s3fs", "reading task folders on s3://")  # one message, not one for each task
     try:
         url = reader.locate(task.record)
     except OuthaulError as error:

@@ -271,3 +271,19 @@ def test_a_trace_that_cannot_serve_is_refused_at_its_header(tmp_path, fields, me
 def test_a_trace_or_store_that_never_appears_is_refused(run, route):
     with pytest.raises(RequestError, match="does not exist"):
         Followed(run, route=route, steps=[lambda: None], **{route: str(run.trace.with_name("gone"))})
+
+
+def test_a_task_on_s3_costs_two_requests_and_survives_a_passing_fault(tmp_path, standin, point_at):
+    run = Replay(tmp_path, f"s3://{point_at(standin).bucket()}/work", standin.client)
+    for name in "abc":
+        run.task("A", files(name), tag=name)
+    standin.fault("error", status=500, operation="GetObject", times=1)
+    assert list(Followed(run).published) == ["a", "b", "c"]
+    assert (standin.count("ListObjectsV2"), standin.count("GetObject")) == (3, 3 + 1)
+
+
+def test_a_task_missing_from_s3_is_a_problem(tmp_path, standin, point_at):
+    run = Replay(tmp_path, f"s3://{point_at(standin).bucket()}/work", standin.client)
+    run.task("A", files("a"))
+    followed = Followed(run, work_dir=run.work_dir + "-wrong")
+    assert ["check --work-dir" in problem.message for problem in followed.of(Problem)] == [True]

@@ -10,7 +10,7 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.extras import require_extra
-from outhaul_core.storage.cloud import TIMEOUT_S, CloudStore, fault_of, upload_gone, widen_pool
+from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of, upload_gone, widen_pool
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
@@ -25,7 +25,6 @@ from outhaul_core.storage.store import (
 )
 from outhaul_core.storage.threads import checkpoint
 
-_HEADERS = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
 _MAX_PUT_BYTES = 5000 << 20
 _FAULTS = {
     "AuthenticationFailed": Fault.UNREACHABLE,
@@ -115,7 +114,7 @@ class AzureStore(CloudStore):
         if _is_folder(blob):
             return None
         headers = {
-            name: value for name in _HEADERS if (value := blob.content_settings[name.replace("-", "_")])
+            name: value for name in HEADERS if (value := blob.content_settings[name.replace("-", "_")])
         }
         tier = blob.blob_tier.upper() if blob.blob_tier else None
         return ObjectInfo(
@@ -188,7 +187,7 @@ class AzureStore(CloudStore):
 
     def _settings(self, url: str, properties: Properties) -> dict[str, Any]:
         given = {"content-type": "application/octet-stream", **(properties.headers or {})}
-        headers = {name.replace("-", "_"): given[name] for name in _HEADERS if name in given}
+        headers = {name.replace("-", "_"): given[name] for name in HEADERS if name in given}
         tier = properties.storage_class
         return {
             "content_settings": self._storage.ContentSettings(**headers),

@@ -15,6 +15,7 @@ from outhaul_core.storage.threads import Threads
 T = TypeVar("T")
 
 TIMEOUT_S = 60
+HEADERS = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
 _FAULTS = {
     401: Fault.UNREACHABLE,
     403: Fault.DENIED,

@@ -16,7 +16,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.extras import require_extra
 from outhaul_core.storage import file_drafts
-from outhaul_core.storage.cloud import TIMEOUT_S, CloudStore, fault_of, upload_gone, widen_pool
+from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of, upload_gone, widen_pool
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
@@ -33,7 +33,6 @@ from outhaul_core.storage.threads import checkpoint
 
 MAX_COMPOSE_SOURCES = 32
 _ONCE = {"retry": None, "timeout": TIMEOUT_S}
-_HEADERS = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _MARKER = "open"  # an upload lasts as long as this object in its folder
 _ROOM_FOR_PARTS_BYTES = 80
@@ -106,7 +105,7 @@ class GoogleStore(CloudStore):
     def _stat(self, url: str) -> ObjectInfo:
         blob = self._blob(url)
         blob.reload(**_ONCE)
-        headers = {name: value for name in _HEADERS if (value := getattr(blob, name.replace("-", "_")))}
+        headers = {name: value for name in HEADERS if (value := getattr(blob, name.replace("-", "_")))}
         return ObjectInfo(
             _entry(blob), headers, blob.metadata or {}, str(blob.generation), storage_class=blob.storage_class
         )
@@ -225,7 +224,7 @@ class GoogleStore(CloudStore):
                 "content-type": "application/octet-stream",
                 **(properties.headers or {}),
             }.items():
-                if name in _HEADERS:
+                if name in HEADERS:
                     setattr(blob, name.replace("-", "_"), value)
             blob.metadata = dict(properties.metadata or {})
         if properties and properties.storage_class:

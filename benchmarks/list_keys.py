@@ -5,11 +5,11 @@ import sys
 import time
 
 import uvloop
+from publisher.listing import walk
 
 from outhaul_core import urls
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores
-from publisher.listing import walk
 
 
 async def count_keys(url: str) -> dict[str, float]:

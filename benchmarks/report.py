@@ -73,7 +73,7 @@ def _row(line: str) -> str:
 
 
 def _chart(target_lines: list[str]) -> str:
-    """A bar for each speed ratio. It is drawn from the table, so the two cannot disagree."""
+    """A bar for each speed ratio, drawn from the table, so the two cannot disagree."""
     cells = (line.split(" | ")[1:4] for line in target_lines)
     bars = [(workload, label, float(value)) for workload, label, value in cells if value and "speed" in label]
     left, height = 370, 50 + 30 * len(bars)
@@ -81,10 +81,11 @@ def _chart(target_lines: list[str]) -> str:
     shapes = []
     for index, (workload, label, ratio) in enumerate(bars):
         y, peer = 40 + 30 * index, label.removeprefix("speed, times ").removesuffix("'s")
+        end = left + max(ratio, 1) * unit
         shapes += [
             f'<text x="{left - 10}" y="{y + 15}" text-anchor="end">{escape(workload)}</text>',
             f'<rect x="{left}" y="{y}" width="{ratio * unit:.1f}" height="20" fill="#2f6fb3"/>',
-            f'<text x="{left + max(ratio, 1) * unit + 8:.1f}" y="{y + 15}">{ratio:.1f}× {escape(peer)}</text>',
+            f'<text x="{end + 8:.1f}" y="{y + 15}">{ratio:.1f}× {escape(peer)}</text>',
         ]
     return "\n".join(
         [

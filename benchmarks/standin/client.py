@@ -288,11 +288,12 @@ class StandIn(S3Server):
         status: int | None = None,
     ) -> int:
         """Requests that have arrived or, given a `status`, been answered with it (0 for dropped)."""
+        wanted = operation and _names(operation)
         rows = self._call("stats")["arrived" if status is None else "answered"]
         return sum(
             row[-1]
             for row in rows
-            if (operation is None or row[0] in _names(operation))
+            if (wanted is None or row[0] in wanted)
             and access_key in (None, row[1])
             and bucket in (None, row[2])
             and status in (None, row[3])
@@ -310,8 +311,9 @@ class StandIn(S3Server):
 
     def log(self, operation: Names = None) -> list[Logged]:
         """Requests in order of arrival, since `configure(log=True)`."""
+        wanted = operation and _names(operation)
         entries = (Logged(**entry) for entry in self._call("log"))
-        return [entry for entry in entries if operation is None or entry.operation in _names(operation)]
+        return [entry for entry in entries if wanted is None or entry.operation in wanted]
 
     def clear_counts(self) -> None:
         """Zero the counts, the stats, the log and the number of writes to each key."""

@@ -6,7 +6,7 @@ It is built as data and written by a YAML library, and no text of the user's pas
 from collections.abc import Sequence
 from typing import Any
 
-from batch.aws.definition import job_definition
+from batch.aws.definition import RETRY_STRATEGY, job_definition
 from outhaul_core import permissions, urls
 from outhaul_core.errors import RequestError
 
@@ -187,7 +187,7 @@ def _compute(fargate: bool) -> Json:
             "Type": "SPOT",
             "MinvCpus": 0,
             "AllocationStrategy": "SPOT_PRICE_CAPACITY_OPTIMIZED",
-            "InstanceTypes": ["default_x86_64"],
+            "InstanceTypes": ["c5", "c6a", "c6i", "m5", "m6a", "m6i"],
             "InstanceRole": _arn("MachineProfile"),
             "LaunchTemplate": {
                 "LaunchTemplateId": _ref("MachineTemplate"),
@@ -203,8 +203,13 @@ def _compute(fargate: bool) -> Json:
         }
     return {
         **machines,
+        "BatchRole": _role("batch", ManagedPolicyArns=[_managed("AWSBatchServiceRole")]),
         "Machines": _resource(
-            "Batch::ComputeEnvironment", Type="MANAGED", State="ENABLED", ComputeResources=capacity
+            "Batch::ComputeEnvironment",
+            Type="MANAGED",
+            State="ENABLED",
+            ServiceRole=_arn("BatchRole"),
+            ComputeResources=capacity,
         ),
         "JobQueue": _resource(
             "Batch::JobQueue",
@@ -230,6 +235,7 @@ def _job_definition(fargate: bool, fusion: bool) -> Json:
         Type="container",
         PlatformCapabilities=plain["platformCapabilities"],
         ContainerProperties=container,
+        RetryStrategy=_capitalised(RETRY_STRATEGY),
     )
 
 

@@ -26,6 +26,7 @@ def saved(tmp_path):
         "sep=;\nsample;reads;hours\nbé;1.200.000;0,5\nc;900;1,25\n",
         'Timings, March\n\nsample, reads, hours\nbé, "1,200,000", .5\n,,\nc, 900, 1.25\n',
         "Timings,,,\n,sample,reads,hours\n0,bé,1.2e6,0.5\n1,c,900.0,1.25\n",
+        "```csv\nsample,reads,hours\nbé,1200000,０．５\nc,900,1.25\n```\n",
         "# made by hand\nsample|reads|hours\nbé|1 200 000|0.5\nsample|reads|hours\nc|900|1.25\n",
     ],
 )
@@ -52,6 +53,19 @@ def test_a_table_with_no_trace_column_reads_the_same_however_it_was_saved(saved,
 def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
     with pytest.raises(RequestError, match=message):
         read_tables([saved(content)], warn=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("content", "values", "said"),
+    [
+        ("a,n\n,(GB)\nx,1\ny,2\n", [1, 2], "only units"),
+        ("a,n\nx,1\ny,2\nz,#DIV/0!\n", [1, 2, "#DIV/0!"], "'#DIV/0!' among numbers"),
+    ],
+)
+def test_text_among_numbers_is_pointed_out(saved, content, values, said):
+    warnings = []
+    assert [record.features["n"] for record in read_tables([saved(content)], warn=warnings.append)] == values
+    assert said in warnings[0]
 
 
 def test_a_total_below_the_rows_is_no_task(saved):

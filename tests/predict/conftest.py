@@ -4,7 +4,7 @@ from outhaul_core.telemetry.predict.training import train
 from tests.predict.made_up import aligner_tasks
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def one_blas_thread():
     import sklearn.ensemble  # noqa: F401  (only libraries that are loaded can be limited)
     from threadpoolctl import threadpool_limits

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from outhaul_core.telemetry.features.joining import join_table
+from outhaul_core.telemetry.features.joining import gather, join_table
 from outhaul_core.telemetry.features.tables import read_tables
 from outhaul_core.telemetry.predict.training import evaluate
 
@@ -33,9 +33,8 @@ def log_linear_mape(records, features):
 @pytest.mark.parametrize(("table", "features", "rows", "baseline"), TABLES)
 def test_runtime_beats_the_baseline_and_intervals_hold(shared_data, table, features, rows, baseline):
     folder = shared_data / "tesseract"
-    records = read_tables([folder / f"{table}.trace.txt"], warn=pytest.fail)
-    if table.startswith("kinc"):
-        records = join_table(records, folder / "kinc.import_emx.trace.txt", "dataset", warn=pytest.fail)
+    joins = [(folder / "kinc.import_emx.trace.txt", "dataset")] if table.startswith("kinc") else []
+    records = gather(tables=[folder / f"{table}.trace.txt"], joins=joins, warn=pytest.fail)
 
     score = evaluate(records, "realtime", features.split(), warn=pytest.fail).overall
 

@@ -3,8 +3,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from outhaul_core.telemetry.dag import PublishedFile, build_graph
 from outhaul_core.telemetry.record import TraceRecord
 from outhaul_core.telemetry.report import RunSummary, receipt, write_report
+from outhaul_core.telemetry.task import Task
 from tests.report.made_up import START_MS, copy_job, copy_jobs, pipeline_tasks, row
 
 MARKUP = """</script><!--<img src="x.png" onerror='console.error(1)'>&amp;{{7*7}}"""
@@ -61,11 +63,12 @@ def test_the_receipt_is_searched_filtered_and_paged(opened):
 def test_markup_in_any_name_stays_text(opened):
     summary = RunSummary(MARKUP, MARKUP, MARKUP, failed=1, error=MARKUP, labels=[MARKUP])
     task = TraceRecord(process=MARKUP, name=MARKUP, exit=1, start=START_MS, gpu_metrics={"name": MARKUP})
+    graph = build_graph([Task(record=task)], [PublishedFile("s3://w/a", f"s3://r/{MARKUP}", job=1)])
     records = [task, copy_job(0, 1, worker=MARKUP, name=MARKUP)]
-    page = opened(summary, records, [row(0, "failed", MARKUP, "bad")._replace(error=MARKUP)])
+    page = opened(summary, records, [row(0, "failed", MARKUP, "bad")._replace(error=MARKUP)], graph)
     page.fill("#search", "</script>")
     expect(page.locator("#found")).to_have_text("1–1 of 1")
-    for section in ("#answer", "#causes", "#task-failures", "#timeline", "#gpus", "#rows"):
+    for section in ("#answer", "#causes", "#task-failures", "#timeline", "#gpus", "#graph svg", "#rows"):
         expect(page.locator(section)).to_contain_text(MARKUP)
     expect(page.locator("img")).to_have_count(0)
 

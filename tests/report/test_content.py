@@ -41,6 +41,11 @@ def test_a_failure_in_the_receipt_outranks_a_stale_summary(text_of):
     assert "1 of 2 files did not arrive" in text_of(rows=[row(0), row(1, "failed")._asdict()], copied=1)
 
 
+def test_a_skipped_file_shows_why(text_of):
+    skipped = {**row(0, "skipped")._asdict(), "reason": "the target is this source"}
+    assert "part_0.bam the target is this source" in text_of(rows=[skipped], skipped=1)
+
+
 def test_a_task_that_a_retry_completed_has_not_failed(text_of):
     tasks = list(pipeline_tasks())
     text = text_of(tasks)

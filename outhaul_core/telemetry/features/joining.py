@@ -17,6 +17,21 @@ def with_features(record: TraceRecord, features: Mapping[str, Feature]) -> Trace
     return record.model_copy(update={"features": {**(record.features or {}), **features}})
 
 
+def gather(
+    records: Iterable[TraceRecord] = (),
+    tables: Iterable[Location] = (),
+    joins: Iterable[tuple[Location, str | None]] = (),
+    *,
+    warn: Callable[[str], None],
+    connection: Connection | None = None,
+) -> list[TraceRecord]:
+    """Runs' records and tables' rows together, with each of `joins`, a table and its key, applied in turn."""
+    gathered = [*records, *read_tables(tables, warn=warn, connection=connection)]
+    for table, key in joins:
+        gathered = join_table(gathered, table, key, warn=warn, connection=connection)
+    return gathered
+
+
 def join_table(
     records: Sequence[TraceRecord],
     table: Location,

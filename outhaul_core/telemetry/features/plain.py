@@ -23,6 +23,8 @@ _NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
+_NARROW = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
+_UNIT = re.compile(r"-?|\(.*\)|\[.*\]")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
@@ -54,6 +56,8 @@ class PlainTable(NamedTuple):
                 continue
             if _TOTAL.fullmatch(next(filter(None, cells))) and number == self.lines[-1].number:
                 warn(f"{self.name}, line {number}, looks like a total and is left out")
+            elif number == self.lines[0].number and all(map(_UNIT.fullmatch, cells)):
+                warn(f"{self.name}, line {number}, holds no values, only units, and is left out")
             elif any(cells[width:]):
                 message = f"{self.name}, line {number}, has more cells than the header's {width}"
                 raise RequestError(message, f"put quotes around a cell that holds {self.separator!r}")
@@ -128,10 +132,17 @@ def _lines(text: Sequence[str], separator: str, *, strict: bool = False) -> Iter
         if strict and reader.line_num > start + 1 and "".join(text[start : reader.line_num]).count('"') % 2:
             raise csv.Error(f"line {start + 1} opens a quote")
         start = reader.line_num
-        cells = [cell.strip().strip("\u200b") for cell in row]
-        is_comment = bool(cells) and cells[0].startswith(("# ", "sep=")) and not any(cells[2:])
+        cells = [_tidy(cell) for cell in row]
+        is_comment = bool(cells) and cells[0].startswith(("# ", "sep=", "```")) and not any(cells[2:])
         if any(cells) and not is_comment:
             yield Line(reader.line_num, cells)
+
+
+def _tidy(cell: str) -> str:
+    cell = cell.strip().strip("\u200b")
+    if not cell.isascii() and not isinstance(parse_feature(narrow := cell.translate(_NARROW)), str):
+        return narrow
+    return cell
 
 
 def _agreement(text: Sequence[str], separator: str) -> int:

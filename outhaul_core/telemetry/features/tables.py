@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
@@ -77,11 +78,27 @@ def read_tables(
             rows = _records(plain_table(list(read_lines(io.BytesIO(content), name, warn)), name), warn)
         if not rows:
             warn(f"{name} has no rows")
+        _mention_stray_text(rows, name, warn)
         named = _TESSERACT_NAME.fullmatch(os.path.basename(name))
         for row in rows:
             anonymous = not (row.process or row.name)
             records.append(row.model_copy(update={"process": named[1]}) if named and anonymous else row)
     return records
+
+
+def _mention_stray_text(rows: list[TraceRecord], name: str, warn: Callable[[str], None]) -> None:
+    """One `#DIV/0!` turns a quantity into a category, which no model would then choose."""
+    numbers: Counter[str] = Counter()
+    texts: dict[str, list[str]] = {}
+    for row in rows:
+        for column, value in (row.features or {}).items():
+            if isinstance(value, str):
+                texts.setdefault(column, []).append(value)
+            else:
+                numbers[column] += 1
+    for column, found in texts.items():
+        if numbers[column] > 1 and len(found) <= max(1, numbers[column] / 50):
+            warn(f"{name}: {column} holds {found[0][:60]!r} among numbers, so it counts as text")
 
 
 def _is_trace(content: bytes, name: str) -> bool:

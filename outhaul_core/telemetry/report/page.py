@@ -6,10 +6,11 @@ import os
 import shlex
 from collections.abc import Iterable
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from outhaul_core.files import open_url
 from outhaul_core.storage.store import Connection
+from outhaul_core.telemetry.dag import Graph, to_svg
 from outhaul_core.telemetry.predict.rows import process_of
 from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
 from outhaul_core.telemetry.report import answer, receipt, wording
@@ -17,9 +18,6 @@ from outhaul_core.telemetry.report.clock import Clock, spans_of
 from outhaul_core.telemetry.report.resources import usage_by_process
 from outhaul_core.telemetry.report.throughput import Chart, copy_charts, task_charts
 from outhaul_core.telemetry.report.timeline import Timeline, timeline
-
-if TYPE_CHECKING:
-    from outhaul_core.telemetry.dag import Graph
 
 MAX_DRAWING_BYTES = 1_000_000
 
@@ -39,7 +37,7 @@ def write_report(
     summary: answer.RunSummary,
     records: Iterable[TraceRecord],
     receipt_rows: Iterable[Any],
-    graph: "Graph | None" = None,
+    graph: Graph | None = None,
     connection: Connection | None = None,
 ) -> None:
     """Write the page to a path or URL, whole or not at all.
@@ -54,7 +52,7 @@ def write_report(
     digest = receipt.digest(receipt_rows)
     run = answer.reconciled(summary, digest)
     failures = answer.task_failures(tasks)
-    drawing = _drawing(graph)
+    drawing = to_svg(graph) if graph and graph.nodes else ""
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -87,14 +85,6 @@ def write_report(
 
 def _asset(name: str) -> str:
     return files("outhaul_core.telemetry.report").joinpath(name).read_text(encoding="utf-8")
-
-
-def _drawing(graph: "Graph | None") -> str:
-    if graph is None or not graph.nodes:
-        return ""
-    from outhaul_core.telemetry.dag import to_svg
-
-    return to_svg(graph)
 
 
 def _copy_activity(copies: list[TraceRecord]) -> _Activity | None:

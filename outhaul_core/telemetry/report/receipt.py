@@ -38,7 +38,7 @@ class Line(NamedTuple):
     attempts: int | None
     engine: str | None
     job: int | str | None
-    error: str
+    error: str  # or the reason for a skip
 
 
 @dataclass(slots=True)
@@ -137,8 +137,12 @@ def _that_fit(blocks: list[_Block]) -> list[_Block]:
 
 
 def _line(row: Any, status: str) -> Line:
-    get = row.get if isinstance(row, Mapping) else lambda name: getattr(row, name, None)
-    source, target, error = (clip(get(name) or "", _MAX_TEXT) for name in ("source", "target", "error"))
+    def get(name: str) -> Any:
+        return row.get(name) if mapping else getattr(row, name, None)
+
+    mapping = isinstance(row, Mapping)
+    texts = (get("source"), get("target"), get("error") or get("reason"))
+    source, target, error = (clip(text or "", _MAX_TEXT) for text in texts)
     return Line(status, source, target, get("size"), get("attempts"), get("engine"), get("job"), error)
 
 

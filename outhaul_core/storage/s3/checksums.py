@@ -5,6 +5,7 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Callable, Mapping
+from importlib import import_module
 
 from outhaul_core.errors import Fault
 from outhaul_core.storage.s3.wire import NoReply
@@ -26,16 +27,13 @@ HASH_OFF_LOOP_BYTES = 256 * 1024
 
 def _crc32c(data: bytes) -> bytes:
     try:
-        from google_crc32c import value
+        return int(import_module("google_crc32c").value(data)).to_bytes(4)
     except ImportError:
-        from awscrt.checksums import crc32c as value
-    return int(value(data)).to_bytes(4)
+        return int(import_module("awscrt.checksums").crc32c(data)).to_bytes(4)
 
 
 def _crc64nvme(data: bytes) -> bytes:
-    from awscrt.checksums import crc64nvme
-
-    return int(crc64nvme(data)).to_bytes(8)
+    return int(import_module("awscrt.checksums").crc64nvme(data)).to_bytes(8)
 
 
 _DIGESTS: dict[str, Callable[[bytes], bytes]] = {

@@ -20,6 +20,7 @@ _flat_document = re.compile(
     _PROLOGUE + r'<([A-Za-z]++)(?: xmlns="[!#-%\'-;=?-~]*+")?>'
     r"((?:<([A-Za-z][A-Za-z0-9]*+)>[ -%\'-;=?-~]*+</\3>)*+)</\1>\n?"
 ).fullmatch
+_ECHOED_KEY = re.compile(rb"<(Key|Location|Resource)>[^<]*+</\1>")
 _flat_fields = re.compile(r"<([^>]++)>([^<]*+)<[^>]++>").findall
 
 is_error = re.compile(_PROLOGUE.encode() + rb"<Error[ >]").match
@@ -61,7 +62,8 @@ def fields(body: bytes, root: str) -> dict[str, str]:
     found = _flat_document(body.decode("latin-1").replace("&quot;", '"').replace("&#34;", '"'))
     if found and found[1] == root:
         return dict(_flat_fields(found[2]))
-    return children(parse(body, root))
+    # These documents echo the key, which nobody reads, even when it has characters that XML 1.0 forbids.
+    return children(parse(_ECHOED_KEY.sub(b"", body), root))
 
 
 def children(element: "Element") -> dict[str, str]:

@@ -29,7 +29,7 @@ class ReplyReader:
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
         self._reply: Reply | None = None
-        self._parser = HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = HttpResponseParser(self)
 
     def feed(self, data: bytes) -> Reply | None:
         """The reply, once it is whole. After that, or an error, the reader is spent."""

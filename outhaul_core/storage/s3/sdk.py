@@ -6,6 +6,7 @@ can run, and the reply is judged by the same readers as the native transport's.
 """
 
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -27,6 +28,7 @@ from outhaul_core.storage.s3.wire import CONNECT_TIMEOUT_S, ON_BUCKET, BadReply,
 # boto3 spends some 2 ms of CPU on a request, so more threads would only queue for the interpreter.
 MAX_THREADS = 64
 _STAMP = "%Y%m%dT%H%M%SZ"
+_is_distrust = re.compile(r"CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match|subjectAltName").search
 _TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError, urllib3.exceptions.ReadTimeoutError)
 _BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, urllib3.exceptions.HTTPError, OSError)
 
@@ -87,7 +89,7 @@ class SdkTransport:
             unreadable_bundle = isinstance(error, exceptions.SSLError) and any(
                 sign in str(error) for sign in ("No such file", "NO_CERTIFICATE")
             )
-            if unreadable_bundle or "CERTIFICATE_VERIFY_FAILED" in str(error):
+            if unreadable_bundle or _is_distrust(str(error)):
                 cause = (
                     "the CA bundle is not readable" if unreadable_bundle else "the certificate is not trusted"
                 )
@@ -108,10 +110,12 @@ class SdkTransport:
         request.stream_output = True
         response = self._http_session(request.url).send(request)
         body = response.raw.read(call.max_reply_bytes + 1, decode_content=False)
-        # The second read is what notices a body that ends short of its stated length.
-        if len(body) > call.max_reply_bytes or response.raw.read(1, decode_content=False):
+        if len(body) > call.max_reply_bytes:
             response.raw.close()
             raise BadReply("the reply is larger than any that S3 sends")
+        if response.raw.length_remaining:
+            response.raw.close()
+            raise NoReply("ConnectionError", "the connection closed in mid-reply")
         response.raw.release_conn()
         headers = {
             name.lower().encode("latin-1"): value.encode("latin-1")

@@ -5,14 +5,13 @@ from functools import partial
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.s3 import checksums, documents, faults, headers, listing
+from outhaul_core.storage.s3 import checksums, documents, faults, headers, results
 from outhaul_core.storage.s3.client import Client
 from outhaul_core.storage.s3.wire import (
     MAX_DOCUMENT_BYTES,
     BadReply,
     Call,
     NoReply,
-    Reply,
     query_string,
     quote_key,
 )
@@ -44,6 +43,7 @@ class S3Store:
         self._client = client
         self._is_aws = is_aws
         self._is_directory = is_directory
+        self._checksums_parts = True  # until the store shows that it cannot
         self._always: dict[str, str] = {}
         if connection.request_payer:
             self._always["x-amz-request-payer"] = "requester"
@@ -54,7 +54,7 @@ class S3Store:
 
     async def check(self, url: str) -> None:
         try:
-            await self._client.call(self._call("HeadBucket", "HEAD", urls.root(url)), _ignore)
+            await self._client.call(self._call("HeadBucket", "HEAD", urls.root(url)), results.nothing)
         except StoreError as error:
             if error.fault is not Fault.DENIED:
                 raise
@@ -68,7 +68,7 @@ class S3Store:
             elif after and (after_key := urls.split(after)[1]):
                 query["start-after"] = after_key
             call = self._call("ListObjectsV2", "GET", prefix, query)
-            page = await self._client.call(call, partial(_read_page, prefix, after, token))
+            page = await self._client.call(call, partial(results.page, prefix, after, token))
             if page.entries or page.token is None:
                 return page
             token = page.token
@@ -98,12 +98,14 @@ class S3Store:
         operation, method = ("GetObject", "GET") if size else ("HeadObject", "HEAD")
         call = self._call(operation, method, url, extra={"if-match": f'"{etag}"', **span})
         call = call._replace(max_reply_bytes=max(size, MAX_DOCUMENT_BYTES))
-        return await self._client.call(call, partial(_read_bytes, etag, offset, size))
+        return await self._client.call(call, partial(results.content, etag, offset, size))
 
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
         call = self._call("PutObject", "PUT", url, extra=_condition(expect))
         call.headers.update(self._object_headers(call, properties))
-        return await self._client.call(await _with_body(call, data, properties.checksum_algorithm), _read_put)
+        return await self._client.call(
+            await _with_body(call, data, properties.checksum_algorithm), results.put
+        )
 
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
         bucket, _, key = target[5:].partition("/")
@@ -111,23 +113,33 @@ class S3Store:
         call = Call("CopyObject", "PUT", bucket, key, "", own)
         own.update((self._copy_headers.get(id(properties)) or self._prepare_copies(call, properties))[1])
         own.update(_condition(expect))
-        return await self._client.call(call, _read_copy)
+        return await self._client.call(call, results.copy)
 
     async def open_upload(self, url: str, properties: Properties) -> Upload:
         call = self._call("CreateMultipartUpload", "POST", url, {"uploads": ""})
         call.headers.update(self._object_headers(call, properties))
-        if algorithm := properties.checksum_algorithm:
+        if algorithm := properties.checksum_algorithm if self._checksums_parts else None:
             call.headers["x-amz-checksum-algorithm"] = algorithm
             if algorithm.startswith("CRC"):
                 call.headers["x-amz-checksum-type"] = "FULL_OBJECT"
-        return Upload(url, await self._client.call(call, _read_upload_id), algorithm)
+        return Upload(url, await self._client.call(call, results.upload_id), algorithm)
 
     async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
         extra = {"x-amz-copy-source": _copy_source(source), "x-amz-copy-source-if-match": f'"{etag}"'}
         if part.size:
             extra["x-amz-copy-source-range"] = f"bytes={part.offset}-{part.offset + part.size - 1}"
         call = self._call("UploadPartCopy", "PUT", upload.url, _part_query(upload, part), extra)
-        return await self._client.call(call, partial(_read_copied_part, upload, part))
+        try:
+            return await self._client.call(call, partial(results.copied_part, upload, part))
+        except StoreError as error:
+            if self._is_aws or not upload.checksum_algorithm or not _is_checksum_refusal(error):
+                raise
+            # MinIO computes no checksum when it copies. It says so only here, so the upload must begin again
+            # without one, which is also what its single copies get.
+            self._checksums_parts = False
+            await self.abort_upload(upload)
+            hint = "this store computes no checksum when it copies: resume, or drop --checksum-algorithm"
+            raise StoreError(Fault.UPLOAD_GONE, error.code, error.message, hint) from None
 
     async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         call = self._call("UploadPart", "PUT", upload.url, _part_query(upload, part))
@@ -141,12 +153,12 @@ class S3Store:
         extra = {**_XML, **_condition(expect), "x-amz-mp-object-size": str(size)}
         call = self._call("CompleteMultipartUpload", "POST", upload.url, {"uploadId": upload.id}, extra)
         body = documents.write_completion(parts, upload.checksum_algorithm)
-        return await self._client.call(call._replace(body=body), _read_completion)
+        return await self._client.call(call._replace(body=body), results.completion)
 
     async def abort_upload(self, upload: Upload) -> None:
         call = self._call("AbortMultipartUpload", "DELETE", upload.url, {"uploadId": upload.id})
         try:
-            await self._client.call(call, _read_no_content)
+            await self._client.call(call, results.no_content)
         except StoreError as error:
             if error.fault not in (Fault.UPLOAD_GONE, Fault.MISSING):
                 raise
@@ -160,7 +172,7 @@ class S3Store:
         while markers is not None:
             query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **markers}
             call = self._call("ListMultipartUploads", "GET", url, query)
-            uploads, markers = await self._client.call(call, partial(_read_uploads, markers))
+            uploads, markers = await self._client.call(call, partial(results.uploads, markers))
             found += uploads
         earliest = int(since + self._client.clock_offset_s)  # S3 tells whole seconds
         return [Upload(url, upload.id) for upload in found if upload.key == key and upload.began >= earliest]
@@ -174,7 +186,7 @@ class S3Store:
         for url, entry in singles.items():
             call = self._call("DeleteObject", "DELETE", url, extra={"if-match": f'"{entry.etag}"'})
             try:
-                await self._client.call(call, _read_no_content)
+                await self._client.call(call, results.no_content)
             except StoreError as error:
                 staying[url] = error
         return {url: error for url, error in staying.items() if error.fault is not Fault.MISSING}
@@ -264,70 +276,10 @@ async def _with_body(call: Call, data: bytes, algorithm: str | None) -> Call:
         )
     except NoReply as error:
         raise faults.unanswered(call, error) from None
+    if algorithm:
+        call.headers["x-amz-sdk-checksum-algorithm"] = algorithm
     return call._replace(body=data)
 
 
-def _ignore(reply: Reply) -> None:
-    pass
-
-
-def _read_no_content(reply: Reply) -> None:
-    if reply.status != 204 and reply.body.strip():
-        raise BadReply("the reply does not confirm it")
-
-
-def _read_page(prefix: str, after: str, token: object | None, reply: Reply) -> Page:
-    page = listing.read_page(reply.body, urls.root(prefix), urls.split(prefix)[1])
-    if (token is not None and page.token == token) or (page.entries and page.entries[0].url <= after):
-        raise BadReply("the listing does not go on from where it was asked to")
-    return page
-
-
-def _read_uploads(
-    markers: dict[str, str], reply: Reply
-) -> tuple[list[documents.OpenUpload], dict[str, str] | None]:
-    uploads, following = documents.read_uploads(reply.body)
-    if following == markers:
-        raise BadReply("the listing does not go on from where it was asked to")
-    return uploads, following
-
-
-def _read_bytes(etag: str, offset: int, size: int, reply: Reply) -> bytes:
-    if headers.bare_etag(reply.header(b"etag")) != etag:
-        raise NoReply("PreconditionFailed", "the object is another version", Fault.PRECONDITION)
-    span = reply.header(b"content-range") or "bytes 0-"
-    if size and (len(reply.body) != size or not span.startswith(f"bytes {offset}-")):
-        raise BadReply("the reply does not hold the bytes that were asked for")
-    return reply.body
-
-
-def _read_put(reply: Reply) -> Written:
-    return Written(
-        headers.bare_etag(reply.header(b"etag")), headers.version(reply), None, headers.checksum(reply)
-    )
-
-
-def _read_copy(reply: Reply) -> Written:
-    fields = documents.fields(reply.body, "CopyObjectResult")
-    return Written(
-        headers.bare_etag(fields.get("ETag")),
-        headers.version(reply),
-        headers.version(reply, b"x-amz-copy-source-version-id"),
-        checksums.describe(fields),
-    )
-
-
-def _read_upload_id(reply: Reply) -> str:
-    return documents.required(documents.fields(reply.body, "InitiateMultipartUploadResult"), "UploadId")
-
-
-def _read_copied_part(upload: Upload, part: Part, reply: Reply) -> WrittenPart:
-    fields = documents.fields(reply.body, "CopyPartResult")
-    checksum = fields.get(f"Checksum{upload.checksum_algorithm}") or None
-    return WrittenPart(part.number, headers.bare_etag(fields.get("ETag")), checksum)
-
-
-def _read_completion(reply: Reply) -> Written:
-    fields = documents.fields(reply.body, "CompleteMultipartUploadResult")
-    checksum = checksums.describe(fields) or headers.checksum(reply)
-    return Written(headers.bare_etag(fields.get("ETag")), headers.version(reply), None, checksum)
+def _is_checksum_refusal(error: StoreError) -> bool:
+    return error.code == "InvalidArgument" and "checksum missing" in error.message

@@ -1,0 +1,285 @@
+"""What both S3 engines make of a server that misbehaves, and how many requests they send it."""
+
+import asyncio
+import contextlib
+import json
+import re
+import socket
+import ssl
+import struct
+import time
+from datetime import UTC, datetime
+from email.utils import formatdate
+
+import pytest
+import trustme
+import uvloop
+
+from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.s3 import pool
+from outhaul_core.storage.store import ABSENT, Connection, Entry, Properties, Upload
+from outhaul_core.storage.stores import Stores
+
+RESULT = b"<CopyObjectResult><ETag>&quot;abc&quot;</ETag></CopyObjectResult>"
+RESET, STALL, HANG_UP = object(), object(), object()
+
+
+def reply(status=200, body=b"", *headers):
+    head = [f"HTTP/1.1 {status} X", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([*head, "", ""]).encode() + body
+
+
+def error(status, code, *headers, message="why"):
+    return reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode(), *headers)
+
+
+GOOD = reply(200, RESULT)
+
+
+class Scripted:
+    """Answers each request with the next of `steps`: bytes, a mishap, or a tuple of them."""
+
+    def __init__(self, runner, engine):
+        self.run, self.engine = runner.run, engine
+        self.steps, self.heads, self.connections, self.hung_up = [], [], 0, 0
+        self.closing = []
+
+    def store(self, *steps, tls=None, **options):
+        self.steps = list(steps)
+        server = self.run(asyncio.start_server(self.serve, "127.0.0.1", 0, ssl=tls))
+        url = f"http{'s' * bool(tls)}://user:hunter2@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        self.stores = Stores(Connection(url, **options), self.engine)
+        self.closing.append((server, self.stores))
+        return self.stores.target("s3://bucket/")
+
+    def fails(self, call):
+        with pytest.raises(StoreError) as caught:
+            self.run(call)
+        return caught.value
+
+    async def serve(self, reader, writer):
+        self.connections += 1
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
+            while head := (await reader.readuntil(b"\r\n\r\n")).decode():
+                if length := re.search(r"(?i)content-length: *(\d+)", head):
+                    await reader.readexactly(int(length[1]))
+                self.heads.append(re.sub(r"(?m)^([\w-]+): ?", lambda name: name[1].lower() + ":", head))
+                step = self.steps.pop(0)
+                for action in step if isinstance(step, tuple) else [step]:
+                    if isinstance(action, bytes):
+                        writer.write(action)
+                        continue
+                    if action is RESET:
+                        linger = struct.pack("ii", 1, 0)
+                        writer.get_extra_info("socket").setsockopt(
+                            socket.SOL_SOCKET, socket.SO_LINGER, linger
+                        )
+                    elif action is STALL:
+                        await reader.read()
+                        self.hung_up += 1
+                    return
+
+
+@pytest.fixture(params=["native", "boto3"])
+def wire(request):
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        scripted = Scripted(runner, request.param)
+        yield scripted
+        for server, stores in scripted.closing:
+            runner.run(stores.close())
+            server.close()
+
+
+native_only = pytest.mark.parametrize("wire", ["native"], indirect=True)
+
+
+def copy(store):
+    return store.copy("s3://work/a b", "abc", "s3://bucket/b", ABSENT, Properties())
+
+
+FAILURES = {
+    "reset": (RESET, Fault.PASSING, "ConnectionError"),
+    "stall": (STALL, Fault.PASSING, "Timeout"),
+    "stall-in-200": ((GOOD[:-9], STALL), Fault.PASSING, "Timeout"),
+    "cut-off-200": ((GOOD[:-9], HANG_UP), Fault.PASSING, "ConnectionError"),
+    "empty-200": (reply(200, b"  \n"), Fault.PASSING, "BadReply"),
+    "half-a-document": (reply(200, RESULT[:-9]), Fault.PASSING, "BadReply"),
+    "no-etag": (reply(200, b"<CopyObjectResult/>"), Fault.PASSING, "BadReply"),
+    "endless": (reply(200, b" " * (17 << 20) + RESULT), Fault.PASSING, "BadReply"),
+    "error-in-200": (error(200, "InternalError"), Fault.PASSING, "InternalError"),
+    "slow-down-in-200": (error(200, "SlowDown"), Fault.THROTTLED, "SlowDown"),
+    "bare-503": (reply(503), Fault.THROTTLED, "ServiceUnavailable"),
+    "gateway": (reply(502, b"<html>"), Fault.PASSING, "HTTP502"),
+    "conflict": (error(409, "ConditionalRequestConflict"), Fault.PASSING, "ConditionalRequestConflict"),
+    "denied": (error(403, "AccessDenied"), Fault.DENIED, "AccessDenied"),
+    "archived": (error(403, "InvalidObjectState"), Fault.PERMANENT, "InvalidObjectState"),
+    "bad-keys": (error(403, "SignatureDoesNotMatch"), Fault.UNREACHABLE, "SignatureDoesNotMatch"),
+    "expired-for-good": (error(400, "ExpiredToken"), Fault.UNREACHABLE, "ExpiredToken"),
+    "redirect-to-another-host": (
+        error(301, "PermanentRedirect", "x-amz-bucket-region: x.invalid/"),
+        Fault.UNREACHABLE,
+        "PermanentRedirect",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_failure_is_sorted_and_worded_after_exactly_one_request(wire, name):
+    step, fault, code = FAILURES[name]
+    failure = wire.fails(copy(wire.store(step, GOOD, timeout_s=0.25 if "stall" in name else 60)))
+    assert (failure.fault, failure.code, len(wire.heads)) == (fault, code, 1)
+    assert f"CopyObject failed for s3://work/a b to s3://bucket/b: {code}" in failure.message
+    assert failure.hint and "hunter2" not in str(failure)
+
+
+@pytest.mark.parametrize("code", ["SignatureDoesNotMatch", "AccessDenied"])
+def test_a_token_that_the_server_echoes_is_not_shown(wire, monkeypatch, code):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "the-session-token")
+    failure = wire.fails(copy(wire.store(error(403, code, message="saw the-session-token"))))
+    assert "the-session-token" in wire.heads[0] and "the-session-token" not in str(failure)
+
+
+def test_a_denial_passes_the_check_but_is_never_taken_for_absence(wire):
+    store = wire.store(reply(403), reply(403))
+    wire.run(store.check("s3://bucket/a"))
+    failure = wire.fails(store.stat("s3://bucket/a"))
+    assert failure.fault is Fault.DENIED and "s3:ListBucket" in failure.hint
+
+
+def test_a_conflict_on_completion_means_that_the_upload_is_gone(wire):
+    store = wire.store(error(409, "ConditionalRequestConflict"))
+    completion = store.complete_upload(Upload("s3://bucket/a", "1"), [], 0, ABSENT, Properties())
+    assert wire.fails(completion).fault is Fault.UPLOAD_GONE
+
+
+def test_a_key_whose_deletion_is_not_confirmed_stays(wire):
+    store = wire.store(reply(200, b"<DeleteResult><Deleted><Key>a</Key></Deleted></DeleteResult>"))
+    staying = wire.run(store.delete([Entry(f"s3://bucket/{key}", 1, "e", "") for key in "ab"]))
+    assert list(staying) == ["s3://bucket/b"] and "content-md5:" in wire.heads[0]
+
+
+def test_a_listing_goes_on_through_an_empty_page(wire):
+    page = b"<ListBucketResult><IsTruncated>%s</IsTruncated>%s</ListBucketResult>"
+    token = b"<NextContinuationToken>t+1</NextContinuationToken>"
+    store = wire.store(reply(200, page % (b"true", token)), reply(200, page % (b"false", b"")))
+    assert wire.run(store.list("s3://bucket/")) == ([], None)
+    assert "continuation-token=t%2B1" in wire.heads[1]
+
+
+def test_the_expected_owner_is_sent_for_the_target_only(wire):
+    target = wire.store(reply(404), reply(404), request_payer=True, expected_bucket_owner="111122223333")
+    for store in (target, wire.stores.source("s3://work/")):
+        assert wire.run(store.stat("s3://bucket/a")) is None
+    assert ["expected-bucket-owner:111122223333" in head for head in wire.heads] == [True, False]
+    assert all("request-payer:requester" in head for head in wire.heads) and wire.connections == 1
+
+
+@pytest.mark.parametrize("status", [301, 307, 400])
+def test_a_buckets_region_is_learnt_once(wire, status):
+    store = wire.store(reply(status, b"", "x-amz-bucket-region: eu-west-2"), GOOD, GOOD)
+    assert wire.run(copy(store)).etag == wire.run(copy(store)).etag == "abc"
+    assert ["/eu-west-2/s3/" in head for head in wire.heads] == [False, True, True]
+
+
+def test_a_wrong_clock_is_corrected_from_the_reply(wire):
+    there = time.time() + 7200
+    wire.run(
+        copy(wire.store(error(403, "RequestTimeTooSkewed", f"Date: {formatdate(there, usegmt=True)}"), GOOD))
+    )
+    signed_at = datetime.fromisoformat(re.search(r"x-amz-date:(\w+)", wire.heads[1])[1])
+    assert abs(signed_at - datetime.fromtimestamp(there, UTC)).total_seconds() < 60
+
+
+def test_expired_keys_are_fetched_again_from_their_process(wire, tmp_path, monkeypatch):
+    keys, config = tmp_path / "keys.json", tmp_path / "config"
+    config.write_text(f"[profile p]\ncredential_process = cat {keys}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    store = wire.store(GOOD, error(400, "ExpiredToken"), GOOD, GOOD, profile="p")
+    for name in ("OLD", "NEW", "UNASKED"):
+        fields = {"AccessKeyId": name, "SecretAccessKey": "s", "SessionToken": "t"}
+        keys.write_text(json.dumps({"Version": 1, "Expiration": "2999-01-01T00:00:00Z", **fields}))
+        wire.run(copy(store))
+    assert [re.search(r"Credential=(\w+)", head)[1] for head in wire.heads] == ["OLD", "OLD", "NEW", "NEW"]
+
+
+def test_having_no_credentials_is_told_before_any_request(wire, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    failure = wire.fails(copy(wire.store()))
+    assert (failure.fault, failure.code, wire.connections) == (Fault.UNREACHABLE, "NoCredentials", 0)
+
+
+@pytest.mark.parametrize("case", ["trusted", "unknown-authority", "another-name", "no-bundle"])
+def test_only_a_certificate_that_verifies_is_accepted(wire, tmp_path, monkeypatch, case):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("other.test" if case == "another-name" else "127.0.0.1").configure_cert(tls)
+    if case != "no-bundle":
+        (trustme.CA() if case == "unknown-authority" else authority).cert_pem.write_to_path(tmp_path / "ca")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca"))
+    store = wire.store(reply(200, RESULT, "Connection: close"), GOOD, tls=tls)
+    if case == "trusted":
+        assert wire.run(copy(store)).etag == wire.run(copy(store)).etag == "abc"
+        assert wire.engine == "boto3" or tls.session_stats()["hits"] == 1  # the second handshake resumed
+    else:
+        failure = wire.fails(copy(store))
+        assert (failure.fault, failure.code, wire.heads) == (Fault.UNREACHABLE, "CertificateError", [])
+
+
+def test_a_connection_that_closed_while_idle_costs_nothing(wire):
+    store = wire.store((GOOD, HANG_UP), GOOD)
+    wire.run(copy(store))
+    wire.run(asyncio.sleep(0.05))
+    assert (wire.run(copy(store)).etag, len(wire.heads)) == ("abc", 2)
+
+
+@native_only
+def test_a_request_that_meets_a_closing_connection_is_resent_once(wire):
+    store = wire.store(GOOD, HANG_UP, GOOD, HANG_UP, HANG_UP)
+    assert wire.run(copy(store)) == wire.run(copy(store))
+    assert (wire.fails(copy(store)).code, len(wire.heads)) == ("ConnectionError", 5)
+
+
+@native_only
+def test_a_resend_never_hides_that_the_first_request_may_have_landed(wire):
+    store = wire.store(GOOD, HANG_UP, error(412, "PreconditionFailed"), HANG_UP)
+    wire.run(copy(store))
+    assert wire.fails(copy(store)).fault is Fault.PASSING
+    assert wire.fails(store.open_upload("s3://bucket/a", Properties())).fault is Fault.PASSING
+    assert len(wire.heads) == 4
+
+
+@native_only
+def test_cancelling_a_request_closes_its_connection(wire):
+    async def cancel(store):
+        task = asyncio.create_task(copy(store))
+        while not wire.heads:
+            await asyncio.sleep(0.01)
+        task.cancel()
+        while not wire.hung_up:
+            await asyncio.sleep(0.01)
+
+    store = wire.store(STALL, GOOD)
+    wire.run(asyncio.wait_for(cancel(store), 20))
+    assert (wire.run(copy(store)).etag, wire.connections) == ("abc", 2)
+
+
+@native_only
+def test_callers_beyond_the_pools_limit_wait(wire, monkeypatch):
+    async def many(store):
+        return await asyncio.gather(*[copy(store) for _ in range(50)])
+
+    monkeypatch.setattr(pool, "MAX_CONNECTIONS", 3)
+    assert (len(wire.run(many(wire.store(*[GOOD] * 50)))), wire.connections) == (50, 3)
+
+
+@native_only
+def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch):
+    wire.store(GOOD)
+    [(proxy, _)] = wire.closing
+    address = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+    monkeypatch.setenv("HTTP_PROXY", address)
+    warnings = []
+    stores = Stores(Connection(address), warn=warnings.append)
+    wire.closing.append((proxy, stores))
+    wire.run(copy(stores.target("s3://bucket/")))
+    assert (stores.source("s3://work/").engine, len(warnings)) == ("boto3", 1)
+    assert wire.heads[0].startswith(f"PUT {address}/bucket/b ")

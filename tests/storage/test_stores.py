@@ -1,0 +1,111 @@
+"""Which store serves a URL, and where it sends its requests. Nothing here opens a connection."""
+
+import subprocess
+import sys
+
+import boto3
+import pytest
+
+from outhaul_core.errors import RequestError
+from outhaul_core.storage.s3.sdk import SdkTransport
+from outhaul_core.storage.s3.settings import resolve
+from outhaul_core.storage.s3.wire import Call, Keys
+from outhaul_core.storage.store import Connection
+from outhaul_core.storage.stores import Stores, endpoint_url, store_identity
+
+SERVICES = "endpoint_url = http://all.test\nservices = s\n[services s]\ns3 =\n  endpoint_url = http://s3.test"
+
+
+@pytest.mark.parametrize(
+    ("profile", "environment"),
+    [
+        ("", {}),
+        ("", {"AWS_REGION": "cn-north-1", "AWS_DEFAULT_REGION": "cn-north-1"}),
+        ("use_fips_endpoint = true", {"AWS_USE_DUALSTACK_ENDPOINT": "true"}),
+        ("s3 =\n  addressing_style = path\n  use_dualstack_endpoint = true", {}),
+        ("s3 =\n  addressing_style = virtual", {"AWS_ENDPOINT_URL": "https://s3.test:9000"}),
+        (SERVICES, {}),
+        (SERVICES, {"AWS_ENDPOINT_URL": "http://env.test/under/"}),
+        (SERVICES, {"AWS_ENDPOINT_URL": "http://env.test", "AWS_ENDPOINT_URL_S3": "http://own.test"}),
+        (SERVICES, {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "true"}),
+    ],
+)
+def test_a_bucket_is_addressed_as_boto3_addresses_it(tmp_path, monkeypatch, profile, environment):
+    (tmp_path / "config").write_text(f"[default]\nregion = us-west-2\n{profile}\n")
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"AWS_CONFIG_FILE": str(tmp_path / "config"), **environment}.items():
+        monkeypatch.setenv(name, value)
+    settings, client = resolve(Connection()), boto3.Session().client("s3")
+
+    def tell_url(params, **_):
+        raise LookupError(params["url"])
+
+    client.meta.events.register("before-call.s3", tell_url)
+    for bucket in ("plain", "dotted.name", "Old_Name"):
+        with pytest.raises(LookupError) as theirs:
+            client.head_object(Bucket=bucket, Key="k")
+        assert settings.address(bucket, settings.region).url + "/k" == theirs.value.args[0]
+
+
+def test_boto3_signs_for_an_access_points_own_host():
+    transport, keys = SdkTransport(resolve(Connection()), 1, None), Keys("a", "b")
+    call = Call("HeadObject", "HEAD", "arn:aws:s3:eu-west-1:111122223333:accesspoint:ap", "a b", "", {})
+    transport._current.call, transport._current.clock_offset_s = call, 0
+    request = transport._sign(call, transport._client("us-east-1", keys))
+    assert request.url == "https://ap-111122223333.s3-accesspoint.eu-west-1.amazonaws.com/a%20b"
+
+
+def test_an_identity_is_the_same_however_the_endpoint_is_typed():
+    assert store_identity(Connection(" HTTPS://me:secret@S3.Test:443/ ")) == "https://s3.test"
+    assert (store_identity(Connection()), endpoint_url(Connection())) == ("aws", None)
+    assert store_identity(Connection(region="us-gov-west-1")) == "aws-us-gov"
+
+
+@pytest.mark.parametrize(
+    "connection",
+    [
+        *map(
+            Connection,
+            ["me:hunter2@host:9000", "ftp://host", "http://", "http://me:hunter2@host:x", "http://a b"],
+        ),
+        Connection(profile="nobody"),
+        Connection(region="eu west"),
+    ],
+)
+def test_a_wrong_connection_is_refused_at_once(connection):
+    with pytest.raises(RequestError) as caught:
+        Stores(connection)
+    assert caught.value.hint and "hunter2" not in str(caught.value)
+
+
+def test_what_the_native_engine_lacks_goes_to_boto3_with_one_warning():
+    warnings = []
+    stores = Stores(Connection(), "auto", warn=warnings.append)
+    chosen = [stores.source(f"s3://{bucket}/k") for bucket in ("plain", "a--az1--x-s3", "b--az1--x-s3")]
+    assert [(store.engine, store.seeks) for store in chosen] == [("native", True), *[("boto3", False)] * 2]
+    assert len(warnings) == 1
+
+
+def test_only_one_store_copies_within_itself():
+    together, apart = (
+        Stores(Connection()),
+        Stores(Connection(), source_connection=Connection("http://far.test")),
+    )
+    assert together.same_store("s3://a/k", "s3://b/k") and apart.same_store("/a", "/b")
+    assert not apart.same_store("s3://a/k", "s3://b/k") and not together.same_store("/a", "s3://b/k")
+
+
+def test_fusion_is_only_the_target_side():
+    stores = Stores(Connection(), "fusion")
+    assert (stores.source("s3://a/k").engine, stores.target("s3://a/k").engine) == ("native", "fusion")
+
+
+def test_keys_in_the_environment_need_no_import_of_botocore(standin):
+    program = (
+        "import asyncio, sys; from outhaul_core.storage.stores import Connection, Stores;"
+        f"url = 's3://{standin.bucket()}/';"
+        f"asyncio.run(Stores(Connection('{standin.url}')).target(url).check(url));"
+        "print('botocore.session' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

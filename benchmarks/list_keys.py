@@ -5,18 +5,17 @@ import sys
 import time
 
 import uvloop
-from publisher.listing import walk
 
-from outhaul_core import urls
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores
+from publisher.listing import walk
 
 
 async def count_keys(url: str) -> dict[str, float]:
     stores = Stores(Connection())
     try:
         store, keys, start = stores.source(url), 0, time.perf_counter()
-        async for page in walk(store, urls.split(url)[1]):
+        async for page in walk(store, url):
             keys += len(page.entries)
         return {"keys": keys, "seconds": time.perf_counter() - start}
     finally:

@@ -39,6 +39,12 @@ def test_new_workloads_are_predicted_within_a_fifth(seed):
         assert estimate_seconds(past, work).seconds == pytest.approx(true_seconds(work), rel=0.2)
 
 
+def test_three_unlike_runs_settle_start_up_rate_and_bandwidth():
+    works = [Workload(10, bytes=GB), Workload(20_000, bytes=GB), Workload(50, bytes=90 * GB)]
+    past, work = [PastRun(*each, true_seconds(each)) for each in works], Workload(9000, bytes=30 * GB)
+    assert estimate_seconds(past, work).seconds == pytest.approx(true_seconds(work), rel=0.01)
+
+
 def test_three_runs_on_one_worker_tell_of_a_larger_run_on_four():
     past = [PastRun(*(work := Workload(n, bytes=n * 1000)), true_seconds(work)) for n in (500, 2000, 8000)]
     work = Workload(100_000, bytes=100_000_000, workers=4)

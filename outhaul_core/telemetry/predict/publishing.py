@@ -16,6 +16,7 @@ MAX_RUNS = 30
 _MAX_COSTS = 4
 _HALF_LIFE_RUNS = 8
 _MAX_STRETCH = 100  # how many times the largest past run a workload may be
+_UNCHECKED_ERROR = 0.1
 _COST_PENALTY = 0.01  # a further cost must lower the error by this much
 
 
@@ -81,6 +82,7 @@ def _amounts(work: Workload | PastRun) -> tuple[float, ...]:
     )
 
 
+_USUAL_COSTS = 4  # the first amounts
 _REQUESTS = 7
 
 
@@ -149,8 +151,12 @@ def _best_fit(runs: list[PastRun], *, use_requests: bool) -> _Fit:
         cost for cost, column in enumerate(columns) if any(column) and (use_requests or cost != _REQUESTS)
     ]
     best, best_score = _Fit({}, float("inf")), float("inf")
-    for size in range(1, min(_MAX_COSTS, len(runs) - 1) + 1):
+    for size in range(1, _MAX_COSTS + 1):
         for chosen in combinations(costs, size):
+            # Among many sets, one fits a few runs by luck, so an unusual set needs runs to spare.
+            unusual = max(chosen) >= _USUAL_COSTS
+            if size + 2 * unusual > len(runs):
+                continue
             solved = _solve([columns[cost] for cost in chosen], weights)
             # Ties go to the earlier costs, which assume that work divides among workers.
             if solved and (score := solved[1] + _COST_PENALTY * size) < best_score - 1e-6:
@@ -173,7 +179,7 @@ def _solve(columns: list[tuple[float, ...]], weights: list[float]) -> tuple[list
         leverage = weight * sum(map(mul, row, (sum(map(mul, line, row)) for line in inverse)))
         residual = abs(1 - sum(map(mul, row, coefficients)))
         # A run that alone fixes a coefficient cannot be checked against the others.
-        error += weight * (0.2 if leverage > 1 - 1e-6 else min(residual / (1 - leverage), 1.0))
+        error += weight * (_UNCHECKED_ERROR if leverage > 1 - 1e-6 else min(residual / (1 - leverage), 1.0))
     return coefficients, error / sum(weights)
 
 

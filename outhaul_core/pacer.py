@@ -1,0 +1,196 @@
+"""How many requests to keep in flight, and waiting out throttling and outages at no cost in attempts."""
+
+import asyncio
+import os
+import random
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.store import Store
+
+T = TypeVar("T")
+
+# 64 is too slow for one huge object, and 800 draws too many refusals from a limited prefix.
+FIRST_WINDOW = 400
+# Below this, a refused request keeps its place while it pauses, which slows the prefix further.
+LEAST_WINDOW = 16
+# A refusal takes one place away and a success gives this much back. So under 5% of requests are refused at
+# the limit, however many workers share it.
+GROWTH_WHEN_THROTTLED = 0.05
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
+PROBE_LIFETIME_S = 0.25
+
+
+class Caller(Protocol):
+    """Whoever sends a request hears what becomes of it, and may raise to give up."""
+
+    async def sending(self) -> None: ...
+
+    def throttled(self, error: StoreError) -> None: ...
+
+    def waiting_for_endpoint(self, error: StoreError) -> None: ...
+
+
+class Window:
+    """A queue that lets `limit` holders in at once, in order of arrival."""
+
+    __slots__ = ("_waiters", "holders", "limit")
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.holders = 0
+        self._waiters: deque[asyncio.Future[None]] = deque()
+
+    async def enter(self) -> None:
+        if self.holders < self.limit and not self._waiters:
+            self.holders += 1
+            return
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self.admit()
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled():
+                self.leave()
+            raise
+
+    def leave(self) -> None:
+        self.holders -= 1
+        self.admit()
+
+    def admit(self) -> None:
+        while self._waiters and self.holders < self.limit:
+            waiter = self._waiters.popleft()
+            if not waiter.done():
+                self.holders += 1
+                waiter.set_result(None)
+
+
+class ThrottledPrefix(Window):
+    """S3 does not say where its partitions lie, so this widens to cover every key that was refused."""
+
+    __slots__ = ("prefix",)
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__(LEAST_WINDOW)
+        self.prefix = prefix
+
+
+class Pacer:
+    """Paces one process's requests to one store. A throttled prefix waits apart and holds no other up."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._open = Window(min(FIRST_WINDOW, store.max_requests))
+        self._throttled: dict[str, ThrottledPrefix] = {}
+        self._probes: dict[str, tuple[asyncio.Task[bool], float]] = {}
+
+    async def send(self, url: str, request: Callable[[], Awaitable[T]], caller: Caller) -> T:
+        """Make `request` when there is room, and again for as long as the whole service is at fault."""
+        pause_s = FIRST_PAUSE_S
+        while True:
+            window = self._open
+            await window.enter()
+            if self._throttled and (prefix := self._prefix_of(url)):
+                window.leave()
+                await (window := prefix).enter()
+            try:
+                await caller.sending()
+                result = await request()
+            except StoreError as raised:
+                error = raised
+                if error.fault is Fault.THROTTLED:
+                    caller.throttled(error)
+                    if self._narrow(url, window):
+                        await asyncio.sleep(pause_s * random.random())
+            else:
+                self._widen(url, window)
+                return result
+            finally:
+                window.leave()
+            if error.fault is Fault.THROTTLED:
+                await asyncio.sleep(pause_s * (0.5 + random.random()))
+            elif error.fault is Fault.PASSING and await self._is_away(url):
+                while await self._is_away(url):
+                    caller.waiting_for_endpoint(error)
+                    await asyncio.sleep(0.5 + random.random())
+            else:
+                raise error
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    def close(self) -> None:
+        for probe, _ in self._probes.values():
+            probe.cancel()
+
+    def _prefix_of(self, url: str) -> ThrottledPrefix | None:
+        throttled = self._throttled.get(urls.root(url))
+        return throttled if throttled and url.startswith(throttled.prefix) else None
+
+    def _widen(self, url: str, window: Window) -> None:
+        most = self._store.max_requests
+        if window is not self._open:
+            window.limit = min(window.limit + GROWTH_WHEN_THROTTLED, most)
+            if window.limit == most:
+                self._throttled.pop(urls.root(url), None)
+        elif self._throttled and (prefix := self._prefix_of(url)):
+            # Sent before the first refusal and accepted: together these measure what the prefix takes.
+            prefix.limit += 1
+            prefix.admit()
+        elif window.limit < most:
+            window.limit += 1
+
+    def _narrow(self, url: str, window: Window) -> bool:
+        """Take a place away after a refusal. True if none was left to take."""
+        if window is self._open:
+            throttled = self._throttled.setdefault(urls.root(url), ThrottledPrefix(urls.folder(url)))
+            throttled.prefix = urls.folder(os.path.commonprefix([throttled.prefix, url]))
+            return False
+        window.limit = max(LEAST_WINDOW, min(window.limit, window.holders) - 1)
+        return window.limit == LEAST_WINDOW
+
+    async def _is_away(self, url: str) -> bool:
+        """Whether a probe of the bucket fails too. Requests that fail together share one probe."""
+        bucket, now = urls.root(url), time.monotonic()
+        probe, began = self._probes.get(bucket, (None, 0.0))
+        if probe is None or (probe.done() and now - began > PROBE_LIFETIME_S):
+            probe = asyncio.create_task(self._probe_fails(bucket))
+            self._probes[bucket] = probe, now
+        return await asyncio.shield(probe)
+
+    async def _probe_fails(self, bucket: str) -> bool:
+        try:
+            await self._store.check(bucket)
+        except StoreError as error:
+            return error.fault is Fault.PASSING
+        return False
+
+
+class Pacers(dict[Store, Pacer]):
+    """A pacer for each store, made when it is first needed."""
+
+    def __missing__(self, store: Store) -> Pacer:
+        self[store] = pacer = Pacer(store)
+        return pacer
+
+    def close(self) -> None:
+        for pacer in self.values():
+            pacer.close()
+
+
+class RateLimit:
+    """Spaces requests evenly, for `--max-rate`."""
+
+    def __init__(self, requests_per_s: float) -> None:
+        self._gap_s = 1 / requests_per_s
+        self._next_s = 0.0
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        # A request waits out its own gap, so that many short jobs in a row keep to the rate too.
+        self._next_s = max(self._next_s, now) + self._gap_s
+        await asyncio.sleep(self._next_s - now)

@@ -1,0 +1,109 @@
+"""The executor that needs no server: jobs run in the head's process, and on more cores once that is busy."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from outhaul_core.errors import OuthaulError
+from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Refused
+from outhaul_core.jobs import AttemptId, Job
+from outhaul_core.storage.stores import Stores
+from workers.config import WorkerConfig
+from workers.runner import Runner
+from workers.sibling import Sibling
+
+GRACE_S = 3
+# Another process takes half a second to start, so it pays only while this one is busy and seconds remain.
+BUSY_SHARE, WORTHWHILE_BACKLOG = 0.85, 30_000
+
+
+class InProcess:
+    """Runs jobs on this event loop."""
+
+    def __init__(self, runner: Runner, listener: Listener) -> None:
+        self._runner = runner
+        self._listener = listener
+        self.attempts: dict[AttemptId, asyncio.Task[None]] = {}
+
+    def submit(self, job: Job) -> None:
+        self.attempts[job.attempt] = task = asyncio.create_task(self._run(job))
+        task.add_done_callback(lambda _: self.attempts.pop(job.attempt, None))
+
+    def cancel(self, attempt: AttemptId) -> None:
+        if task := self.attempts.get(attempt):
+            task.cancel()
+
+    async def close(self) -> None:
+        self._runner.hand_back(GRACE_S)
+        await asyncio.gather(*self.attempts.values(), return_exceptions=True)
+        await self._runner.close()
+
+    async def _run(self, job: Job) -> None:
+        try:
+            attempt = self._runner.accept(job)
+        except OuthaulError as error:
+            self._listener(Refused(job.attempt, str(error)))
+            return
+        async with contextlib.aclosing(self._runner.run(attempt)) as reports:
+            async for report in reports:
+                self._listener(report)
+
+
+class EmbeddedExecutor:
+    def __init__(
+        self,
+        config: WorkerConfig,
+        warn: Callable[[str], None],
+        stores: Stores | None = None,
+        processes: int | None = None,
+        backlog: Callable[[], int] = lambda: 0,
+    ) -> None:
+        """With `processes` None, their number follows the `backlog` of files, up to one a core."""
+        self._config = config
+        self._runner = Runner(config, {}, warn, stores)
+        self._processes = processes
+        self._backlog = backlog
+
+    async def start(self, listener: Listener) -> None:
+        self._listener = listener
+        self._here = InProcess(self._runner, listener)
+        self._siblings: list[Sibling] = []
+        self._announce()
+        self._growing = asyncio.create_task(self._grow())
+
+    def submit(self, job: Job) -> None:
+        # The head has work of its own, so a sibling comes first among equals.
+        ready: list[Sibling | InProcess] = [*(each for each in self._siblings if each.is_ready), self._here]
+        min(ready, key=lambda process: len(process.attempts)).submit(job)
+
+    def cancel(self, attempt: AttemptId) -> None:
+        self._here.cancel(attempt)
+        for sibling in self._siblings:
+            sibling.cancel(attempt)
+
+    async def close(self) -> None:
+        self._growing.cancel()
+        await asyncio.gather(self._here.close(), *(sibling.close() for sibling in self._siblings))
+
+    def _announce(self) -> None:
+        processes = 1 + sum(sibling.is_ready for sibling in self._siblings)
+        self._listener(Capacity(processes, processes * JOBS_PER_WORKER))
+
+    async def _grow(self) -> None:
+        most = self._processes or _cores()
+        while (processes := 1 + len(self._siblings)) < most:
+            if self._processes or await self._is_busy(processes):
+                for _ in range(min(processes, most - processes)):
+                    self._siblings.append(Sibling(self._config, self._listener, self._announce))
+
+    async def _is_busy(self, processes: int) -> bool:
+        began_s, cpu_s = time.monotonic(), time.process_time()
+        await asyncio.sleep(1)
+        busy = time.process_time() - cpu_s > BUSY_SHARE * (time.monotonic() - began_s)
+        return busy and self._backlog() > WORTHWHILE_BACKLOG * processes
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,87 @@
+"""What a target gets besides its bytes, whatever its size and whichever engine copies it."""
+
+import functools
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+
+from outhaul_core import urls
+from outhaul_core.request import WriteOptions
+from outhaul_core.storage.store import ObjectInfo, Properties
+
+# A lifecycle rule on the work bucket expires what carries these.
+FUSION_TAGS = ("nextflow.io/temporary", "nextflow.io/metadata")
+
+_TEXT = (".bed", ".fa", ".fasta", ".fastq", ".fq", ".gff", ".gtf", ".log", ".sam", ".vcf")
+_CONTENT_TYPES = dict.fromkeys(_TEXT, "text/plain") | {
+    ".bgz": "application/gzip",
+    ".bz2": "application/x-bzip2",
+    ".gz": "application/gzip",
+    ".js": "text/javascript",
+    ".md": "text/markdown",
+    ".tgz": "application/gzip",
+    ".xz": "application/x-xz",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+}
+
+
+def from_options(options: WriteOptions) -> Properties:
+    """The properties of a copy that carries the source's headers and metadata over by itself."""
+    return Properties(
+        tags=options.tags,
+        storage_class=options.storage_class,
+        sse=options.sse or ("aws:kms" if options.sse_kms_key_id else None),
+        sse_kms_key_id=options.sse_kms_key_id,
+        acl=options.acl,
+        checksum_algorithm=options.checksum_algorithm,
+    )
+
+
+def spelled_out(options: WriteOptions, source: ObjectInfo, source_tags: Mapping[str, str]) -> Properties:
+    """The same result for a write that carries nothing over."""
+    headers = dict(source.headers)
+    wanted = options.content_type
+    if content_type := guess_content_type(source.entry.url) if wanted == "auto" else wanted:
+        headers["content-type"] = content_type
+    kept = {key: value for key, value in source_tags.items() if key not in FUSION_TAGS}
+    return replace(from_options(options), headers=headers, metadata=source.metadata, tags=kept | options.tags)
+
+
+def looks_right(target: ObjectInfo, tags: Mapping[str, str], wanted: Properties) -> bool:
+    """Whether a target has the headers, metadata, tags and storage class wanted."""
+    if urls.is_local(target.entry.url):
+        return True
+    headers, wanted_headers = dict(target.headers), dict(wanted.headers or {})
+    if "content-type" not in wanted_headers:
+        headers.pop("content-type", None)  # every store has a default
+    # Only on S3 is the default class known; elsewhere it is the bucket's own.
+    default_class = "STANDARD" if urls.scheme(target.entry.url) == "s3" else target.storage_class or ""
+    return (
+        headers == wanted_headers
+        and dict(target.metadata) == dict(wanted.metadata or {})
+        and dict(tags) == dict(wanted.tags)
+        and (target.storage_class or default_class).upper() == (wanted.storage_class or default_class).upper()
+    )
+
+
+def is_protected_right(target: ObjectInfo, wanted: Properties) -> bool:
+    """Whether a look at the target shows the encryption, checksum and ACL wanted. No look shows an ACL."""
+    return (
+        wanted.acl is None
+        and wanted.sse in (None, target.sse)
+        and (target.sse_kms_key_id or "").endswith(wanted.sse_kms_key_id or "")
+        and wanted.checksum_algorithm in (None, (target.checksum or "").partition(":")[0])
+    )
+
+
+def guess_content_type(url: str) -> str | None:
+    return _content_types().get(posixpath.splitext(url)[1].lower())
+
+
+@functools.cache
+def _content_types() -> dict[str, str]:
+    import mimetypes
+
+    # Python's own table and not the machine's, so that every worker guesses alike.
+    return mimetypes.MimeTypes().types_map[True] | _CONTENT_TYPES

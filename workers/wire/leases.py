@@ -1,0 +1,95 @@
+"""The lease on an attempt, and a worker's presence. Every operation here is safe to repeat.
+
+The head sets an attempt's key to `offered` and then sends the job. A worker's first report swaps that for a
+token of its own, and each later report renews it. A report under any other key is refused, so a repeated,
+cancelled or expired job is dropped, and a worker that comes back late cannot be heard.
+"""
+
+import asyncio
+import secrets
+import time
+
+import redis.asyncio as redis
+
+from workers.wire import broker
+
+OFFERED = b"offered"
+LEASE_S, RENEW_EVERY_S = 8, 2
+PRESENCE_S = 6
+UNATTENDED_S = 60  # how long the keys of a head that died stay
+
+_REPORT = f"""
+local holder = redis.call('GET', KEYS[1])
+if holder ~= 'offered' and holder ~= ARGV[1] then return 0 end
+redis.call('XADD', KEYS[2], '*', 'attempt', ARGV[2], ARGV[3], ARGV[4])
+redis.call('EXPIRE', KEYS[2], {UNATTENDED_S})
+redis.call('SET', KEYS[1], ARGV[1], 'EX', {LEASE_S})
+return 1
+"""
+# Each of these goes by Redis's clock, since the machines' may differ.
+_ARRIVE = f"""
+redis.call('ZADD', KEYS[1], redis.call('TIME')[1] + {PRESENCE_S}, ARGV[1])
+redis.call('EXPIRE', KEYS[1], {PRESENCE_S})
+"""
+_COUNT_PRESENT = """
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', redis.call('TIME')[1] - 1)
+return redis.call('ZCARD', KEYS[1])
+"""
+_LOOK = f"""
+local states = {{}}
+for i, key in ipairs(KEYS) do
+    local holder = redis.call('GET', key)
+    if holder == 'offered' then redis.call('EXPIRE', key, {UNATTENDED_S}) end
+    states[i] = holder or ''
+end
+return states
+"""
+_WITHDRAW = "return redis.call('GET', KEYS[1]) == 'offered' and redis.call('DEL', KEYS[1]) or 0"
+
+
+class Lease:
+    """A worker's hold on one attempt."""
+
+    def __init__(self, client: redis.Redis, run: str, attempt: str) -> None:
+        self._client = client
+        self._keys = broker.lease_key(run, attempt), broker.reports_key(run)
+        self._attempt = attempt
+        self._token = secrets.token_hex(16)
+        self.renewed_s = time.monotonic()
+
+    @property
+    def ends_s(self) -> float:
+        return self.renewed_s + LEASE_S
+
+    async def report(self, kind: str, body: str) -> bool:
+        """Claim or renew, and tell the head. False once the lease is not, or may not be, this worker's."""
+        while (began_s := time.monotonic()) < self.ends_s:
+            try:
+                held = await self._client.eval(
+                    _REPORT, 2, *self._keys, self._token, self._attempt, kind, body
+                )
+            except broker.AWAY:
+                await asyncio.sleep(0.25)
+            else:
+                self.renewed_s = began_s
+                return bool(held)
+        return False
+
+
+async def arrive(client: redis.Redis, queue: str, worker: str) -> None:
+    await client.eval(_ARRIVE, 1, broker.workers_key(queue), worker)
+
+
+async def count_present(client: redis.Redis, queue: str) -> int:
+    return int(await client.eval(_COUNT_PRESENT, 1, broker.workers_key(queue)))
+
+
+async def look(client: redis.Redis, keys: list[str]) -> list[bytes]:
+    """Who holds each lease, empty for nobody. Offers are kept alive."""
+    holders: list[bytes] = await client.eval(_LOOK, len(keys), *keys) if keys else []
+    return holders
+
+
+async def withdraw(client: redis.Redis, key: str) -> bool:
+    """Take an offer back, unless a worker has just claimed it."""
+    return bool(await client.eval(_WITHDRAW, 1, key))

@@ -1,0 +1,116 @@
+"""The worker's end of the wire: claims each job that Celery brings, runs it, and reports under its lease."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Mapping
+
+from pydantic import ValidationError
+
+from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, Job, Report
+from workers.attempt import Attempt
+from workers.config import WorkerConfig
+from workers.runner import Runner
+from workers.wire import broker, leases
+
+log = logging.getLogger("outhaul.worker")
+_NAME = re.compile(r"[A-Za-z0-9.-]{1,64}")
+
+
+class Service:
+    """Lives on one event loop, which every job of the process shares."""
+
+    def __init__(self, url: str, queue: str, config: WorkerConfig, host: Mapping[str, str]) -> None:
+        self._queue = queue
+        self._redis = broker.connect(url)
+        self.runner = Runner(config, host, log.warning)
+        self._presence: asyncio.Task[None] | None = None
+        self._serving = 0
+        self._served_s = time.monotonic()
+
+    @property
+    def idle_s(self) -> float:
+        return 0 if self._serving else time.monotonic() - self._served_s
+
+    async def ping(self) -> None:
+        await self._redis.ping()
+
+    async def arrive(self) -> None:
+        self._presence = self._presence or asyncio.create_task(self._stay_present())
+
+    async def leave(self, grace_s: float) -> None:
+        self.runner.hand_back(grace_s)
+        if self._presence:
+            self._presence.cancel()
+        with contextlib.suppress(*broker.AWAY):
+            await self._redis.zrem(broker.workers_key(self._queue), self.runner.name)
+
+    async def close(self) -> None:
+        await self.runner.close()
+        await self._redis.aclose()
+
+    async def serve(self, version: object, run: object, name: object, body: object) -> None:
+        """Anyone who can write to the broker chose these four, so none is trusted."""
+        if not (
+            isinstance(run, str) and isinstance(name, str) and _NAME.fullmatch(run) and _NAME.fullmatch(name)
+        ):
+            log.warning("message dropped: it names no attempt")
+            return
+        lease = leases.Lease(self._redis, run, name)
+        where = {"run": run, "job": name.partition(".")[0], "attempt": name.partition(".")[2]}
+        self._serving += 1
+        try:
+            attempt = self.runner.accept(_read_job(version, run, name, body))
+        except OuthaulError as error:
+            log.warning("job refused", extra={**where, "why": str(error)})
+            await lease.report("refused", f"{self.runner.name}: {error}")
+        else:
+            await self._run(attempt, lease, where)
+        finally:
+            self._serving -= 1
+            self._served_s = time.monotonic()
+
+    async def _run(self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, str]) -> None:
+        async with contextlib.aclosing(self.runner.run(attempt)) as reports:
+            async for report in reports:
+                if not _has_news(report) and time.monotonic() - lease.renewed_s < leases.RENEW_EVERY_S:
+                    continue
+                if not await lease.report("report", report.model_dump_json(exclude_defaults=True)):
+                    log.info("job dropped: the lease is not this worker's", extra=where)
+                    return
+                attempt.bench.lease_ends_s = lease.ends_s
+                if record := report.record:
+                    event = "job ended" if report.final else "job claimed"
+                    log.info(event, extra={**where, "status": record.status, **(record.features or {})})
+
+    async def _stay_present(self) -> None:
+        while True:
+            with contextlib.suppress(*broker.AWAY):
+                await leases.arrive(self._redis, self._queue, self.runner.name)
+            await asyncio.sleep(1)
+
+
+def _has_news(report: Report) -> bool:
+    return bool(report.outcomes or report.parts or report.opened or report.gone or report.record)
+
+
+def _read_job(version: object, run: str, name: str, body: object) -> Job:
+    if version != MESSAGE_VERSION:
+        raise RequestError(
+            f"the head sends message version {str(version)[:20]}, and this worker reads {MESSAGE_VERSION}",
+            "install the same release of outhaul on both",
+        )
+    if not isinstance(body, str) or len(body) > MAX_MESSAGE_BYTES:
+        raise RequestError(f"a job is JSON of at most {MAX_MESSAGE_BYTES >> 20} MiB", "lower --batch-size")
+    try:
+        job = Job.model_validate_json(body)
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        place = ".".join(map(str, fault["loc"]))[:100]
+        raise RequestError(f"the job is not valid: {place}: {fault['msg'][:200]}") from None
+    if (job.terms.run, str(job.attempt)) != (run, name):
+        raise RequestError("the job is not the attempt that its message names")
+    return job

@@ -1,6 +1,6 @@
 """Publishing a Nextflow pipeline's outputs by rule, as its tasks finish. See docs/nextflow.md."""
 
-from publisher.pipeline.feeds import Problem
+from publisher.ledger.rows import Problem
 from publisher.pipeline.following import follow
 from publisher.pipeline.rules import Rule, read_rules
 

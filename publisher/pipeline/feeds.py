@@ -19,13 +19,7 @@ SUCCEEDED = ("COMPLETED", "CACHED")
 _ENDED = (*SUCCEEDED, "FAILED", "ABORTED")
 _CHUNK_BYTES = 1 << 18
 _REMEMBERED_BYTES = 4096
-
-
-class Problem(NamedTuple):
-    """Something that should have been published may not have been. The run records it as a failure."""
-
-    source: str  # the file, task folder, trace or store that it concerns
-    message: str
+from publisher.ledger.rows import Problem
 
 
 class TraceFeed:

@@ -1,0 +1,303 @@
+"""The coordinator: events in, instructions out, with time as an input and no I/O.
+
+Every unfinished step is in exactly one place: waiting, queued to be sent again, or held by one live attempt.
+Only that attempt's word on it is heard. So events may be lost, repeated, late or out of order, and a transfer
+is still settled exactly once.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from outhaul_core.executor import Capacity, Event, Lost, Refused
+from outhaul_core.jobs import (
+    AttemptId,
+    Completion,
+    Outcome,
+    PartCopy,
+    Report,
+    Step,
+    StepKind,
+    Transfer,
+    transfer_of,
+)
+from outhaul_core.telemetry.record import TraceRecord
+from publisher.assemblies import Assemblies
+from publisher.batching import BatchRule, Waiting
+from publisher.instructions import (
+    Cancel,
+    Dispatch,
+    EndAttempt,
+    Instruction,
+    KeepParts,
+    KeepUpload,
+    Settle,
+    Stop,
+    Supply,
+)
+from publisher.parts import PartRule
+from publisher.vigil import Vigil
+
+# A job that has lost this many workers is a suspect. Suspects run one at a time, and are split at each loss.
+SUSPECT_AFTER = 2
+SPLIT_INTO = 8
+CULPRIT_AFTER = 2  # losses of a suspect that is a single step
+PAUSE_AFTER_REFUSAL_S = 0.5
+RATE_FOR_A_JOB = 250  # under --max-rate, one job is kept out for each so many requests a second
+
+_Key = int | tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    batch: BatchRule = field(default_factory=BatchRule)
+    parts: PartRule = field(default_factory=PartRule)
+    stall_timeout_s: float = 600
+    max_rate: float | None = None
+
+
+@dataclass(slots=True)
+class _Job:
+    number: int
+    kind: StepKind
+    unfinished: dict[_Key, Step]
+    losses: int = 0
+    attempts: int = 0
+    # Of the attempt that is out:
+    size: int = 0
+    record: TraceRecord | None = None
+    answered: int = 0
+    claimed_s: float | None = None
+    progress_s: float = math.inf
+
+
+class Coordinator:
+    def __init__(self, rules: Rules, job_numbers: Iterator[int], has_succeeded: bool = False) -> None:
+        self._rules = rules
+        self._job_numbers = job_numbers
+        # In order of urgency: what ends a large object, what starts one, its parts, and then the small.
+        kinds: tuple[StepKind, ...] = "complete", "open", "parts", "copy"
+        self._waiting = {kind: Waiting(kind, rules.batch) for kind in kinds}
+        self._assemblies = Assemblies(rules.parts)
+        self._again: deque[_Job] = deque()
+        self._out: dict[AttemptId, _Job] = {}
+        self._supply = Supply(more_is_coming=True)
+        self._vigil = Vigil(rules.stall_timeout_s, has_succeeded)
+        self._paused_until_s = -math.inf
+        self._was_idle = True
+        self.capacity = Capacity(0, 0)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._out or self._again or self._assemblies or self._waiting["copy"])
+
+    @property
+    def small_waiting(self) -> int:
+        return len(self._waiting["copy"])
+
+    @property
+    def large_held(self) -> int:
+        return len(self._assemblies)
+
+    @property
+    def bytes_in_parts(self) -> int:
+        return self._assemblies.written_bytes
+
+    def hear(self, event: Event | Supply, now_s: float) -> list[Instruction]:
+        if isinstance(event, Supply):
+            self._supply = event._replace(small=(), large=())
+            self._waiting["copy"].add(event.small, now_s)
+            for large in event.large:
+                self._assemblies.add(large)
+            return []
+        if isinstance(event, Capacity):
+            self.capacity = event
+            return []
+        if (job := self._out.get(event.attempt)) is None:
+            return []
+        if isinstance(event, Report):
+            return self._on_report(job, event, now_s)
+        if isinstance(event, Refused):
+            self._vigil.note_refusal(event.why, now_s)
+            self._paused_until_s = now_s + PAUSE_AFTER_REFUSAL_S
+            event = Lost(event.attempt, event.why, worker_died=False)
+        return self._end(event.attempt, now_s, event)
+
+    def tick(self, now_s: float) -> list[Instruction]:
+        """Decide what to send, and what to give up on. Call it after events, and now and then."""
+        if self._was_idle:
+            self._vigil.note_progress(now_s)
+        self._was_idle = self.is_idle
+        instructions: list[Instruction] = []
+        for attempt, job in list(self._out.items()):
+            # Half the timeout, so that another worker has its chance before the run is given up.
+            if now_s - job.progress_s > self._rules.stall_timeout_s / 2:
+                instructions += [
+                    Cancel(attempt),
+                    *self._end(attempt, now_s, Lost(attempt, "it stalled", False)),
+                ]
+        is_finished = self.is_idle and not (self._supply.more_is_coming or self._supply.still_to_come)
+        workers = self.capacity.workers
+        if error := self._vigil.verdict(
+            now_s, running=len(self._out), is_finished=is_finished, workers=workers
+        ):
+            return [*instructions, Stop(error)]
+        if workers and now_s >= self._paused_until_s and not self._vigil.is_alarmed:
+            self._queue(self._assemblies.begin(workers), now_s)
+            while job_to_send := self._next_job(now_s):
+                instructions.append(self._dispatch(job_to_send))
+        return instructions
+
+    def abandon(self, now_s: float) -> list[Instruction]:
+        """End every attempt that is out, when the run stops early."""
+        lost = [Lost(attempt, "the run stopped", worker_died=False) for attempt in self._out]
+        return [instruction for each in lost for instruction in self._end(each.attempt, now_s, each)]
+
+    def _on_report(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
+        if job.claimed_s is None:
+            job.claimed_s = job.progress_s = now_s
+        unfinished_before = len(job.unfinished)
+        instructions = self._settle(job, report.outcomes)
+        if job.kind != "copy":
+            instructions += self._assemble(job, report, now_s)
+        if report.answered > job.answered or len(job.unfinished) < unfinished_before:
+            job.answered, job.progress_s = max(job.answered, report.answered), now_s
+            self._vigil.note_progress(now_s)
+        self._vigil.waiting_on = report.waiting_on or self._vigil.waiting_on
+        job.record = report.record or job.record
+        if report.final:
+            self._waiting[job.kind].note_duration(job.size, now_s - job.claimed_s)
+            instructions += self._end(report.attempt, now_s)
+        return instructions
+
+    def _settle(self, job: _Job, reported: list[Outcome]) -> list[Instruction]:
+        outcomes, transfers = [], []
+        for outcome in reported:
+            if job.kind == "copy":
+                step = job.unfinished.pop(outcome.id, None)
+            elif job.kind == "parts" and outcome.status != "failed":
+                continue
+            elif step := self._claim_steps_of(job, outcome.id):
+                outcome = self._assemblies.end(outcome)
+            if step:
+                outcomes.append(outcome)
+                transfers.append(transfer_of(step))
+        self._vigil.note_outcomes(outcomes)
+        return [Settle(job.number, outcomes, transfers, job.kind != "copy")] if outcomes else []
+
+    def _claim_steps_of(self, job: _Job, transfer_id: int) -> Step | None:
+        """Take a large transfer's steps from the job, and give one of them if they still count."""
+        keys: list[_Key] = [transfer_id]
+        if job.kind == "parts":
+            keys = [key for key, step in job.unfinished.items() if transfer_of(step).id == transfer_id]
+        steps = [job.unfinished.pop(key) for key in keys if key in job.unfinished]
+        return next((step for step in steps if self._assemblies.is_current(step)), None)
+
+    def _assemble(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
+        instructions: list[Instruction] = []
+        for opened in report.opened if job.kind == "open" else ():
+            if job.unfinished.pop(opened.id, None):
+                part_size = self._assemblies.part_size(opened.id)
+                instructions.append(
+                    KeepUpload(opened.id, opened.upload_id, part_size, max(0, opened.asked - 1))
+                )
+                self._queue(self._assemblies.opened(opened), now_s)
+        kept = []
+        for copied in report.parts:
+            step = job.unfinished.pop((copied.id, copied.part.number), None)
+            if step and self._assemblies.is_current(step):
+                kept.append(copied)
+                self._queue(self._assemblies.part_copied(copied), now_s)
+        instructions += [KeepParts(kept)] if kept else []
+        for gone in report.gone:
+            if not (step := self._claim_steps_of(job, gone.id)):
+                continue
+            instructions.append(KeepUpload(gone.id, None))
+            if transfer := self._assemblies.restart(gone.id):
+                self._queue([transfer], now_s)
+            else:
+                note = "its multipart upload keeps being aborted by someone else; check lifecycle rules, then resume"
+                outcome = self._assemblies.end(Outcome(gone.id, "failed", note=note))
+                instructions.append(Settle(job.number, [outcome], [transfer_of(step)], in_parts=True))
+        return instructions
+
+    def _end(self, attempt: AttemptId, now_s: float, lost: Lost | None = None) -> list[Instruction]:
+        """End an attempt, and queue whatever it left unfinished."""
+        job = self._out.pop(attempt)
+        instructions: list[Instruction] = [EndAttempt(attempt, job.record, *(lost[1:] if lost else ()))]
+        job.losses += bool(lost and lost.worker_died)
+        steps = list(job.unfinished.values())
+        if not steps:
+            return instructions
+        if not (lost and lost.worker_died) or job.losses < SUSPECT_AFTER:
+            self._again.append(job)
+        elif len(steps) > 1:
+            pieces = (steps[start::SPLIT_INTO] for start in range(min(SPLIT_INTO, len(steps))))
+            self._again += (self._new_job(job.kind, piece, SUSPECT_AFTER) for piece in pieces)
+        elif job.losses < SUSPECT_AFTER + CULPRIT_AFTER:
+            self._again.append(job)
+        else:
+            note = "every worker that took this file died; look at their logs and memory, then resume"
+            instructions += self._settle(job, [Outcome(transfer_of(steps[0]).id, "failed", note=note)])
+        if lost and lost.worker_died and job.losses >= SUSPECT_AFTER:
+            self._vigil.note_progress(now_s)  # the search for the culprit has narrowed
+        return instructions
+
+    def _queue(self, steps: list[Step], now_s: float) -> None:
+        for step in steps:
+            kind: StepKind = "open" if isinstance(step, Transfer) else "parts"
+            self._waiting["complete" if isinstance(step, Completion) else kind].add([step], now_s)
+
+    @property
+    def _most_out(self) -> int:
+        max_rate = self._rules.max_rate
+        return (
+            min(self.capacity.jobs, math.ceil(max_rate / RATE_FOR_A_JOB)) if max_rate else self.capacity.jobs
+        )
+
+    def _next_job(self, now_s: float) -> _Job | None:
+        room = self._most_out - len(self._out)
+        if room > 0 and (job := self._next_again()):
+            return job
+        for kind, waiting in self._waiting.items():
+            # A large object's first and last steps are brief, and need not wait behind the rest.
+            spare = 2 if kind in ("open", "complete") and not self._rules.max_rate else 0
+            more_is_coming = self._supply.more_is_coming or self._supply.still_to_come > 0
+            while room + spare > 0 and waiting.ripe_at_s(more_is_coming) <= now_s:
+                taken = waiting.take(self.capacity, self._supply.still_to_come if kind == "copy" else 0)
+                if steps := self._current(kind, taken):
+                    return self._new_job(kind, steps)
+        return None
+
+    def _next_again(self) -> _Job | None:
+        a_suspect_is_out = (
+            any(job.losses >= SUSPECT_AFTER for job in self._out.values()) if self._again else False
+        )
+        for job in list(self._again):
+            if job.losses < SUSPECT_AFTER or not a_suspect_is_out:
+                self._again.remove(job)
+                job.unfinished = _by_key(self._current(job.kind, list(job.unfinished.values())))
+                if job.unfinished:
+                    return job
+        return None
+
+    def _current(self, kind: StepKind, steps: list[Step]) -> list[Step]:
+        return [step for step in steps if self._assemblies.is_current(step)] if kind == "parts" else steps
+
+    def _new_job(self, kind: StepKind, steps: list[Step], losses: int = 0) -> _Job:
+        return _Job(next(self._job_numbers), kind, _by_key(steps), losses)
+
+    def _dispatch(self, job: _Job) -> Dispatch:
+        attempt = AttemptId(job.number, job.attempts + 1)
+        size = len(job.unfinished)
+        self._out[attempt] = _Job(job.number, job.kind, job.unfinished, job.losses, attempt.number, size)
+        rate = self._rules.max_rate / self._most_out if self._rules.max_rate else None
+        return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate)
+
+
+def _by_key(steps: list[Step]) -> dict[_Key, Step]:
+    return {
+        (step.transfer.id, step.part.number) if isinstance(step, PartCopy) else transfer_of(step).id: step
+        for step in steps
+    }

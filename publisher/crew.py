@@ -1,0 +1,38 @@
+"""Running several things at once on the head's event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Work = Coroutine[Any, Any, T]
+
+
+class Crew:
+    def __init__(self, group: asyncio.TaskGroup, size: int) -> None:
+        self._group = group
+        self._places = asyncio.Semaphore(size)
+
+    async def start(self, work: Callable[..., Work[object]], *arguments: object) -> asyncio.Task[object]:
+        """Wait for a free hand, then begin `work(*arguments)`."""
+        await self._places.acquire()
+        task = self._group.create_task(work(*arguments))
+        task.add_done_callback(lambda _: self._places.release())
+        return task
+
+
+@contextlib.asynccontextmanager
+async def crew_of(size: int) -> AsyncIterator[Crew]:
+    """A bounded task group. The first failure stops the rest, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield Crew(group, size)
+    except BaseExceptionGroup as failures:
+        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Work[object]], at_once: int) -> None:
+    async with crew_of(at_once) as crew:
+        for item in items:
+            await crew.start(work, item)

@@ -1,0 +1,1 @@
+"""What comes after the copies: sweeping up uploads, deleting moved sources, and pruning."""

@@ -1,0 +1,186 @@
+"""The runs in a ledger: beginning, finding, reading and forgetting them."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from outhaul_core.errors import RequestError
+from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.task import Task, TaskMeta
+from publisher.ledger.database import FILE_NAME, Database, Row
+from publisher.ledger.location import RunLock
+from publisher.ledger.rows import Counts, ReceiptRow, RunRow, Summary
+
+# Everything but `runs` itself. Each has the run's number as its first column.
+TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces")
+
+_RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+_RECEIPT = """
+    SELECT t.source, t.target, status, size, nullif(source_etag, ''), nullif(target_etag, ''),
+        nullif(source_version, ''), nullif(target_version, ''), nullif(checksum, ''),
+        attempts, throttles, nullif(engine, ''), job,
+        CASE WHEN status = 'failed' OR note LIKE 'source left%' THEN note END,
+        CASE WHEN status != 'failed' AND note NOT LIKE 'source left%' THEN nullif(note, '') END,
+        task
+    FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
+"""
+
+
+class NoRuns(RequestError):
+    """There is no ledger in this folder."""
+
+
+def new_run_id() -> str:
+    suffix = "".join(secrets.choice("0123456789abcdefghjkmnpqrstvwxyz") for _ in range(4))
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{suffix}"
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.db = Database(folder / FILE_NAME)
+
+    @classmethod
+    def existing(cls, folder: Path) -> Self:
+        if not (folder / FILE_NAME).exists():
+            raise NoRuns(
+                f"there are no runs in {folder}",
+                "go to the folder that you published from, or use --state-dir",
+            )
+        return cls(folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def begin(
+        self, run: str, name: str | None, kind: str, settings: Mapping[str, Any], *, is_stream: bool = False
+    ) -> RunRow:
+        self.db.run(
+            "INSERT INTO runs (run, name, kind, state, started, settings, is_stream, input_closed)"
+            " VALUES (?, ?, ?, 'running', ?, ?, ?, ?)",
+            *(run, name, kind, time.time(), json.dumps(settings), is_stream, not is_stream),
+        )
+        return self.find(run)
+
+    def end(self, run: RunRow, state: str, seconds: float, error: str | None = None) -> None:
+        self.db.run(
+            "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ? WHERE id = ?",
+            *(state, seconds, error, json.dumps(asdict(self.count(run))), run.id),
+        )
+
+    def runs(self) -> list[RunRow]:
+        """Oldest first."""
+        return [self._as_run(row) for row in self.db.all(f"{_RUN} ORDER BY id")]
+
+    def find(self, wanted: str | None) -> RunRow:
+        """The run with this id, or the latest with this name, or the latest of all."""
+        rows = self.db.all(
+            f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name) ORDER BY run = ?1 DESC, id DESC LIMIT 1", wanted
+        )
+        if not rows:
+            what = f"is no run {wanted!r}" if wanted else "are no runs"
+            raise RequestError(f"there {what} in {self.folder}", "`outhaul runs` lists them")
+        return self._as_run(rows[0])
+
+    def forget(self, run: RunRow) -> None:
+        with self.db.transaction():
+            for table in TABLES:
+                self.db.run(f"DELETE FROM {table} WHERE run = ?", run.id)
+            self.db.run("DELETE FROM runs WHERE id = ?", run.id)
+
+    def count(self, run: RunRow) -> Counts:
+        counts = Counts()
+        statuses = "copied", "moved", "skipped", "failed", "pending"
+        columns = ", ".join(
+            f"count(*) FILTER (WHERE status = '{s}'), sum(size) FILTER (WHERE status = '{s}')"
+            for s in statuses
+        )
+        [sums] = self.db.all(f"SELECT {columns} FROM transfers WHERE run = ?", run.id)
+        for status, files, size in zip(statuses, sums[::2], sums[1::2], strict=True):
+            counts.add(status, size or 0, files)
+        return counts
+
+    def summary(self, run: RunRow) -> Summary:
+        stored = self.db.value("SELECT counts FROM runs WHERE id = ?", run.id)
+        counts = Counts(**json.loads(stored)) if stored else self.count(run)
+        return Summary(
+            *(run.run, run.state, counts.copied, counts.skipped, counts.failed, counts.bytes),
+            jobs=self.db.value("SELECT count(DISTINCT job) FROM traces WHERE run = ?", run.id),
+            seconds=round(run.seconds, 2),
+            pending=counts.pending,
+            pruned=self.db.value("SELECT count(*) FROM pruned WHERE run = ?", run.id),
+            name=run.name,
+            started=datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
+            labels=tuple(run.settings.get("labels", ())),
+            error=run.error,
+        )
+
+    def receipt(self, run: RunRow, where: str = "1", *values: object) -> Iterator[ReceiptRow]:
+        """`where` is SQL of ours, over transfers `t`. Users' text goes in `values`."""
+        labels = tuple(run.settings.get("labels", ()))
+        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", run.id, *values):
+            yield ReceiptRow._make((*row, labels))
+
+    def latest_copy(self, target: str) -> tuple[RunRow, ReceiptRow] | None:
+        """The last transfer known to have put its source at `target`, in any run."""
+        found = self.db.all(
+            "SELECT runs.run, t.id FROM transfers t JOIN runs ON runs.id = t.run"
+            " WHERE target = ? AND role = 1 AND proven ORDER BY status != 'skipped' DESC, time DESC LIMIT 1",
+            target,
+        )
+        if not found:
+            return None
+        run = self.find(found[0][0])
+        return run, next(self.receipt(run, "t.id = ?", found[0][1]))
+
+    def trace(self, run: RunRow) -> Iterator[TraceRecord]:
+        return (task.record for task in self.tasks(run))
+
+    def tasks(self, run: RunRow) -> Iterator[Task]:
+        """Copy jobs' attempts and a pipeline's tasks alike."""
+        return map(
+            _as_task, self.db.each("SELECT record, meta FROM traces WHERE run = ? ORDER BY rowid", run.id)
+        )
+
+    def task(self, full_hash: str) -> Task | None:
+        rows = self.db.all(
+            "SELECT record, meta FROM traces WHERE hash = ? ORDER BY meta IS NULL, rowid DESC LIMIT 1",
+            full_hash,
+        )
+        return _as_task(rows[0]) if rows else None
+
+    def add_tasks(self, run: RunRow, tasks: list[Task]) -> None:
+        rows = [
+            (run.id, meta and meta.hash, dump_record(task.record), meta and meta.model_dump_json())
+            for task in tasks
+            for meta in [task.meta]
+        ]
+        with self.db.transaction():
+            self.db.run_many("INSERT INTO traces (run, hash, record, meta) VALUES (?, ?, ?, ?)", rows)
+
+    def _as_run(self, row: Row) -> RunRow:
+        run = RunRow._make(row)._replace(settings=json.loads(row[RunRow._fields.index("settings")]))
+        if run.state == "running" and not RunLock(self.folder, run.run).is_held():
+            # Read again, since the head may have ended well just now.
+            state = self.db.value("SELECT state FROM runs WHERE id = ?", run.id)
+            return run._replace(state="interrupted" if state in ("running", None) else state)
+        return run
+
+
+def dump_record(record: TraceRecord) -> str:
+    return record.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _as_task(row: Row) -> Task:
+    record, meta = row
+    return Task(
+        record=TraceRecord.model_validate_json(record), meta=meta and TaskMeta.model_validate_json(meta)
+    )

@@ -1,0 +1,244 @@
+"""One run's plan in the ledger: its requests, and the transfers that they turn into."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from outhaul_core.request import FileOptions, Request, SaveAs
+from publisher.ledger.database import Database
+from publisher.ledger.ledger import Ledger
+from publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Proof, RequestRow, RunRow
+
+# A target's date may be this much later than the ledger's record of it: the two clocks differ.
+CLOCK_MARGIN_S = 5
+
+REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
+_INSERT = (
+    f"INSERT OR IGNORE INTO transfers (run, id, time, {', '.join(PlannedRow._fields)})"
+    f" VALUES ({', '.join('?' * (3 + len(PlannedRow._fields)))})"
+)
+_PROOF = f"""
+    SELECT target, proven, source, source_etag, source_modified, fingerprint, target_etag,
+        coalesce(target_version, ''), coalesce(checksum, ''),
+        strftime('%Y-%m-%dT%H:%M:%S', max(time) + {CLOCK_MARGIN_S}, 'unixepoch')
+    FROM json_each(?) wanted CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}
+    JOIN options o ON o.run = t.run AND o.id = t.options
+    WHERE proven OR status != 'skipped'
+    GROUP BY wanted.key
+"""
+
+
+class OptionTable:
+    """A run's distinct sets of options, by number."""
+
+    def __init__(self, stores: str) -> None:
+        """`stores` names the endpoints, so that proof from one is no proof on another."""
+        self.by_id: dict[int, FileOptions] = {}
+        self.fingerprints: dict[int, str] = {}
+        self._stores = stores
+        self._by_json: dict[str, int] = {}
+        self._last: tuple[FileOptions | None, int] = None, 0
+        self._unsaved: list[tuple[int, str, str, bool]] = []
+
+    def id_of(self, options: FileOptions) -> int:
+        if options is not self._last[0]:
+            text = options.model_dump_json(exclude_defaults=True)
+            if text not in self._by_json:
+                number = self._keep(len(self.by_id) + 1, text, options)
+                self._unsaved.append((number, text, self.fingerprints[number], options.mode == "move"))
+            self._last = options, self._by_json[text]
+        return self._last[1]
+
+    def request_row(self, number: int, request: Request, reach: str) -> tuple[object, ...]:
+        source, target, options, task, save_as = request
+        return number, source, target, reach, self.id_of(options), task, int(save_as is not None)
+
+    def load(self, db: Database, run: RunRow) -> None:
+        for number, text in db.all("SELECT id, json FROM options WHERE run = ?", run.id):
+            self._keep(number, text, FileOptions.model_validate_json(text))
+
+    def save(self, db: Database, run: RunRow) -> None:
+        db.run_many("INSERT INTO options VALUES (?, ?, ?, ?, ?)", [(run.id, *row) for row in self._unsaved])
+        self._unsaved.clear()
+
+    def _keep(self, number: int, text: str, options: FileOptions) -> int:
+        self.by_id[number], self._by_json[text] = options, number
+        self.fingerprints[number] = f"{options.fingerprint} {self._stores}"
+        return number
+
+
+class Plan:
+    def __init__(
+        self, ledger: Ledger, run: RunRow, options: OptionTable, proofs: Ledger | None = None
+    ) -> None:
+        """`proofs` is where earlier runs are, if not in `ledger`, as in a dry run."""
+        self.ledger, self.db, self.run, self.options = ledger, ledger.db, run, options
+        self.counts = ledger.count(run)
+        self.renamers: dict[int, SaveAs] = {}
+        self.last_id: int = self.db.value(
+            # An upload outlasts a failed transfer's row, so its number is not used again.
+            "SELECT max((SELECT coalesce(max(id), 0) FROM transfers WHERE run = ?1),"
+            " (SELECT coalesce(max(transfer), 0) FROM uploads WHERE run = ?1))",
+            run.id,
+        )
+        self._proofs = (proofs or ledger).db
+
+    def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
+        """Each comes with its number and where it lands."""
+        rows = [(self.run.id, *self.options.request_row(*each)) for each in requests]
+        self.renamers |= {number: request.save_as for number, request, _ in requests if request.save_as}
+        with self.db.transaction():
+            self.options.save(self.db, self.run)
+            self.db.run_many(
+                f"INSERT INTO requests (run, {REQUEST_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows
+            )
+
+    def unplanned(self, after: int, most: int) -> tuple[list[RequestRow], int]:
+        """The next requests that this head can plan, and the number to go on from."""
+        rows = self.db.all(
+            "SELECT id, source, target, options, link, renamed FROM requests"
+            " WHERE run = ? AND id > ? AND NOT planned ORDER BY id LIMIT ?",
+            *(self.run.id, after, most),
+        )
+        requests = [
+            RequestRow(
+                number,
+                source,
+                target,
+                options,
+                self.options.by_id[options],
+                self.renamers.pop(number, None),
+                link,
+            )
+            for number, source, target, options, link, renamed in rows
+            if not renamed or number in self.renamers
+        ]
+        return requests, rows[-1][0] if rows else after
+
+    def mark_planned(
+        self, requests: Iterable[int], folder: str | None = None, strangers: bool = False
+    ) -> None:
+        self.db.run(
+            "UPDATE requests SET planned = 1, folder = ?, strangers = ?"
+            " WHERE run = ? AND id IN (SELECT value FROM json_each(?))",
+            *(folder, strangers, self.run.id, json.dumps(list(requests))),
+        )
+
+    def mark(self, fact: str) -> None:
+        """Record that `input_closed` or that `planning_ended`."""
+        self.db.run(f"UPDATE runs SET {fact} = 1 WHERE id = ?", self.run.id)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every request that was ever meant has been planned."""
+        return bool(
+            self.db.value("SELECT input_closed AND planning_ended FROM runs WHERE id = ?", self.run.id)
+        )
+
+    def buckets(self, side: str) -> list[str]:
+        """The buckets on the `source` or the `target` side of every request."""
+        bucket = f"substr({side}, 1, 5 + instr(substr({side}, 6), '/'))"
+        query = f"SELECT DISTINCT iif({side} LIKE '/%', '/', {bucket}) FROM requests WHERE run = ?"
+        return [url for (url,) in self.db.all(query, self.run.id)]
+
+    def has_unplanned(self) -> bool:
+        return bool(
+            self.db.value("SELECT 1 FROM requests WHERE run = ? AND NOT planned LIMIT 1", self.run.id)
+        )
+
+    def add(self, rows: Sequence[PlannedRow]) -> list[tuple[int, PlannedRow]]:
+        """Insert, inside a transaction. Gives each row its number, or 0 if its target already has an owner."""
+        run, now_s, first = self.run.id, time.time(), self.last_id + 1
+        numbered = list(enumerate(rows, first))
+        self.last_id += len(rows)
+        if self.db.run_many(_INSERT, [(run, number, now_s, *row) for number, row in numbered]) < len(rows):
+            kept = {
+                number
+                for (number,) in self.db.all("SELECT id FROM transfers WHERE run = ? AND id >= ?", run, first)
+            }
+            numbered = [(number if number in kept else 0, row) for number, row in numbered]
+        for number, row in numbered:
+            if number:
+                self.counts.add(row.status, row.size or 0)
+        return numbered
+
+    def owner_of(self, target: str) -> tuple[int, PlannedRow] | None:
+        rows = self.db.all(
+            f"SELECT id, {', '.join(PlannedRow._fields)} FROM transfers WHERE target = ? AND run = ? AND role = {OWNER}",
+            *(target, self.run.id),
+        )
+        return (rows[0][0], PlannedRow._make(rows[0][1:])) if rows else None
+
+    def owned(self, targets: Iterable[str]) -> set[str]:
+        """Those of `targets` that are this run's."""
+        rows = self.db.all(
+            "SELECT target FROM json_each(?) wanted CROSS JOIN transfers"
+            f" ON target = wanted.value AND run = ? AND role = {OWNER}",
+            *(json.dumps(list(targets)), self.run.id),
+        )
+        return {target for (target,) in rows}
+
+    def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
+        """For each target whose latest record is proof. A later write that may have landed voids an earlier one."""
+        rows = self._proofs.all(_PROOF, json.dumps(targets)) if targets else []
+        return {row[0]: Proof._make(row[2:]) for row in rows if row[1]}
+
+    def moved_before(self, source: str, reach: str) -> Iterator[tuple[str, str, int, str, str]]:
+        """Source, target, size and both ETags of what earlier runs moved from `source` to `reach`, or under them."""
+        return self._proofs.each(
+            "SELECT source, target, size, source_etag, target_etag FROM transfers"
+            f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND status = 'moved'"
+            " AND (target = ?2 OR target >= ?2 || '/') AND (source = ?1 OR source >= ?1 || '/' AND source < ?1 || '0')",
+            *(source.rstrip("/"), reach.rstrip("/")),
+        )
+
+    def reopen(self) -> None:
+        """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
+        db, run = self.db, self.run.id
+        with db.transaction():
+            db.run("UPDATE runs SET state = 'running', error = NULL, counts = NULL WHERE id = ?", run)
+            failed_whole = f"SELECT request FROM transfers WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST}"
+            db.run(
+                f"UPDATE requests SET planned = 0 WHERE run = ?1 AND NOT renamed AND id IN ({failed_whole})",
+                run,
+            )
+            db.run(
+                f"DELETE FROM transfers WHERE run = ?1 AND role != {OWNER}"
+                " AND request IN (SELECT id FROM requests WHERE run = ?1 AND NOT planned AND NOT renamed)",
+                run,
+            )
+            self._turn_failures_into_requests()
+            db.run(
+                "UPDATE traces SET record = json_set(record, '$.status', 'ABORTED', '$.features.lost', 'the head died')"
+                " WHERE run = ? AND job IS NOT NULL AND json_extract(record, '$.status') = 'SUBMITTED'",
+                run,
+            )
+            if self.has_unplanned():
+                db.run("UPDATE runs SET planning_ended = 0 WHERE id = ?", run)
+        self.counts = self.ledger.count(self.run)
+
+    def _turn_failures_into_requests(self) -> None:
+        """Each becomes a request for exactly that file, so one that has vanished meanwhile fails again."""
+        db, run = self.db, self.run.id
+        failed = f"t.run = ?1 AND status = 'failed' AND role = {OWNER}"
+        last = db.value("SELECT coalesce(max(id), 0) FROM requests WHERE run = ?", run)
+        for (number,) in db.all(f"SELECT DISTINCT options FROM transfers t WHERE {failed}", run):
+            exact = {"pattern": (), "exclude": (), "base": None, "optional": False, "prune": False}
+            options = self.options.by_id[number].model_copy(update=exact)
+            # A row with no ETag is a link that led nowhere, and it may lead to a directory now.
+            for has_etag, source_type in (True, "object"), (False, None):
+                db.run(
+                    "INSERT INTO requests (run, id, source, target, reach, options, task, renamed, link)"
+                    " SELECT ?1, ?2 + t.id, t.source, t.target, t.target, ?3, task, 0, nullif(t.link, '')"
+                    " FROM transfers t JOIN requests r ON r.run = t.run AND r.id = t.request"
+                    f" WHERE {failed} AND t.options = ?4 AND (source_etag != '') = ?5",
+                    *(
+                        run,
+                        last,
+                        self.options.id_of(options.model_copy(update={"source_type": source_type})),
+                        number,
+                        has_etag,
+                    ),
+                )
+        self.options.save(db, self.run)
+        db.run(f"DELETE FROM transfers AS t WHERE {failed}", run)

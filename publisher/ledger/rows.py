@@ -1,0 +1,145 @@
+"""What goes into the ledger, and what comes out of it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from outhaul_core.request import FileOptions, SaveAs
+
+# What a row of `transfers` stands for.
+OWNER, RIVAL, WHOLE_REQUEST = 1, 2, 3
+
+
+class Problem(NamedTuple):
+    """A fault in a stream of input, such as a line or a task folder that cannot be read. It counts as a failure."""
+
+    source: str
+    message: str
+
+
+class RequestRow(NamedTuple):
+    id: int
+    source: str
+    target: str
+    options_id: int
+    options: FileOptions
+    save_as: SaveAs | None = None
+    link: str | None = None
+
+
+class PlannedRow(NamedTuple):
+    """A transfer as the planner leaves it. Empty text and not None, which SQLite's driver binds slowly."""
+
+    request: int
+    source: str
+    target: str
+    options: int
+    status: str
+    role: int = OWNER
+    size: int | None = None
+    source_etag: str = ""
+    source_modified: str = ""
+    link: str = ""
+    expect: str = ""
+    examine: int = 0
+    in_parts: int = 0
+    target_etag: str = ""
+    target_version: str = ""
+    checksum: str = ""
+    proven: int = 0
+    note: str = ""
+
+
+class Proof(NamedTuple):
+    """The latest record of a target."""
+
+    source: str
+    source_etag: str
+    source_modified: str
+    fingerprint: str
+    target_etag: str
+    target_version: str
+    checksum: str
+    not_after: str  # ISO 8601 to the second: a target written later is someone else's
+
+
+class ReceiptRow(NamedTuple):
+    """What became of one file."""
+
+    source: str
+    target: str
+    status: str  # copied, moved, skipped, failed or pending
+    size: int | None
+    source_etag: str | None
+    target_etag: str | None
+    source_version: str | None
+    target_version: str | None
+    checksum: str | None
+    attempts: int
+    throttles: int
+    engine: str | None
+    job: int | None
+    error: str | None  # why it failed, or why a move left its source behind
+    reason: str | None  # why no copy was needed
+    task: str | None
+    labels: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Counts:
+    copied: int = 0
+    skipped: int = 0
+    failed: int = 0
+    pending: int = 0
+    bytes: int = 0  # of the copied
+    pending_bytes: int = 0
+
+    def add(self, status: str, size: int, files: int = 1) -> None:
+        if status == "pending":
+            self.pending += files
+            self.pending_bytes += size
+        elif status == "skipped":
+            self.skipped += files
+        elif status == "failed":
+            self.failed += files
+        else:
+            self.copied += files
+            self.bytes += size
+
+    def settle(self, status: str, size: int) -> None:
+        self.pending -= 1
+        self.pending_bytes -= size
+        self.add(status, size)
+
+
+class RunRow(NamedTuple):
+    id: int
+    run: str
+    name: str | None
+    kind: str
+    state: str
+    started: float
+    seconds: float
+    settings: dict[str, Any]
+    is_stream: bool
+    input_closed: bool
+    planning_ended: bool
+    error: str | None
+
+
+class Summary(NamedTuple):
+    """A run, as `--json` prints it."""
+
+    run: str
+    state: str
+    copied: int
+    skipped: int
+    failed: int
+    bytes: int
+    jobs: int
+    seconds: float
+    pending: int
+    pruned: int
+    name: str | None
+    started: str
+    labels: tuple[str, ...]
+    error: str | None

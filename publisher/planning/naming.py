@@ -1,0 +1,95 @@
+"""The path rule: where a source lands. Pure."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from outhaul_core import urls
+from outhaul_core.errors import RequestError
+from outhaul_core.globs import compile_glob
+from outhaul_core.request import FileOptions, SaveAs
+
+_NOT_A_FILE_NAME = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
+_ABSOLUTE = re.compile(r"/|[A-Za-z0-9]+://")
+
+
+def reach_of(source: str, target: str, base: str | None) -> str:
+    """Where the source itself lands: an object's URL, or a directory's, with or without its slash."""
+    if base:
+        if not source.startswith(base):
+            raise RequestError(f"{source} is not under the base {base}", "give a --base above every source")
+        return urls.as_folder(target) + source[len(base) :]
+    if source.endswith("/"):
+        return urls.as_folder(target)
+    return target + urls.name(source) if target.endswith("/") else target
+
+
+def selector(options: FileOptions) -> Callable[[str], bool] | None:
+    """Whether a path under the target is taken. None takes all."""
+    if not (options.pattern or options.exclude):
+        return None
+    patterns, excludes = (list(map(compile_glob, globs)) for globs in (options.pattern, options.exclude))
+
+    def takes(path: str) -> bool:
+        paths = list(_with_folders_above(path))
+        is_wanted = not patterns or any(matches(each) for matches in patterns for each in paths)
+        return is_wanted and not any(matches(each) for matches in excludes for each in paths)
+
+    return takes
+
+
+class Namer:
+    """Selects and renames the files of one request, each given by where it would land by the rule alone."""
+
+    def __init__(self, target: str, options: FileOptions, save_as: SaveAs | None) -> None:
+        self._target = target
+        self._root = urls.as_folder(target)
+        self.takes = selector(options)
+        self._save_as = save_as
+
+    def path_of(self, landing: str) -> str:
+        return urls.name(landing) if landing == self._target else landing[len(self._root) :]
+
+    def place(self, landing: str) -> str | None:
+        """The file's target, or None if `save_as` drops it. Raises `RequestError` for one that cannot be."""
+        target = self._renamed(landing, self._save_as) if self._save_as else landing
+        if target is None:
+            return None
+        if urls.is_local(target):
+            if _NOT_A_FILE_NAME.search(target[1:]):
+                raise RequestError(
+                    f"{target} would climb out of its folder, or is no name for a file",
+                    "leave it out with --exclude, or publish it to a bucket",
+                )
+        elif urls.key_is_too_long(target):
+            raise RequestError(
+                f"the key of {target[:80]}… would be over {urls.MAX_KEY_BYTES:,} bytes",
+                "choose a shorter target",
+            )
+        return target
+
+    def _renamed(self, landing: str, save_as: SaveAs) -> str | None:
+        path = self.path_of(landing)
+        try:
+            name = save_as(path)
+            name = name and str(name)
+        except Exception as error:
+            raise RequestError(f"save_as raised {error!r} for {path!r}") from error
+        if not name or name == path:
+            return landing if name else None
+        root = landing[: len(landing) - len(path)]
+        if not _ABSOLUTE.match(name) and ".." in name.split("/"):
+            raise RequestError(
+                f"save_as gave {name!r}, which climbs out of {root}", "return a whole URL instead"
+            )
+        target = urls.parse_target(name if _ABSOLUTE.match(name) else root + name)
+        if urls.scheme(target) != urls.scheme(root):
+            raise RequestError(
+                f"save_as gave {target}, on another kind of store than {root}", "publish it apart"
+            )
+        return target + urls.name(landing) if target.endswith("/") else target
+
+
+def _with_folders_above(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]

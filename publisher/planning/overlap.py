@@ -1,0 +1,39 @@
+"""Whether requests can get in each other's way, judged by their paths alone."""
+
+from collections.abc import Iterable
+
+from publisher.ledger.plan import Plan
+
+Span = tuple[str, bool]  # a path with a slash at its end, and whether it is written to
+
+# The slash makes `a/b/` sort straight after `a/`, and before `a-b/`.
+_SPANS = """
+    SELECT rtrim(source, '/') || '/' AS path, 0 FROM requests WHERE run = ?1
+    UNION ALL SELECT rtrim(reach, '/') || '/', 1 FROM requests WHERE run = ?1 ORDER BY path
+"""
+
+
+def spans_of(source: str, reach: str) -> tuple[Span, Span]:
+    return (source.rstrip("/") + "/", False), (reach.rstrip("/") + "/", True)
+
+
+def overlap(spans: Iterable[Span]) -> bool:
+    """Given spans in order, whether a target holds, or lies in, another target or a source."""
+    outer_source = outer_target = "\0"
+    for path, is_target in spans:
+        if path.startswith(outer_target) or (is_target and path.startswith(outer_source)):
+            return True
+        if is_target:
+            outer_target = path
+        elif not path.startswith(outer_source):
+            outer_source = path
+    return False
+
+
+def needs_whole_plan(plan: Plan) -> bool:
+    """Whether a refusal could show only in the files, so that all must be planned before the first write."""
+    names_may_be_refused = plan.db.value(
+        "SELECT 1 FROM requests WHERE run = ? AND (renamed OR target LIKE '/%' AND source NOT LIKE '/%') LIMIT 1",
+        plan.run.id,
+    )
+    return bool(names_may_be_refused) or overlap(plan.db.each(_SPANS, plan.run.id))

@@ -1,0 +1,277 @@
+"""Turns a run's requests into transfers in the ledger. The ledger is the queue, so memory stays flat."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.storage.store import Entry
+from publisher.crew import Crew, crew_of
+from publisher.ledger.plan import Plan
+from publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
+from publisher.lookup import Found, exactly, look_up
+from publisher.parts import PartRule
+from publisher.planning.admission import Admission, File, Onlooker
+from publisher.planning.expansion import Expansion
+from publisher.planning.links import Links
+from publisher.planning.naming import reach_of
+from publisher.planning.overlap import Span, overlap, spans_of
+from publisher.reach import Reach
+
+REQUESTS_IN_A_ROUND = 2000
+ROUNDS_AT_ONCE = 16
+DIRECTORIES_AT_ONCE = 64
+
+
+class Planner:
+    def __init__(
+        self,
+        plan: Plan,
+        reach: Reach,
+        parts: PartRule,
+        warn: Callable[[str], None],
+        entered: Callable[[], None] = lambda: None,
+        onlooker: Onlooker | None = None,
+    ) -> None:
+        """`entered` is called whenever rows have been committed."""
+        self.admission = Admission(plan, parts, onlooker)
+        self._plan, self._reach, self._warn, self._entered = plan, reach, warn, entered
+        self._links = Links(reach)
+        self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
+        self._after = 0
+        self._rounds: dict[asyncio.Task[object], list[Span]] = {}
+        self._seen: Counter[tuple[str, ...]] = Counter()
+        self._selected: Counter[tuple[str, ...]] = Counter()
+
+    async def plan_all(self, in_order: bool = False) -> None:
+        async with crew_of(ROUNDS_AT_ONCE) as crew:
+            while await self.start_round(crew, in_order):
+                pass
+
+    async def start_round(self, crew: Crew, in_order: bool) -> bool:
+        """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
+        requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
+        has_moved, self._after = after > self._after, after
+        if requests:
+            await self._start(crew, requests, in_order)
+        return has_moved
+
+    def warn_of_unmatched(self) -> None:
+        for globs, seen in self._seen.items():
+            if seen and not self._selected[globs]:
+                self._warn(
+                    f"nothing was published for {' '.join(globs)}: it takes none of the {seen:,} files found; "
+                    "a pattern sees the path under the target, and only ** crosses a slash"
+                )
+
+    async def _start(self, crew: Crew, requests: Sequence[RequestRow], in_order: bool) -> None:
+        spans = _spans(requests) if in_order else []
+        if len(requests) > 1 and overlap(spans):
+            middle = len(requests) // 2
+            await self._start(crew, requests[:middle], in_order)
+            return await self._start(crew, requests[middle:], in_order)
+        if in_the_way := [
+            task for task, theirs in self._rounds.items() if spans and overlap(sorted(spans + theirs))
+        ]:
+            await asyncio.wait(in_the_way)
+        task = await crew.start(self._plan_round, requests)
+        self._rounds[task] = spans
+        task.add_done_callback(self._rounds.pop)
+        return None
+
+    async def _plan_round(self, requests: Sequence[RequestRow]) -> None:
+        found = await look_up(
+            self._reach.source, (probe for request in requests for probe in _probes(request))
+        )
+        objects: list[tuple[Expansion, Entry]] = []
+        others: list[tuple[Expansion, Entry | None]] = []
+        rows: list[PlannedRow] = []
+        for request in requests:
+            expansion = Expansion(request, self._reach, self._links, self.admission, self._entered)
+            try:
+                if entry := _as_object(request, found):
+                    objects.append((expansion, entry))
+                else:
+                    others.append((expansion, None))
+            except RequestError as error:
+                rows.append(
+                    self.admission.refuse(request, request.source, expansion.landing, error, WHOLE_REQUEST)
+                )
+            except StoreError as error:
+                rows.append(_whole(expansion, "failed", str(error)))
+        links = await self._links.among([entry for expansion, entry in objects if expansion.follows_links])
+        files: list[File] = []
+        for expansion, entry in objects:
+            if entry.url not in links or not expansion.follows_links:
+                expansion.place(entry, expansion.landing, expansion.request.link or "", files, rows)
+                self._count(expansion)
+            elif error := links[entry.url]:
+                rows.append(_whole(expansion, "failed", str(error)))
+            else:
+                others.append((expansion, entry))
+        later = {expansion.request.id for expansion, _ in others}
+        async with crew_of(len(others) + 1) as crew:
+            await crew.start(
+                self._enter_objects, files, rows, [each.id for each in requests if each.id not in later]
+            )
+            for expansion, link in others:
+                await crew.start(self._plan_other, expansion, link, found)
+
+    async def _enter_objects(
+        self, files: Sequence[File], rows: list[PlannedRow], planned: Sequence[int]
+    ) -> None:
+        targets = [file.target for file in files if file.request.options.overwrite != "true"]
+        existing = await look_up(self._reach.target, targets)
+        self.admission.enter(rows + self.admission.rows_for(files, existing), planned)
+        if rows or files:
+            self._entered()
+
+    async def _plan_other(self, expansion: Expansion, link: Entry | None, found: Found) -> None:
+        """A directory, a link, or nothing."""
+        request, files = expansion.request, list[File]()
+        rows: list[PlannedRow] = []
+        async with self._directories:
+            try:
+                if not link and (
+                    request.source.endswith("/")
+                    or request.source + "/" in found
+                    or urls.is_local(request.source)
+                ):
+                    await self._expand(expansion)
+                elif link and (end := await expansion.follow(link, expansion.landing, request.link or "")):
+                    if isinstance(end, Entry):
+                        expansion.place(end, expansion.landing, request.link or link.url, files, rows)
+                    else:
+                        rows.append(end)
+                if not expansion.seen:
+                    rows += await self._rows_for_nothing(expansion)
+            except StoreError as error:
+                rows.append(_whole(expansion, "failed", str(error)))
+        self._count(expansion)
+        await self._enter_objects(files, rows, ())
+        folder = expansion.target_folder if expansion.seen else None
+        self._plan.mark_planned(
+            [request.id],
+            folder and urls.as_folder(expansion.landing),
+            bool(folder and folder.may_hold_stale_files),
+        )
+        self.admission.announce(request.id)
+
+    async def _expand(self, expansion: Expansion) -> None:
+        request = expansion.request
+        if request.options.source_type == "object":
+            return
+        await expansion.expand(urls.as_folder(request.source), request.link or "")
+        stem = request.source.removesuffix("/")
+        if expansion.saw_folder or stem == request.source or request.source == urls.root(request.source):
+            return
+        # The contents of a Fusion link to a directory.
+        stub = exactly(await look_up(self._reach.source, [stem]), stem)
+        if (
+            stub
+            and stub.url in await self._links.among([stub])
+            and isinstance(end := await self._links.resolve(stub), str)
+        ):
+            await expansion.expand(end, stub.url, (stub.url,))
+
+    async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
+        request = expansion.request
+        if request.options.mode == "move" and (moved := await self._moved_before(expansion)):
+            return moved
+        if request.options.optional:
+            return [_whole(expansion, "skipped", "the source is optional, and does not exist")]
+        if expansion.saw_folder:
+            return [
+                _whole(
+                    expansion,
+                    "failed",
+                    f"{request.source} holds no files; mark it optional if it may be empty",
+                )
+            ]
+        has_wildcard = any(character in request.source for character in "*?[{")
+        hint = "paths are literal, so select files with --pattern" if has_wildcard else "check its spelling"
+        return [_whole(expansion, "failed", f"{request.source} does not exist; {hint}")]
+
+    async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
+        """A move that is asked for again is done, if the targets are still what it left."""
+        request = expansion.request
+        moved = {row[1]: row for row in self._plan.moved_before(request.source, expansion.landing)}
+        found = await look_up(self._reach.target, moved)
+        if not all((there := exactly(found, url)) and there.etag == row[4] for url, row in moved.items()):
+            return []
+        return [
+            PlannedRow(
+                request.id,
+                source,
+                target,
+                request.options_id,
+                "moved",
+                OWNER,
+                size,
+                etag,
+                target_etag=target_etag,
+                note="already moved",
+            )
+            for source, target, size, etag, target_etag in moved.values()
+        ]
+
+    def _count(self, expansion: Expansion) -> None:
+        options = expansion.request.options
+        globs = (
+            *(f"--pattern {each!r}" for each in options.pattern),
+            *(f"--exclude {each!r}" for each in options.exclude),
+        )
+        if globs:
+            self._seen[globs] += expansion.seen
+            self._selected[globs] += expansion.selected
+
+
+def _spans(requests: Sequence[RequestRow]) -> list[Span]:
+    reaches = (
+        request.target if request.save_as else reach_of(request.source, request.target, request.options.base)
+        for request in requests
+    )
+    return sorted(
+        span
+        for request, reach in zip(requests, reaches, strict=True)
+        for span in spans_of(request.source, reach)
+    )
+
+
+def _probes(request: RequestRow) -> list[str]:
+    source, source_type = request.source, request.options.source_type
+    if source_type == "object":
+        return [source]
+    if source.endswith("/"):
+        return []
+    if urls.is_local(source):
+        return [source]
+    return [source + "/"] if source_type == "directory" else [source, source + "/"]
+
+
+def _as_object(request: RequestRow, found: Found) -> Entry | None:
+    """The object that a request names, or None if it names a directory or nothing."""
+    source, source_type = request.source, request.options.source_type
+    if source_type == "object":
+        return exactly(found, source)
+    if source.endswith("/") or source_type == "directory":
+        return None
+    entry, under = exactly(found, source), found.get(source + "/")
+    if isinstance(under, StoreError):
+        if entry and under.fault is Fault.DENIED:  # a role that may read and not list
+            return entry
+        raise under
+    if entry and entry.size and under and not urls.is_local(source):
+        raise RequestError(
+            f"{source} is both an object and a directory",
+            "say which with --source-type object or --source-type directory",
+        )
+    return None if under and not urls.is_local(source) else entry
+
+
+def _whole(expansion: Expansion, status: str, note: str) -> PlannedRow:
+    request = expansion.request
+    return PlannedRow(
+        request.id, request.source, expansion.landing, request.options_id, status, WHOLE_REQUEST, note=note
+    )

@@ -1,0 +1,106 @@
+"""The head's own requests to stores: paced and retried like a worker's. It lists, looks and deletes."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from outhaul_core.errors import Fault, StoreError, UnreachableError
+from outhaul_core.pacer import Pacers, RateLimit
+from outhaul_core.retry import RetryPolicy
+from outhaul_core.storage.store import Page, Store
+from outhaul_core.storage.stores import Stores
+from outhaul_core.units import format_duration
+
+T = TypeVar("T")
+LISTINGS_AT_ONCE = 48  # each holds a page of some 300 kB
+FIRST_CONTACT_S = 10
+
+
+class Reach:
+    def __init__(
+        self, stores: Stores, retry: RetryPolicy, stall_timeout_s: float = 600, max_rate: float | None = None
+    ) -> None:
+        self.stores = stores
+        self.listings = asyncio.Semaphore(LISTINGS_AT_ONCE)
+        self.requests = self.pages = 0
+        self._retry = retry
+        self._stall_timeout_s = stall_timeout_s
+        self._rate = RateLimit(max_rate) if max_rate else None
+        self._pacers = Pacers()
+        self._held_up_since_s: float | None = None
+
+    def source(self, url: str) -> "Site":
+        return Site(self, self.stores.source(url))
+
+    def target(self, url: str) -> "Site":
+        return Site(self, self.stores.target(url))
+
+    async def ask(self, store: Store, url: str, request: Callable[[], Awaitable[T]]) -> T:
+        result = await self._retry.run(lambda: self._pacers[store].send(url, request, self))
+        self._held_up_since_s = None
+        return result
+
+    async def make_contact(self, sources: Iterable[str], targets: Iterable[str]) -> None:
+        """Given buckets, raise if any target's is out of reach, or every source's."""
+        at_sources = asyncio.gather(*(_trouble_with(self.stores.source(url), url) for url in sources))
+        at_targets = asyncio.gather(*(_trouble_with(self.stores.target(url), url) for url in targets))
+        of_sources, of_targets = await asyncio.gather(at_sources, at_targets)
+        for error in (*of_targets, *(of_sources if all(of_sources) else ())):
+            if error:
+                raise UnreachableError(error.message, error.hint)
+
+    async def aclose(self) -> None:
+        self._pacers.close()
+        await self.stores.close()
+
+    async def sending(self) -> None:
+        if self._rate:
+            await self._rate.wait()
+        self.requests += 1
+
+    def throttled(self, error: StoreError) -> None:
+        self.waiting_for_endpoint(error)
+
+    def waiting_for_endpoint(self, error: StoreError) -> None:
+        self._held_up_since_s = self._held_up_since_s or time.monotonic()
+        if time.monotonic() - self._held_up_since_s > self._stall_timeout_s:
+            raise UnreachableError(
+                f"no progress for {format_duration(self._stall_timeout_s * 1000)} (last seen: {error.message})",
+                "--stall-timeout sets how long to wait",
+            )
+
+
+class Site:
+    """One store, as the head reaches it."""
+
+    def __init__(self, reach: Reach, store: Store) -> None:
+        self._reach = reach
+        self.store = store
+        self.seeks = store.seeks
+
+    async def ask(self, url: str, request: Callable[[Store], Awaitable[T]]) -> T:
+        return await self._reach.ask(self.store, url, lambda: request(self.store))
+
+    async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
+        async with self._reach.listings:
+            self._reach.pages += 1
+            return await self.ask(prefix, lambda store: store.list(prefix, after, token))
+
+
+async def _trouble_with(store: Store, bucket: str) -> StoreError | None:
+    """A mistyped endpoint is likelier than an outage here, so this gives up within seconds."""
+    trouble = StoreError(
+        Fault.PASSING,
+        "Timeout",
+        f"{bucket} gave no answer in {FIRST_CONTACT_S} s",
+        "check the endpoint and the network",
+    )
+    try:
+        async with asyncio.timeout(FIRST_CONTACT_S):
+            await RetryPolicy(max_attempts=4).run(lambda: store.check(bucket))
+    except TimeoutError:
+        return trouble
+    except StoreError as error:
+        return error if error.fault in (Fault.PASSING, Fault.UNREACHABLE) else None
+    return None

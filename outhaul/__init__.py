@@ -1,1 +1,52 @@
-"""Publish files from a work bucket to a results bucket, with a receipt for each."""
+"""Publish files from a work bucket to a results bucket, with a receipt for each.
+
+Only the names in `__all__` are public. They are imported on first use, so that the command starts quickly.
+"""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outhaul.api import Publisher, publish, resume
+    from outhaul.result import PublishError, RequestResult, Result
+    from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
+    from outhaul_core.telemetry.record import TraceRecord
+    from publisher.ledger.rows import ReceiptRow
+
+__all__ = [
+    "OuthaulError",
+    "PublishError",
+    "Publisher",
+    "ReceiptRow",
+    "RequestError",
+    "RequestResult",
+    "Result",
+    "TraceRecord",
+    "UnreachableError",
+    "publish",
+    "resume",
+]
+
+_HOMES = {
+    "outhaul.api": ("Publisher", "publish", "resume"),
+    "outhaul.result": ("PublishError", "RequestResult", "Result"),
+    "outhaul_core.errors": ("OuthaulError", "RequestError", "UnreachableError"),
+    "outhaul_core.telemetry.record": ("TraceRecord",),
+    "publisher.ledger.rows": ("ReceiptRow",),
+}
+
+logging.getLogger("outhaul").addHandler(logging.NullHandler())  # or Python would print our warnings
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                importlib.import_module("outhaul.shadows").refuse_shadows()
+                globals()[name] = getattr(importlib.import_module(home), name)
+                return globals()[name]
+        raise AttributeError(f"module 'outhaul' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

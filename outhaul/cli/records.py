@@ -1,0 +1,186 @@
+"""Reading and clearing the ledger: `runs`, `status`, `receipt`, `trace` and `clean`."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from outhaul.cli import flags, terminal
+from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.terminal import printable
+from outhaul.configuration import load_settings
+from outhaul_core.errors import RequestError
+from outhaul_core.units import format_duration, format_size, parse_duration
+
+if TYPE_CHECKING:
+    from outhaul.settings import Settings
+    from publisher.ledger.ledger import Ledger
+
+Run = Annotated[
+    str | None, typer.Argument(help="A run's id or name. By default, the latest.", show_default=False)
+]
+Status = Literal["copied", "moved", "skipped", "failed", "pending"]
+
+
+@contextlib.contextmanager
+def opened(given: Given) -> Iterator[tuple["Ledger", "Settings"]]:
+    """The ledger that a command's settings name. It must exist."""
+    from publisher.ledger.ledger import Ledger
+    from publisher.ledger.location import state_folder
+
+    settings = load_settings(given, terminal.warn)
+    with Ledger.existing(state_folder(settings.state_dir, terminal.warn)) as ledger:
+        yield ledger, settings
+
+
+@with_flags(["state_dir", "as_json"])
+def runs(*, given: Given) -> None:
+    """List the runs kept in this folder, oldest first.
+
+    Examples:
+      outhaul runs
+      outhaul runs --json
+    """
+    from publisher.ledger.ledger import NoRuns
+
+    settings, summaries = load_settings(given, terminal.warn), []
+    with contextlib.suppress(NoRuns), opened(given) as (ledger, _):
+        summaries = [ledger.summary(run) for run in ledger.runs()]
+    if settings.as_json:
+        return print(json.dumps([summary._asdict() for summary in summaries]))
+    if not summaries:
+        return terminal.say("there are no runs here yet")
+    table = [("RUN", "STATE", "COPIED", "SKIPPED", "FAILED", "SIZE", "TIME", "NAME")] + [
+        (
+            *(each.run, each.state, f"{each.copied:,}", f"{each.skipped:,}", f"{each.failed:,}"),
+            *(format_size(each.bytes), format_duration(each.seconds * 1000), printable(each.name or "")),
+        )
+        for each in summaries
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print(
+            "  ".join(
+                map(format, row, (f"{side}{width}" for side, width in zip("<<>>>>><", widths, strict=True)))
+            ).rstrip()
+        )
+    return None
+
+
+@with_flags(["state_dir", "as_json"])
+def status(run: Run = None, *, given: Given) -> None:
+    """Show how far a run has got, live or finished.
+
+    Examples:
+      outhaul status
+      outhaul status nightly --json
+    """
+    from outhaul.cli.summaries import counts_of, resume_command, unfinished_files
+
+    with opened(given) as (ledger, settings):
+        summary = ledger.summary(ledger.find(run))
+        if settings.as_json:
+            return print(json.dumps(summary._asdict()))
+        lines = [
+            f"{summary.state}: {counts_of(summary)} (run {summary.run})",
+            *unfinished_files(ledger, summary),
+        ]
+    lines += [f"error: {summary.error}"] if summary.error else []
+    lines += (
+        [f"next: {resume_command(summary.run, settings)}"]
+        if summary.state in ("failed", "interrupted")
+        else []
+    )
+    return print("\n".join(map(printable, lines)))
+
+
+@with_flags(["state_dir"])
+def receipt(
+    run: Run = None,
+    format: Annotated[Literal["jsonl", "csv", "tsv"], typer.Option(help="How to print it.")] = "jsonl",
+    status: Annotated[Status | None, typer.Option(help="Only the files with this status.")] = None,
+    pruned: Annotated[
+        bool, typer.Option("--pruned", help="List what --prune removed instead, as JSON Lines.")
+    ] = False,
+    *,
+    given: Given,
+) -> None:
+    """Print a row for each file of a run.
+
+    Examples:
+      outhaul receipt --format csv > receipt.csv
+      outhaul receipt nightly --status failed
+    """
+    from publisher.receipts import write_receipt
+
+    with opened(given) as (ledger, _):
+        found = ledger.find(run)
+        if not pruned:
+            return write_receipt(ledger.receipt(found, "coalesce(status = ?, 1)", status), sys.stdout, format)
+        for target, size, etag in ledger.db.each(
+            "SELECT url, size, etag FROM pruned WHERE run = ?", found.id
+        ):
+            print(json.dumps({"target": target, "size": size, "target_etag": etag}))
+    return None
+
+
+@with_flags(["state_dir"])
+def trace(
+    run: Run = None,
+    format: Annotated[
+        Literal["tsv", "jsonl"], typer.Option(help="Nextflow's trace file, or JSON Lines.")
+    ] = "tsv",
+    fields: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Nextflow's trace fields to print.")
+    ] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Milliseconds and bytes, not 1.2s and 5 MB.")] = False,
+    *,
+    given: Given,
+) -> None:
+    """Print a row for each job attempt, and for each task of a pipeline.
+
+    Examples:
+      outhaul trace
+      outhaul trace --fields name,status,realtime,peak_rss --raw
+      outhaul trace --format jsonl
+    """
+    from outhaul_core.telemetry.tracefile import write_jsonl, write_trace
+
+    chosen = [field.strip() for field in fields.split(",")] if fields else None
+    with opened(given) as (ledger, _):
+        records = ledger.trace(ledger.find(run))
+        if format == "jsonl":
+            write_jsonl(records, sys.stdout, chosen)
+        else:
+            write_trace(records, sys.stdout, chosen, raw)
+
+
+@with_flags(["state_dir", "dry_run"], flags.CONNECTION)
+def clean(
+    before: Annotated[str, typer.Option(metavar="AGE", help="Forget runs that began longer ago than this.")],
+    *,
+    given: Given,
+) -> None:
+    """Forget old runs, and abort any uploads that they left open.
+
+    Published files are not touched. A run that is being driven is kept.
+
+    Examples:
+      outhaul clean --before 30d
+      outhaul clean --before 12h --dry-run
+    """
+    from outhaul.cleaning import forget
+
+    began_before = time.time() - parse_duration(before)
+    with opened(given) as (ledger, settings):
+        old = [run for run in ledger.runs() if run.started < began_before and run.state != "running"]
+        for run in old:
+            with contextlib.suppress(RequestError):  # it has been resumed just now
+                if settings.dry_run or forget(ledger, run, given, terminal.warn):
+                    print(run.run)
+        if old and not settings.dry_run:
+            ledger.db.all("PRAGMA incremental_vacuum")

@@ -1,0 +1,114 @@
+"""Records kept beside the results: `--receipt` and `--job-dir`."""
+
+import asyncio
+import io
+import tempfile
+from collections import deque
+
+from outhaul.companions.storing import properties_for, store_file
+from outhaul.settings import Settings
+from outhaul_core import urls
+from outhaul_core.errors import OuthaulError
+from outhaul_core.telemetry.command_trace import job_folder_files
+from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, hash_in_path
+from publisher.crew import for_each
+from publisher.dispatcher import EndedAttempt
+from publisher.head import Companion, Ending, Head
+from publisher.receipts import CONTENT_TYPES, write_receipt
+from publisher.records import hash_of
+
+LAST_FOLDERS_S = 30
+
+
+class StoredReceipt(Companion):
+    def __init__(self, settings: Settings, url: str, run: str) -> None:
+        self._settings = settings
+        self._url = f"{url}{run}.jsonl" if url.endswith("/") else url
+        suffix = self._url.rpartition(".")[2].lower()
+        self._format = suffix if suffix in CONTENT_TYPES else "jsonl"
+
+    async def run_ended(self, head: Head, ending: Ending) -> None:
+        if ending.state == "interrupted" or (ending.error and ending.error.exit_code != 1):
+            return  # the copies are not done, and resume will write it
+        if head.plan.owned([self._url]):
+            raise OuthaulError(
+                f"the receipt would replace the published file {self._url}", "resume with another --receipt"
+            )
+        with tempfile.TemporaryFile() as file:
+            text = io.TextIOWrapper(file, "utf-8", newline="")
+            write_receipt(head.plan.ledger.receipt(head.plan.run), text, self._format)
+            text.flush()
+            properties = properties_for(self._settings, self._url, CONTENT_TYPES[self._format])
+            try:
+                await store_file(head.reach, self._url, file, properties)
+            except OuthaulError as error:
+                raise OuthaulError(f"the receipt could not be stored: {error.message}", error.hint) from error
+
+
+class JobFolders(Companion):
+    """Like all telemetry, these can fail without failing the run."""
+
+    def __init__(self, settings: Settings, job_dir: str) -> None:
+        self._settings, self._job_dir = settings, urls.as_folder(job_dir)
+        self._unwritten: deque[EndedAttempt] = deque()
+        self._has_failed = False
+
+    def attempt_ended(self, ended: EndedAttempt) -> None:
+        self._unwritten.append(ended)
+
+    async def accompany(self, head: Head) -> None:
+        while True:
+            await asyncio.sleep(1)
+            await self._write_all(head)
+
+    async def run_ended(self, head: Head, ending: Ending) -> None:
+        try:
+            await asyncio.wait_for(self._write_all(head), LAST_FOLDERS_S)
+        except TimeoutError:
+            head.warn(f"{len(self._unwritten):,} jobs have no folder in {self._job_dir}, which was too slow")
+
+    async def _write_all(self, head: Head) -> None:
+        await for_each(list(self._unwritten), lambda ended: self._write(head, ended), 16)
+
+    async def _write(self, head: Head, ended: EndedAttempt) -> None:
+        task = self._task_of(head, ended)
+        try:
+            for path, content in () if self._has_failed else job_folder_files(task).items():
+                url = self._job_dir + path
+                await store_file(
+                    head.reach, url, io.BytesIO(content), properties_for(self._settings, url, "text/plain")
+                )
+        except OuthaulError as error:
+            if not self._has_failed:
+                head.warn(f"no more job folders will be written: {error}")
+            self._has_failed = True
+        self._unwritten.remove(ended)
+
+    def _task_of(self, head: Head, ended: EndedAttempt) -> Task:
+        full_hash = hash_of(head.plan.run.run, ended.attempt)
+        where = "t.id BETWEEN ? AND ? AND job = ?"
+        rows = list(head.plan.ledger.receipt(head.plan.run, where, *ended.transfers, ended.attempt.job))
+        meta = TaskMeta(
+            hash=full_hash,
+            inputs=[
+                TaskInput(
+                    name=urls.name(row.source),
+                    path=row.source,
+                    predecessor=row.task or hash_in_path(row.source),
+                )
+                for row in rows
+            ],
+            outputs=[
+                TaskOutput(
+                    name=urls.name(row.target),
+                    path=row.target,
+                    size=row.size,
+                    checksum=row.checksum or row.target_etag,
+                )
+                for row in rows
+                if row.status in ("copied", "moved")
+            ],
+        )
+        return Task(
+            record=ended.record.model_copy(update={"workdir": folder_of(self._job_dir, full_hash)}), meta=meta
+        )

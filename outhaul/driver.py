@@ -1,0 +1,198 @@
+"""A run in this process: settings wired to a head, on a thread and an event loop of its own."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self
+
+import uvloop
+
+from outhaul.companions import companions_for
+from outhaul.configuration import load_settings
+from outhaul.placement import Placement, worker_config
+from outhaul.result import Result
+from outhaul.settings import Settings
+from outhaul.wiring import (
+    open_reach,
+    option_table,
+    own_files,
+    rules_of,
+    run_apart,
+    stored_form,
+    with_broker,
+    terms_of,
+)
+from outhaul_core.errors import RequestError
+from outhaul_core.request import Request
+from publisher.head import Ending, Head
+from publisher.inbox import Inbox
+from publisher.ledger.ledger import Ledger, new_run_id
+from publisher.ledger.location import RunLock, state_folder
+from publisher.ledger.plan import Plan
+from publisher.ledger.rows import RunRow
+from publisher.planning.intake import Vetter, take_whole
+
+MOST_WARNINGS = 100
+
+
+class Warnings:
+    """Each is kept for the result, and told once."""
+
+    def __init__(self, tell: Callable[[str], None] = lambda _: None) -> None:
+        self.kept: dict[str, None] = {}
+        self._tell = tell
+
+    def __call__(self, message: str) -> None:
+        if message not in self.kept and len(self.kept) < MOST_WARNINGS:
+            self.kept[message] = None
+            self._tell(message)
+
+
+class Driver:
+    """Make one with `whole`, `stream` or `resumed`. It is then running, and `finished` says when it is not."""
+
+    def __init__(self, settings: Settings, run: str, folder: Path, warn: Warnings) -> None:
+        settings = with_broker(settings)
+        self.settings, self.run, self.folder, self.warn = settings, run, folder, warn
+        self.finished: Future[Ending] = Future()
+        self.inbox = Inbox()
+        self._reach = open_reach(settings, warn)
+        self._companions = companions_for(settings, run, folder, warn)
+        self._lock = RunLock(folder, run)
+        self._interrupt: Callable[[], object] = lambda: None
+        self._is_interrupted = False
+
+    @classmethod
+    def whole(cls, settings: Settings, requests: Iterable[Request], warn: Warnings) -> Self:
+        """For finite input, which is all read and checked before this returns."""
+        self = cls(settings, new_run_id(), state_folder(settings.state_dir, warn), warn)
+        with self._opening() as ledger:
+            begin = self.run, settings.run_name, stored_form(settings)
+            self._start(take_whole(ledger, requests, Vetter(warn), option_table(settings), begin))
+        return self
+
+    @classmethod
+    def stream(cls, settings: Settings, warn: Warnings) -> Self:
+        """For input that comes through `inbox`."""
+        self = cls(settings, new_run_id(), state_folder(settings.state_dir, warn), warn)
+        with self._opening() as ledger:
+            run = ledger.begin(self.run, settings.run_name, "publish", stored_form(settings), is_stream=True)
+            self._start(Plan(ledger, run, option_table(settings)), self.inbox)
+        return self
+
+    @classmethod
+    def resumed(cls, wanted: str | None, given: Mapping[str, Any], warn: Warnings) -> Self:
+        """`given` are settings that override the run's own."""
+        first = load_settings(given, warn)
+        folder = state_folder(first.state_dir, warn)
+        if first.state_url:
+            from outhaul.companions.checkpoints import fetch
+
+            wanted = run_apart(fetch(first, wanted, folder, warn))
+        with Ledger.existing(folder) as ledger:
+            run = ledger.find(wanted) if wanted else _the_unfinished_run(ledger)
+        settings = _settings_of(run, given, warn)
+        self = cls(settings, run.run, folder, warn)
+        with self._opening() as ledger:
+            run, options = ledger.find(run.run), option_table(settings)
+            options.load(ledger.db, run)
+            plan = Plan(ledger, run, options)
+            plan.reopen()
+            self._start(plan)
+        return self
+
+    def interrupt(self) -> None:
+        """Stop cleanly. Safe from any thread, and from a signal handler."""
+        self._is_interrupted = True
+        with contextlib.suppress(RuntimeError):  # its loop has closed
+            self._interrupt()
+
+    def result(self) -> Result:
+        """Once it has finished. Raises what refused the run, since there is then no run to tell of."""
+        error = self.finished.result().error
+        if self._summary is None:
+            assert error
+            raise error
+        return Result(**self._summary._asdict(), warnings=tuple(self.warn.kept), _folder=self.folder)
+
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[Ledger]:
+        ledger = Ledger(self.folder)
+        try:
+            self._lock.acquire()
+            yield ledger
+        except BaseException:
+            self._lock.release()
+            ledger.db.close()
+            raise
+
+    def _start(self, plan: Plan, inbox: Inbox | None = None) -> None:
+        settings = self.settings
+        placement = Placement(settings, self.run, self._reach.stores, lambda: plan.counts.pending, self.warn)
+        self.head = Head(
+            *(
+                plan,
+                self._reach,
+                rules_of(settings, self._reach),
+                terms_of(settings, self.run),
+                placement,
+                self.warn,
+            ),
+            *(inbox, self._companions, own_files(settings, self.folder)),
+        )
+        threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()
+
+    def _drive(self) -> None:
+        async def drive() -> Ending:
+            interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
+            self._interrupt = lambda: loop.call_soon_threadsafe(interrupted.set)
+            if self._is_interrupted:
+                interrupted.set()
+            return await self.head.run(interrupted)
+
+        try:
+            with self.head.plan.ledger as ledger, contextlib.ExitStack() as afterwards:
+                afterwards.callback(self._lock.release)
+                ending = uvloop.run(drive())
+                self._summary = None if self.head.was_refused else ledger.summary(ledger.find(self.run))
+        except BaseException as error:
+            self.finished.set_exception(error)
+        else:
+            self.finished.set_result(ending)
+
+
+def _the_unfinished_run(ledger: Ledger) -> RunRow:
+    runs = [run for run in ledger.runs() if run.kind == "publish"]
+    unfinished = [run for run in runs if run.state in ("failed", "interrupted")]
+    if len(unfinished) > 1:
+        listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
+        raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
+    # With none, the latest is gone through once more: it may have sources left to delete, or still be running.
+    return (unfinished or runs or [ledger.find(None)])[-1]
+
+
+def _settings_of(run: RunRow, given: Mapping[str, Any], warn: Warnings) -> Settings:
+    if run.kind != "publish":
+        raise RequestError(
+            f"run {run.run} came from ingest, and has nothing to resume", "`outhaul runs` lists the others"
+        )
+    stored = dict(run.settings)
+    if given.get("broker") is not None and load_settings({"broker": given["broker"]}, warn).broker is None:
+        stored |= {"fleet": None, "workers": None}
+    settings = load_settings(given, warn, stored)
+    if (broker := stored.get("broker_address")) and not (
+        settings.broker or settings.broker_secret or given.get("broker")
+    ):
+        raise RequestError(
+            f"the run used the broker {broker}, whose password was not kept",
+            "set OUTHAUL_BROKER again, or finish on this machine with --broker none",
+        )
+    if list(worker_config(settings).identities) != stored["stores"]:
+        raise RequestError(
+            f"run {run.run} was planned against {' and '.join(filter(None, stored['stores']))}",
+            "resume it there, or publish anew",
+        )
+    return settings

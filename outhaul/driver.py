@@ -22,8 +22,8 @@ from outhaul.wiring import (
     rules_of,
     run_apart,
     stored_form,
-    with_broker,
     terms_of,
+    with_broker,
 )
 from outhaul_core.errors import RequestError
 from outhaul_core.request import Request

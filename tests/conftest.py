@@ -16,6 +16,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from outhaul.demo import servers
+from tests.command import Command
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
@@ -109,3 +110,12 @@ def standin(_standin_process):
     """The S3 stand-in, empty and with no latency. benchmarks/standin/client.py documents its controls."""
     _standin_process.reset(latency_scale=0)
     return _standin_process
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """The real command. The test's own folder is the current one, so `outhaul.publish()` shares its ledger."""
+    monkeypatch.chdir(tmp_path)
+    started = Command(tmp_path)
+    yield started
+    started.close()

@@ -15,16 +15,16 @@ from outhaul_core.request import FileOptions
 from outhaul_core.units import format_duration, format_size
 
 INPUT = (
-    "manifest manifest_format to from_trace from_lineage rules work_dir follow until_pid until_file".split()
+    ["manifest", "manifest_format", "to", "from_trace", "from_lineage", "rules", "work_dir", "follow", "until_pid", "until_file"]
 )
 FILES = list(FileOptions.model_fields)
 CONNECTION = (
-    "endpoint_url profile region source_endpoint_url source_profile request_timeout store_name".split()
+    ["endpoint_url", "profile", "region", "source_endpoint_url", "source_profile", "request_timeout", "store_name"]
 )
 ACCESS = ["request_payer", "expected_bucket_owner"]
-RECORDS = "receipt job_dir with_tower state_dir state_url".split()
-SPEED = "engine max_rate batch_size batch_bytes batch_wait multipart_threshold part_size processes fusion_mount".split()
-RETRY = "fail_on_error max_attempts retry_delay retry_max_delay retry_jitter stall_timeout".split()
+RECORDS = ["receipt", "job_dir", "with_tower", "state_dir", "state_url"]
+SPEED = ["engine", "max_rate", "batch_size", "batch_bytes", "batch_wait", "multipart_threshold", "part_size", "processes", "fusion_mount"]
+RETRY = ["fail_on_error", "max_attempts", "retry_delay", "retry_max_delay", "retry_jitter", "stall_timeout"]
 WORKERS = ["broker", "queue", "shared_path", *FleetOptions.model_fields]
 OUTPUT = ["as_json", "quiet", "verbose"]
 

@@ -178,7 +178,7 @@ async def _restore(reach: Reach, info: ObjectInfo, run: str, folder: Path) -> No
         for _, offset, length in cut(size, STREAMED_PART):
             packed.write(
                 await reach.target(url).ask(url, lambda store: store.read(url, etag, offset, length))
-            )  # noqa: B023
+            )
         packed.seek(0)
         try:
             with gzip.open(packed) as zipped, open(Path(scratch, FILE_NAME), "wb") as plain:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import IO
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
@@ -14,12 +14,12 @@ from outhaul_core.telemetry.lineage import LineageStore
 from outhaul_core.telemetry.record import TraceRecord
 from outhaul_core.telemetry.task import Task
 from outhaul_core.telemetry.tracefile import TraceParser
+from publisher.ledger.rows import Problem
 
 SUCCEEDED = ("COMPLETED", "CACHED")
 _ENDED = (*SUCCEEDED, "FAILED", "ABORTED")
 _CHUNK_BYTES = 1 << 18
 _REMEMBERED_BYTES = 4096
-from publisher.ledger.rows import Problem
 
 
 class TraceFeed:

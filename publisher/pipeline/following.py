@@ -10,7 +10,8 @@ from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.task import Task
-from publisher.pipeline.feeds import SUCCEEDED, LineageFeed, Problem, TraceFeed
+from publisher.ledger.rows import Problem
+from publisher.pipeline.feeds import SUCCEEDED, LineageFeed, TraceFeed
 from publisher.pipeline.rules import Rule
 from publisher.pipeline.s3_folders import TaskReader
 from publisher.pipeline.selection import Selection, select

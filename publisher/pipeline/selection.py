@@ -12,7 +12,8 @@ from outhaul_core.telemetry.folders import Entry
 from outhaul_core.telemetry.outputs import Output, OutputRules
 from outhaul_core.telemetry.task import Task, hash_in_path
 from outhaul_core.telemetry.task_folder import TaskFolder, TaskFolderReader
-from publisher.pipeline.feeds import SUCCEEDED, Problem
+from publisher.ledger.rows import Problem
+from publisher.pipeline.feeds import SUCCEEDED
 from publisher.pipeline.rules import Rule, with_parents
 from publisher.pipeline.templates import task_values
 

@@ -73,9 +73,9 @@ class CeleryExecutor:
     async def close(self) -> None:
         if not self._tasks:
             return
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks)
+        # On Python 3.11 redis-py can swallow a cancellation that meets the end of a command.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.05)
         with contextlib.suppress(*broker.AWAY):  # what stays then expires
             async with asyncio.timeout(broker.TIMEOUT_S):
                 await asyncio.wrap_future(self._sender.submit(self._app.close))

@@ -28,6 +28,7 @@ class Service:
         self._redis = broker.connect(url)
         self.runner = Runner(config, host, log.warning)
         self._presence: asyncio.Task[None] | None = None
+        self._is_leaving = False
         self._serving = 0
         self._served_s = time.monotonic()
 
@@ -43,8 +44,7 @@ class Service:
 
     async def leave(self, grace_s: float) -> None:
         self.runner.hand_back(grace_s)
-        if self._presence:
-            self._presence.cancel()
+        self._is_leaving = True
         with contextlib.suppress(*broker.AWAY):
             await self._redis.zrem(broker.workers_key(self._queue), self.runner.name)
 
@@ -87,7 +87,7 @@ class Service:
                     log.info(event, extra={**where, "status": record.status, **(record.features or {})})
 
     async def _stay_present(self) -> None:
-        while True:
+        while not self._is_leaving:
             with contextlib.suppress(*broker.AWAY):
                 await leases.arrive(self._redis, self._queue, self.runner.name)
             await asyncio.sleep(1)

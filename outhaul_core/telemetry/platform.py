@@ -32,6 +32,7 @@ class PlatformReporter:
         warn: Callable[[str], None],
         process_names: Sequence[str] = (COPY_PROCESS,),
         command: str = "outhaul publish",
+        most_waiting: int | None = None,
     ) -> None:
         self.watch_url: str | None = None
         self._client = client
@@ -39,6 +40,7 @@ class PlatformReporter:
         self._warn = warn
         self._process_names = list(process_names)
         self._command = command
+        self._most_waiting = most_waiting or MAX_WAITING_TASKS
         self._changed = threading.Condition()
         self._tally = payloads.Tally()
         self._ids: dict[object, int] = {}
@@ -59,9 +61,10 @@ class PlatformReporter:
         environ: Mapping[str, str] = os.environ,
         process_names: Sequence[str] = (COPY_PROCESS,),
         command: str = "outhaul publish",
+        most_waiting: int | None = None,
     ) -> "PlatformReporter":
         """Raises RequestError for a missing token or a bad endpoint. Nothing is sent yet."""
-        return cls(PlatformClient(environ), run_name, warn, process_names, command)
+        return cls(PlatformClient(environ), run_name, warn, process_names, command, most_waiting)
 
     def begin(self) -> None:
         with suppress(RuntimeError):  # begun already
@@ -74,7 +77,7 @@ class PlatformReporter:
             task_id = self._id_of(record)
             if not self._tally.add(task_id, record):
                 return
-            if task_id not in self._waiting and len(self._waiting) >= MAX_WAITING_TASKS:
+            if task_id not in self._waiting and len(self._waiting) >= self._most_waiting:
                 self._say("Seqera Platform is behind: some tasks are counted there but not listed")
                 return
             self._waiting[task_id] = record

@@ -18,7 +18,12 @@ Payload = dict[str, Any]
 
 MAX_RUN_NAME_CHARS = 80
 _MAX_CHARS = {
-    "script": 10240, "env": 2048, "workdir": 512, "queue": 100, "nativeId": 100, "hash": 34,
+    "script": 10240,
+    "env": 2048,
+    "workdir": 512,
+    "queue": 100,
+    "nativeId": 100,
+    "hash": 34,
     **dict.fromkeys(("name", "process", "tag", "container"), 255),
     **dict.fromkeys(("executor", "machineType", "cloudZone"), 25),
 }

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from outhaul_core.telemetry.record import TraceRecord
 
 META_FILE = ".command.meta.json"
+SHORT_HASH_DIGITS = 8
 # Nextflow downloads outside files into folders of the same shape, under stage-<session id>.
 _TASK_FOLDER = re.compile(r"(?<!/stage-[0-9a-f-]{36})/([0-9a-f]{2})/([0-9a-f]{30})(?=/|\Z)")
 
@@ -54,11 +55,17 @@ class PublishedFile(NamedTuple):
     size: int | None = None
     job: int | str | None = None  # the copy job; None where there was none, as when Nextflow published it
     task: str | None = None  # the hash of the task that made it, full or short, where that was stated
+    run: str | None = None  # which published it
 
 
 def short_hash(full_hash: str) -> str:
     """As a trace shows it: `9c/41d07b`."""
     return f"{full_hash[:2]}/{full_hash[2:8]}"
+
+
+def hash_digits(task_hash: str) -> str:
+    """A hash as people paste it, such as `[9c/41d07b]`, as its digits alone."""
+    return task_hash.strip(" []").replace("/", "").lower()
 
 
 def folder_of(work_dir: str, full_hash: str) -> str:

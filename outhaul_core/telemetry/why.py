@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from outhaul_core.errors import RequestError
 from outhaul_core.telemetry.dag.formats import printable
-from outhaul_core.telemetry.task import PublishedFile, Task, hash_in_path
+from outhaul_core.telemetry.task import PublishedFile, Task, hash_digits, hash_in_path
 
 MAX_STEPS = 10_000
 MAX_DEPTH = 100
@@ -22,6 +22,7 @@ class Step:
     name: str | None = None  # a task's; None where it was never ingested
     source: str | None = None  # what a published file is a copy of, or which file of a task was used
     job: int | str | None = None
+    run: str | None = None
     size: int | None = None
     repeated: bool = False  # its origins are given at another step
     truncated: bool = False  # it has more origins than the limits allow
@@ -36,13 +37,13 @@ def why(
     def step_for(path: str, task_hash: str | None) -> Step:
         if not task_hash and (copy := copy_of(path)):
             copies[path] = copy
-            return Step("published", path, source=copy.source, job=copy.job, size=copy.size)
+            return Step("published", path, source=copy.source, job=copy.job, run=copy.run, size=copy.size)
         return Step("task", task_hash, source=path) if task_hash else Step("input", path)
 
     def origins_of(step: Step) -> list[tuple[str, str | None]]:
         if step.kind == "published":
             copy = copies[step.ref]
-            stated, holder = (copy.task or "").replace("/", ""), hash_in_path(copy.source)
+            stated, holder = hash_digits(copy.task or ""), hash_in_path(copy.source)
             return [(copy.source, holder if holder and holder.startswith(stated) else stated or None)]
         if step.kind == "input" or not (task := task_of(step.ref)):
             return []
@@ -80,6 +81,7 @@ def to_text(step: Step) -> str:
 def _lines(step: Step) -> list[str]:
     if step.kind == "published":
         by = "" if step.job is None else f" by job {step.job}"
+        by += f" in run {step.run}" if step.run else ""
         text = f"{step.ref}, copied{by} from {step.source}"
     elif step.kind == "task":
         made = (step.source or "").rpartition("/")[2]

@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from outhaul_core.errors import RequestError
 from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.task import Task, TaskMeta
+from outhaul_core.telemetry.task import SHORT_HASH_DIGITS, Task, TaskMeta, hash_digits
 from publisher.ledger.database import FILE_NAME, Database, Row
 from publisher.ledger.location import RunLock
-from publisher.ledger.rows import Counts, ReceiptRow, RunRow, Summary
+from publisher.ledger.rows import Counts, IngestSummary, ReceiptRow, RunRow, Summary
 
 # Everything but `runs` itself. Each has the run's number as its first column.
 TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces")
@@ -80,10 +80,15 @@ class Ledger:
         """Oldest first."""
         return [self._as_run(row) for row in self.db.all(f"{_RUN} ORDER BY id")]
 
-    def find(self, wanted: str | None) -> RunRow:
-        """The run with this id, or the latest with this name, or the latest of all."""
+    def find(self, wanted: str | None, prefer: str | None = None) -> RunRow:
+        """The run with this id, or the latest with this name, or the latest of all.
+
+        Runs of the kind `prefer` come before later ones of another.
+        """
         rows = self.db.all(
-            f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name) ORDER BY run = ?1 DESC, id DESC LIMIT 1", wanted
+            f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name) ORDER BY run = ?1 DESC, kind = ?2 DESC, id DESC"
+            " LIMIT 1",
+            *(wanted, prefer),
         )
         if not rows:
             what = f"is no run {wanted!r}" if wanted else "are no runs"
@@ -123,6 +128,9 @@ class Ledger:
             error=run.error,
         )
 
+    def ingest_summary(self, run: RunRow) -> IngestSummary:
+        return IngestSummary(self.summary(run), self.task_counts(run))
+
     def receipt(self, run: RunRow, where: str = "1", *values: object) -> Iterator[ReceiptRow]:
         """`where` is SQL of ours, over transfers `t`. Users' text goes in `values`."""
         labels = tuple(run.settings.get("labels", ()))
@@ -150,21 +158,63 @@ class Ledger:
             _as_task, self.db.each("SELECT record, meta FROM traces WHERE run = ? ORDER BY rowid", run.id)
         )
 
-    def task(self, full_hash: str) -> Task | None:
-        rows = self.db.all(
-            "SELECT record, meta FROM traces WHERE hash = ? ORDER BY meta IS NULL, rowid DESC LIMIT 1",
-            full_hash,
-        )
+    def task(self, task_hash: str) -> Task | None:
+        """An ingested task, from any run, by its full or short hash."""
+        rowid, _ = self._place_of(task_hash) or (None, None)
+        rows = self.db.all("SELECT record, meta FROM traces WHERE rowid = ?", rowid)
         return _as_task(rows[0]) if rows else None
 
-    def add_tasks(self, run: RunRow, tasks: list[Task]) -> None:
+    def ingests_of(self, task_hashes: Iterable[str]) -> list[RunRow]:
+        """The runs that know these tasks best, oldest first."""
+        if not (ingests := [run for run in self.runs() if run.kind == "ingest"]):
+            return []
+        wanted = {place[1] for task_hash in set(task_hashes) if (place := self._place_of(task_hash))}
+        return [run for run in ingests if run.id in wanted]
+
+    def task_counts(self, run: RunRow) -> dict[str, int]:
+        """A pipeline's tasks, by status."""
+        rows = self.db.all(
+            "SELECT coalesce(json_extract(record, '$.status'), 'UNKNOWN'), count(*) FROM traces"
+            " WHERE run = ? AND job IS NULL GROUP BY 1 ORDER BY 2 DESC, 1",
+            run.id,
+        )
+        return dict(map(tuple, rows))
+
+    def add_tasks(self, run: RunRow, tasks: Iterable[Task]) -> None:
         rows = [
-            (run.id, meta and meta.hash, dump_record(task.record), meta and meta.model_dump_json())
+            (run.id, _hash_of(task), dump_record(task.record), task.meta and task.meta.model_dump_json())
             for task in tasks
-            for meta in [task.meta]
         ]
         with self.db.transaction():
             self.db.run_many("INSERT INTO traces (run, hash, record, meta) VALUES (?, ?, ?, ?)", rows)
+
+    def set_features(self, run: RunRow, records: Iterable[TraceRecord]) -> None:
+        """`records` are those of `trace(run)`, in its order. Only their features are stored."""
+        with self.db.transaction():
+            rowids = self.db.all("SELECT rowid FROM traces WHERE run = ? ORDER BY rowid", run.id)
+            self.db.run_many(
+                "UPDATE traces SET record = json_set(record, '$.features', json(?)) WHERE rowid = ?",
+                [
+                    (json.dumps(record.features), rowid)
+                    for record, (rowid,) in zip(records, rowids, strict=False)
+                    if record.features
+                ],
+            )
+
+    def _place_of(self, task_hash: str) -> tuple[int, int] | None:
+        """A task's row and run: the latest that knows its inputs. A short hash of two tasks names neither."""
+        if len(digits := hash_digits(task_hash)) < SHORT_HASH_DIGITS:
+            return None
+        rows = self.db.all(
+            "SELECT hash, traces.rowid, traces.run FROM traces JOIN runs ON runs.id = traces.run"
+            " WHERE hash >= ?1 AND hash < ?1 || 'g' AND state = 'succeeded'"
+            " ORDER BY meta IS NULL, traces.rowid DESC",
+            digits[:SHORT_HASH_DIGITS],
+        )
+        rows = [row for row in rows if row[0].startswith(digits) or digits.startswith(row[0])]
+        if not rows or len({row[0] for row in rows if len(row[0]) > SHORT_HASH_DIGITS}) > 1:
+            return None
+        return rows[0][1], rows[0][2]
 
     def _as_run(self, row: Row) -> RunRow:
         run = RunRow._make(row)._replace(settings=json.loads(row[RunRow._fields.index("settings")]))
@@ -177,6 +227,10 @@ class Ledger:
 
 def dump_record(record: TraceRecord) -> str:
     return record.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _hash_of(task: Task) -> str | None:
+    return task.full_hash or hash_digits(task.record.hash or "") or None
 
 
 def _as_task(row: Row) -> Task:

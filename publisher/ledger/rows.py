@@ -10,7 +10,7 @@ OWNER, RIVAL, WHOLE_REQUEST = 1, 2, 3
 
 
 class Problem(NamedTuple):
-    """A fault in a stream of input, such as a line or a task folder that cannot be read. It counts as a failure."""
+    """A fault in a stream of input, such as an unreadable line or task folder. It counts as a failure."""
 
     source: str
     message: str
@@ -143,3 +143,19 @@ class Summary(NamedTuple):
     started: str
     labels: tuple[str, ...]
     error: str | None
+
+
+class IngestSummary(NamedTuple):
+    """A run that holds a pipeline's tasks, and no files."""
+
+    summary: Summary
+    statuses: dict[str, int]  # how many tasks have each
+
+    @property
+    def counted(self) -> str:
+        total = sum(self.statuses.values())
+        each = ", ".join(f"{count:,} {status.lower()}" for status, count in self.statuses.items())
+        return f"{total:,} {'task' if total == 1 else 'tasks'}" + (f": {each}" if each else "")
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.summary._asdict() | {"tasks": sum(self.statuses.values()), "statuses": self.statuses}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.telemetry.record import COPY_PROCESS
-from outhaul_core.telemetry.task import PublishedFile, Task, hash_in_path
+from outhaul_core.telemetry.task import PublishedFile, Task, hash_digits, hash_in_path
 
 MAX_NODES = 150
 _MAX_PROCESSES = 100
@@ -66,7 +66,7 @@ class _Pipeline:
     def find(self, task_hash: str | None) -> int | None:
         if not task_hash:
             return None
-        digits = task_hash.replace("/", "")
+        digits = hash_digits(task_hash)
         index = self._by_hash.get(digits, self._by_hash.get(digits[:8]))
         full_hash = None if index is None else self.tasks[index].full_hash
         return None if full_hash and not full_hash.startswith(digits) else index

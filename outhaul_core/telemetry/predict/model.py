@@ -186,6 +186,13 @@ class Predictor(_Stored):
         logs = (centre + self.lean, centre + self.below, centre + self.above)
         return Interval(*(max(exp(min(_MAX_LOG, value)) - self.offset, 0.0) for value in logs))
 
+    def outline(self) -> dict[str, object]:
+        return {
+            **self.model_dump(include={"process", "target", "rows"}),
+            "model": self.formula.kind,
+            "features": [feature.name for feature in self.inputs],
+        }
+
     def doubts(self, row: Row) -> list[str]:
         """Why the interval's promise may not cover this row."""
         return [doubt for feature in self.inputs if (doubt := feature.doubt(row))]

@@ -1,0 +1,68 @@
+"""Models, scores and estimates, laid out for a person."""
+
+from collections.abc import Iterable, Sequence
+
+from outhaul.cli.terminal import printable
+from outhaul_core.telemetry.predict.estimates import Estimate
+from outhaul_core.telemetry.predict.model import Model
+from outhaul_core.telemetry.predict.training import Evaluation
+from outhaul_core.telemetry.tracefile.columns import COLUMNS, Kind
+from outhaul_core.units import format_duration, format_size
+
+
+def print_model(model: Model) -> None:
+    rows = [
+        (
+            *(each.process, each.target, f"{each.rows:,}", each.formula.kind),
+            ", ".join(feature.name for feature in each.inputs) or "-",
+        )
+        for each in model.predictors
+    ]
+    _print(("PROCESS", "TARGET", "TASKS", "MODEL", "FEATURES"), "<<><<", rows)
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    scores = [*evaluation.processes.items()]
+    scores += [("(all)", evaluation.overall)] if len(scores) > 1 else []
+    rows = [
+        (
+            *(process, evaluation.target, f"{score.rows:,}"),
+            *map(_percent, (score.mape, score.median_ape, 100 * score.coverage)),
+            ", ".join(score.features) or "-",
+        )
+        for process, score in scores
+    ]
+    titles = "PROCESS", "TARGET", "TASKS", "MEAN ERROR", "MEDIAN ERROR", "IN INTERVAL", "FEATURES"
+    _print(titles, "<<>>>><", rows)
+
+
+def print_estimates(estimates: Iterable[Estimate]) -> None:
+    rows = [
+        (
+            *(each.name or each.process, each.target),
+            *(_amount(each.target, value) for value in (each.estimate, each.low, each.high, each.actual)),
+            "; ".join(filter(None, [each.flag, *each.doubts])),
+        )
+        for each in estimates
+    ]
+    _print(("TASK", "TARGET", "ESTIMATE", "LOW", "HIGH", "ACTUAL", "NOTE"), "<<>>>><", rows)
+
+
+def _amount(target: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if COLUMNS.get(target) is Kind.TIME:
+        return format_duration(round(value))
+    return format_size(round(value)) if COLUMNS.get(target) is Kind.SIZE else f"{value:.4g}"
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}%"
+
+
+def _print(titles: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> None:
+    table = [titles, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
+        print("  ".join(cells).rstrip())

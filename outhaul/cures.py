@@ -1,53 +1,80 @@
-"""The policy that cures a denial."""
+"""The policy that cures a denial. `doctor` and a publish that stops early both say it in these words."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from outhaul_core import permissions, urls
 from outhaul_core.errors import Fault
+from outhaul_core.permissions import Role, Statement
 from outhaul_core.request import FileOptions
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import RunRow
 
-PLACES_NAMED = 20
+PLACES_NAMED = 20  # past this many, the policy names their buckets
+_WHOSE = {"worker": "The workers' role", "head": "The head node's role", "embedded": "This machine's role"}
+
+
+class Cure(NamedTuple):
+    role: Role
+    statements: list[Statement]
+
+    def __str__(self) -> str:
+        statements = ",\n".join(f"    {json.dumps(statement)}" for statement in self.statements)
+        return (
+            f"{_WHOSE[self.role]} needs this policy:\n"
+            f'  {{"Version": "2012-10-17", "Statement": [\n{statements}\n  ]}}\n'
+            "A bucket or KMS key of another account must also allow that role, in its own policy."
+        )
+
+
+def is_curable(cause: str | None) -> bool:
+    """Whether a policy can help an `Outcome.cause`. None lifts a worker's --allow, or enables a key."""
+    fault, _, code = (cause or "").partition(":")
+    return fault == Fault.DENIED and code != "NotAllowed" and not code.startswith("KMS.")
+
+
+def cure_for(
+    role: Role, sources: Sequence[str], targets: Sequence[str], options: Sequence[FileOptions], store: str
+) -> Cure | None:
+    """None if nothing is on S3. `store` is the run's identity for it, which on AWS is the partition."""
+    partition = store if store.startswith("aws") else "aws"
+    granted = permissions.statements(
+        role,
+        _places(sources),
+        _places(targets),
+        move=any(each.mode == "move" for each in options),
+        prune=any(each.prune for each in options),
+        acl=any(each.acl for each in options),
+        kms_keys={_key_arn(each.sse_kms_key_id, partition) for each in options if each.sse_kms_key_id},
+        partition=partition,
+    )
+    return Cure(role, granted) if granted else None
 
 
 def cure_for_denial(ledger: Ledger, run: RunRow, cause: str) -> str:
     """For a run whose every file failed with `cause`. Empty if no policy would help."""
-    if not cause.startswith(Fault.DENIED) or cause.endswith("NotAllowed"):
+    if not is_curable(cause):
         return ""
     sources, targets = (
-        [
-            url
-            for (url,) in ledger.db.all(
-                f"SELECT DISTINCT {side} FROM requests WHERE run = ? LIMIT 1000", run.id
-            )
-        ]
+        [url for (url,) in ledger.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id)]
         for side in ("source", "reach")
     )
     options = [
         FileOptions.model_validate_json(text)
         for (text,) in ledger.db.all("SELECT json FROM options WHERE run = ?", run.id)
     ]
-    return worker_policy(sources, targets, options)
+    has_workers = any(run.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
+    role: Role = "worker" if has_workers else "embedded"
+    return str(cure_for(role, sources, targets, options, run.settings["stores"][0]) or "")
 
 
-def worker_policy(sources: list[str], targets: list[str], options: Iterable[FileOptions]) -> str:
-    """What the role that copies must be allowed. Empty if none of it is on S3."""
-    options = list(options)
-    granted = permissions.statements(
-        "worker",
-        *(side if len(side) <= PLACES_NAMED else set(map(urls.root, side)) for side in (sources, targets)),
-        acl=any(each.acl for each in options),
-        kms_keys={
-            each.sse_kms_key_id
-            for each in options
-            if each.sse_kms_key_id and each.sse_kms_key_id.startswith("arn:")
-        },
-    )
-    statements = ",\n".join(f"  {json.dumps(statement)}" for statement in granted)
-    return (
-        f"The role that copies (the workers', if there are any) needs these statements:\n{statements}"
-        if granted
-        else ""
-    )
+def _places(named: Sequence[str]) -> Iterable[str]:
+    return named if len(named) <= PLACES_NAMED else set(map(urls.root, named))
+
+
+def _key_arn(key: str, partition: str) -> str:
+    """A policy cannot name a key by its alias, so an alias leaves a gap for its reader to fill."""
+    if "alias/" in key:
+        return f"arn:{partition}:kms:*:*:key/ID-OF-{key.rpartition(':')[2]}"
+    return key if key.startswith("arn:") else f"arn:{partition}:kms:*:*:key/{key}"

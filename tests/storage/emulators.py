@@ -21,12 +21,6 @@ from outhaul.demo.servers import HOST, ServerProcess, free_port
 from tests.conftest import OUTSIDE_ENV, TOOLS
 
 AZURITE = "azurite@3.35"  # the last that runs on Node 20
-FETCH_NODE = """
-import sys
-from outhaul.demo import programs
-programs.PACKAGES.setdefault("node", "nodejs")
-sys.exit(programs.main(sys.argv[1:]))
-"""
 ACCOUNT = "outhaul"
 ACCOUNT_KEY = base64.b64encode(b"outhaul-local-key").decode()
 
@@ -87,7 +81,7 @@ def _installed_azurite():
         fcntl.flock(lock, fcntl.LOCK_EX)
         node, npm = shutil.which("node"), shutil.which("npm")
         if not (node and npm):
-            fetch = [sys.executable, "-c", FETCH_NODE, TOOLS, "node"]
+            fetch = [sys.executable, "-m", "outhaul.demo.programs", TOOLS, "node"]
             subprocess.run(fetch, env=OUTSIDE_ENV, cwd=TOOLS.parent, check=True)
             node = (TOOLS / "bin" / "node").resolve()
             npm = node.with_name("npm")

@@ -1,0 +1,1 @@
+"""`outhaul doctor`: whether a publish would work, found out without publishing."""

@@ -1,0 +1,17 @@
+"""What the doctor finds."""
+
+from typing import Any, Literal, NamedTuple
+
+from outhaul.cures import Cure
+from outhaul_core import permissions
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    message: str
+    cure: Cure | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        policy = permissions.policy(self.cure.statements) if self.cure else None
+        return {"name": self.name, "status": self.status, "message": self.message, "policy": policy}

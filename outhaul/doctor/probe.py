@@ -1,0 +1,85 @@
+"""A worker's own role, tried with ordinary jobs: it opens an upload and copies one part. The head aborts it."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from outhaul_core.errors import StoreError, UnreachableError
+from outhaul_core.executor import Event, Executor, Lost, Refused
+from outhaul_core.jobs import AttemptId, Job, Outcome, PartCopy, Report, StepKind, Terms, Transfer
+from outhaul_core.request import WriteOptions
+from outhaul_core.storage.store import Part, Upload
+from outhaul_core.units import format_duration
+from publisher.reach import Site
+
+SMALLEST_RANGED_BYTES = 5 << 20  # of a smaller object, S3 copies only the whole
+
+
+class Probe:
+    """The upload is never completed, so no object comes of it."""
+
+    def __init__(self, transfer: Transfer, options: WriteOptions, terms: Terms, patience_s: float) -> None:
+        self.transfer = transfer
+        self.worker = "a worker"
+        self.upload: Upload | None = None
+        self._options, self._terms, self._patience_s = options, terms, patience_s
+        self._events: asyncio.Queue[Event] = asyncio.Queue()
+
+    async def run(self, executor: Executor) -> Outcome | None:
+        """The failure, if there is one. Raises `UnreachableError` if no worker sees it through."""
+        try:
+            await executor.start(self._events.put_nowait)
+            failure = await self._ask(executor, 1, "open", transfers=[self.transfer])
+            if self.upload and (size := self.transfer.size):
+                part = Part(1, 0, 1 if size > SMALLEST_RANGED_BYTES else size)
+                step = PartCopy(self.transfer, self.upload.id, part)
+                failure = await self._ask(executor, 2, "parts", parts=[step])
+            return failure
+        finally:
+            await executor.close()
+
+    async def abort(self, site: Site) -> None:
+        """Also any upload whose reply was lost. The key is this probe's alone."""
+        url, uploads = self.transfer.target, {self.upload.id} if self.upload else set()
+        with contextlib.suppress(StoreError):  # the target's own check tells of this
+            uploads |= {each.id for each in await site.ask(url, lambda store: store.open_uploads(url, 0))}
+        for upload_id in uploads:
+            await _abort(site, Upload(url, upload_id))
+
+    async def _ask(self, executor: Executor, number: int, kind: StepKind, **steps: Any) -> Outcome | None:
+        attempt = AttemptId(number, 1)
+        executor.submit(
+            Job(terms=self._terms, attempt=attempt, kind=kind, options={0: self._options}, **steps)
+        )
+        waiting_on = None
+        try:
+            async with asyncio.timeout(self._patience_s):
+                while True:
+                    match await self._events.get():
+                        case Refused(why=why):
+                            raise UnreachableError(f"a worker refuses the job: {why}")
+                        case Lost(why=why):
+                            raise UnreachableError(f"the job was lost: {why}", "look at the workers' logs")
+                        case Report() as report if report.attempt == attempt:
+                            self._note(report)
+                            waiting_on = report.waiting_on or waiting_on
+                            if report.outcomes or report.opened or report.parts:
+                                return next(iter(report.outcomes), None)
+                            if report.final:
+                                raise UnreachableError("the job was cut short", "try again")
+        except TimeoutError:
+            seen = f" (last seen: {waiting_on})" if waiting_on else ""
+            raise UnreachableError(
+                f"no worker finished the job in {format_duration(self._patience_s * 1000)}{seen}",
+                "check that the workers reach the store, and are not all busy",
+            ) from None
+
+    def _note(self, report: Report) -> None:
+        if report.record and report.record.worker:
+            self.worker = f"the worker {report.record.worker}"
+        for opened in report.opened:
+            self.upload = Upload(self.transfer.target, opened.upload_id)
+
+
+async def _abort(site: Site, upload: Upload) -> None:
+    await site.ask(upload.url, lambda store: store.abort_upload(upload))

@@ -16,10 +16,11 @@ T = TypeVar("T")
 
 # 64 is too slow for one huge object, and 800 draws too many refusals from a limited prefix.
 FIRST_WINDOW = 400
-# Below this, a refused request keeps its place while it pauses, which slows the prefix further.
+# At this size a refusal only closes its place for a while, so that stray refusals cannot stop a prefix.
 LEAST_WINDOW = 16
-# A refusal takes one place away and a success gives this much back. So under 5% of requests are refused at
-# the limit, however many workers share it.
+LONGEST_CLOSURE_S = 2.0
+# A refusal takes one place away and a success gives this much back, so under 5% of requests are refused once
+# the limit is found.
 GROWTH_WHEN_THROTTLED = 0.05
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
 PROBE_LIFETIME_S = 0.25
@@ -106,8 +107,7 @@ class Pacer:
                 error = raised
                 if error.fault is Fault.THROTTLED:
                     caller.throttled(error)
-                    if self._narrow(url, window):
-                        await asyncio.sleep(pause_s * random.random())
+                    self._narrow(url, window)
             else:
                 self._widen(url, window)
                 return result
@@ -144,14 +144,15 @@ class Pacer:
         elif window.limit < most:
             window.limit += 1
 
-    def _narrow(self, url: str, window: Window) -> bool:
-        """Take a place away after a refusal. True if none was left to take."""
+    def _narrow(self, url: str, window: Window) -> None:
         if window is self._open:
             throttled = self._throttled.setdefault(urls.root(url), ThrottledPrefix(urls.folder(url)))
             throttled.prefix = urls.folder(os.path.commonprefix([throttled.prefix, url]))
-            return False
+            return
         window.limit = max(LEAST_WINDOW, min(window.limit, window.holders) - 1)
-        return window.limit == LEAST_WINDOW
+        if window.limit == LEAST_WINDOW:
+            window.holders += 1
+            asyncio.get_running_loop().call_later(LONGEST_CLOSURE_S * random.random(), window.leave)
 
     async def _is_away(self, url: str) -> bool:
         """Whether a probe of the bucket fails too. Requests that fail together share one probe."""

@@ -76,8 +76,8 @@ def up_to(entries: list[Entry], last: str | None) -> list[Entry]:
 def cuts(entries: Sequence[Entry], end: str | None, fixed: int, most: int) -> list[str]:
     """Up to `most` rising keys between a full page's last and `end`, sharing its first `fixed` characters.
 
-    Keys are taken for odometers. The page has turned the wheels from some place onwards, so a turn of that wheel
-    by as much again, or of any wheel to its left, is likely a page or more away.
+    Keys are taken for odometers. The page has turned the wheels from some place onwards, so a turn of that
+    wheel by as much again, or of any wheel to its left, is likely a page or more away.
     """
     if most <= 0:
         return []

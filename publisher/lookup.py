@@ -1,7 +1,7 @@
 """Finding many named objects in as few requests as their shape allows.
 
-A page of listing answers for every name in its range, so neighbours share requests. Where the names prove to be
-far apart, each folder is tried alone, and then each name.
+A page of listing answers for every name in its range, so neighbours share requests. Where the names prove
+to be far apart, each folder is tried alone, and then each name.
 """
 
 import bisect

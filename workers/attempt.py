@@ -160,7 +160,7 @@ class Attempt:
                 )
 
     async def _abort_unreported(self, opened: list[Opened]) -> None:
-        """The head may have swept up and gone, so an upload that it never heard of is this worker's to abort."""
+        """An upload that the head never heard of is this worker's to abort: the head may have gone."""
         targets = {transfer.id: transfer.target for transfer in self._job.transfers} if opened else {}
         uploads = [Upload(targets[each.id], each.upload_id) for each in opened]
         aborts = (self.bench.stores.target(upload.url).abort_upload(upload) for upload in uploads)

@@ -112,7 +112,7 @@ class Store(Protocol):
         """Make the cheapest request to the bucket of `url`. A denial passes: the bucket answered."""
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
-        """Up to 1,000 objects at any depth. Unless the store `seeks`, `prefix` is a folder and `after` empty."""
+        """Up to 1,000 objects at any depth. Unless it `seeks`, `prefix` is a folder and `after` is empty."""
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         """Look at one object, with its stored checksum if asked. None only if it is surely not there."""
@@ -147,6 +147,6 @@ class Store(Protocol):
         """The unfinished uploads to exactly `url` that began at the epoch time `since` or later."""
 
     async def delete(self, entries: Sequence[Entry]) -> Mapping[str, StoreError]:
-        """Delete up to 1,000 objects of one bucket, each only at its ETag. Returns those that stay, by URL."""
+        """Delete up to 1,000 objects of one bucket, each only at its ETag. Returns those that stay."""
 
     async def close(self) -> None: ...

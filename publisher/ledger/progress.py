@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from outhaul_core.jobs import AttemptId, Transfer
+from outhaul_core.jobs import AttemptId, Outcome, Transfer
 from outhaul_core.storage.store import WrittenPart
 from outhaul_core.telemetry.record import TraceRecord
 from publisher.instructions import KeepParts, KeepUpload, Large, SavedUpload, Settle
@@ -14,6 +14,12 @@ _PENDING = (
     "SELECT id, source, target, size, source_etag, expect, examine, options FROM transfers {index}"
     " WHERE run = ? AND id > ? AND {which} AND status = 'pending' ORDER BY id LIMIT ?"
 )
+_SETTLE = """
+    UPDATE transfers SET status = ?2, target_etag = ?3, source_version = ?4, target_version = ?5,
+        checksum = ?6, attempts = ?7, throttles = ?8, engine = ?9, proven = ?10, note = ?11,
+        job = ?12, time = ?13
+    WHERE run = ?14 AND id = ?1
+"""
 
 
 class Progress:
@@ -37,38 +43,20 @@ class Progress:
         return job or 0, attempts
 
     def settle(self, settle: Settle) -> None:
-        run, job, now_s = self._run, settle.job, time.time()
-        self._db.run_many(
-            "UPDATE transfers SET status = ?, target_etag = ?, source_version = ?, target_version = ?, checksum = ?,"
-            " attempts = ?, throttles = ?, engine = ?, proven = ?, note = ?, job = ?, time = ? WHERE run = ? AND id = ?",
-            [
-                (
-                    status,
-                    etag or "",
-                    source_version or "",
-                    version or "",
-                    checksum or "",
-                    attempts,
-                    throttles,
-                )  # fmt: skip
-                + (engine or "", proven, note or "", job, now_s, run, number)
-                for number, status, etag, source_version, version, checksum, attempts, throttles, engine, proven, note, _ in settle.outcomes
-            ],
-        )
+        shared = settle.job, time.time(), self._run
+        self._db.run_many(_SETTLE, [(*_bindable(outcome), *shared) for outcome in settle.outcomes])
         for outcome, transfer in zip(settle.outcomes, settle.transfers, strict=True):
             self._plan.counts.settle(outcome.status, transfer.size)
         if settle.in_parts:
             self._close_uploads(settle)
 
     def opening(self, transfers: Iterable[Transfer]) -> None:
+        # After a restore from a checkpoint, the head before may have asked already.
+        asks = 2 if "restored" in self._plan.run.settings else 1
         self._db.run_many(
             "INSERT INTO uploads (run, transfer, target, asks) VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET asks = asks + 1",
-            # After a restore from a checkpoint, the head before may have asked already.
-            [
-                (self._run, transfer.id, transfer.target, 1 + ("restored" in self._plan.run.settings))
-                for transfer in transfers
-            ],
+            [(self._run, transfer.id, transfer.target, asks) for transfer in transfers],
         )
 
     def keep_upload(self, keep: KeepUpload) -> None:
@@ -89,7 +77,8 @@ class Progress:
             # With a note, the target was found to be right, and it is not known what became of the upload.
             if outcome.status != "failed":
                 self._db.run(
-                    "DELETE FROM uploads WHERE run = ? AND transfer = ? AND asks = 1 AND (upload_id IS NULL OR ?)",
+                    "DELETE FROM uploads WHERE run = ? AND transfer = ?"
+                    " AND asks = 1 AND (upload_id IS NULL OR ?)",
                     *(self._run, outcome.id, outcome.note is None),
                 )
 
@@ -122,7 +111,7 @@ class Progress:
     def _saved_upload(self, transfer_id: int) -> SavedUpload | None:
         key = self._run, transfer_id
         for upload_id, part_size in self._db.all(
-            "SELECT upload_id, part_size FROM uploads WHERE run = ? AND transfer = ? AND upload_id IS NOT NULL",
+            "SELECT upload_id, part_size FROM uploads WHERE run = ? AND transfer = ? AND upload_id != ''",
             *key,
         ):
             parts = self._db.all(
@@ -130,3 +119,8 @@ class Progress:
             )
             return SavedUpload(upload_id, part_size, list(map(WrittenPart._make, parts)))
         return None
+
+
+def _bindable(outcome: Outcome) -> list[object]:
+    """All but its cause, with empty text for None, which SQLite's driver binds several times slower."""
+    return ["" if field is None else field for field in outcome[:-1]]

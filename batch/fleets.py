@@ -1,19 +1,18 @@
 """Open a fleet by name. A cloud's client is imported only when that cloud is asked for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from batch.references import check_reference
 from batch.settings import FleetOptions
 from batch.spec import WorkerSpec, broker_warnings, cloud_variables
 from outhaul_core.errors import RequestError
+from outhaul_core.extras import require_extra
 from outhaul_core.fleet import Fleet
 
 if TYPE_CHECKING:
     from outhaul_core.storage.store import Connection
 
-__all__ = ["WorkerSpec", "find_fleet", "needs_extra", "open_fleet"]
+__all__ = ["WorkerSpec", "find_fleet", "open_fleet"]
 
 # An option that a fleet would ignore is refused instead.
 _SHARED = {"image", "batch_location"}
@@ -41,26 +40,18 @@ def find_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection:
 
         return AwsFleet(options, name, worker, connection)
     if options.fleet == "google-batch":
-        with needs_extra("google"):
-            from batch.google import GoogleFleet
+        require_extra("google", "batch.google", "the google-batch fleet")
+        from batch.google import GoogleFleet
+
         return GoogleFleet(options, name, worker)
     if options.fleet == "azure-batch":
-        with needs_extra("azure"):
-            from batch.azure import AzureFleet
+        require_extra("azure", "batch.azure", "the azure-batch fleet")
+        from batch.azure import AzureFleet
+
         return AzureFleet(options, name, worker)
     from batch.local import LocalFleet
 
     return LocalFleet(name, worker)
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise RequestError(
-            f"the client for {extra.title()} is not installed ({error})", f"pip install 'outhaul[{extra}]'"
-        ) from error
 
 
 def _check(options: FleetOptions, worker: WorkerSpec) -> None:
@@ -89,5 +80,5 @@ def _check(options: FleetOptions, worker: WorkerSpec) -> None:
         raise RequestError(f"the {kind} fleet needs --image", "name a container image that has outhaul")
     elif kind == "azure-batch" and not options.job_queue:
         raise RequestError("the azure-batch fleet needs a pool", "name it with --job-queue")
-    elif worker.mounts_fusion:
+    elif worker.fusion:
         raise RequestError(f"the {kind} fleet cannot mount Fusion", "use another --engine, or aws-batch")

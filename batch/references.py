@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
+from outhaul_core.extras import require_extra
 
 TIMEOUT_S = 20
 Reference = re.Match[str]
@@ -60,12 +61,10 @@ def _from_parameter_store(found: Reference) -> str:
 
 
 def _from_secret_manager(found: Reference) -> str:
-    from batch.fleets import needs_extra
+    require_extra("google", "batch.google", "a secret on Google")
+    from google.auth.transport.requests import AuthorizedSession
 
-    with needs_extra("google"):
-        from google.auth.transport.requests import AuthorizedSession
-
-        from batch.google import credentials_for
+    from batch.google import credentials_for
 
     base = (
         os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_SECRETMANAGER")
@@ -79,13 +78,11 @@ def _from_secret_manager(found: Reference) -> str:
 
 
 def _from_key_vault(found: Reference) -> str:
-    from batch.fleets import needs_extra
-
-    with needs_extra("azure"):
-        from azure.core import PipelineClient
-        from azure.core.pipeline.policies import BearerTokenCredentialPolicy, RetryPolicy
-        from azure.core.rest import HttpRequest
-        from azure.identity import DefaultAzureCredential
+    require_extra("azure", "azure.identity", "a secret on Azure")
+    from azure.core import PipelineClient
+    from azure.core.pipeline.policies import BearerTokenCredentialPolicy, RetryPolicy
+    from azure.core.rest import HttpRequest
+    from azure.identity import DefaultAzureCredential
 
     # The token is for the vault's own domain, so it is of no use to a host that is not a vault.
     signing: Any = BearerTokenCredentialPolicy(

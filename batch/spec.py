@@ -30,10 +30,6 @@ class WorkerSpec:
     fusion: bool = False  # mount Fusion around the worker
 
     @property
-    def mounts_fusion(self) -> bool:
-        return self.fusion or self.environment.get("OUTHAUL_ENGINE") == "fusion"
-
-    @property
     def arguments(self) -> list[str]:
         """What follows `outhaul` on a worker's command line."""
         return ["worker", "--idle-exit", f"{max(1, round(self.idle_exit_s))}s"]

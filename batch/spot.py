@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from batch.host import EXECUTORS
 from outhaul_core.errors import RequestError
+from outhaul_core.extras import require_extra
 from outhaul_core.fleet import History, Stint
 from outhaul_core.telemetry.record import TraceRecord
 
@@ -56,8 +57,6 @@ def annotate_copy_jobs(
 
 
 def _open_lookup(kind: str, cloud: str, connection: "Connection", location: str | None) -> Lookup:
-    from batch.fleets import needs_extra
-
     if kind == "aws-batch":
         from batch.aws.history import histories
         from batch.aws.service import AwsService
@@ -65,12 +64,14 @@ def _open_lookup(kind: str, cloud: str, connection: "Connection", location: str 
         service = AwsService(connection, location)
         return lambda native_ids: histories(service, native_ids)
     if kind == "google-batch":
-        with needs_extra("google"):
-            from batch.google import GoogleService
+        require_extra("google", "batch.google", "asking Google Batch")
+        from batch.google import GoogleService
+
         return GoogleService(location).histories
     if kind == "azure-batch":
-        with needs_extra("azure"):
-            from batch.azure import AzureService
+        require_extra("azure", "batch.azure", "asking Azure Batch")
+        from batch.azure import AzureService
+
         return AzureService(location).histories
     raise RequestError(f"{cloud!r} is not a cloud that outhaul knows", "use aws, google or azure")
 

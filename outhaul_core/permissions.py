@@ -5,10 +5,19 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from outhaul_core import urls
+from outhaul_core.storage import file_drafts
 
 Statement = dict[str, Any]
 # "embedded" is a head node with no broker, which does the workers' part too.
 Role = Literal["worker", "head", "embedded"]
+# Fusion tags what it uploads, and uploads a large file in parts.
+_ON_DRAFTS = {
+    "s3:AbortMultipartUpload",
+    "s3:DeleteObject",
+    "s3:GetObject",
+    "s3:PutObject",
+    "s3:PutObjectTagging",
+}
 
 
 def statements(
@@ -19,12 +28,14 @@ def statements(
     move: bool = False,
     prune: bool = False,
     acl: bool = False,
+    fusion: bool = False,
     kms_keys: Iterable[str] = (),
     partition: str = "aws",
 ) -> list[Statement]:
     """What `role` must be allowed, to publish from these canonical URLs to those. Only S3 URLs count.
 
-    Workers copy and never delete. The head lists, looks, deletes and sweeps up unfinished uploads.
+    Workers copy, and delete only the drafts that they write through a Fusion mount. The head lists, looks,
+    deletes and sweeps up unfinished uploads.
     Both list the buckets, since S3 answers 403 for a missing key to anyone who may not.
     """
     sources, targets = ([url for url in side if urls.scheme(url) == "s3"] for side in (sources, targets))
@@ -39,11 +50,13 @@ def statements(
         on_sources |= {"s3:DeleteObject"} if move else set()
         on_targets |= {"s3:DeleteObject"} if prune else set()
     on_keys = {"kms:Decrypt"} if role == "head" else {"kms:Decrypt", "kms:GenerateDataKey"}
+    drafts = {arn for url in targets for arn in _draft_arns(url, partition) if fusion and role != "head"}
     grants = (
         ("ListSources", {"s3:ListBucket"}, {_bucket_arn(url, partition) for url in sources}),
         ("Sources", on_sources, {arn for url in sources for arn in _object_arns(url, partition)}),
         ("ListTargets", on_target_buckets, {_bucket_arn(url, partition) for url in targets}),
         ("Targets", on_targets, {arn for url in targets for arn in _object_arns(url, partition)}),
+        ("Drafts", _ON_DRAFTS, drafts),
         ("Keys", on_keys, set(kms_keys)),
     )
     return [allow(sid, actions, resources) for sid, actions, resources in grants if resources]
@@ -66,9 +79,21 @@ def _bucket_arn(url: str, partition: str) -> str:
 
 
 def _object_arns(url: str, partition: str) -> list[str]:
+    arn = _object_arn(url, partition)
+    # Without a final slash it may be one object or a directory, and `qc*` would take in `qc2/`.
+    return [arn + "*"] if url.endswith("/") else [arn, arn + "/*"]
+
+
+def _draft_arns(url: str, partition: str) -> list[str]:
+    """A draft lies beside its target, so that of a single object is outside `url`."""
+    below = _object_arn(urls.as_folder(url), partition) + "*.outhaul-*.tmp"
+    if url.endswith("/"):
+        return [below]
+    return [below, _object_arn(urls.folder(url) + file_drafts.name_prefix(url), partition) + "*.tmp"]
+
+
+def _object_arn(url: str, partition: str) -> str:
     bucket, key = urls.split(url)
     # A key is literal, but IAM reads these three as wildcards and variables unless they are written so.
     literal = re.sub(r"[*?$]", r"${\g<0>}", key)
-    arn = _bucket_arn(url, partition) + ("/object/" if bucket.startswith("arn:") else "/") + literal
-    # Without a final slash it may be one object or a directory, and `qc*` would take in `qc2/`.
-    return [arn + "*"] if url.endswith("/") else [arn, arn + "/*"]
+    return _bucket_arn(url, partition) + ("/object/" if bucket.startswith("arn:") else "/") + literal

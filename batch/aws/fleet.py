@@ -120,7 +120,7 @@ class AwsFleet:
         )
         overrides = {
             "command": [
-                *([FUSION_PROGRAM] if self._worker.mounts_fusion else []),
+                *([FUSION_PROGRAM] if self._worker.fusion else []),
                 "outhaul",
                 *self._worker.arguments,
             ],
@@ -152,7 +152,7 @@ class AwsFleet:
             job_role=self._options.worker_identity,
             execution_role=self._options.execution_role,
             fargate=fargate,
-            fusion=self._worker.mounts_fusion,
+            fusion=self._worker.fusion,
         )
         existing = self._service.pages(
             "describe_job_definitions",

@@ -32,7 +32,15 @@ def template(
 
     def granted(role: permissions.Role) -> list[Json]:
         return permissions.statements(
-            role, sources, targets, move=move, prune=prune, acl=acl, kms_keys=kms_keys, partition=partition
+            role,
+            sources,
+            targets,
+            move=move,
+            prune=prune,
+            acl=acl,
+            fusion=fusion,
+            kms_keys=kms_keys,
+            partition=partition,
         )
 
     read_broker = _allow("Broker", ["secretsmanager:GetSecretValue"], _ref("BrokerUrl"))

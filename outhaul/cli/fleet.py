@@ -2,145 +2,126 @@
 
 import json
 from collections import Counter
-from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from batch.settings import FleetOptions
+from outhaul.cli import flags, terminal
+from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.terminal import printable
+from outhaul.configuration import load_settings
 from outhaul_core.errors import RequestError
+from outhaul_core.units import format_duration
 
 if TYPE_CHECKING:
-    from batch.settings import FleetOptions
+    from outhaul.settings import Settings
     from outhaul_core.fleet import Fleet
-    from outhaul_core.storage.store import Connection
 
-app = typer.Typer(help="Start, watch and stop a standing fleet, or print its template.", no_args_is_help=True)
-
-
-class Cloud(StrEnum):
-    AWS = "aws"
-
-
-def _setting(name: str, description: str) -> Any:
-    return typer.Option(envvar=f"OUTHAUL_{name.upper()}", help=description, show_envvar=False)
-
+STANDING_IDLE_EXIT_S = 30 * 60
+TO_FIND = ["fleet", "job_queue", "batch_location", "profile", "region", "state_dir"]
+TO_START = ["broker", "queue", "idle_exit", "allow", "fusion_mount", "state_dir", *FleetOptions.model_fields]
 
 Name = Annotated[str, typer.Argument(help="The fleet's name. A run's own fleet has the run's id.")]
-Kind = Annotated[str, _setting("fleet", "local, aws-batch, google-batch or azure-batch.")]
-JobQueue = Annotated[str | None, _setting("job_queue", "The AWS Batch job queue, or the Azure Batch pool.")]
-Location = Annotated[
-    str | None, _setting("batch_location", "An AWS region, PROJECT/REGION, or an account URL.")
-]
-Profile = Annotated[str | None, _setting("profile", "The AWS profile.")]
-Region = Annotated[str | None, _setting("region", "The AWS region.")]
-StateDir = Annotated[Path, _setting("state_dir", "Where a local fleet keeps its logs.")]
-Places = list[str] | None
+
+fleet = typer.Typer()
 
 
-@app.command()
+@fleet.callback()
+def _fleet() -> None:
+    """Start, watch and stop a standing fleet, or print its template.
+
+    Examples:
+      outhaul fleet up --workers 4 --broker redis://queue:6379/0
+      outhaul fleet status
+      outhaul fleet down
+    """
+
+
+@fleet.command()
+@with_flags(TO_START, flags.CONNECTION)
 def up(
-    context: typer.Context,
     name: Name = "standing",
-    workers: Annotated[int, _setting("workers", "How many workers there should be.")] = 1,
-    broker: Annotated[str | None, _setting("broker", "The broker's URL.")] = None,
-    queue: Annotated[str | None, _setting("queue", "The broker's queue to serve.")] = None,
-    idle_exit: Annotated[str, typer.Option(help="A worker leaves after this long without a job.")] = "30m",
-    fleet: Kind = "local",
-    job_queue: JobQueue = None,
-    job_definition: Annotated[str | None, _setting("job_definition", "An AWS Batch job definition.")] = None,
-    image: Annotated[str | None, _setting("image", "A container image that has outhaul.")] = None,
-    batch_location: Location = None,
-    broker_secret: Annotated[str | None, _setting("broker_secret", "A secret with the broker's URL.")] = None,
-    aws_secret: Annotated[str | None, _setting("aws_secret", "A secret with AWS keys for workers.")] = None,
-    worker_identity: Annotated[str | None, _setting("worker_identity", "A role or service account.")] = None,
-    execution_role: Annotated[str | None, _setting("execution_role", "Fargate's role for --image.")] = None,
-    machine_type: Annotated[str | None, _setting("machine_type", "Google workers' machine type.")] = None,
-    subnet: Annotated[str | None, _setting("subnet", "Google workers' subnet.")] = None,
-    spot: Annotated[bool, _setting("spot", "Use spot machines on Google.")] = True,
     fusion: Annotated[bool, typer.Option("--fusion", help="Mount Fusion around AWS workers.")] = False,
-    endpoint_url: Annotated[str | None, _setting("endpoint_url", "The S3 endpoint for workers.")] = None,
-    profile: Profile = None,
-    region: Region = None,
-    state_dir: StateDir = Path(".outhaul"),
+    *,
+    given: Given,
 ) -> None:
-    """Start workers until the fleet has --workers. Publish to them with --broker alone."""
-    from batch.fleets import WorkerSpec, open_fleet
-    from batch.references import resolve_secret
-    from outhaul_core.units import parse_duration
+    """Start workers until the fleet has --workers. Publish to them with --broker alone.
 
-    options, connection = _settings(context.params)
-    if not (broker or broker_secret):
+    Each leaves after --idle-exit without a job: 30 minutes by default.
+
+    Examples:
+      outhaul fleet up --workers 4 --broker redis://queue:6379/0
+      outhaul fleet up nightly --workers 20 --idle-exit 2h --config aws.toml
+    """
+    from batch.fleets import open_fleet
+    from outhaul.companions.fleet import worker_spec
+    from outhaul.wiring import with_broker
+    from publisher.ledger.location import state_folder
+
+    settings = load_settings(given | ({"engine": "fusion"} if fusion else {}), terminal.warn)
+    if not (settings.broker or settings.broker_secret):
         raise RequestError("a fleet's workers need a broker", "give --broker or --broker-secret")
-    if not broker and fleet == "local":
-        broker = resolve_secret(str(broker_secret))
-    passed_on = {"OUTHAUL_ENDPOINT_URL": endpoint_url, "OUTHAUL_PROFILE": profile, "OUTHAUL_REGION": region}
-    environment = {variable: value for variable, value in passed_on.items() if value}
-    worker = WorkerSpec(
-        broker or "", queue, environment, state_dir / "fleets", parse_duration(idle_exit), fusion
-    )
-    opened = open_fleet(options, name, worker, connection)
-    alive = sum(member.is_alive for member in opened.members())
-    if workers > alive:
-        opened.start(workers - alive)
+    if settings.fleet in (None, "local"):  # a cloud's workers read the secret themselves
+        settings = with_broker(settings)
+    worker = worker_spec(settings, state_folder(settings.state_dir, terminal.warn), STANDING_IDLE_EXIT_S)
+    opened = open_fleet(settings, name, worker, settings.connection)
     for warning in opened.warnings:
-        typer.echo(f"warning: {warning}", err=True)
-    typer.echo(
-        f"{name}: started {max(0, workers - alive)}, found {alive}; each leaves after {idle_exit} idle"
-    )
+        terminal.warn(warning)
+    found = _count_alive(opened)
+    if missing := max(0, settings.max_workers - found):
+        opened.start(missing)
+    idle = format_duration(worker.idle_exit_s * 1000)
+    print(printable(f"{name}: started {missing}, found {found}; each leaves after {idle} idle"))
 
 
-@app.command()
-def status(
-    context: typer.Context,
-    name: Name = "standing",
-    fleet: Kind = "local",
-    job_queue: JobQueue = None,
-    batch_location: Location = None,
-    profile: Profile = None,
-    region: Region = None,
-    state_dir: StateDir = Path(".outhaul"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
-    """Count a fleet's workers by state, with the service's reasons."""
-    members = _find(context.params).members()
-    if as_json:
-        typer.echo(
-            json.dumps({"name": name, "fleet": fleet, "workers": [each._asdict() for each in members]})
-        )
+@fleet.command()
+@with_flags(TO_FIND, ["as_json"])
+def status(name: Name = "standing", *, given: Given) -> None:
+    """Count a fleet's workers by state, with the service's reasons.
+
+    Examples:
+      outhaul fleet status
+      outhaul fleet status nightly --fleet aws-batch --job-queue spot --json
+    """
+    settings = load_settings(given, terminal.warn)
+    found = _find(name, settings)
+    members = found.members()
+    if settings.as_json:
+        workers = [member._asdict() for member in members]
+        print(json.dumps({"name": name, "fleet": found.kind, "workers": workers}))
         return
     for (state, reason), count in sorted(Counter((each.state, each.reason) for each in members).items()):
-        typer.echo(f"{name}: {count} {state}" + (f": {reason}" if reason else ""))
+        print(printable(f"{name}: {count} {state}" + (f": {reason}" if reason else "")))
     if not members:
-        typer.echo(f"{name}: no workers on the {fleet} fleet")
+        print(printable(f"{name}: no workers on the {found.kind} fleet"))
 
 
-@app.command()
-def down(
-    context: typer.Context,
-    name: Name = "standing",
-    fleet: Kind = "local",
-    job_queue: JobQueue = None,
-    batch_location: Location = None,
-    profile: Profile = None,
-    region: Region = None,
-    state_dir: StateDir = Path(".outhaul"),
-) -> None:
-    """Stop a fleet's workers, queued or running."""
-    found = _find(context.params)
-    alive = sum(member.is_alive for member in found.members())
+@fleet.command()
+@with_flags(TO_FIND)
+def down(name: Name = "standing", *, given: Given) -> None:
+    """Stop a fleet's workers, queued or running.
+
+    Examples:
+      outhaul fleet down
+      outhaul fleet down 20270104-093012-k3f9 --fleet aws-batch --job-queue spot
+    """
+    found = _find(name, load_settings(given, terminal.warn))
+    alive = _count_alive(found)
     found.stop()
-    typer.echo(f"{name}: stopped {alive} on the {fleet} fleet")
+    print(printable(f"{name}: stopped {alive} on the {found.kind} fleet"))
 
 
-@app.command()
+@fleet.command()
+@with_flags(["image"])
 def template(
-    cloud: Annotated[Cloud, typer.Argument(help="The cloud to deploy on.")],
+    cloud: Annotated[Literal["aws"], typer.Argument(help="The cloud to deploy on.")],
     source: Annotated[list[str], typer.Option(help="A bucket or folder to publish from. Repeatable.")],
     target: Annotated[list[str], typer.Option(help="A bucket or folder to publish to. Repeatable.")],
-    image: Annotated[str | None, typer.Option(help="The default for the stack's Image parameter.")] = None,
     fargate: Annotated[bool, typer.Option("--fargate", help="Use Fargate Spot instead of EC2 spot.")] = False,
-    fusion: Annotated[bool, typer.Option("--fusion", help="Let workers mount Fusion.")] = False,
+    fusion: Annotated[
+        bool, typer.Option("--fusion", help="Let workers mount Fusion, and remove their drafts.")
+    ] = False,
     allow_move: Annotated[
         bool, typer.Option("--allow-move", help="Let the head node delete sources.")
     ] = False,
@@ -148,10 +129,19 @@ def template(
         bool, typer.Option("--allow-prune", help="Let the head node delete targets.")
     ] = False,
     allow_acl: Annotated[bool, typer.Option("--allow-acl", help="Let workers set ACLs on targets.")] = False,
-    kms_key: Annotated[Places, typer.Option(help="The ARN of a KMS key of either side. Repeatable.")] = None,
-    partition: Annotated[str, typer.Option(help="aws, aws-cn or aws-us-gov.")] = "aws",
+    kms_key: Annotated[
+        list[str] | None, typer.Option(help="The ARN of a KMS key of either side. Repeatable.")
+    ] = None,
+    partition: Annotated[Literal["aws", "aws-cn", "aws-us-gov"], typer.Option(help="For ARNs.")] = "aws",
+    *,
+    given: Given,
 ) -> None:
-    """Print a CloudFormation stack: spot machines, a queue, a job definition, Redis and narrow roles."""
+    """Print a CloudFormation stack: spot machines, a queue, a job definition, Redis and narrow roles.
+
+    Examples:
+      outhaul fleet template aws --source s3://work/ --target s3://results/ > outhaul.yaml
+      outhaul fleet template aws --source s3://work/ --target s3://results/ --fargate --allow-move
+    """
     import yaml
 
     from batch.aws.template import template as build
@@ -160,7 +150,7 @@ def template(
     stack = build(
         [urls.parse(typed) for typed in source],
         [urls.parse_target(typed) for typed in target],
-        image=image,
+        image=load_settings(given, terminal.warn).image,
         fargate=fargate,
         fusion=fusion,
         move=allow_move,
@@ -170,28 +160,16 @@ def template(
         partition=partition,
     )
     # Through JSON, so that no object is shared: YAML would write an alias, which CloudFormation refuses.
-    typer.echo(yaml.safe_dump(json.loads(json.dumps(stack)), sort_keys=False, width=1000), nl=False)
+    print(yaml.safe_dump(json.loads(json.dumps(stack)), sort_keys=False, width=1000), end="")
 
 
-def _settings(given: dict[str, Any]) -> tuple["FleetOptions", "Connection"]:
-    from pydantic import ValidationError
-
-    from batch.settings import FleetOptions
-    from outhaul_core.storage.store import Connection
-
-    try:
-        options = FleetOptions(**{name: given[name] for name in FleetOptions.model_fields if name in given})
-    except ValidationError as error:
-        first = error.errors()[0]
-        flag = "--" + str(first["loc"][0]).replace("_", "-")
-        raise RequestError(f"{flag} cannot be {first['input']!r}", first["msg"].lower()) from None
-    return options, Connection(profile=given["profile"], region=given["region"])
-
-
-def _find(given: dict[str, Any]) -> "Fleet":
+def _find(name: str, settings: "Settings") -> "Fleet":
     from batch.fleets import WorkerSpec, find_fleet
+    from publisher.ledger.location import state_folder
 
-    options, connection = _settings(given)
-    return find_fleet(
-        options, given["name"], WorkerSpec("", folder=Path(given["state_dir"], "fleets")), connection
-    )
+    folder = state_folder(settings.state_dir, terminal.warn)
+    return find_fleet(settings, name, WorkerSpec("", folder=folder / "fleets"), settings.connection)
+
+
+def _count_alive(found: "Fleet") -> int:
+    return sum(member.is_alive for member in found.members())

@@ -6,13 +6,16 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from batch.spec import WorkerSpec
 from outhaul.settings import Settings
 from outhaul_core.fleet import Demand
 from outhaul_core.storage.stores import endpoint_url
+from outhaul_core.units import format_duration
 from publisher.head import Companion, Head
 from publisher.parts import SMALL_PART
 
 SILENCE_S = 5
+IDLE_EXIT_S = 60
 RATE_OVER_TICKS = 10
 
 
@@ -21,8 +24,6 @@ class ListenerWatch(Companion):
         self._settings = settings
 
     async def accompany(self, head: Head) -> None:
-        from outhaul_core.units import format_duration
-
         alone_s = 0
         while alone_s < SILENCE_S:
             await asyncio.sleep(1)
@@ -37,13 +38,8 @@ class FleetCompanion(Companion):
     def __init__(self, settings: Settings, run: str, folder: Path, warn: Callable[[str], None]) -> None:
         from batch.autoscaler import Autoscaler
         from batch.fleets import open_fleet
-        from batch.spec import WorkerSpec
 
-        worker = WorkerSpec(
-            *(settings.broker or "", settings.queue, worker_environment(settings), folder / "fleets"),
-            idle_exit_s=settings.idle_exit or 60,
-            fusion=settings.engine == "fusion",
-        )
+        worker = worker_spec(settings, folder, IDLE_EXIT_S)
         # Named after the run, so that a resume adopts the workers that are still there.
         self._fleet = open_fleet(settings, run, worker, settings.connection)
         self._autoscaler = Autoscaler(self._fleet, settings.max_workers, warn)
@@ -51,7 +47,7 @@ class FleetCompanion(Companion):
     async def accompany(self, head: Head) -> None:
         from outhaul.history import worker_files_per_s
 
-        prior = worker_files_per_s(head.plan.ledger) if self._fleet.kind != "local" else None
+        prior = worker_files_per_s(head.plan) if self._fleet.kind != "local" else None
         dispatcher, done = head.dispatcher, deque[tuple[float, int]](maxlen=RATE_OVER_TICKS)
         while not dispatcher.may_send or not head.plan.counts.pending:
             await asyncio.sleep(0.02)  # a run that is refused, or has nothing to copy, starts no machine
@@ -81,7 +77,19 @@ class FleetCompanion(Companion):
                 progress.keep_record(attempt, record)
 
 
-def worker_environment(settings: Settings) -> dict[str, str]:
+def worker_spec(settings: Settings, folder: Path, usual_idle_exit_s: float) -> WorkerSpec:
+    """`folder` is the state folder."""
+    return WorkerSpec(
+        broker=settings.broker or "",
+        queue=settings.queue,
+        environment=_worker_environment(settings),
+        folder=folder / "fleets",
+        idle_exit_s=settings.idle_exit or usual_idle_exit_s,
+        fusion=settings.engine == "fusion",
+    )
+
+
+def _worker_environment(settings: Settings) -> dict[str, str]:
     """The head's settings that a worker which it starts must share."""
     fields = "profile", "region", "source_endpoint_url", "source_profile", "store_name", "fusion_mount"
     values = settings.model_dump(include=set(fields), exclude_defaults=True)

@@ -24,7 +24,7 @@ def test_runs_with_one_image_share_one_job_definition(aws):
 
 
 def test_fusion_is_mounted_around_the_worker(aws):
-    aws.open(options=FROM_IMAGE, environment={"OUTHAUL_ENGINE": "fusion"}).start(1)
+    aws.open(options=FROM_IMAGE, fusion=True).start(1)
     assert registered(aws.fake)[0]["containerProperties"]["privileged"]
     assert aws.fake.tasks[0].command[:3] == ["/usr/bin/fusion", "outhaul", "worker"]
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from outhaul.cli.fleet import app
+from outhaul.cli.fleet import fleet
 from outhaul_core.errors import RequestError
 from tests.fleets.waiting import until
 
@@ -16,7 +16,7 @@ PLACES = ["--source", "s3://work", "--target", "s3://results/out/"]
 
 
 def run(*arguments, env=None):
-    return CliRunner().invoke(app, list(arguments), env=env, catch_exceptions=False)
+    return CliRunner().invoke(fleet, list(arguments), env=env, catch_exceptions=False)
 
 
 def granted(stack, holder):
@@ -42,6 +42,24 @@ def test_a_standing_fleet_is_topped_up_shown_and_stopped(site):
     assert sorted(seen["ARGUMENTS"].split()[-1] for seen in site.seen()) == ["1800s", "1800s", "3600s"]
     workers = lambda: json.loads(run("status", "--json", env=env).stdout)["workers"]  # noqa: E731
     until(lambda: [worker["state"] for worker in workers()] == ["done"] * 3)
+
+
+def test_the_commands_take_their_settings_from_outhaul_toml(aws, monkeypatch):
+    monkeypatch.chdir(aws.folder)
+    settings = aws.fake.options | {
+        "broker": "redis://q.internal",
+        "workers": 2,
+        "idle_exit": "2h",
+        "queue": "big",
+    }
+    lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+    (aws.folder / "outhaul.toml").write_text("".join(lines))
+
+    assert run("up", "--fusion").stdout == "standing: started 2, found 0; each leaves after 2h idle\n"
+    assert {(task.command[0], task.variables["OUTHAUL_QUEUE"]) for task in aws.fake.tasks} == {
+        ("/usr/bin/fusion", "big")
+    }
+    assert run("down").stdout == "standing: stopped 2 on the aws-batch fleet\n"
 
 
 @pytest.mark.parametrize("variant", [["--fusion", "--allow-move"], ["--fargate", "--image", "outhaul:1"]])

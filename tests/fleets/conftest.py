@@ -7,6 +7,7 @@ from batch.aws import service
 from batch.fleets import WorkerSpec, open_fleet
 from batch.settings import FleetOptions
 from outhaul_core.storage.store import Connection
+from tests.command import OUTHAUL
 from tests.fleets.fakes.aws import FakeAws
 from tests.fleets.fakes.azure import FakeAzure
 from tests.fleets.fakes.google import FakeGoogle
@@ -31,6 +32,11 @@ class Site:
         fleet = open_fleet(chosen, name, WorkerSpec(broker, folder=self.folder, **worker), Connection())
         self.opened.append(fleet)
         return fleet
+
+    def with_real_workers(self, s3):
+        """Make the fake's image outhaul itself, and return the variables that send a head to this fleet."""
+        self.fake.program, self.fake.worker_env = [OUTHAUL], s3.env
+        return {f"OUTHAUL_{name.upper()}": value for name, value in self.fake.options.items()}
 
     def seen(self):
         """What each worker so far found in its environment."""

@@ -1,39 +1,86 @@
 """What earlier runs say about the next: how long it will take, and how much one worker does."""
 
-from outhaul_core.telemetry.predict.publishing import PastRun, worker_rate
-from publisher.ledger.ledger import Ledger
+from itertools import islice
 
-RUNS_REMEMBERED = 50
+from outhaul_core import urls
+from outhaul_core.telemetry.predict.publishing import (
+    MAX_RUNS,
+    PastRun,
+    TimeEstimate,
+    Workload,
+    estimate_seconds,
+    worker_rate,
+)
+from publisher.ledger.ledger import Ledger
+from publisher.ledger.plan import Plan
+from publisher.ledger.rows import RunRow
 
 _JOBS = """
     SELECT coalesce(max(json_extract(record, '$.features.largest_bytes')), 0),
-        sum(json_extract(record, '$.features.requests')), max(1, count(DISTINCT json_extract(record, '$.worker')))
+        sum(json_extract(record, '$.features.requests')),
+        count(DISTINCT json_extract(record, '$.worker')),
+        total(json_extract(record, '$.features.lost') IS NOT NULL)
     FROM traces WHERE run = ? AND job IS NOT NULL
 """
 
 
-def past_runs(ledger: Ledger) -> list[PastRun]:
-    """The latest first. A stream's time is its pipeline's, and a rate limit's is the limit's, so both are left out."""
-    runs = [
-        run
-        for run in reversed(ledger.runs())
-        if run.kind == "publish"
-        and run.state == "succeeded"
-        and not run.is_stream
-        and "max_rate" not in run.settings
-    ]
-    history = []
-    for run in runs[:RUNS_REMEMBERED]:
-        summary = ledger.summary(run)
-        [(largest_bytes, requests, workers)] = ledger.db.all(_JOBS, run.id)
-        history.append(
-            PastRun(
-                summary.copied, summary.skipped, summary.bytes, largest_bytes, requests, workers, run.seconds
-            )
-        )
-    return history
+def estimate_time(earlier: Ledger, plan: Plan, work: Workload) -> TimeEstimate:
+    history, settings = runs_like(earlier, plan), plan.run.settings
+    if history and _has_broker(plan.run) and not settings.get("workers"):
+        work = work._replace(workers=history[0].workers)  # a standing pool is taken to be as it last was
+    estimate = estimate_seconds(history, work)
+    if estimate.seconds and (rate := settings.get("max_rate")):
+        return estimate._replace(seconds=max(estimate.seconds, (work.requests or work.copied) / rate))
+    return estimate
 
 
-def worker_files_per_s(ledger: Ledger) -> float | None:
-    rate = worker_rate(past_runs(ledger))
+def worker_files_per_s(plan: Plan | Ledger) -> float | None:
+    if isinstance(plan, Ledger):
+        return None
+    rate = worker_rate(runs_like(plan.ledger, plan))
     return rate.files_per_s if rate else None
+
+
+def runs_like(ledger: Ledger, plan: Plan) -> list[PastRun]:
+    """The runs that went from start to end in one go, under the plan's conditions. The latest first."""
+    wanted = _conditions(plan.ledger, plan.run)
+    alike = (
+        _measured(ledger, run)
+        for run in reversed(ledger.runs())
+        if _set_its_own_pace(run) and _conditions(ledger, run) == wanted
+    )
+    return list(islice(filter(None, alike), MAX_RUNS))
+
+
+def _set_its_own_pace(run: RunRow) -> bool:
+    """A stream's time is its pipeline's, a rate limit's is the limit's, and a resumed run's is in pieces."""
+    held_back = run.is_stream or run.settings.get("max_rate") or run.settings.get("resumed")
+    return run.kind == "publish" and run.state == "succeeded" and not held_back
+
+
+def _conditions(ledger: Ledger, run: RunRow) -> tuple[object, ...]:
+    """What must be equal for one run's speed to tell of another's."""
+    first = ledger.db.all("SELECT source, target FROM requests WHERE run = ? LIMIT 1", run.id)
+    route = [urls.scheme(url) for request in first for url in request] or ["s3", "s3"]  # a stream, unbegun
+    engine = run.settings.get("engine", "auto").replace("native", "auto")
+    return run.settings.get("stores"), route, engine, _has_broker(run)
+
+
+def _has_broker(run: RunRow) -> bool:
+    return any(run.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
+
+
+def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:
+    [(largest_bytes, requests, seen_workers, lost_attempts)] = ledger.db.all(_JOBS, run.id)
+    if lost_attempts:
+        return None
+    # This machine adds processes by itself, which a dry run cannot foresee, so it counts as was asked.
+    workers = (seen_workers if _has_broker(run) else run.settings.get("workers")) or 1
+    done = ledger.summary(run)
+    return PastRun(done.copied, done.skipped, done.bytes, largest_bytes, requests, workers, run.seconds)
+
+
+def past_runs(ledger: Ledger) -> list[PastRun]:
+    return [
+        past for run in reversed(ledger.runs()) if _set_its_own_pace(run) and (past := _measured(ledger, run))
+    ]

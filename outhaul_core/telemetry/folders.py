@@ -41,6 +41,13 @@ class Folders:
             paths = self._client(folder).ls(folder[5:], detail=False)
         return [urls.name(path.rstrip("/")) for path in paths if path.rstrip("/") != folder[5:]]
 
+    def exists(self, folder: str) -> bool:
+        try:
+            self.names(folder)
+        except files.NoSuchFileError:
+            return False
+        return True
+
     def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, Entry]:
         """Files and directories at any depth, by relative path. `enter` can cut a local walk short."""
         with files.explained(folder):

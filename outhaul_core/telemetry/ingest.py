@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 
 from outhaul_core import files, urls
@@ -13,6 +13,7 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.folders import Folders, map_in_order
 from outhaul_core.telemetry.lineage import LineageStore
 from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.s3_folders import TaskReader
 from outhaul_core.telemetry.task import META_FILE, Task, TaskMeta, TaskOutput
 from outhaul_core.telemetry.task_folder import TaskFolderReader
 from outhaul_core.telemetry.tracefile import read_trace
@@ -39,9 +40,7 @@ def ingest(
     Folders are sought under `work_dir`. Without it they are read where the trace says, if that is on this
     machine or if `fusion` or `write_meta` needs them.
     """
-    reader = TaskFolderReader(work_dir, connection, fusion=fusion, finished=True)
-    if reader.work_dir:
-        _check_work_dir(reader.work_dir, reader.folders)
+    reader = TaskReader(work_dir, connection, fusion=fusion, finished=True)
     wanted = bool(work_dir or fusion or write_meta)
 
     def complete(task: Task) -> tuple[Task, list[str]]:
@@ -53,8 +52,17 @@ def ingest(
     tasks = _tasks(os.fspath(trace_or_lineage), connection, warn)
     if enrich:
         tasks = _enriched(tasks, enrich, warn)
+    with closing(reader.folders):
+        if reader.work_dir and not reader.folders.exists(reader.work_dir):
+            raise RequestError(f"the work directory {reader.work_dir} does not exist", "check --work-dir")
+        yield from _with_problems_told(map_in_order(complete, tasks), warn)
+
+
+def _with_problems_told(
+    completed: Iterable[tuple[Task, list[str]]], warn: Callable[[str], None]
+) -> Iterator[Task]:
     troubled = 0
-    for task, problems in map_in_order(complete, tasks):
+    for task, problems in completed:
         troubled += bool(problems)
         if problems and troubled <= _MAX_WARNINGS:
             warn(f"task {task.record.hash or task.record.task_id} lacks some details: {'; '.join(problems)}")
@@ -90,13 +98,6 @@ def _tasks(source: str, connection: Connection | None, warn: Callable[[str], Non
     else:
         with files.open_url(source, "rb", connection) as file:
             yield from (Task(record=record) for record in read_trace(file, source, warn))
-
-
-def _check_work_dir(work_dir: str, folders: Folders) -> None:
-    try:
-        folders.names(work_dir)
-    except files.NoSuchFileError:
-        raise RequestError(f"the work directory {work_dir} does not exist", "check --work-dir") from None
 
 
 def _enriched(tasks: Iterable[Task], enrich: Enrich, warn: Callable[[str], None]) -> Iterator[Task]:

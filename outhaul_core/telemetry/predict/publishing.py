@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 MIN_RUNS = 3
 MAX_RUNS = 30
-_MAX_COSTS = 4
+_MAX_COSTS = 5
 _HALF_LIFE_RUNS = 8
 _MAX_STRETCH = 100  # how many times the largest past run a workload may be
 _UNCHECKED_ERROR = 0.1
 _COST_PENALTY = 0.01  # a further cost must lower the error by this much
+_WHOLE_UP_TO_BYTES = 64 << 20  # the default --multipart-threshold
+_IN_PARTS_AS_BYTES = 42 << 20  # one part, and the round trips that open and complete the upload
 
 
 class Workload(NamedTuple):
@@ -77,9 +79,14 @@ def _amounts(work: Workload | PastRun) -> tuple[float, ...]:
         work.skipped,
         work.copied,  # the head's listing and ledger, or a rate limit: more workers do not help
         work.bytes,
-        work.largest_bytes,
+        _slowest_copy_bytes(work.largest_bytes),
         (work.copied if work.requests is None else work.requests) / workers,
     )
+
+
+def _slowest_copy_bytes(largest_bytes: int) -> int:
+    """A run lasts as long as its slowest file at least. A large one's parts all travel at once."""
+    return largest_bytes if largest_bytes <= _WHOLE_UP_TO_BYTES else _IN_PARTS_AS_BYTES
 
 
 _USUAL_COSTS = 4  # the first amounts

@@ -56,8 +56,8 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
         run_apart(_plan(plan, reach, rules, own_files(settings, folder), warn))
         counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
         [(largest, large, refused)] = ledger.db.all(
-            "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0), total(in_parts), total(note LIKE 'refused:%')"
-            " FROM transfers"
+            "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0), total(in_parts),"
+            " total(note LIKE 'refused:%') FROM transfers"
         )
         reads = reach.requests - reach.pages + 2 * int(large)
         work = Workload(
@@ -100,10 +100,8 @@ async def _plan(plan: Plan, reach: Reach, rules: Rules, spared: list[str], warn:
 
 def _play_jobs(plan: Plan, rules: Rules, workers: int) -> tuple[int, int]:
     """How many jobs and write requests the real coordinator makes, where every step succeeds at once."""
-    progress, coordinator = (
-        Progress(plan),
-        Coordinator(replace(rules, batch=replace(rules.batch, wait_s=0)), itertools.count(1)),
-    )
+    progress = Progress(plan)
+    coordinator = Coordinator(replace(rules, batch=replace(rules.batch, wait_s=0)), itertools.count(1))
     coordinator.hear(Capacity(workers, workers * JOBS_PER_WORKER), 0)
     jobs, writes, to_come = 0, 0, plan.counts.pending
     while to_come or not coordinator.is_idle:

@@ -66,16 +66,17 @@ async def own_success(errand: Errand, parts: Sequence[WrittenPart] = ()) -> Outc
     source = await errand.planned_source(checksum=bool(errand.options.checksum_algorithm))
     target = await errand.current_target(checksum=bool(errand.options.checksum_algorithm))
     etag = target.entry.etag if target else ""
+    is_unconditional = transfer.expect == ANYTHING
     assembled = bool(parts) and etag == _assembled_etag(parts)
-    if not assembled and transfer.expect in (etag, ANYTHING):
+    if transfer.expect == etag or (is_unconditional and not assembled):
         return None
-    if (
-        target
-        and (assembled or await _same_bytes(errand, source, target, may_read=True))
-        and await _looks_right(errand, target, await wanted_properties(errand, source))
-    ):
-        return errand.done(_as_written(source, target), note="an earlier try had landed")
-    if transfer.expect in (etag, ANYTHING):
+    if target and (assembled or await _same_bytes(errand, source, target, may_read=True)):
+        wanted = await wanted_properties(errand, source)
+        # With no condition the target may be an older copy, so it must show all that was asked for.
+        shows = properties.is_protected_right if is_unconditional else properties.is_encrypted_right
+        if shows(target, wanted) and await _looks_right(errand, target, wanted):
+            return errand.done(_as_written(source, target), note="an earlier try had landed")
+    if is_unconditional:
         return None
     if target and errand.options.overwrite == "false":
         return errand.done(_as_written(source, target), "skipped", "the target exists", proven=0)

@@ -69,10 +69,20 @@ def is_protected_right(target: ObjectInfo, wanted: Properties) -> bool:
     """Whether a look at the target shows the encryption, checksum and ACL wanted. No look shows an ACL."""
     return (
         wanted.acl is None
-        and wanted.sse in (None, target.sse)
-        and (target.sse_kms_key_id or "").endswith(wanted.sse_kms_key_id or "")
+        and is_encrypted_right(target, wanted)
+        and not _is_alias(wanted.sse_kms_key_id)
         and wanted.checksum_algorithm in (None, (target.checksum or "").partition(":")[0])
     )
+
+
+def is_encrypted_right(target: ObjectInfo, wanted: Properties) -> bool:
+    """As far as a look shows: S3 names a key by its ARN, whatever alias it was asked for by."""
+    key = "" if _is_alias(wanted.sse_kms_key_id) else wanted.sse_kms_key_id or ""
+    return wanted.sse in (None, target.sse) and (target.sse_kms_key_id or "").endswith(key)
+
+
+def _is_alias(key: str | None) -> bool:
+    return "alias/" in (key or "")
 
 
 def guess_content_type(url: str) -> str | None:

@@ -56,8 +56,10 @@ class S5cmd:
         """None leaves the transfer to the store."""
         transfer = errand.transfer
         wanted = errand.bench.properties[transfer.options]
+        errand.engine = errand.target.engine
         if self._is_broken or not _suits(errand) or not await _is_safe_now(errand, wanted):
             return None
+        errand.engine = "s5cmd"
         try:
             async with self._places:
                 await errand.ask(
@@ -66,8 +68,8 @@ class S5cmd:
                     lambda: self._run(transfer.source, transfer.target, wanted),
                 )
         except _NotDone:
+            errand.engine = errand.target.engine
             return None
-        errand.engine = "s5cmd"
         source, target = await errand.planned_source(), await errand.current_target()
         if target is None or target.entry.size != transfer.size:
             raise StoreError(

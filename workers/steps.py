@@ -28,7 +28,10 @@ async def copy(errand: Errand) -> Outcome:
     except StoreError as error:
         if error.fault not in _UNMET_CONDITION:
             raise
-        return await evidence.own_success(errand) or _raise_as_passing(error)
+        if outcome := await evidence.own_success(errand):
+            return outcome
+        # Both sides are as planned, so whatever broke the condition has passed.
+        raise StoreError(Fault.PASSING, error.code, error.message, error.hint) from None
 
 
 async def open_upload(errand: Errand) -> Opened | Outcome:
@@ -132,8 +135,3 @@ async def _link(errand: Errand) -> Written:
         transfer.target,
         lambda: store.link(transfer.source, transfer.etag, transfer.target, expect, mode),
     )
-
-
-def _raise_as_passing(error: StoreError) -> Outcome:
-    """Both sides are as planned, so whatever broke the condition has passed."""
-    raise StoreError(Fault.PASSING, error.code, error.message, error.hint)

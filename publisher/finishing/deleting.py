@@ -12,7 +12,7 @@ BATCH = 1000
 
 
 async def delete(site: Site, entries: Iterable[Entry]) -> dict[str, StoreError]:
-    """Returns those that stay, by URL. A key that fails for a passing reason is sent again, with the others that did."""
+    """Returns those that stay, by URL. Keys that fail for a passing reason are sent again, together."""
     stay: dict[str, StoreError] = {}
     for _, group in itertools.groupby(sorted(entries), lambda entry: urls.root(entry.url)):
         while batch := list(itertools.islice(group, BATCH)):

@@ -86,8 +86,9 @@ class _Move:
         self._db.run("CREATE TEMP TABLE needed (url TEXT PRIMARY KEY, whole INTEGER) WITHOUT ROWID")
         for column in "source", "link":
             self._db.run(
-                f"INSERT INTO needed SELECT rtrim({column}, '/'), role = {WHOLE_REQUEST} FROM transfers WHERE run = ?"
-                f" AND {column} != '' AND (status IN ('failed', 'pending') OR status = 'skipped' AND {self._is_moving})"
+                f"INSERT INTO needed SELECT rtrim({column}, '/'), role = {WHOLE_REQUEST} FROM transfers"
+                f" WHERE run = ? AND {column} != ''"
+                f" AND (status IN ('failed', 'pending') OR status = 'skipped' AND {self._is_moving})"
                 " ON CONFLICT DO UPDATE SET whole = whole OR excluded.whole",
                 self._run,
             )

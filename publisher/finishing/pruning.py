@@ -11,7 +11,7 @@ from publisher.crew import for_each
 from publisher.finishing.deleting import delete
 from publisher.ledger.plan import Plan
 from publisher.listing import walk
-from publisher.planning.naming import Namer
+from publisher.planning.naming import Namer, names_of
 from publisher.reach import Reach
 
 COUNTED_AT_MOST = 1000
@@ -24,14 +24,17 @@ class Pruner:
         """`spared` are the run's own files, such as its receipt."""
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
         self._spared, self._warn = spared, warn
+        self._sources: set[str] = set()
         self._began = f"{datetime.fromtimestamp(plan.run.started, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:23]
         self._filters: dict[str, list[Namer]] = {}
         self._to_prune: set[str] = set()
         self._suspect: set[str] = set()
-        for folder, target, number, strangers in self._db.all(
-            "SELECT folder, target, options, strangers FROM requests WHERE run = ? AND folder IS NOT NULL",
+        for source, folder, target, number, strangers in self._db.all(
+            "SELECT source, folder, target, options, strangers FROM requests"
+            " WHERE run = ? AND folder IS NOT NULL",
             self._run,
         ):
+            self._sources.add(urls.as_folder(source))
             options = plan.options.by_id[number]
             if (namer := Namer(target, options, None)).takes:
                 self._filters.setdefault(folder, []).append(namer)
@@ -43,7 +46,7 @@ class Pruner:
         return bool(self._to_prune)
 
     async def prune(self, for_real: bool = True) -> None:
-        """Call it only after closed input and no failure. If not `for_real`, what would go is only recorded."""
+        """Call it only after closed input and no failure. Unless `for_real`, it only records."""
         if not self._to_prune:
             return
         self._db.run("CREATE TEMP TABLE read (url TEXT PRIMARY KEY) WITHOUT ROWID")
@@ -84,10 +87,11 @@ class Pruner:
 
     async def _prune(self, folder: str, for_real: bool) -> None:
         # Finite input was refused for this at the start. A stream, or a link, shows it only now.
-        if source := self._db.value(
-            "SELECT url FROM read WHERE url >= ? AND url < ? LIMIT 1", folder, folder[:-1] + "0"
-        ):
-            return self._warn(f"{folder} was not pruned, since it holds the source {source}")
+        for name in names_of(folder):
+            query = "SELECT url FROM read WHERE url >= ? AND url < ? LIMIT 1"
+            if source := self._db.value(query, name, name[:-1] + "0"):
+                self._warn(f"{folder} was not pruned, since it holds the source {source}")
+                return
         try:
             async with contextlib.aclosing(self._stale(folder)) as batches:
                 async for batch in batches:
@@ -101,21 +105,36 @@ class Pruner:
             self._warn(f"{folder} was not wholly pruned: {error}")
 
     async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
+        own_files = [
+            folder + own[len(name) :]
+            for name in names_of(folder)
+            for own in self._spared
+            if urls.is_within(own, name[:-1])
+        ] + [own for own in self._spared if urls.is_within(folder, own)]
         async with contextlib.aclosing(walk(self._reach.target(folder), folder)) as stretches:
             async for stretch in stretches:
                 entries = [entry for entry in stretch.entries if urls.is_text(entry.url)]
                 ours = self._plan.owned(entry.url for entry in entries)
-                if stale := [
-                    entry for entry in entries if entry.url not in ours and not self._is_spared(entry)
-                ]:
+                others = [e for e in entries if e.url not in ours and not self._is_spared(e, own_files)]
+                moved = self._moved_from_our_sources(others)
+                if stale := [entry for entry in others if (entry.url, entry.etag) not in moved]:
                     yield stale
 
-    def _is_spared(self, entry: Entry) -> bool:
+    def _moved_from_our_sources(self, entries: Sequence[Entry]) -> set[tuple[str, str]]:
+        """The directory lacks these only because an earlier run moved them, and this is their one copy."""
+        return {
+            (target, etag)
+            for source, target, etag in self._plan.moves_to(entry.url for entry in entries)
+            if not self._sources.isdisjoint([*_folders_above(source), urls.as_folder(source)])
+        }
+
+    def _is_spared(self, entry: Entry, own_files: Sequence[str]) -> bool:
         url = entry.url
         return (
             (url.endswith("/") and not entry.size)
             or entry.modified[:23] > self._began
-            or any(urls.is_within(url, own) for own in self._spared)
+            or any(urls.is_within(url, own) for own in own_files)
+            or (entry.is_link and self._plan.owns_under(url))
             or any(
                 namer.takes and not namer.takes(namer.path_of(url))
                 for folder in (_folders_above(url) if self._filters else ())

@@ -1,4 +1,4 @@
-"""Aborting the uploads that a run may have left open: they are billed, and no listing of objects shows them."""
+"""Aborting the uploads that a run may have left open: they are billed, and no listing shows them."""
 
 from collections.abc import Callable
 
@@ -20,26 +20,30 @@ async def sweep(db: Database, run: RunRow, reach: Reach, warn: Callable[[str], N
     """Call it when no job is out."""
     errors: list[StoreError] = []
 
-    async def abort(row: Row) -> None:
+    async def abort(upload: Upload) -> None:
+        await reach.target(upload.url).ask(upload.url, lambda store: store.abort_upload(upload))
+
+    async def close(row: Row) -> None:
         transfer, url, asks, upload_id = row
         site = reach.target(url)
         try:
             if upload_id:
-                await site.ask(url, lambda store: store.abort_upload(Upload(url, upload_id)))
+                await abort(Upload(url, upload_id))
             # An upload whose id was lost can be told from another writer's only by its key and age. If this
             # aborts another run's, that run begins it again.
             if asks > 1 or not upload_id:
                 since = run.started - CLOCK_MARGIN_S
                 for upload in await site.ask(url, lambda store: store.open_uploads(url, since)):
-                    await site.ask(url, lambda store, upload=upload: store.abort_upload(upload))  # type: ignore[misc]
+                    await abort(upload)
         except StoreError as error:
-            return errors.append(error)
+            errors.append(error)
+            return
         with db.transaction():
             for table in "uploads", "parts":
                 db.run(f"DELETE FROM {table} WHERE run = ? AND transfer = ?", run.id, transfer)
 
     await for_each(
-        db.all("SELECT transfer, target, asks, upload_id FROM uploads WHERE run = ?", run.id), abort, 64
+        db.all("SELECT transfer, target, asks, upload_id FROM uploads WHERE run = ?", run.id), close, 64
     )
     if errors:
         warn(f"{len(errors):,} multipart uploads may still be open: {errors[0]}")

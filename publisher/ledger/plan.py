@@ -53,6 +53,11 @@ class OptionTable:
         source, target, options, task, save_as = request
         return number, source, target, reach, self.id_of(options), task, int(save_as is not None)
 
+    def act_alike(self, one: int, other: int) -> bool:
+        """Whether two sets leave the same target, and the same source."""
+        same_target = self.fingerprints[one] == self.fingerprints[other]
+        return same_target and self.by_id[one].mode == self.by_id[other].mode
+
     def load(self, db: Database, run: RunRow) -> None:
         for number, text in db.all("SELECT id, json FROM options WHERE run = ?", run.id):
             self._keep(number, text, FileOptions.model_validate_json(text))
@@ -147,7 +152,7 @@ class Plan:
         )
 
     def add(self, rows: Sequence[PlannedRow]) -> list[tuple[int, PlannedRow]]:
-        """Insert, inside a transaction. Gives each row its number, or 0 if its target already has an owner."""
+        """Insert, inside a transaction. Gives each row its number, or 0 if its target has an owner."""
         run, now_s, first = self.run.id, time.time(), self.last_id + 1
         numbered = list(enumerate(rows, first))
         self.last_id += len(rows)
@@ -164,7 +169,8 @@ class Plan:
 
     def owner_of(self, target: str) -> tuple[int, PlannedRow] | None:
         rows = self.db.all(
-            f"SELECT id, {', '.join(PlannedRow._fields)} FROM transfers WHERE target = ? AND run = ? AND role = {OWNER}",
+            f"SELECT id, {', '.join(PlannedRow._fields)} FROM transfers"
+            f" WHERE target = ? AND run = ? AND role = {OWNER}",
             *(target, self.run.id),
         )
         return (rows[0][0], PlannedRow._make(rows[0][1:])) if rows else None
@@ -179,25 +185,45 @@ class Plan:
         return {target for (target,) in rows}
 
     def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
-        """For each target whose latest record is proof. A later write that may have landed voids an earlier one."""
+        """For each target whose latest record is proof. A later write that may have landed voids it."""
         rows = self._proofs.all(_PROOF, json.dumps(targets)) if targets else []
         return {row[0]: Proof._make(row[2:]) for row in rows if row[1]}
 
     def moved_before(self, source: str, reach: str) -> Iterator[tuple[str, str, int, str, str]]:
-        """Source, target, size and both ETags of what earlier runs moved from `source` to `reach`, or under them."""
+        """Source, target, size and both ETags of each file that was moved from `source` to `reach`."""
         return self._proofs.each(
-            "SELECT source, target, size, source_etag, target_etag FROM transfers"
+            "SELECT iif(link = '', source, link) AS gone, target, size, source_etag, target_etag"
+            " FROM transfers"
             f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND status = 'moved'"
-            " AND (target = ?2 OR target >= ?2 || '/') AND (source = ?1 OR source >= ?1 || '/' AND source < ?1 || '0')",
+            " AND (target = ?2 OR target >= ?2 || '/')"
+            " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
             *(source.rstrip("/"), reach.rstrip("/")),
         )
+
+    def moves_to(self, targets: Iterable[str]) -> list[tuple[str, str, str]]:
+        """Source, target and target's ETag of each move to these targets, in any run, finished or not."""
+        return self._proofs.all(
+            "SELECT iif(link = '', source, link), target, target_etag FROM json_each(?) wanted"
+            f" CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}"
+            " JOIN options o ON o.run = t.run AND o.id = t.options"
+            " WHERE moves AND status IN ('copied', 'moved')",
+            json.dumps(list(targets)),
+        )
+
+    def owns_under(self, folder: str) -> bool:
+        """Whether any of this run's targets lies in `folder`, which has no final slash."""
+        query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
+        return bool(self.db.value(f"{query} AND role = {OWNER} LIMIT 1", folder, self.run.id))
 
     def reopen(self) -> None:
         """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
         db, run = self.db, self.run.id
         with db.transaction():
             db.run("UPDATE runs SET state = 'running', error = NULL, counts = NULL WHERE id = ?", run)
-            failed_whole = f"SELECT request FROM transfers WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST}"
+            failed_whole = (
+                "SELECT request FROM transfers"
+                f" WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST}"
+            )
             db.run(
                 f"UPDATE requests SET planned = 0 WHERE run = ?1 AND NOT renamed AND id IN ({failed_whole})",
                 run,
@@ -209,7 +235,8 @@ class Plan:
             )
             self._turn_failures_into_requests()
             db.run(
-                "UPDATE traces SET record = json_set(record, '$.status', 'ABORTED', '$.features.lost', 'the head died')"
+                "UPDATE traces"
+                " SET record = json_set(record, '$.status', 'ABORTED', '$.features.lost', 'the head died')"
                 " WHERE run = ? AND job IS NOT NULL AND json_extract(record, '$.status') = 'SUBMITTED'",
                 run,
             )
@@ -227,18 +254,13 @@ class Plan:
             options = self.options.by_id[number].model_copy(update=exact)
             # A row with no ETag is a link that led nowhere, and it may lead to a directory now.
             for has_etag, source_type in (True, "object"), (False, None):
+                narrowed = self.options.id_of(options.model_copy(update={"source_type": source_type}))
                 db.run(
                     "INSERT INTO requests (run, id, source, target, reach, options, task, renamed, link)"
                     " SELECT ?1, ?2 + t.id, t.source, t.target, t.target, ?3, task, 0, nullif(t.link, '')"
                     " FROM transfers t JOIN requests r ON r.run = t.run AND r.id = t.request"
                     f" WHERE {failed} AND t.options = ?4 AND (source_etag != '') = ?5",
-                    *(
-                        run,
-                        last,
-                        self.options.id_of(options.model_copy(update={"source_type": source_type})),
-                        number,
-                        has_etag,
-                    ),
+                    *(run, last, narrowed, number, has_etag),
                 )
         self.options.save(db, self.run)
         db.run(f"DELETE FROM transfers AS t WHERE {failed}", run)

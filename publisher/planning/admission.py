@@ -35,7 +35,7 @@ class Admission:
         self.is_strict = False  # while nothing has been written, a refusal stops the whole run
 
     def watch_sources(self) -> None:
-        """From now on, keep track of sources: only requests that overlap, or a stream's, can clash over them."""
+        """Keep track of sources from now on. Only requests that overlap, or a stream's, need it."""
         self._db.run("CREATE TEMP TABLE sources (url TEXT PRIMARY KEY) WITHOUT ROWID")
         self._db.run(
             "INSERT OR IGNORE INTO sources SELECT source FROM transfers WHERE run = ? AND role = ?",
@@ -137,21 +137,13 @@ class Admission:
         found = self._plan.owner_of(row.target)
         assert found
         number, owner = found
-        options = self._plan.options
         if owner.source != row.source:
             error = RequestError(
-                f"{owner.link or owner.source} and {row.link or row.source} would both be published to {row.target}",
+                f"{owner.link or owner.source} and {row.link or row.source} "
+                f"would both be published to {row.target}",
                 "give them different targets",
             )
-        elif (
-            len(
-                {
-                    (options.fingerprints[each], options.by_id[each].mode)
-                    for each in (owner.options, row.options)
-                }
-            )
-            > 1
-        ):
+        elif not self._plan.options.act_alike(owner.options, row.options):
             error = RequestError(
                 f"{row.source} is asked for twice at {row.target}, with different options", "ask for it once"
             )

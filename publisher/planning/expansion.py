@@ -8,12 +8,12 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.storage.store import Entry
 from publisher.crew import crew_of
-from publisher.ledger.rows import OWNER, PlannedRow, RequestRow
+from publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, RequestRow
 from publisher.listing import CHAINS, Stretch, walk
 from publisher.lookup import Found, look_up
 from publisher.planning.admission import Admission, File
-from publisher.planning.links import MAX_HOPS, Links, broken, is_bookkeeping
-from publisher.planning.naming import Namer, reach_of
+from publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
+from publisher.planning.naming import Namer, matcher, reach_of
 from publisher.planning.targets import TargetFolder
 from publisher.reach import Reach
 
@@ -78,22 +78,18 @@ class Expansion:
 
     def failure(self, source: str, landing: str, via: str, error: StoreError) -> PlannedRow | None:
         """The row of a file whose link could not be read, unless the file is not wanted anyway."""
-        placed: list[File] = []
-        refused: list[PlannedRow] = []
+        request, placed, refused = self.request, list[File](), list[PlannedRow]()
         self.place(Entry(source, 0, "", ""), landing, via, placed, refused)
-        for file in placed:
-            request = self.request
-            return PlannedRow(
-                request.id,
-                source,
-                file.target,
-                request.options_id,
-                "failed",
-                OWNER,
-                link=via,
-                note=str(error),
-            )
-        return refused[0] if refused else None
+        if refused:
+            return refused[0]
+        row = PlannedRow(request.id, source, landing, request.options_id, "failed", link=via, note=str(error))
+        if placed and not self._namer.takes:
+            return row._replace(target=placed[0].target)
+        is_excluded = matcher(request.options.exclude)(self._namer.path_of(landing))
+        if not placed and (is_excluded or error.code == BROKEN_LINK):
+            return None
+        # It may lead to a directory with wanted files in it, and only the whole request can select them.
+        return row._replace(role=WHOLE_REQUEST)
 
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
         """Plan the request as the directory `folder`."""
@@ -122,6 +118,8 @@ class Expansion:
             if (entry.size or entry.url[-1] != "/")
             and not ("/.fusion" in entry.url and is_bookkeeping(entry.url, start - 1))
         ]
+        if urls.is_local(landing) and not urls.is_local(folder):
+            entries = await self._without_bare_markers(entries)
         links = await self._links.among(entries, stretch) if self.follows_links else {}
         files: list[File] = []
         rows: list[PlannedRow] = []
@@ -145,6 +143,11 @@ class Expansion:
         self._admission.enter(rows + self._admission.rows_for(files, existing))
         self._entered()
 
+    async def _without_bare_markers(self, entries: list[Entry]) -> list[Entry]:
+        """An empty object `qc` beside keys under `qc/` marks a folder. As a file it would block it."""
+        under = await look_up(self._reach.source, [entry.url + "/" for entry in entries if not entry.size])
+        return [entry for entry in entries if not isinstance(under.get(entry.url + "/"), Entry)]
+
     async def _existing(self, files: Sequence[File], stretch: Stretch | None) -> Found:
         assert self.target_folder
         targets, is_unconditional = [file.target for file in files], self.request.options.overwrite == "true"
@@ -154,13 +157,8 @@ class Expansion:
             existing = await self.target_folder.existing(targets, stretch)
         except StoreError as error:
             if not is_unconditional:
-                hint = f"{error.hint}; --overwrite true needs no look at the target"
-                raise StoreError(
-                    error.fault,
-                    error.code,
-                    error.message,
-                    hint if error.fault is Fault.DENIED else error.hint,
-                ) from None
+                way_out = "; --overwrite true needs no look at the target" * (error.fault is Fault.DENIED)
+                raise StoreError(error.fault, error.code, error.message, error.hint + way_out) from None
         # With `true` the look is only for stale files, so a role that may not list can still publish.
         return {} if is_unconditional else existing
 

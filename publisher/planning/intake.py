@@ -10,7 +10,7 @@ from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.abilities import refuse_unsupported
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.plan import REQUEST_COLUMNS, OptionTable, Plan
-from publisher.planning.naming import reach_of
+from publisher.planning.naming import names_of, reach_of
 
 
 class Vetter:
@@ -58,8 +58,9 @@ def _vet_pruning(source: str, reach: str, save_as: SaveAs | None) -> None:
         )
     if reach == urls.root(reach):
         raise RequestError(f"prune would reach all of {reach}", "publish to a folder inside it")
-    if urls.is_within(source, reach.rstrip("/")) or urls.is_within(reach, source.rstrip("/")):
-        raise would_prune_source(reach, source)
+    for pruned, read in itertools.product(names_of(reach), names_of(source)):
+        if urls.is_within(read, pruned.rstrip("/")) or urls.is_within(pruned, read.rstrip("/")):
+            raise would_prune_source(reach, source)
 
 
 def would_prune_source(folder: str, source: str) -> RequestError:
@@ -76,7 +77,7 @@ def take_whole(
     begin: tuple[str, str | None, Mapping[str, Any]],
     proofs: Ledger | None = None,
 ) -> Plan:
-    """Begin a run (`begin` is its id, name and settings) with all of its requests, or with a fault, not at all."""
+    """Begin a run with all of its requests, or not at all. `begin` is its id, name and settings."""
     db, renamers = ledger.db, dict[int, SaveAs]()
 
     def row(number: int, request: Request) -> tuple[object, ...]:
@@ -93,7 +94,8 @@ def take_whole(
         db.run("CREATE INDEX temp.intake_sources ON intake (source)")
         for folder, source in db.all(
             "SELECT pruned.reach, other.source FROM intake pruned CROSS JOIN intake other"
-            " ON other.source >= rtrim(pruned.reach, '/') || '/' AND other.source < rtrim(pruned.reach, '/') || '0'"
+            " ON other.source >= rtrim(pruned.reach, '/') || '/'"
+            " AND other.source < rtrim(pruned.reach, '/') || '0'"
             f" WHERE pruned.options IN ({pruning}) LIMIT 1"
         ):
             raise would_prune_source(folder, source)

@@ -1,4 +1,4 @@
-"""Links: a file system's own, and Fusion's, which are small objects named in their folder's `.fusion.symlinks`."""
+"""Links: a file system's own, and Fusion's, which are small objects that a `.fusion.symlinks` names."""
 
 import os
 import posixpath
@@ -17,6 +17,7 @@ PATH_MAX = 4096  # a link's text is shorter, so no larger object costs a request
 MAX_LIST_BYTES = 64 << 20
 MAX_HOPS = 40
 FOLDERS_REMEMBERED = 64
+BROKEN_LINK = "BrokenLink"
 
 
 def is_bookkeeping(url: str, start: int) -> bool:
@@ -63,8 +64,11 @@ class Links:
             url = await self._text_of(entry)
             found = await look_up(self._reach.source, [url, urls.as_folder(url)])
             target = None if url.endswith("/") else exactly(found, url)
-            if not (target and target.size) and isinstance(found.get(urls.as_folder(url)), Entry):
-                return urls.as_folder(url)
+            if not (target and target.size) and (under := found.get(urls.as_folder(url))):
+                if isinstance(under, Entry):
+                    return urls.as_folder(url)
+                if not (target and under.fault is Fault.DENIED):  # a role may read and not list
+                    raise under
             if target is None:
                 if urls.is_local(url) and os.path.isdir(url):
                     return urls.as_folder(url)
@@ -80,7 +84,9 @@ class Links:
         if urls.is_local(link.url):
             return os.path.realpath(link.url)
         text = (await self._read(link)).decode(errors="replace").removesuffix("\n")
-        if not text.startswith("/") and "://" not in text:
+        if text.startswith("/"):
+            text = posixpath.normpath(text)
+        elif "://" not in text:
             key = posixpath.normpath(posixpath.join(urls.split(urls.folder(link.url))[1], text))
             if key.partition("/")[0] == "..":
                 raise broken(link.url, "leads out of its bucket")
@@ -112,5 +118,5 @@ class Links:
 
 def broken(url: str, how: str) -> StoreError:
     return StoreError(
-        Fault.PERMANENT, "BrokenLink", f"the link {url} {how}", "mend it, or leave it out with --exclude"
+        Fault.PERMANENT, BROKEN_LINK, f"the link {url} {how}", "mend it, or leave it out with --exclude"
     )

@@ -1,7 +1,8 @@
-"""The path rule: where a source lands. Pure."""
+"""The path rule: where a source lands."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
@@ -23,18 +24,24 @@ def reach_of(source: str, target: str, base: str | None) -> str:
     return target + urls.name(source) if target.endswith("/") else target
 
 
+def names_of(folder: str) -> set[str]:
+    """A folder's URL, with its slash, and the real path of a local one that is a link."""
+    real = os.path.realpath(folder) if urls.is_local(folder) else folder
+    return {urls.as_folder(folder), urls.as_folder(real)}
+
+
 def selector(options: FileOptions) -> Callable[[str], bool] | None:
     """Whether a path under the target is taken. None takes all."""
     if not (options.pattern or options.exclude):
         return None
-    patterns, excludes = (list(map(compile_glob, globs)) for globs in (options.pattern, options.exclude))
+    wants, excludes = matcher(options.pattern), matcher(options.exclude)
+    return lambda path: (not options.pattern or wants(path)) and not excludes(path)
 
-    def takes(path: str) -> bool:
-        paths = list(_with_folders_above(path))
-        is_wanted = not patterns or any(matches(each) for matches in patterns for each in paths)
-        return is_wanted and not any(matches(each) for matches in excludes for each in paths)
 
-    return takes
+def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+    """Whether any of the globs matches a path, or a folder above it."""
+    compiled = list(map(compile_glob, globs))
+    return lambda path: any(matches(each) for matches in compiled for each in _with_folders_above(path))
 
 
 class Namer:

@@ -33,7 +33,8 @@ def overlap(spans: Iterable[Span]) -> bool:
 def needs_whole_plan(plan: Plan) -> bool:
     """Whether a refusal could show only in the files, so that all must be planned before the first write."""
     names_may_be_refused = plan.db.value(
-        "SELECT 1 FROM requests WHERE run = ? AND (renamed OR target LIKE '/%' AND source NOT LIKE '/%') LIMIT 1",
+        "SELECT 1 FROM requests WHERE run = ?"
+        " AND (renamed OR target LIKE '/%' AND source NOT LIKE '/%') LIMIT 1",
         plan.run.id,
     )
     return bool(names_may_be_refused) or overlap(plan.db.each(_SPANS, plan.run.id))

@@ -61,7 +61,8 @@ class Planner:
         for globs, seen in self._seen.items():
             if seen and not self._selected[globs]:
                 self._warn(
-                    f"nothing was published for {' '.join(globs)}: it takes none of the {seen:,} files found; "
+                    f"nothing was published for {' '.join(globs)}: "
+                    f"it takes none of the {seen:,} files found; "
                     "a pattern sees the path under the target, and only ** crosses a slash"
                 )
 

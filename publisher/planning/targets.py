@@ -31,9 +31,9 @@ class TargetFolder:
             self._first_page.exception()  # it may have failed unheard
 
     async def existing(self, targets: Sequence[str], stretch: Stretch | None) -> Found:
-        """Those of `targets` that exist. `stretch` is where their sources were listed, if in the source folder."""
+        """Those of `targets` that exist. `stretch` lists their sources, unless a link led to them."""
         first_page = await asyncio.shield(self._first_page)
-        if first_page.token is None:
+        if self._whole is not None or _shows_everything(first_page):
             if self._whole is None:
                 self._whole = {
                     entry.url: entry for entry in first_page.entries if entry.url[-1] != "/" or entry.size
@@ -64,3 +64,8 @@ class TargetFolder:
 
     def _mapped(self, source_url: str) -> str:
         return self._folder + source_url[len(self._source_folder) :]
+
+
+def _shows_everything(page: Page) -> bool:
+    """A listing does not enter a linked folder, but a write does."""
+    return page.token is None and not any(entry.is_link for entry in page.entries)

@@ -1,0 +1,76 @@
+"""outhaul as a stranger gets it: installed away from the checkout, with no extra."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from outhaul.shadows import PACKAGES
+from tests.conftest import CHECKOUT, OUTSIDE_ENV
+
+pytestmark = pytest.mark.timeout(600)  # the installers may have to download everything
+USERS_OWN = "raise SystemExit('a script of the user was run')\n"
+
+
+def run(*command, cwd, env=None, code=0):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def install_wheel_with_pip(source, venv):
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=source)
+    [wheel] = source.glob("dist/*.whl")
+    run(sys.executable, "-m", "venv", venv, cwd=source)
+    run(venv / "bin/pip", "install", "--no-compile", wheel, cwd=venv, env=OUTSIDE_ENV)
+
+
+def install_git_url_with_uv(source, venv):
+    git = "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"
+    for step in ["init"], ["add", "."], ["commit", "--message", "The working tree"]:
+        run(*git, *step, cwd=source)
+    uv = sys.executable, "-m", "uv"
+    run(*uv, "venv", "--python", sys.executable, venv, cwd=source, env=OUTSIDE_ENV)
+    run(*uv, "pip", "install", "--python", venv, f"git+{source.as_uri()}", cwd=venv, env=OUTSIDE_ENV)
+
+
+@pytest.mark.parametrize("install", [install_wheel_with_pip, install_git_url_with_uv])
+def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, redis_server, tmp_path):
+    source, venv, project = tmp_path / "source", tmp_path / "venv", tmp_path / "project"
+    for package in "outhaul", "outhaul_core", *PACKAGES:
+        shutil.copytree(CHECKOUT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
+        shutil.copy(CHECKOUT / name, source)
+    install(source, venv)
+    shutil.rmtree(source)
+    project.mkdir()
+    for name in "batch.py", "workers.py":
+        (project / name).write_text(USERS_OWN)
+    work, results = standin.bucket(), standin.bucket()
+    standin.generate(f"{work}/run/", 40)
+    env = os.environ | standin.env | {"PATH": f"{venv}/bin:{os.defpath}"}
+    env.pop("PYTHONPATH", None)
+
+    ways = {
+        "here": [],
+        "celery": ["--broker", redis_server.url, "--workers", "1"],
+        "processes": ["--processes", "2", "--batch-size", "5"],
+    }
+    for way, options in ways.items():
+        places = f"s3://{work}/run/", f"s3://{results}/{way}/"
+        done = run("outhaul", "publish", *places, *options, "--json", cwd=project, env=env)
+        assert json.loads(done.stdout)["copied"] == 40 and standin.compare(*places).identical
+        assert "warning" not in done.stderr, done.stderr  # such as of a child that did not start
+
+    run("python", "-m", "outhaul", "report", "-o", "report.html", cwd=project, env=env)
+    assert f"{results}/processes/" in (project / "report.html").read_text()
+
+    cloud = run("outhaul", "fleet", "status", "--fleet", "google-batch", cwd=project, env=env, code=2)
+    assert "pip install '.[google]'" in cloud.stderr
+
+    (project / "mine.py").write_text("import outhaul\nouthaul.publish('a', 'b')\n")
+    shadowed = run("python", "mine.py", cwd=project, env=env, code=1)
+    assert f"{project / 'batch.py'} hides" in shadowed.stderr.splitlines()[-1]

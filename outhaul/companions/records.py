@@ -2,18 +2,20 @@
 
 import asyncio
 import io
+import json
 import tempfile
-from collections import deque
 
 from outhaul.companions.storing import properties_for, store_file
 from outhaul.settings import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError
+from outhaul_core.jobs import AttemptId
 from outhaul_core.telemetry.command_trace import job_folder_files
-from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, hash_in_path
+from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
 from publisher.crew import for_each
 from publisher.dispatcher import EndedAttempt
 from publisher.head import Companion, Ending, Head
+from publisher.ledger.plan import Plan
 from publisher.receipts import CONTENT_TYPES, write_receipt
 from publisher.records import hash_of
 
@@ -50,13 +52,15 @@ class JobFolders(Companion):
 
     def __init__(self, settings: Settings, job_dir: str) -> None:
         self._settings, self._job_dir = settings, urls.as_folder(job_dir)
-        self._unwritten: deque[EndedAttempt] = deque()
-        self._has_failed = False
+        self._unwritten: dict[AttemptId, dict[str, bytes]] = {}
+        self._plan: Plan | None = None  # while folders are wanted
 
     def attempt_ended(self, ended: EndedAttempt) -> None:
-        self._unwritten.append(ended)
+        if self._plan:  # described at once, before a later attempt settles what this one left
+            self._unwritten[ended.attempt] = job_folder_files(self._task_of(self._plan, ended))
 
     async def accompany(self, head: Head) -> None:
+        self._plan = head.plan
         while True:
             await asyncio.sleep(1)
             await self._write_all(head)
@@ -68,47 +72,41 @@ class JobFolders(Companion):
             head.warn(f"{len(self._unwritten):,} jobs have no folder in {self._job_dir}, which was too slow")
 
     async def _write_all(self, head: Head) -> None:
-        await for_each(list(self._unwritten), lambda ended: self._write(head, ended), 16)
+        await for_each(list(self._unwritten), lambda attempt: self._write(head, attempt), 16)
 
-    async def _write(self, head: Head, ended: EndedAttempt) -> None:
-        task = self._task_of(head, ended)
+    async def _write(self, head: Head, attempt: AttemptId) -> None:
         try:
-            for path, content in () if self._has_failed else job_folder_files(task).items():
+            for path, content in self._unwritten[attempt].items() if self._plan else ():
                 url = self._job_dir + path
-                await store_file(
-                    head.reach, url, io.BytesIO(content), properties_for(self._settings, url, "text/plain")
-                )
+                properties = properties_for(self._settings, url, "text/plain")
+                await store_file(head.reach, url, io.BytesIO(content), properties)
         except OuthaulError as error:
-            if not self._has_failed:
+            if self._plan:
                 head.warn(f"no more job folders will be written: {error}")
-            self._has_failed = True
-        self._unwritten.remove(ended)
+            self._plan = None
+        del self._unwritten[attempt]
 
-    def _task_of(self, head: Head, ended: EndedAttempt) -> Task:
-        full_hash = hash_of(head.plan.run.run, ended.attempt)
-        where = "t.id BETWEEN ? AND ? AND job = ?"
-        rows = list(head.plan.ledger.receipt(head.plan.run, where, *ended.transfers, ended.attempt.job))
-        meta = TaskMeta(
-            hash=full_hash,
-            inputs=[
-                TaskInput(
-                    name=urls.name(row.source),
-                    path=row.source,
-                    predecessor=row.task or hash_in_path(row.source),
-                )
-                for row in rows
-            ],
-            outputs=[
-                TaskOutput(
-                    name=urls.name(row.target),
-                    path=row.target,
-                    size=row.size,
-                    checksum=row.checksum or row.target_etag,
-                )
-                for row in rows
-                if row.status in ("copied", "moved")
-            ],
+    def _task_of(self, plan: Plan, ended: EndedAttempt) -> Task:
+        full_hash, job, numbers = hash_of(plan.run.run, ended.attempt), ended.attempt.job, ended.transfers
+        where = "t.id BETWEEN ? AND ? AND (job = ? OR t.id IN (SELECT value FROM json_each(?)))"
+        rows = list(
+            plan.ledger.receipt(plan.run, where, min(numbers), max(numbers), job, json.dumps(numbers))
         )
+        inputs = [
+            TaskInput(name=urls.name(row.source), path=row.source, predecessor=maker_of(row.source, row.task))
+            for row in rows
+        ]
+        outputs = [
+            TaskOutput(
+                name=urls.name(row.target),
+                path=row.target,
+                size=row.size,
+                checksum=row.checksum or row.target_etag,
+            )
+            for row in rows
+            if row.job == job and row.status in ("copied", "moved")
+        ]
         return Task(
-            record=ended.record.model_copy(update={"workdir": folder_of(self._job_dir, full_hash)}), meta=meta
+            record=ended.record.model_copy(update={"workdir": folder_of(self._job_dir, full_hash)}),
+            meta=TaskMeta(hash=full_hash, inputs=inputs, outputs=outputs),
         )

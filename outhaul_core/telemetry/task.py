@@ -78,3 +78,9 @@ def hash_in_path(path: str) -> str | None:
     # The innermost: a pipeline can run inside another's task.
     found = _TASK_FOLDER.findall(path)
     return "".join(found[-1]) if found else None
+
+
+def maker_of(source: str, stated: str | None) -> str | None:
+    """The task that was stated to have made a file, or else its folder's. In full, where the path allows."""
+    digits, holder = hash_digits(stated or ""), hash_in_path(source)
+    return holder if holder and holder.startswith(digits) else digits or None

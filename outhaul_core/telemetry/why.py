@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from outhaul_core.errors import RequestError
 from outhaul_core.telemetry.dag.formats import printable
-from outhaul_core.telemetry.task import PublishedFile, Task, hash_digits, hash_in_path
+from outhaul_core.telemetry.task import PublishedFile, Task, maker_of
 
 MAX_STEPS = 10_000
 MAX_DEPTH = 100
@@ -43,8 +43,7 @@ def why(
     def origins_of(step: Step) -> list[tuple[str, str | None]]:
         if step.kind == "published":
             copy = copies[step.ref]
-            stated, holder = hash_digits(copy.task or ""), hash_in_path(copy.source)
-            return [(copy.source, holder if holder and holder.startswith(stated) else stated or None)]
+            return [(copy.source, maker_of(copy.source, copy.task))]
         if step.kind == "input" or not (task := task_of(step.ref)):
             return []
         step.name = task.record.name or task.record.process or "task"

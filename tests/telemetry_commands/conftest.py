@@ -1,0 +1,58 @@
+import json
+import signal
+
+import pytest
+
+from outhaul.cli import app
+from tests.command import Ran
+from tests.pipeline.replay import Replay
+from tests.telemetry.test_platform import server  # noqa: F401
+
+GPU = {"name": "Tesla T4", "pct": 81.5, "peak_mem_used": 1234, "not_yet_invented": [1]}
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Like `command`, but in this process, which spares each call its start-up."""
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return Ran(app.run([*map(str, arguments)]), *capsys.readouterr())
+
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def tower(server, monkeypatch):  # noqa: F811
+    for name, value in (server.env | {"TOWER_ACCESS_TOKEN": "s3cret"}).items():
+        monkeypatch.setenv(name, value)
+    return server
+
+
+@pytest.fixture
+def gpu():
+    return GPU
+
+
+@pytest.fixture
+def replay(tmp_path):
+    """`replay()` runs INDEX, then ALIGN, which fails once, on this machine or on an S3 server."""
+
+    def run(s3=None, bam="s1.bam"):
+        pipeline = Replay(tmp_path, f"s3://{s3.bucket()}/work", s3.client) if s3 else Replay(tmp_path)
+        index = pipeline.task("INDEX", {"ref.idx": b"index"}, inputs={"ref.fa": "/data/ref.fa"})
+        notes = {".fusion/trace.json": json.dumps({"gpu": GPU}).encode(), ".command.log": b"#TRACE reads=7\n"}
+        align = {
+            "tag": "s1",
+            "declared": ["*.bam"],
+            "inputs": {"ref.idx": index / "ref.idx"},
+            "scratch": notes,
+        }
+        pipeline.task("ALIGN", {}, status="FAILED", **align)
+        pipeline.task("ALIGN", {bam: b"reads"}, **align)
+        return pipeline
+
+    return run

@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from batch.spec import job_prefix
 from outhaul.configuration import load_settings
 from outhaul.wiring import open_reach, run_apart
+from outhaul_core.errors import UnreachableError
 from publisher.finishing.sweeping import open_uploads, sweep
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.location import RunLock
@@ -21,16 +23,17 @@ def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any], warn: Callable
         async with contextlib.aclosing(open_reach(settings, warn)) as reach:
             await sweep(ledger.db, run, reach, warn)
 
-    lock = RunLock(ledger.folder, run.run)
-    lock.acquire()
-    try:
+    with RunLock(ledger.folder, run.run):
         if open_uploads(ledger.db, run):
-            run_apart(abort_uploads())
+            try:
+                run_apart(abort_uploads())
+            except UnreachableError as error:  # one store that has gone must not keep every other run
+                warn(error.message)
         if open_uploads(ledger.db, run):
             warn(f"run {run.run} is kept until its uploads can be aborted")
             return False
         ledger.forget(run)
-        shutil.rmtree(ledger.folder / "fleets" / run.run, ignore_errors=True)
+        fleet_logs = ledger.folder / "fleets" / job_prefix(run.run).removeprefix("outhaul-").rstrip("-")
+        for folder in fleet_logs, *ledger.folder.glob(f"{run.run}.*"):  # the rest are half-made checkpoints
+            shutil.rmtree(folder, ignore_errors=True)
         return True
-    finally:
-        lock.release()

@@ -89,12 +89,12 @@ class Driver:
         first = load_settings(given, warn)
         folder = state_folder(first.state_dir, warn)
         if first.state_url:
-            from outhaul.companions.checkpoints import fetch
-
-            wanted = run_apart(fetch(first, wanted, folder, warn))
+            wanted = _fetch(first, wanted, folder, warn)
         with Ledger.existing(folder) as ledger:
             run = ledger.find(wanted) if wanted else _the_unfinished_run(ledger)
         settings = _settings_of(run, given, warn)
+        if settings.state_url and not first.state_url:  # another machine may have gone on with it since
+            _fetch(settings, run.run, folder, warn)
         self = cls(settings, run.run, folder, warn)
         with self._opening() as ledger:
             run, options = ledger.find(run.run), option_table(settings)
@@ -132,16 +132,10 @@ class Driver:
     def _start(self, plan: Plan, inbox: Inbox | None = None) -> None:
         settings = self.settings
         placement = Placement(settings, self.run, self._reach.stores, lambda: plan.counts.pending, self.warn)
+        rules, terms = rules_of(settings, self._reach), terms_of(settings, self.run)
+        spared = own_files(settings, self.folder)
         self.head = Head(
-            *(
-                plan,
-                self._reach,
-                rules_of(settings, self._reach),
-                terms_of(settings, self.run),
-                placement,
-                self.warn,
-            ),
-            *(inbox, self._companions, own_files(settings, self.folder)),
+            plan, self._reach, rules, terms, placement, self.warn, inbox, self._companions, spared
         )
         threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()
 
@@ -164,13 +158,19 @@ class Driver:
             self.finished.set_result(ending)
 
 
+def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings) -> str | None:
+    from outhaul.companions.checkpoints import fetch
+
+    return run_apart(fetch(settings, wanted, folder, warn))
+
+
 def _the_unfinished_run(ledger: Ledger) -> RunRow:
     runs = [run for run in ledger.runs() if run.kind == "publish"]
     unfinished = [run for run in runs if run.state in ("failed", "interrupted")]
     if len(unfinished) > 1:
         listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
         raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
-    # With none, the latest is gone through once more: it may have sources left to delete, or still be running.
+    # With none, the latest is gone through again: it may have sources left to delete, or still be running.
     return (unfinished or runs or [ledger.find(None)])[-1]
 
 

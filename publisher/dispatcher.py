@@ -81,6 +81,7 @@ class Dispatcher:
         self._sent: dict[AttemptId, tuple[Dispatch, TraceRecord]] = {}
         self._write_options: dict[int, WriteOptions] = {}
         self._held = 0  # transfers supplied and not yet settled
+        self._is_ahead_of_ledger = False  # a commit has failed, so no later one may build on it
         self.wake = asyncio.Event()
         # Set by the head, and read by whoever shows or scales the run.
         self.may_send = self.planning_ended = False
@@ -177,10 +178,12 @@ class Dispatcher:
                 raise instruction.error
 
     def _commit(self, instructions: list[Instruction]) -> None:
-        if not instructions:
+        if not instructions or self._is_ahead_of_ledger:
             return
+        self._is_ahead_of_ledger = True
         with self._plan.db.transaction():
             ended = [end for instruction in instructions if (end := self._record(instruction))]
+        self._is_ahead_of_ledger = False
         for instruction in instructions:
             if isinstance(instruction, Settle):
                 self._announce(instruction)

@@ -65,8 +65,9 @@ class Reach:
     def waiting_for_endpoint(self, error: StoreError) -> None:
         self._held_up_since_s = self._held_up_since_s or time.monotonic()
         if time.monotonic() - self._held_up_since_s > self._stall_timeout_s:
+            waited = format_duration(self._stall_timeout_s * 1000)
             raise UnreachableError(
-                f"no progress for {format_duration(self._stall_timeout_s * 1000)} (last seen: {error.message})",
+                f"no progress for {waited} (last seen: {error.message})",
                 "--stall-timeout sets how long to wait",
             )
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 
 def dying_with_parent(command: Sequence[str], signal_name: str) -> list[str]:
-    """`command`, to be signalled when the thread that starts it ends. Unchanged where Linux's way is missing."""
+    """`command`, to be signalled when the thread that starts it ends. Unchanged without setpriv."""
     return [*(("setpriv", "--pdeathsig", signal_name) if _has_setpriv() else ()), *command]
 
 

@@ -13,9 +13,8 @@ from outhaul_core.storage.stores import store_identity
 class WorkerConfig:
     connection: Connection = field(default_factory=Connection)
     source_connection: Connection | None = None
-    store_name: str | None = (
-        None  # stands in for the endpoint where head and workers know it by different URLs
-    )
+    # Stands in for the endpoint, where head and workers know it by different URLs.
+    store_name: str | None = None
     fusion_mount: str = "/fusion"
     # None for the head's own runner, which does what its user asks. Otherwise the URLs under which it may
     # read and write; with none of a bucket, all buckets, but never a local path that is not named.
@@ -38,4 +37,4 @@ class WorkerConfig:
             return all(any(urls.is_within(path, folder) for folder in folders) for path in (real, holder))
         fences = [allowed for allowed in self.allow if not urls.is_local(allowed)]
         # Some S3-compatible stores and proxies fold `..`, which would lead out of the fence.
-        return not fences or (any(urls.is_within(url, fence) for fence in fences) and "/../" not in url)
+        return not fences or (any(urls.is_within(url, fence) for fence in fences) and "/../" not in f"{url}/")

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import time
 from collections.abc import Callable
 
 from outhaul_core.errors import OuthaulError
-from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Refused
+from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job
 from outhaul_core.storage.stores import Stores
 from workers.config import WorkerConfig
@@ -17,6 +18,7 @@ from workers.sibling import Sibling
 GRACE_S = 3
 # Another process takes half a second to start, so it pays only while this one is busy and seconds remain.
 BUSY_SHARE, WORTHWHILE_BACKLOG = 0.85, 30_000
+log = logging.getLogger("outhaul.worker")
 
 
 class InProcess:
@@ -42,13 +44,14 @@ class InProcess:
 
     async def _run(self, job: Job) -> None:
         try:
-            attempt = self._runner.accept(job)
+            async with contextlib.aclosing(self._runner.run(self._runner.accept(job))) as reports:
+                async for report in reports:
+                    self._listener(report)
         except OuthaulError as error:
             self._listener(Refused(job.attempt, str(error)))
-            return
-        async with contextlib.aclosing(self._runner.run(attempt)) as reports:
-            async for report in reports:
-                self._listener(report)
+        except Exception as error:  # no lease would tell the head, which would wait for ever
+            log.exception("job crashed", extra={"run": job.terms.run, "job": job.attempt.job})
+            self._listener(Lost(job.attempt, f"outhaul's own fault: {error!r}", worker_died=True))
 
 
 class EmbeddedExecutor:

@@ -125,7 +125,7 @@ class Runner:
             )
         if terms.source_store not in (None, source_store):
             raise RequestError(
-                f"the run reads from {terms.source_store}, but this worker's source is {source_store or store}",
+                f"the run reads from {terms.source_store}, but this worker from {source_store or store}",
                 "start it with the run's --source-endpoint-url and a --source-profile of its own",
             )
 

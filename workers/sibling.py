@@ -15,6 +15,8 @@ from outhaul_core.jobs import MAX_MESSAGE_BYTES, AttemptId, Job, Report
 from outhaul_core.storage.store import Connection
 from workers.config import WorkerConfig
 
+_ENDINGS: dict[bytes, Callable[..., Event]] = {b"refused": Refused, b"lost": Lost}
+
 
 class Sibling:
     """The head's end."""
@@ -63,7 +65,7 @@ class Sibling:
             self._input = process.stdin
             self._send("config", json.dumps(asdict(config)))
             while (line := await process.stdout.readline()).endswith(b"\n"):
-                self._hear(*line.split(b" ", 1))
+                self._hear(*line.partition(b" ")[::2])
         finally:
             self.is_ready = False
             with contextlib.suppress(ProcessLookupError):
@@ -82,10 +84,10 @@ class Sibling:
             if report.final:
                 self.attempts.discard(report.attempt)
             self._listener(report)
-        else:
-            attempt, why = json.loads(body)
+        elif ending := _ENDINGS.get(verb):  # anything else is noise, as from a sitecustomize that prints
+            attempt, *rest = json.loads(body)
             self.attempts.discard(AttemptId(*attempt))
-            self._listener(Refused(AttemptId(*attempt), why))
+            self._listener(ending(AttemptId(*attempt), *rest))
 
 
 async def _serve() -> None:
@@ -98,12 +100,8 @@ async def _serve() -> None:
 
     def tell(event: Event) -> None:
         if not output.is_closing():
-            line = (
-                f"report {event.model_dump_json()}"
-                if isinstance(event, Report)
-                else f"no {json.dumps(event)}"
-            )
-            output.write(f"{line}\n".encode())
+            body = event.model_dump_json() if isinstance(event, Report) else json.dumps(event)
+            output.write(f"{type(event).__name__.lower()} {body}\n".encode())
 
     fields = json.loads((await lines.readline()).partition(b" ")[2] or "null")
     if fields is None:
@@ -111,7 +109,7 @@ async def _serve() -> None:
     for name in ("connection", "source_connection"):
         fields[name] = fields[name] and Connection(**fields[name])
     jobs = InProcess(Runner(WorkerConfig(**fields), {}, lambda _: None), tell)
-    output.write(b"ready .\n")
+    output.write(b"\nready .\n")
     while (line := await lines.readline()).endswith(b"\n"):
         verb, body = line.split(b" ", 1)
         if verb == b"job":

@@ -1,11 +1,15 @@
 """`outhaul worker --processes N`: N workers on one machine, each replaced if it is killed."""
 
+import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 
 from workers.children import dying_with_parent
+
+RESTART_AFTER_S = 0.5  # so that a worker which dies as it starts does not take a whole core
 
 
 def supervise(command: Sequence[str], environment: Mapping[str, str], processes: int) -> int:
@@ -16,12 +20,15 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], processes:
     def start() -> None:
         child = subprocess.Popen(dying_with_parent(command, "TERM"), env=environment)
         children[child.pid] = child
+        if is_leaving:  # the signal came just now
+            child.terminate()
 
     def pass_on(*_: object) -> None:
         nonlocal is_leaving
         is_leaving = True
         for pid in list(children):
-            os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
 
     for signal_number in signal.SIGTERM, signal.SIGINT:
         signal.signal(signal_number, pass_on)
@@ -33,5 +40,6 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], processes:
             child.returncode = os.waitstatus_to_exitcode(status)
             exit_code = max(exit_code, child.returncode)
             if child.returncode < 0 and not is_leaving:
+                time.sleep(RESTART_AFTER_S)
                 start()
     return exit_code

@@ -14,9 +14,10 @@ import socket
 import tempfile
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 from outhaul.companions.storing import properties_for, store_file
 from outhaul.settings import Settings
@@ -25,8 +26,9 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError
 from outhaul_core.storage.store import ABSENT, ObjectInfo
 from publisher.head import Companion, Ending, Head
-from publisher.ledger.database import FILE_NAME
+from publisher.ledger.database import FILE_NAME, unusable
 from publisher.ledger.ledger import Ledger
+from publisher.ledger.location import RunLock
 from publisher.ledger.transport import copy_run, doubt_uploads
 from publisher.listing import walk
 from publisher.parts import STREAMED_PART, cut
@@ -35,6 +37,7 @@ from publisher.reach import Reach
 SUFFIX = ".ledger.gz"
 LEAST_INTERVAL_S = 2
 SHARE_OF_TIME = 0.1  # a large run is saved less often
+_OVERTAKEN = Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE
 
 
 class Checkpoints(Companion):
@@ -71,6 +74,8 @@ class Checkpoints(Companion):
                 await self._write(head.reach, state)
             except StoreError as error:
                 raise _NotSaved(f"a checkpoint could not be saved: {error.message}", error.hint) from error
+            except OSError as error:
+                raise _NotSaved(f"a checkpoint could not be packed in {self._folder}: {error}") from error
             self._interval_s = max(LEAST_INTERVAL_S, (time.monotonic() - began_s) / SHARE_OF_TIME)
 
     async def _write(self, reach: Reach, state: str) -> None:
@@ -91,10 +96,7 @@ class Checkpoints(Companion):
                     self._etag = (await store_file(reach, self._url, file, properties, self._etag)).etag
                     return
                 except StoreError as error:
-                    if (
-                        error.fault not in (Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE)
-                        or is_last_try
-                    ):
+                    if is_last_try or error.fault not in _OVERTAKEN:
                         raise
                 # A write of ours may have landed unheard.
                 info = await _look(reach, self._url)
@@ -104,16 +106,14 @@ class Checkpoints(Companion):
                     )
                 self._etag = info.entry.etag if info else ABSENT
 
-    def _packed(self) -> "tempfile._TemporaryFileWrapper[bytes]":
-        packed = tempfile.NamedTemporaryFile(dir=self._folder)  # noqa: SIM115
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            copy_run(self._run, self._folder, Path(scratch))
-            with (
-                open(Path(scratch, FILE_NAME), "rb") as plain,
-                gzip.open(packed, "wb", compresslevel=1) as zipped,
-            ):
+    def _packed(self) -> IO[bytes]:
+        """Open, with its name already gone."""
+        with _scratch(self._folder, self._run) as scratch:
+            copy_run(self._run, self._folder, scratch)
+            packed = scratch / "packed"
+            with open(scratch / FILE_NAME, "rb") as plain, gzip.open(packed, "wb", compresslevel=1) as zipped:
                 shutil.copyfileobj(plain, zipped, 1 << 20)
-        return packed
+            return packed.open("rb")
 
 
 class _NotSaved(UnreachableError):
@@ -130,14 +130,15 @@ async def fetch(
             if info is None:
                 return wanted
             run = urls.name(info.entry.url).removesuffix(SUFFIX)
-            if not (
-                info.metadata.get("ledger", _ledger_mark(folder)) == _ledger_mark(folder)
-                and _holds(folder, run)
-            ):
-                await _make_sure_its_head_is_gone(reach, info, run)
-                await _restore(reach, info, run, folder)
+            was_driven_here = info.metadata.get("ledger") in (None, _ledger_mark(folder))
+            if not (was_driven_here and _holds(folder, run)):
+                with RunLock(folder, run):
+                    await _make_sure_its_head_is_gone(reach, info, run)
+                    await _restore(reach, info, run, folder)
         except StoreError as error:
             raise UnreachableError(f"cannot read the checkpoints: {error.message}", error.hint) from error
+        except OSError as error:
+            raise unusable(folder, error) from error
     return run
 
 
@@ -173,22 +174,30 @@ async def _make_sure_its_head_is_gone(reach: Reach, info: ObjectInfo, run: str) 
 
 async def _restore(reach: Reach, info: ObjectInfo, run: str, folder: Path) -> None:
     url, size, etag, *_ = info.entry
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, tempfile.TemporaryFile(dir=folder) as packed:
+
+    async def read(offset: int, length: int) -> bytes:
+        return await reach.target(url).ask(url, lambda store: store.read(url, etag, offset, length))
+
+    with _scratch(folder, run) as scratch, tempfile.TemporaryFile(dir=scratch) as packed:
         for _, offset, length in cut(size, STREAMED_PART):
-            packed.write(
-                await reach.target(url).ask(url, lambda store: store.read(url, etag, offset, length))
-            )
+            packed.write(await read(offset, length))
         packed.seek(0)
         try:
-            with gzip.open(packed) as zipped, open(Path(scratch, FILE_NAME), "wb") as plain:
+            with gzip.open(packed) as zipped, open(scratch / FILE_NAME, "wb") as plain:
                 shutil.copyfileobj(zipped, plain, 1 << 20)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UnreachableError(f"the checkpoint {url} is damaged: {error}", "publish again") from error
-        with Ledger(Path(scratch)) as ledger:
+        with Ledger(scratch) as ledger:
             ledger.find(run)
             doubt_uploads(ledger, run)
-        copy_run(run, Path(scratch), folder)
+        copy_run(run, scratch, folder)
+
+
+@contextlib.contextmanager
+def _scratch(folder: Path, run: str) -> Iterator[Path]:
+    """Named after the run, so that `clean` finds one that a killed head left."""
+    with tempfile.TemporaryDirectory(prefix=f"{run}.", dir=folder) as scratch:
+        yield Path(scratch)
 
 
 async def _look(reach: Reach, url: str) -> ObjectInfo | None:

@@ -17,6 +17,13 @@ BUSY_TIMEOUT_S = 120
 Row = tuple[Any, ...]
 
 
+def unusable(folder: Path, error: OSError) -> UnreachableError:
+    return UnreachableError(
+        f"cannot keep the ledger in {folder}: {error.strerror}",
+        "make room or fix its permissions, or name another folder with --state-dir",
+    )
+
+
 class Database:
     """One connection, for one thread at a time. Any number of processes may hold one."""
 
@@ -95,7 +102,7 @@ class Database:
     def _bring_up_to_date(self) -> None:
         if self._format() == FORMAT:
             return
-        # SQLite does not wait its turn to change the journal mode, so heads that start together take turns here.
+        # SQLite does not wait its turn to change the journal mode, so heads take turns here.
         with self._explained(), open(f"{self.path}.lock", "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             for number in range(self._format() + 1, FORMAT + 1):
@@ -116,7 +123,7 @@ class Database:
             )
         if number > FORMAT:
             raise UnreachableError(
-                f"the ledger {self.path} has format {number}, from a newer outhaul; this one reads up to {FORMAT}",
+                f"the ledger {self.path} is from a newer outhaul (format {number}, not {FORMAT})",
                 "upgrade outhaul, or name another folder with --state-dir",
             )
         return int(number)
@@ -126,10 +133,7 @@ class Database:
         try:
             yield
         except OSError as error:
-            raise UnreachableError(
-                f"cannot keep the ledger in {self.path.parent}: {error.strerror}",
-                "make room or fix its permissions, or name another folder with --state-dir",
-            ) from error
+            raise unusable(self.path.parent, error) from error
         except sqlite3.DatabaseError as error:
             if explained := self._explain(error):
                 raise explained from error
@@ -145,7 +149,7 @@ class Database:
             case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
                 return UnreachableError(
                     f"the ledger {self.path} is damaged ({error}), and was left as it is",
-                    "move its folder aside and publish again: files that are already there are not copied twice",
+                    "move its folder aside and publish again: what is already there is not copied twice",
                 )
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                 return UnreachableError(

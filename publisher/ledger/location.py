@@ -10,12 +10,15 @@ from pathlib import Path
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
+from publisher.ledger.database import unusable
 
 # SQLite's write-ahead log needs shared memory and sound locks, which these do not give.
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb\d?|9p|panfs|wekafs|afs|fuse\..*")
 
 
-def state_folder(named: str | None, warn: Callable[[str], None], mounts: str = "/proc/mounts") -> Path:
+def state_folder(
+    named: str | None, warn: Callable[[str], None], mounts: str = "/proc/mounts", local: str = "/var/tmp"
+) -> Path:
     folder = Path(named or ".outhaul").expanduser().resolve()
     kind = _file_system_of(folder, mounts)
     if not _NETWORK_FILE_SYSTEMS.fullmatch(kind):
@@ -24,8 +27,11 @@ def state_folder(named: str | None, warn: Callable[[str], None], mounts: str = "
         warn(f"{folder} is on {kind}; keep the ledger on a local disk if several machines use that folder")
         return folder
     digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
-    mine = Path(f"/var/tmp/outhaul-{os.getuid()}")
-    mine.mkdir(mode=0o700, exist_ok=True)
+    mine = Path(local, f"outhaul-{os.getuid()}")
+    try:
+        mine.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise unusable(mine, error) from error
     if mine.lstat().st_uid != os.getuid():
         raise RequestError(
             f"{mine} belongs to someone else", "name a folder on a local disk with --state-dir"
@@ -53,10 +59,19 @@ class RunLock:
         self._run = run
         self._descriptor: int | None = None
 
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def acquire(self) -> None:
-        self._path.parent.mkdir(exist_ok=True)
         for _ in range(20):  # `is_held` takes it for an instant
-            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT)
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            except OSError as error:
+                raise unusable(self._path.parents[1], error) from error
             # A head that ends removes the file, and a lock on a removed file excludes nobody.
             if _locks(descriptor, fcntl.LOCK_EX) and os.fstat(descriptor).st_nlink:
                 self._descriptor = descriptor

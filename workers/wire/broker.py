@@ -1,27 +1,35 @@
-"""Reaching the broker, as Celery and as plain Redis, and the names of what outhaul keeps there."""
+"""Reaching the broker as plain Redis, and the names of what outhaul keeps there."""
 
-from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, urlsplit
 
 import redis.asyncio as redis
 
-from outhaul_core.errors import UnreachableError
+from outhaul_core.errors import RequestError, UnreachableError
 
-if TYPE_CHECKING:
-    from celery import Celery
-
-# The task's name and its arguments (message version, run, attempt, job as JSON) never change, so that a head
-# and a worker of any two releases can at least tell each other that they differ.
+# The task's name and its arguments (message version, head, attempt, job as JSON) never change, so that a
+# head and a worker of any two releases can at least tell each other that they differ.
 TASK = "outhaul.job"
 PREFIX = "outhaul:"
 TIMEOUT_S = 4
 AWAY = (redis.RedisError, OSError)  # also when it is full, loading or read-only: all may pass
+# Those that kombu and redis-py read alike.
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 
 
 def verified(url: str) -> str:
     """kombu skips the certificate check of a bare rediss:// URL."""
     parts = urlsplit(url)
-    if parts.scheme != "rediss" or "ssl_cert_reqs" in parse_qs(parts.query):
+    options = parse_qs(parts.query)
+    if parts.scheme not in ("redis", "rediss"):
+        raise RequestError("the broker is not a Redis URL", "write redis://host:6379/0")
+    if options.keys() - set(_TLS_OPTIONS if parts.scheme == "rediss" else ()):
+        raise RequestError(
+            f"the broker's URL {shown(url)} has an option that it cannot take",
+            f"a password goes before the host, and only rediss:// takes options: {', '.join(_TLS_OPTIONS)}",
+        )
+    if options.get("ssl_cert_reqs") not in (None, ["required"], ["none"]):
+        raise RequestError("the broker's ssl_cert_reqs is neither required nor none", "leave it out")
+    if parts.scheme == "redis" or "ssl_cert_reqs" in options:
         return url
     return parts._replace(query=f"{parts.query}&ssl_cert_reqs=required".lstrip("&")).geturl()
 
@@ -36,41 +44,16 @@ def connect(url: str) -> redis.Redis:
 
 
 def unreachable(url: str, error: Exception) -> UnreachableError:
-    return UnreachableError(
-        f"cannot reach the broker at {shown(url)}: {str(error).rstrip('.') or type(error).__name__}",
-        "check --broker, and that Redis is running and lets this machine in",
-    )
-
-
-def celery_app(url: str) -> "Celery":
-    from celery import Celery
-
-    app = Celery("outhaul", set_as_current=False, fixups=[])
-    # CELERY_BROKER_URL in the environment would beat `broker_url`, so every connection is given ours.
-    app.connection_for_read = app.connection_for_write = (  # type: ignore[method-assign]
-        lambda _url=None, **options: app._connection(verified(url), **options)  # type: ignore[attr-defined,misc]
-    )
-    app.conf.update(
-        broker_url=verified(url),
-        task_serializer="json",
-        accept_content=["json"],
-        task_ignore_result=True,
-        # Leases, not acknowledgements, notice a dead worker: in seconds, however long a job is.
-        task_acks_late=False,
-        task_publish_retry=False,
-        worker_disable_prefetch=True,
-        worker_prefetch_multiplier=1,
-        worker_enable_remote_control=False,
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-        broker_transport_options={
-            "global_keyprefix": PREFIX,
-            "socket_timeout": 10,
-            "socket_connect_timeout": TIMEOUT_S,
-            "socket_keepalive": True,
-        },
-    )
-    return app
+    cause = str(error).partition("\n")[0].rstrip(". ") or type(error).__name__
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        hint = "use the name on its certificate, and add ?ssl_ca_certs=FILE to the URL for a private CA"
+    elif isinstance(error, redis.AuthenticationError):
+        hint = "give its password in OUTHAUL_BROKER, percent-encoded: redis://:password@host:6379/0"
+    elif "maxmemory" in cause:
+        hint = "make room in Redis, or raise its maxmemory"
+    else:
+        hint = "check --broker, and that Redis is running and lets this machine in"
+    return UnreachableError(f"cannot reach the broker at {shown(url)}: {cause}", hint)
 
 
 def queue_key(queue: str) -> str:
@@ -81,14 +64,22 @@ def workers_key(queue: str) -> str:
     return f"{PREFIX}workers:{queue}"
 
 
-def head_key(run: str) -> str:
+# A `head` is `<run>.<random>`. One that resumes from a checkpoint uses its predecessor's attempt numbers
+# again, for other files, and must never be told of that one's work.
+
+
+def run_key(head: str, what: str) -> str:
+    return f"{PREFIX}run:{head}:{what}"
+
+
+def head_key(head: str) -> str:
     """There for as long as the head is, so its absence means that Redis was wiped."""
-    return f"{PREFIX}run:{run}:head"
+    return run_key(head, "head")
 
 
-def reports_key(run: str) -> str:
-    return f"{PREFIX}run:{run}:reports"
+def reports_key(head: str) -> str:
+    return run_key(head, "reports")
 
 
-def lease_key(run: str, attempt: object) -> str:
-    return f"{PREFIX}run:{run}:lease:{attempt}"
+def lease_key(head: str, attempt: object) -> str:
+    return run_key(head, f"lease:{attempt}")

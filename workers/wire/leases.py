@@ -6,6 +6,7 @@ cancelled or expired job is dropped, and a worker that comes back late cannot be
 """
 
 import asyncio
+import math
 import secrets
 import time
 
@@ -14,6 +15,7 @@ import redis.asyncio as redis
 from workers.wire import broker
 
 OFFERED = b"offered"
+OFFERED_AT = "offered_s"  # a header of each message
 LEASE_S, RENEW_EVERY_S = 8, 2
 PRESENCE_S = 6
 UNATTENDED_S = 60  # how long the keys of a head that died stay
@@ -27,6 +29,10 @@ redis.call('SET', KEYS[1], ARGV[1], 'EX', {LEASE_S})
 return 1
 """
 # Each of these goes by Redis's clock, since the machines' may differ.
+_OFFER = f"""
+redis.call('SET', KEYS[1], 'offered', 'NX', 'EX', {UNATTENDED_S})
+return redis.call('TIME')[1]
+"""
 _ARRIVE = f"""
 redis.call('ZADD', KEYS[1], redis.call('TIME')[1] + {PRESENCE_S}, ARGV[1])
 redis.call('EXPIRE', KEYS[1], {PRESENCE_S})
@@ -45,14 +51,23 @@ end
 return states
 """
 _WITHDRAW = "return redis.call('GET', KEYS[1]) == 'offered' and redis.call('DEL', KEYS[1]) or 0"
+_OLDEST_QUEUED = f"""
+local message = redis.call('LINDEX', KEYS[1], -1)
+return message and (string.match(message, '"{OFFERED_AT}": ?(%d+)') or '0')
+"""
+_UNQUEUE = """
+for _, message in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do
+    if string.find(message, ARGV[1], 1, true) then redis.call('LREM', KEYS[1], 1, message) end
+end
+"""
 
 
 class Lease:
     """A worker's hold on one attempt."""
 
-    def __init__(self, client: redis.Redis, run: str, attempt: str) -> None:
+    def __init__(self, client: redis.Redis, head: str, attempt: str) -> None:
         self._client = client
-        self._keys = broker.lease_key(run, attempt), broker.reports_key(run)
+        self._keys = broker.lease_key(head, attempt), broker.reports_key(head)
         self._attempt = attempt
         self._token = secrets.token_hex(16)
         self.renewed_s = time.monotonic()
@@ -82,6 +97,25 @@ async def arrive(client: redis.Redis, queue: str, worker: str) -> None:
 
 async def count_present(client: redis.Redis, queue: str) -> int:
     return int(await client.eval(_COUNT_PRESENT, 1, broker.workers_key(queue)))
+
+
+async def stay(client: redis.Redis, head: str) -> bool:
+    """Mark the head as present. False if the mark had gone. As a write, it also shows that Redis is full."""
+    return await client.set(broker.head_key(head), 1, ex=UNATTENDED_S, get=True) is not None
+
+
+async def offer(client: redis.Redis, head: str, attempt: str) -> int:
+    """Let one worker claim the attempt. Returns the time."""
+    return int(await client.eval(_OFFER, 1, broker.lease_key(head, attempt)))
+
+
+async def oldest_queued_s(client: redis.Redis, queue: str) -> float:
+    """When the next message to be taken, of any run, was offered. Earlier ones have left the queue."""
+    return float(await client.eval(_OLDEST_QUEUED, 1, broker.queue_key(queue)) or math.inf)
+
+
+async def unqueue(client: redis.Redis, queue: str, heads: str) -> None:
+    await client.eval(_UNQUEUE, 1, broker.queue_key(queue), f'"{heads}')
 
 
 async def look(client: redis.Redis, keys: list[str]) -> list[bytes]:

@@ -6,6 +6,7 @@ import logging
 import re
 import time
 from collections.abc import Mapping
+from typing import TypeGuard
 
 from pydantic import ValidationError
 
@@ -17,7 +18,7 @@ from workers.runner import Runner
 from workers.wire import broker, leases
 
 log = logging.getLogger("outhaul.worker")
-_NAME = re.compile(r"[A-Za-z0-9.-]{1,64}")
+_NAME = re.compile(r"[A-Za-z0-9.-]{1,80}")
 
 
 class Service:
@@ -52,15 +53,14 @@ class Service:
         await self.runner.close()
         await self._redis.aclose()
 
-    async def serve(self, version: object, run: object, name: object, body: object) -> None:
+    async def serve(self, version: object, head: object, name: object, body: object) -> None:
         """Anyone who can write to the broker chose these four, so none is trusted."""
-        if not (
-            isinstance(run, str) and isinstance(name, str) and _NAME.fullmatch(run) and _NAME.fullmatch(name)
-        ):
+        if not (_is_name(head) and _is_name(name)):
             log.warning("message dropped: it names no attempt")
             return
-        lease = leases.Lease(self._redis, run, name)
-        where = {"run": run, "job": name.partition(".")[0], "attempt": name.partition(".")[2]}
+        lease, run = leases.Lease(self._redis, head, name), head.partition(".")[0]
+        numbers = (int(part) if part.isdecimal() else None for part in name.split("."))
+        where = {"run": run, **dict(zip(("job", "attempt"), numbers, strict=False))}
         self._serving += 1
         try:
             attempt = self.runner.accept(_read_job(version, run, name, body))
@@ -73,7 +73,7 @@ class Service:
             self._serving -= 1
             self._served_s = time.monotonic()
 
-    async def _run(self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, str]) -> None:
+    async def _run(self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, object]) -> None:
         async with contextlib.aclosing(self.runner.run(attempt)) as reports:
             async for report in reports:
                 if not _has_news(report) and time.monotonic() - lease.renewed_s < leases.RENEW_EVERY_S:
@@ -87,10 +87,23 @@ class Service:
                     log.info(event, extra={**where, "status": record.status, **(record.features or {})})
 
     async def _stay_present(self) -> None:
+        was_away = False
         while not self._is_leaving:
-            with contextlib.suppress(*broker.AWAY):
+            try:
                 await leases.arrive(self._redis, self._queue, self.runner.name)
+            except broker.AWAY as error:
+                if not was_away:
+                    log.warning("broker away", extra={"why": str(error)})
+                was_away = True
+            else:
+                if was_away:
+                    log.info("broker back")
+                was_away = False
             await asyncio.sleep(1)
+
+
+def _is_name(text: object) -> TypeGuard[str]:
+    return isinstance(text, str) and _NAME.fullmatch(text) is not None
 
 
 def _has_news(report: Report) -> bool:

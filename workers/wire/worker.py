@@ -19,6 +19,7 @@ from outhaul_core.executor import JOBS_PER_WORKER
 from outhaul_core.garbage import collect_seldom
 from workers.config import WorkerConfig
 from workers.wire import broker
+from workers.wire.app import App
 from workers.wire.service import Service
 
 T = TypeVar("T")
@@ -45,17 +46,15 @@ class Worker:
             self._wait_for(self._service.ping())
         except broker.AWAY as error:
             raise broker.unreachable(self._url, error) from None
-        app = broker.celery_app(self._url)
+        app = App(self._url)
 
         @app.task(name=broker.TASK, shared=False)
-        def job(version: object, run: object, attempt: object, body: object) -> None:
-            self._wait_for(self._service.serve(version, run, attempt, body))
+        def job(version: object, head: object, attempt: object, body: object) -> None:
+            self._wait_for(self._service.serve(version, head, attempt, body))
 
-        # A message may name any task that is registered, and Celery's own chain others at will.
-        app.finalize()
-        for name in [name for name in app.tasks if name != broker.TASK]:
-            app.tasks.unregister(name)
         app.set_default()
+        # It meets each outage with a traceback, where the service logs one line.
+        logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.ERROR)
         controller = app.WorkController(  # type: ignore[operator,unused-ignore]
             hostname=f"outhaul@{self._service.runner.name}",
             queues=[self._queue],

@@ -1,0 +1,1 @@
+"""Publishing while workers and heads are killed, Redis is wiped and requests fail."""

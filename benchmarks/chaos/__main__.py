@@ -1,0 +1,39 @@
+"""`python -m benchmarks.chaos`: exit 0 if a copy and a move both come through with every promise kept."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from dataclasses import fields
+from pathlib import Path
+
+from benchmarks.chaos.storm import Scale, Storm
+from benchmarks.standin.client import run_standin
+from outhaul.demo.servers import run_redis
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
+    parser.add_argument("--mode", choices=("copy", "move"), action="append")
+    for field in fields(Scale):
+        parser.add_argument(f"--{field.name.replace('_', '-')}", type=field.type, default=field.default)
+    options = vars(parser.parse_args())
+    modes, scale = options.pop("mode") or ("copy", "move"), Scale(**options)
+    is_sound = True
+    for mode in modes:
+        folder = Path(tempfile.mkdtemp(prefix="outhaul-chaos-"))
+        with run_standin() as s3, run_redis() as redis:
+            storm = Storm(s3, redis, folder, scale, mode, say=lambda line: print(f"  {line}", flush=True))
+            print(f"{mode}: {scale}", flush=True)
+            verdict = storm.run()
+        print(verdict, flush=True)
+        if verdict.faults:
+            is_sound = False
+            print(f"The ledger and logs are in {folder}")
+        else:
+            shutil.rmtree(folder)
+    return 0 if is_sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

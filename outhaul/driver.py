@@ -52,7 +52,7 @@ class Warnings:
 
 
 class Driver:
-    """Make one with `whole`, `stream` or `resumed`. It is then running, and `finished` says when it is not."""
+    """Make one with `whole`, `stream` or `resumed`. It then runs until `finished` is done."""
 
     def __init__(self, settings: Settings, run: str, folder: Path, warn: Warnings) -> None:
         settings = with_broker(settings)

@@ -51,7 +51,7 @@ class Placement(Protocol):
 class EndedAttempt(NamedTuple):
     attempt: AttemptId
     record: TraceRecord
-    transfers: tuple[int, int]  # the lowest and highest number among them
+    transfers: list[int]  # their numbers
 
 
 @dataclass(slots=True)
@@ -86,6 +86,7 @@ class Dispatcher:
         # Set by the head, and read by whoever shows or scales the run.
         self.may_send = self.planning_ended = False
         self.more_is_coming = True
+        self.has_work_for_workers = False
         self.steps_done = self.bytes_in_parts = self.workers = 0
         self.throttled_at_s = 0.0
 
@@ -123,7 +124,9 @@ class Dispatcher:
     async def _lane(self, here: bool) -> _Lane:
         if here not in self._lanes:
             counts = self._plan.counts
-            coordinator = Coordinator(self._rules, self._job_numbers, counts.copied + counts.skipped > 0)
+            # That every local file fails says nothing of the files that workers copy.
+            has_succeeded = counts.copied + counts.skipped > 0 or here != self._placement.is_all_here
+            coordinator = Coordinator(self._rules, self._job_numbers, has_succeeded)
             self._lanes[here] = lane = _Lane(coordinator, self._placement.executor(here), deque())
 
             def listen(event: Event) -> None:
@@ -152,6 +155,7 @@ class Dispatcher:
                 )
             else:
                 supply = rest._replace(small=small, large=large)
+            self.has_work_for_workers |= not here and bool(supply.small or supply.large)
             if here in self._lanes or supply.small or supply.large:
                 (await self._lane(here)).coordinator.hear(supply, time.monotonic())
         if len(small) == wanted:
@@ -213,8 +217,7 @@ class Dispatcher:
                     "job ended",
                     extra={**self._where(attempt), "status": record.status, "why": instruction.lost_because},
                 )
-                numbers = [transfer_of(step).id for step in dispatch.steps]
-                return EndedAttempt(attempt, record, (min(numbers), max(numbers)))
+                return EndedAttempt(attempt, record, [transfer_of(step).id for step in dispatch.steps])
         return None
 
     def _announce(self, settle: Settle) -> None:

@@ -43,7 +43,7 @@ class Database:
             # FULL, because a move deletes sources on the strength of a commit.
             self.run("PRAGMA synchronous = FULL")
             self.run("PRAGMA cache_size = -24000")
-            self.run("PRAGMA wal_autocheckpoint = 8000")
+            self.run("PRAGMA wal_autocheckpoint = 2000")
         except BaseException:
             self._sql.close()
             raise
@@ -106,6 +106,7 @@ class Database:
         with self._explained(), open(f"{self.path}.lock", "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             for number in range(self._format() + 1, FORMAT + 1):
+                self.run("PRAGMA page_size = 16384")
                 self.run("PRAGMA auto_vacuum = INCREMENTAL")  # so that `clean` can give space back
                 self.run("PRAGMA journal_mode = WAL")
                 self._sql.executescript(

@@ -63,7 +63,7 @@ class Service:
         where = {"run": run, **dict(zip(("job", "attempt"), numbers, strict=False))}
         self._serving += 1
         try:
-            attempt = self.runner.accept(_read_job(version, run, name, body))
+            attempt = self.runner.accept(read_job(version, run, name, body))
         except OuthaulError as error:
             log.warning("job refused", extra={**where, "why": str(error)})
             await lease.report("refused", f"{self.runner.name}: {error}")
@@ -110,7 +110,7 @@ def _has_news(report: Report) -> bool:
     return bool(report.outcomes or report.parts or report.opened or report.gone or report.record)
 
 
-def _read_job(version: object, run: str, name: str, body: object) -> Job:
+def read_job(version: object, run: str, name: str, body: object) -> Job:
     if version != MESSAGE_VERSION:
         raise RequestError(
             f"the head sends message version {str(version)[:20]}, and this worker reads {MESSAGE_VERSION}",

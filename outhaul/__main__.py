@@ -1,17 +1,24 @@
 """The `outhaul` command."""
 
 import gc
+import os
 import sys
 
 
 def main() -> None:
     gc.disable()  # start-up makes many objects and no garbage
+    # pydantic would otherwise read the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from outhaul.shadows import put_ours_first
 
     put_ours_first()
     from outhaul.cli.app import run
+    from outhaul.cli.terminal import prepare_streams
 
-    sys.exit(run(sys.argv[1:]))
+    prepare_streams()
+    code = run(sys.argv[1:])
+    gc.freeze()  # or the interpreter looks for garbage as it exits
+    sys.exit(code)
 
 
 if __name__ == "__main__":

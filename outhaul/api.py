@@ -1,23 +1,24 @@
 """The Python API. It prints nothing, installs no signal handler and configures no logging."""
 
-import atexit
 import concurrent.futures
 import contextlib
-import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self, Unpack
 
 from pydantic import ValidationError
 
-from outhaul.configuration import load_settings
+from outhaul import exiting
+from outhaul.configuration import field_of, load_settings
 from outhaul.driver import Driver, Warnings
 from outhaul.futures import RequestFuture, Resolver
-from outhaul.inputs import Input, PathLike, feed, input_of
+from outhaul.inputs import Input, input_of
+from outhaul.keywords import FileKeywords, PathLike, PublisherKeywords, PublishKeywords, RunKeywords
 from outhaul.result import PublishError, RequestResult, Result
-from outhaul.settings import Settings
+from outhaul.settings import INPUT
+from outhaul.starting import start, start_again
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.request import FileOptions, Request, SaveAs
@@ -28,12 +29,12 @@ OPTION_SETS_REMEMBERED = 256
 
 
 def publish(
-    source: PathLike | Sequence[PathLike] | None = None,
+    source: PathLike | Iterable[PathLike] | None = None,
     target: PathLike | None = None,
     *,
     save_as: SaveAs | None = None,
     enabled: bool = True,
-    **options: Any,
+    **options: Unpack[PublishKeywords],
 ) -> Result:
     """Publish `source` (one or several) to `target`, and wait. Keywords are the command's options.
 
@@ -43,9 +44,9 @@ def publish(
     warn = Warnings()
     settings = load_settings(options, warn)
     sources = [source] if isinstance(source, str | os.PathLike) else list(source or ())
-    given = (
-        input_of(sources, target, settings, warn, save_as) if _is_on(enabled) else Input((), is_stream=False)
-    )
+    given = Input((), is_stream=False)
+    if _is_on(enabled):
+        given = input_of(sources, target, settings, options, warn, _callable(save_as))
     if settings.dry_run:
         from outhaul.rehearsal import rehearse
 
@@ -53,34 +54,42 @@ def publish(
     return _wait_for(start(settings, given, warn))
 
 
-def resume(run: str | None = None, **options: Any) -> Result:
+def resume(run: str | None = None, **options: Unpack[RunKeywords]) -> Result:
     """Finish an interrupted run, and try its failed files again. Keywords override the run's own settings."""
-    return _wait_for(Driver.resumed(run, options, Warnings()))
+    return _wait_for(start_again(run, options, Warnings()))
 
 
 class Publisher:
-    """One run that takes requests as they come. Leaving the `with` block, or `close()`, waits for them all."""
+    """One run that takes requests as they come. Leaving the `with` block, or `close()`, waits for them."""
 
-    def __init__(self, **options: Any) -> None:
-        self.result: Result | None = None
+    def __init__(self, **options: Unpack[PublisherKeywords]) -> None:
         warn = Warnings()
         settings = load_settings(options, warn)
-        if settings.dry_run or settings.manifest or settings.from_trace or settings.from_lineage:
+        if settings.dry_run or any(value and field_of(key) in INPUT for key, value in options.items()):
             raise RequestError(
                 "a Publisher's input is submit(), and it has no dry run", "call outhaul.publish() instead"
             )
         self._defaults = settings.file_options
         self._option_sets: dict[str, FileOptions] = {}
         self._vetter = Vetter(warn)
+        self._process = os.getpid()
+        self._is_closed = False
         self._driver = Driver.stream(settings, warn)
         self._resolver = Resolver(self._driver.folder, self.run, settings.fail_on_error)
         self._driver.finished.add_done_callback(lambda _: self._abandon_futures())
-        atexit.register(self._close_quietly)
+        exiting.register(self._close_quietly)
 
     @property
     def run(self) -> str:
         """The run's id."""
         return self._driver.run
+
+    @property
+    def result(self) -> Result:
+        """How the run ended, whether or not closing it raised."""
+        if not self._driver.finished.done():
+            raise RequestError("the run has not ended", "leave the with block, or call close(), first")
+        return self._driver.result()
 
     def submit(
         self,
@@ -90,23 +99,29 @@ class Publisher:
         save_as: SaveAs | None = None,
         enabled: bool = True,
         task: str | None = None,
-        **options: Any,
+        **options: Unpack[FileKeywords],
     ) -> Future[RequestResult]:
         """Publish one source, with any per-file options. Returns at once, from any thread.
 
-        The future resolves when the copies are committed. `task` is the hash of the task that made the source.
+        The future resolves when the copies are committed. `task` is the hash of the task that made it.
         """
-        driver = self._driver
-        request = Request(
-            urls.parse(source), urls.parse_target(target), self._options(options), task, save_as
-        )
+        self._refuse_forks()
         future = RequestFuture(self._resolver)
         if not _is_on(enabled):
             future.resolve()
             return future
-        if driver.finished.done() and (error := driver.finished.result().error):
-            raise error
-        driver.inbox.submit(*self._vetter.vet(request), future)
+        request = Request(
+            urls.parse(source),
+            urls.parse_target(target),
+            self._options(options) if options else self._defaults,
+            task if task is None else str(task),
+            _callable(save_as),
+        )
+        vetted = self._vetter.vet(request)
+        try:
+            self._driver.inbox.submit(*vetted, future)
+        except RequestError:
+            self._raise_why_closed()
         return future
 
     def close(self) -> Result:
@@ -122,31 +137,40 @@ class Publisher:
         if error is None:
             self.close()
             return
-        if not isinstance(error, Exception):
+        if isinstance(error, KeyboardInterrupt):
             self._driver.interrupt()
         self._close_quietly()
 
     def _close(self, cleanly: bool) -> Result:
-        atexit.unregister(self._close_quietly)
+        self._refuse_forks()
+        exiting.unregister(self._close_quietly)
+        self._is_closed = True
         self._driver.inbox.close(cleanly)
         try:
             return _wait_for(self._driver)
         finally:
-            self._resolver.join()
-            if not self._driver.finished.exception():
-                self.result = self._driver.result()
+            if self._driver.finished.done():  # as it is not after a second Ctrl-C
+                self._resolver.join()
 
     def _close_quietly(self) -> None:
         """What was submitted is published, but more may have been meant, so nothing is deleted."""
         with contextlib.suppress(OuthaulError):  # the caller's own exception is the one to hear of
             self._close(cleanly=False)
 
-    def _options(self, given: dict[str, Any]) -> FileOptions:
-        if not given:
-            return self._defaults
+    def _refuse_forks(self) -> None:
+        if os.getpid() != self._process:  # a fork has the object, and none of its threads
+            raise RequestError("this Publisher belongs to another process", "make one in each process")
+
+    def _raise_why_closed(self) -> NoReturn:
+        if not self._is_closed and (error := self._driver.finished.result().error):
+            raise error.with_traceback(None) from None
+        raise RequestError("this Publisher is closed", "make another") from None
+
+    def _options(self, given: Mapping[str, Any]) -> FileOptions:
         if (options := self._option_sets.get(key := repr(given))) is None:
+            values = {field_of(name) or name: value for name, value in given.items() if value is not None}
             try:
-                options = FileOptions.model_validate(self._defaults.model_dump() | given)
+                options = self._defaults.overridden(values)
             except ValidationError as error:
                 raise explain(error, FileOptions.model_fields, "submit()") from None
             if len(self._option_sets) >= OPTION_SETS_REMEMBERED:
@@ -158,41 +182,36 @@ class Publisher:
         finished, inbox = self._driver.finished, self._driver.inbox
         inbox.close(cleanly=False)
         error = finished.exception() or finished.result().error
+        error = error or OuthaulError("the run was interrupted", f"outhaul.resume({self.run!r}) goes on")
         for future in list(inbox.watchers.values()):
-            future.abandon(error or OuthaulError("the run was interrupted", f"outhaul resume {self.run}"))
+            future.abandon(error)
         self._resolver.stop()
-
-
-def start(settings: Settings, given: Input, warn: Warnings) -> Driver:
-    if not given.is_stream:
-        return Driver.whole(settings, given.requests(warn), warn)
-    # The first arrival is awaited here, so that input that cannot be read at all is refused like any other.
-    arrivals = iter(given.arrivals)
-    first = list(itertools.islice(arrivals, 1))
-    driver = Driver.stream(settings, warn)
-    feed(driver.inbox, itertools.chain(first, arrivals), warn)
-    return driver
 
 
 def _wait_for(driver: Driver) -> Result:
     try:
         ending = driver.finished.result()
-    except KeyboardInterrupt:
+    except BaseException:  # Ctrl-C, or whatever the caller's own signal handler raises
         driver.interrupt()
         concurrent.futures.wait([driver.finished])
         raise
     result = driver.result()
     if ending.error and ending.error.exit_code != 1:
         raise ending.error
-    if result.state == "failed" and driver.settings.fail_on_error:
-        first = next((row for row in result.receipt() if row.status == "failed"), None)
-        message = (
-            f"{result.failed:,} failed, such as {first.source}: {first.error}"
-            if first
-            else result.error or ""
-        )
-        raise PublishError(message, f"outhaul.resume({result.run!r}) tries again", result)
-    return result
+    if result.state == "succeeded" or not driver.settings.fail_on_error:
+        return result
+    hint = f"outhaul.resume({result.run!r}) tries again"
+    if first := next((row for row in result.receipt() if row.status == "failed"), None):
+        raise PublishError(f"{result.failed:,} failed, such as {first.source}: {first.error}", hint, result)
+    if ending.error:
+        raise PublishError(ending.error.message, ending.error.hint or hint, result)
+    raise PublishError("the run was interrupted", hint, result)
+
+
+def _callable(save_as: SaveAs | None) -> SaveAs | None:
+    if save_as is not None and not callable(save_as):
+        raise RequestError("save_as is not a function", "to rename one object, name its key as the target")
+    return save_as
 
 
 def _is_on(enabled: object) -> bool:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from outhaul.settings import Settings
 from outhaul_core.errors import RequestError
-from outhaul_core.validation import bare_spelling, explain, nearest, unknown_key
+from outhaul_core.validation import bare_spelling, explain, nearest, shown, unknown_key
 
 DEFAULT_FILE = "outhaul.toml"
 # Fields whose flag is not their name.
@@ -22,38 +22,60 @@ _NEXTFLOW = {
     "NXF_RETRY_POLICY_DELAY": "retry_delay",
     "NXF_RETRY_POLICY_MAX_DELAY": "retry_max_delay",
     "NXF_RETRY_POLICY_JITTER": "retry_jitter",
+    "NXF_PUBLISH_FAIL_ON_ERROR": "fail_on_error",
 }
 _COMMA_LISTS = ("labels", "shared_path", "allow")  # not globs, which hold commas of their own
-_TIMES = ("batch_wait", "retry_delay", "retry_max_delay", "stall_timeout", "request_timeout", "idle_exit")
+SIZES = ("batch_bytes", "multipart_threshold", "part_size")
+TIMES = ("batch_wait", "retry_delay", "retry_max_delay", "stall_timeout", "request_timeout", "idle_exit")
 
 Layer = dict[str, tuple[Any, str]]  # each field's value, and where it was set
+
+
+class Flags(dict[str, Any]):
+    """Settings from the command line, by field. A fault in one is told by the name of its flag."""
+
+
+def flag_of(field: str) -> str:
+    return "--" + FLAGS.get(field, field).replace("_", "-")
+
+
+def field_of(spelling: str) -> str | None:
+    return _FIELDS.get(bare_spelling(spelling))
 
 
 def load_settings(
     given: Mapping[str, Any], warn: Callable[[str], None], stored: Mapping[str, Any] | None = None
 ) -> Settings:
     """`given` may name a `config` file. `stored` are a run's own settings, which yield only to `given`."""
-    given = {key: value for key, value in given.items() if value is not None}
-    named = given.pop("config", None)
+    values = {key: value for key, value in given.items() if value is not None}
+    named = values.pop("config", None)
+    from_caller = _by_field(values, "", "option")
     from_file = _from_file(named or os.environ.get("OUTHAUL_CONFIG"), warn)
     from_environment = _from_environment(os.environ, warn)
     for layer in from_environment, *([] if named else [from_file]):
-        _drop_what_deletes(layer, warn)
+        _drop_what_deletes(layer, from_caller, warn)
     kept = {
         field: (value, "the run") for field, value in (stored or {}).items() if field in Settings.model_fields
     }
-    layers = from_file | from_environment | kept | _by_field(given, "", "option")
+    layers = from_file | from_environment | kept | from_caller
     try:
         return Settings.model_validate({field: value for field, (value, _) in layers.items()})
     except ValidationError as error:
-        field = next(iter(error.errors()[0]["loc"]), "")
-        raise explain(error, _NAMES, layers.get(str(field), (None, ""))[1]) from None
+        field = str(next(iter(error.errors()[0]["loc"]), ""))
+        fault = explain(error, _NAMES, layers.get(field, (None, ""))[1])
+    if isinstance(given, Flags) and field in from_caller:
+        raise RequestError(fault.message.replace(field, flag_of(field), 1), fault.hint)
+    raise fault
 
 
 def _by_field(values: Mapping[str, Any], where: str, noun: str) -> Layer:
     layer: Layer = {}
     for key, value in values.items():
-        if (field := _FIELDS.get(bare_spelling(key))) is None:
+        if (field := field_of(key)) is None:
+            if where and isinstance(value, dict) and not nearest(key, _NAMES, cutoff=0.8):
+                raise RequestError(
+                    f"{where}: there is no table {shown(key)}", "put its keys at the top level"
+                )
             raise unknown_key(key, _NAMES, where, noun)
         if field in layer:
             raise RequestError(f"{where or 'the call'} sets {field} twice", "keep one spelling")
@@ -68,7 +90,7 @@ def _from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]
 
     path = os.fspath(named or DEFAULT_FILE)
     layer = _by_field(read_toml(path, warn), path, "key")
-    for field in _TIMES:
+    for field in TIMES:
         # Nextflow would read a bare number as milliseconds, and Python's callers mean seconds.
         if isinstance(value := layer.get(field, ("",))[0], int | float):
             layer[field] = str(value), path
@@ -77,25 +99,30 @@ def _from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]
 
 def _from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> Layer:
     layer: Layer = {field: (environ[name], name) for name, field in _NEXTFLOW.items() if environ.get(name)}
+    for field, (text, name) in layer.items():
+        if field in TIMES and text.strip().isdigit():  # Nextflow reads a bare number as milliseconds
+            layer[field] = f"{text}ms", name
     for name, text in environ.items():
         if not name.startswith("OUTHAUL_") or not text:
             continue
         key = name.removeprefix("OUTHAUL_").lower()
-        if field := _FIELDS.get(bare_spelling(key)):
+        if field := field_of(key):
             layer[field] = [each.strip() for each in text.split(",")] if field in _COMMA_LISTS else text, name
         elif near := nearest(key, _NAMES, cutoff=0.8):
             warn(f"{name} is not a setting, and is ignored; did you mean OUTHAUL_{near.upper()}?")
     return layer
 
 
-def _drop_what_deletes(layer: Layer, warn: Callable[[str], None]) -> None:
+def _drop_what_deletes(layer: Layer, from_caller: Layer, warn: Callable[[str], None]) -> None:
     """A forgotten variable or a stray file must never cost anyone a file."""
-    for field, harmless in (
-        ("mode", lambda text: text != "move"),
-        ("prune", lambda text: text in ("false", "0", "no", "off")),
-    ):
-        if field in layer and not harmless(str(layer[field][0]).strip().lower()):
-            value, where = layer.pop(field)
+    words = {field: str(value).strip().lower() for field, (value, _) in layer.items()}
+    deleting = {"mode": "--mode move"} if words.get("mode") == "move" else {}
+    if words.get("prune", "false") not in ("false", "0", "no", "off"):
+        deleting["prune"] = "--prune"
+    for field, flag in deleting.items():
+        _, where = layer.pop(field)
+        if field not in from_caller:
             warn(
-                f"{where}: {field} = {value} is ignored, since it deletes; give it as a flag, or name the file with --config"
+                f"{where}: {field} = {words[field]} is ignored, since it deletes; "
+                f"give {flag} itself, or keep it in a file that --config names"
             )

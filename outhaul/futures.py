@@ -1,5 +1,6 @@
 """The futures that `Publisher.submit()` returns."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from publisher.inbox import Watch
 
 
 class Resolver:
-    """Resolves futures on a thread of its own, so that a slow callback, or one that submits, holds no copy up."""
+    """Resolves futures on its own thread, so that a slow callback, or one that submits, holds no copy up."""
 
     def __init__(self, folder: Path, run: str, fail_on_error: bool) -> None:
         self.folder, self.run, self.fail_on_error = folder, run, fail_on_error
@@ -33,7 +34,8 @@ class Resolver:
 
     def _work(self) -> None:
         while resolve := self._due.get():
-            resolve()
+            with contextlib.suppress(BaseException):  # a callback that exits must not strand other futures
+                resolve()
 
 
 class RequestFuture(Future[RequestResult]):
@@ -63,7 +65,7 @@ class RequestFuture(Future[RequestResult]):
             failed=counts.failed,
             bytes=counts.bytes,
             _folder=resolver.folder,
-            _run=resolver.run,
+            run=resolver.run,
             _rows=watch.rows,
         )
         if counts.failed and resolver.fail_on_error:

@@ -2,22 +2,29 @@
 
 import os
 import stat
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple
 
+from outhaul.configuration import field_of, flag_of
+from outhaul.keywords import PathLike
 from outhaul.settings import Settings
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import RequestError
 from outhaul_core.request import Request, SaveAs
 from outhaul_core.telemetry.task import Task
-from publisher.inbox import Inbox
 from publisher.ledger.rows import Problem
-from publisher.planning.intake import Vetter
 
-PathLike = str | os.PathLike[str]
 Arrival = Request | Problem | Task
 Warn = Callable[[str], None]
+
+_OF_PIPELINES = ("rules", "work_dir", "follow", "until_pid", "until_file")
+# The ways to say what to publish, and the options that belong to each.
+_ROUTES = {
+    "paths": (),
+    "manifest": ("manifest_format", "to"),
+    "from_trace": _OF_PIPELINES,
+    "from_lineage": _OF_PIPELINES,
+}
 
 
 class Input(NamedTuple):
@@ -36,59 +43,47 @@ def input_of(
     sources: Sequence[PathLike],
     target: PathLike | None,
     settings: Settings,
+    given: Mapping[str, Any],
     warn: Warn,
     save_as: SaveAs | None = None,
 ) -> Input:
-    routes = [name for name in ("manifest", "from_trace", "from_lineage") if getattr(settings, name)]
-    routes += ["paths"] if sources or target else []
-    if len(routes) != 1:
-        found = " and ".join(name.replace("_", "-") for name in routes)
-        raise RequestError(
-            f"{found} do not go together" if routes else "there is nothing to publish",
-            "give SOURCE... TARGET, or --manifest, or --from-trace with --rules",
-        )
-    if routes[0].startswith("from_"):
-        return Input(_pipeline(settings, warn), is_stream=True)
-    if settings.follow:
-        raise RequestError("--follow has nothing to follow", "give --from-trace or --from-lineage")
-    if settings.manifest:
-        return _manifest(settings.manifest, settings, warn, save_as)
-    if not (sources and target):
+    """`given` are the caller's own options, whose choice of input wins over a file's or a variable's."""
+    asked = {field_of(key) for key, value in given.items() if value}
+    route = _route(settings, asked | {"paths"} if sources or target is not None else asked)
+    if route.startswith("from_"):
+        if save_as:
+            raise RequestError("save_as does not go with rules", "rename files in the rules file")
+        return Input(_pipeline(settings, route, warn), is_stream=True)
+    if route == "manifest":
+        return _manifest(str(settings.manifest), settings, warn, save_as)
+    if not sources or target is None:
         raise RequestError(
             "a source and a target are both needed", "for example: s3://work/run/ s3://results/out/"
         )
     into, options = urls.parse_target(target), settings.file_options
     into = urls.as_folder(into) if len(sources) > 1 else into
-    return Input(
-        [Request(urls.parse(source), into, options, None, save_as) for source in sources], is_stream=False
-    )
+    requests = [Request(urls.parse(source), into, options, None, save_as) for source in sources]
+    return Input(requests, is_stream=False)
 
 
-def feed(inbox: Inbox, arrivals: Iterable[Arrival], warn: Warn) -> None:
-    """Pass a stream on from a thread of its own. A fault in it fails that row, or ends the input uncleanly."""
-    vetter = Vetter(warn)
-
-    def pass_on(arrival: Arrival) -> None:
-        if not isinstance(arrival, Request):
-            return inbox.put(arrival)
-        try:
-            vetted = vetter.vet(arrival)
-        except RequestError as error:
-            return inbox.put(Problem(arrival.source, f"refused: {error}"))
-        return inbox.submit(*vetted)
-
-    def pump() -> None:
-        try:
-            for arrival in arrivals:
-                pass_on(arrival)
-            inbox.close(cleanly=True)
-        except OuthaulError as error:
-            if not inbox.is_closed:
-                inbox.put(Problem("the input", str(error)))
-        finally:
-            inbox.close(cleanly=False)
-
-    threading.Thread(target=pump, name="outhaul-input", daemon=True).start()
+def _route(settings: Settings, asked: Set[str | None]) -> str:
+    routes = [route for route in _ROUTES if route in asked]
+    routes = routes or [route for route in _ROUTES if getattr(settings, route, None)]
+    if len(routes) != 1:
+        found = " and ".join(route if route == "paths" else flag_of(route) for route in routes)
+        raise RequestError(
+            f"{found} do not go together" if routes else "there is nothing to publish",
+            "give SOURCE... TARGET, or --manifest, or --from-trace with --rules",
+        )
+    [route] = routes
+    # Ignoring one could do harm: with --to ignored, the last source would be the target.
+    for other, fields in _ROUTES.items():
+        for field in fields:
+            if field in asked and field not in _ROUTES[route]:
+                raise RequestError(
+                    f"{flag_of(field)} goes with {flag_of(other)}", "add that, or leave it out"
+                )
+    return route
 
 
 def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None) -> Input:
@@ -123,7 +118,7 @@ def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None)
     return Input(arrivals(), is_stream)
 
 
-def _pipeline(settings: Settings, warn: Warn) -> Iterable[Arrival]:
+def _pipeline(settings: Settings, route: str, warn: Warn) -> Iterable[Arrival]:
     from publisher.pipeline import follow, read_rules
 
     if not settings.rules:
@@ -132,8 +127,8 @@ def _pipeline(settings: Settings, warn: Warn) -> Iterable[Arrival]:
         raise RequestError("--follow would never end", "give --until-pid or --until-file")
     return follow(
         read_rules(settings.rules, settings.file_options, warn),
-        trace=settings.from_trace,
-        lineage=settings.from_lineage,
+        trace=settings.from_trace if route == "from_trace" else None,
+        lineage=settings.from_lineage if route == "from_lineage" else None,
         work_dir=settings.work_dir,
         connection=settings.source_connection or settings.connection,
         keep_going=_while_pipeline_runs(settings),

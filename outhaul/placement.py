@@ -32,13 +32,8 @@ class Placement:
         warn: Callable[[str], None],
     ) -> None:
         self.is_all_here = settings.broker is None
-        self._settings, self._run, self._stores, self._backlog, self._warn = (
-            settings,
-            run,
-            stores,
-            backlog,
-            warn,
-        )
+        self._settings, self._run, self._stores = settings, run, stores
+        self._backlog, self._warn = backlog, warn
 
     def runs_here(self, transfer: Transfer) -> bool:
         source, target = transfer.source, transfer.target

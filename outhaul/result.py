@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from outhaul_core.errors import OuthaulError
 from outhaul_core.telemetry.record import TraceRecord
@@ -15,7 +16,7 @@ class Result:
     """How a run ended. `copied` counts moves too, and `bytes` are those of the copied."""
 
     run: str
-    state: str  # succeeded, failed, interrupted or dry-run
+    state: Literal["succeeded", "failed", "interrupted", "dry-run"]
     copied: int
     skipped: int
     failed: int
@@ -47,17 +48,18 @@ class Result:
 class RequestResult:
     """What became of one `submit()`."""
 
+    run: str
     copied: int
     skipped: int
     failed: int
     bytes: int
     _folder: Path = field(repr=False, compare=False)
-    _run: str = field(repr=False)
     _rows: list[list[int]] = field(repr=False, compare=False)
 
     def receipt(self) -> Iterator[ReceiptRow]:
+        """A row for each file of this request."""
         with Ledger(self._folder) as ledger:
-            run = ledger.find(self._run)
+            run = ledger.find(self.run)
             for first, last in self._rows:
                 yield from ledger.receipt(run, "t.id BETWEEN ? AND ?", first, last)
 

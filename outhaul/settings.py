@@ -1,4 +1,4 @@
-"""Every option, declared once. Each field is a flag, an OUTHAUL_ variable, a key of outhaul.toml and a keyword."""
+"""Every option, declared once. Each is a flag, an OUTHAUL_ variable, a key of outhaul.toml and a keyword."""
 
 import os
 import re
@@ -7,7 +7,15 @@ from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from batch.settings import FleetOptions
 from outhaul_core import urls
@@ -18,6 +26,11 @@ from outhaul_core.units import parse_duration, parse_size
 
 T = TypeVar("T")
 _MIB, _GIB = 1 << 20, 1 << 30
+# The fields that say what to publish.
+INPUT = (
+    *("manifest", "manifest_format", "to", "from_trace", "from_lineage"),
+    *("rules", "work_dir", "follow", "until_pid", "until_file"),
+)
 
 
 def _reading(parse: Callable[[str], T]) -> BeforeValidator:
@@ -74,6 +87,7 @@ Places = Annotated[tuple[Place, ...], OneOrMore]
 Path = Annotated[str, _reading(str)]
 Endpoint = Annotated[str, _reading(_endpoint)]
 Line = Annotated[str, _word(r"[^\x00-\x1f\x7f]{1,200}", "one line of up to 200 characters")]
+Engine = Literal["auto", "native", "boto3", "s5cmd", "fusion"]
 Payer = Annotated[bool, BeforeValidator(lambda value: value == "requester" or value)]
 
 
@@ -117,8 +131,8 @@ class Settings(FileOptions, FleetOptions):
     fail_on_error: bool = _option(True, "Exit 1 if any file fails.")
     dry_run: bool = _option(False, "Show what would be done, and write nothing.")
 
-    engine: Literal["auto", "native", "boto3", "s5cmd", "fusion"] = _option(
-        "auto", "auto, native, boto3, s5cmd or fusion."
+    engine: Annotated[Engine, _reading(str.lower)] = _option(
+        "auto", "What makes the copies: auto, native, boto3, s5cmd or fusion."
     )
     max_rate: float | None = _option(None, "Requests a second for the whole run.", gt=0)
     batch_size: int | None = _option(None, "Files in a job. Automatic by default.", ge=1, le=10_000)
@@ -167,7 +181,17 @@ class Settings(FileOptions, FleetOptions):
     state_url: Place | None = _option(None, "Also keep checkpoints here, so that another machine can resume.")
     as_json: bool = _option(False, "Print the result as JSON.")
     quiet: bool = _option(False, "Print only warnings and errors.")
-    verbose: bool = _option(False, "Log each job, as JSON lines.")
+    verbose: bool = _option(False, "Log each job as a JSON line, and show a fault's traceback.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_no_stray_boolean(cls, value: Any, info: ValidationInfo) -> Any:
+        """pydantic would read `batch_size = true` as 1."""
+        field = str(info.field_name)
+        takes_one = cls.model_fields[field].annotation is bool or field in ("overwrite", "content_type")
+        if isinstance(value, bool) and not takes_one:
+            raise ValueError(f"it cannot be {str(value).lower()}; give it a value, or leave it out")
+        return value
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import uvloop
 
 from outhaul.placement import worker_config
-from outhaul.settings import Settings
+from outhaul.settings import INPUT, Settings
 from outhaul_core.jobs import Terms
 from outhaul_core.request import FileOptions
 from outhaul_core.retry import RetryPolicy
@@ -24,8 +24,8 @@ T = TypeVar("T")
 # What a resume does not inherit: the input, per-file options (which each request keeps), and this terminal's.
 _NOT_STORED = {
     *FileOptions.model_fields.keys() - {"sse", "sse_kms_key_id", "acl"},
-    *("manifest", "manifest_format", "to", "from_trace", "from_lineage", "rules", "work_dir", "follow"),
-    *("until_pid", "until_file", "dry_run", "allow", "idle_exit", "state_dir", "as_json", "quiet", "verbose"),
+    *INPUT,
+    *("dry_run", "allow", "idle_exit", "state_dir", "as_json", "quiet", "verbose"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -132,7 +133,12 @@ Encryption = Annotated[
     Literal["AES256", "aws:kms", "aws:kms:dsse"], _spelled("AES256", "aws:kms", "aws:kms:dsse")
 ]
 HeaderText = Annotated[str, AfterValidator(_fit_for_header)]
-OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | os.PathLike) else value)
+Folder = Annotated[
+    str,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+    AfterValidator(_folder_url),
+]
 Globs = Annotated[tuple[Annotated[str, AfterValidator(_valid_glob)], ...], OneOrMore]
 Tags = Annotated[dict[str, str], BeforeValidator(_as_tags), AfterValidator(_within_tag_limits)]
 # publishDir's `contentType true` means "guess".
@@ -153,7 +159,7 @@ class WriteOptions(BaseModel):
     )
     overwrite: Overwrite | None = Field(
         None,
-        description="When to replace a target: true, false, standard (the default), lenient, deep or sha256.",
+        description="When to replace: true, false, standard (the default), lenient, deep or sha256.",
     )
     tags: Tags = Field({}, description="A tag for every target, as KEY=VALUE. Repeatable.")
     keep_source_tags: bool = Field(False, description="Carry the source's tags over, except Fusion's.")
@@ -192,7 +198,7 @@ class FileOptions(WriteOptions):
 
     pattern: Globs = Field((), description="Publish only what matches this Java glob. Repeatable.")
     exclude: Globs = Field((), description="Leave out what matches this Java glob. Repeatable.")
-    base: Annotated[str, AfterValidator(_folder_url)] | None = Field(
+    base: Folder | None = Field(
         None, description="Keep each source's path below this folder, as publishDir does below a task's."
     )
     source_type: Annotated[Literal["object", "directory"], _spelled("object", "directory")] | None = Field(

@@ -19,10 +19,9 @@ def write_receipt(rows: Iterable[ReceiptRow], out: IO[str], format: str) -> None
     # With \r\n as the ending, the writer quotes a cell that holds either character.
     table = csv.writer(_UnixLines(out), delimiter="," if format == "csv" else "\t")
     table.writerow(ReceiptRow._fields)
-    for *cells, labels in rows:
-        table.writerow(
-            spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in (*cells, ";".join(labels))
-        )  # type: ignore[arg-type]
+    for row in rows:
+        cells = *row[:-1], ";".join(row.labels)
+        table.writerow(spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in cells)
 
 
 class _UnixLines:

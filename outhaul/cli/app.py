@@ -3,14 +3,16 @@
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from outhaul.cli.terminal import show_error
-from outhaul_core.errors import OuthaulError
+from outhaul.cli import terminal
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
 from outhaul_core.garbage import collect_seldom
+
+if TYPE_CHECKING:
+    import typer
 
 # Each command's module under outhaul.cli, which has a function or a Typer of that name, by heading.
 COMMANDS = {
@@ -18,7 +20,6 @@ COMMANDS = {
         "publish": "publishing",
         "resume": "publishing",
         "verify": "verifying",
-        "doctor": "doctoring",
     },
     "Runs": {
         "runs": "records",
@@ -35,18 +36,54 @@ COMMANDS = {
         "features": "predicting",
         "predict": "predicting",
     },
-    "Workers": {"worker": "working", "fleet": "fleet", "demo": "demonstrating"},
+    "Workers": {"worker": "working", "fleet": "fleet"},
+    "Setting up": {"doctor": "doctoring", "demo": "demonstrating", "completion": "completing"},
 }
+INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
-def build(only: str | None = None) -> typer.Typer:
-    """With `only`, just that command: a pipeline may start this once for each task."""
-    app = typer.Typer(
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_outhaul)
+def run(arguments: Sequence[str]) -> int:
+    """The exit code. Whatever goes wrong is told in one line."""
+    is_verbose = _asks_for_tracebacks(arguments)
+    threading.excepthook = lambda fault: terminal.show_fault(fault.exc_value, is_verbose)
+    try:
+        code = _dispatch(arguments)
+        sys.stdout.flush()
+        return code
+    except OuthaulError as error:
+        terminal.show_error(error.message, error.hint)
+        terminal.show_next_steps(error)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        terminal.discard(sys.stdout)
+        return PIPE_CLOSED
+    except Exception as error:
+        terminal.show_fault(error, is_verbose)
+        terminal.flush_or_discard(sys.stdout)
+        return UnreachableError.exit_code if isinstance(error, OSError) else 1
+
+
+def build(only: str | None = None) -> "typer.Typer":
+    """With `only`, just that command, so that no other's module is imported."""
+    import typer
+
+    from outhaul.cli.help import with_our_help
+
+    app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+    version = typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+
+    @app.callback()
+    def outhaul(_: Annotated[bool, version] = False) -> None:
+        """Publish a pipeline's outputs from one bucket to another, with a receipt for every file.
+
+        Examples:
+          outhaul demo
+          outhaul publish s3://work/run/ s3://results/out/
+          outhaul publish --help
+        """
+
     for heading, commands in COMMANDS.items():
         for name, module in commands.items():
             if only in (None, name):
@@ -55,44 +92,57 @@ def build(only: str | None = None) -> typer.Typer:
                     app.add_typer(command, name=name, rich_help_panel=heading)
                 else:
                     app.command(name, rich_help_panel=heading)(command)
-    return app
+    return with_our_help(app)
 
 
-def run(arguments: Sequence[str]) -> int:
-    named = arguments[0] if arguments and any(arguments[0] in group for group in COMMANDS.values()) else None
+def _dispatch(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] == "publish":
+        # A pipeline may start this once for each task, and Typer is a quarter of a short run.
+        from outhaul.cli.options import read_plainly
+        from outhaul.cli.running import publish
+
+        if plain := read_plainly(arguments[1:]):
+            collect_seldom()
+            return publish(*plain)
+    return _through_typer(arguments)
+
+
+def _through_typer(arguments: Sequence[str]) -> int:
+    import typer
+
+    from outhaul.cli.completing import answer_shell
+
+    first = arguments[0] if arguments else None
+    named = first if any(first in group for group in COMMANDS.values()) else None
+    command = typer.main.get_command(build(named))
+    if (code := answer_shell(command)) is not None:
+        return code
+    collect_seldom()
+    words = [*arguments[1:], "--help"] if first == "help" else list(arguments or ["--help"])
     try:
-        app = build(named)
-        collect_seldom()
-        code = app(arguments or ["--help"], prog_name="outhaul", standalone_mode=False)
-        sys.stdout.flush()
-        return int(code or 0)
-    except OuthaulError as error:
-        show_error(error.message, error.hint)
-        return error.exit_code
-    except (typer.Abort, KeyboardInterrupt):
-        return 130
+        # Not `command.main`, which has exit codes of its own for closed pipes and files that end early.
+        with command.make_context("outhaul", words) as context:
+            return int(command.invoke(context) or 0)
+    except typer.Exit as ending:
+        return ending.exit_code
+    except typer.Abort:
+        return INTERRUPTED
     except typer.TyperException as error:
-        show_error(
-            error.format_message().rstrip("."), f"see `{' '.join(filter(None, ('outhaul', named)))} --help`"
-        )
-        return 2
-    except BrokenPipeError:
-        # The reader has what it wanted. Without this, Python complains again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        message = " ".join(error.format_message().split()).rstrip(".")
+        path = getattr(getattr(error, "ctx", None), "command_path", f"outhaul {named or ''}".strip())
+        raise RequestError(message[:1].lower() + message[1:], f"see `{path} --help`") from None
+
+
+def _asks_for_tracebacks(arguments: Sequence[str]) -> bool:
+    from_environment = os.environ.get("OUTHAUL_VERBOSE", "").lower() in ("1", "true", "yes", "on")
+    return from_environment or "--verbose" in arguments or "-v" in arguments
 
 
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
+        import typer
+
         print(f"outhaul {version('outhaul')}")
         raise typer.Exit
-
-
-def _outhaul(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Publish a pipeline's outputs from one bucket to another, fast, with a receipt for every file."""

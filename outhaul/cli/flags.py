@@ -8,45 +8,58 @@ from typing import Any
 
 import typer
 
-from batch.settings import FleetOptions
-from outhaul.configuration import FLAGS
-from outhaul.settings import Settings
-from outhaul_core.request import FileOptions
+from outhaul.cli.options import (
+    ACCESS,
+    CONNECTION,
+    FILES,
+    OUTPUT,
+    RECORDS,
+    RETRY,
+    SHORT,
+    SPEED,
+    WORKERS,
+    shape_of,
+)
+from outhaul.configuration import SIZES, TIMES, Flags, flag_of
+from outhaul.settings import INPUT, Settings
 from outhaul_core.units import format_duration, format_size
 
-INPUT = (
-    ["manifest", "manifest_format", "to", "from_trace", "from_lineage", "rules", "work_dir", "follow", "until_pid", "until_file"]
-)
-FILES = list(FileOptions.model_fields)
-CONNECTION = (
-    ["endpoint_url", "profile", "region", "source_endpoint_url", "source_profile", "request_timeout", "store_name"]
-)
-ACCESS = ["request_payer", "expected_bucket_owner"]
-RECORDS = ["receipt", "job_dir", "with_tower", "state_dir", "state_url"]
-SPEED = ["engine", "max_rate", "batch_size", "batch_bytes", "batch_wait", "multipart_threshold", "part_size", "processes", "fusion_mount"]
-RETRY = ["fail_on_error", "max_attempts", "retry_delay", "retry_max_delay", "retry_jitter", "stall_timeout"]
-WORKERS = ["broker", "queue", "shared_path", *FleetOptions.model_fields]
-OUTPUT = ["as_json", "quiet", "verbose"]
+__all__ = [
+    "ACCESS",
+    "CONNECTION",
+    "FILES",
+    "INPUT",
+    "OUTPUT",
+    "RECORDS",
+    "RETRY",
+    "SPEED",
+    "WORKERS",
+    "Given",
+    "with_flags",
+]
 
-_PANELS = {
+_HEADINGS = {
     "Input": INPUT,
     "Files": FILES,
     "Records": [*RECORDS, "run_name", "labels"],
     "Speed": SPEED,
     "Failures": RETRY,
-    "Workers": WORKERS,
+    "Workers": [*WORKERS, "allow", "idle_exit"],
     "Connection": [*CONNECTION, *ACCESS],
 }
-_METAVARS = {
-    "TIME": "batch_wait retry_delay retry_max_delay stall_timeout request_timeout idle_exit",
-    "SIZE": "batch_bytes multipart_threshold part_size",
+_PLACEHOLDERS = {
+    "TIME": " ".join(TIMES),
+    "SIZE": " ".join(SIZES),
     "N": "max_rate batch_size processes max_attempts retry_jitter workers until_pid",
     "URL": "to base receipt job_dir state_url broker allow endpoint_url source_endpoint_url work_dir",
     "PATH": "manifest from_trace from_lineage rules until_file state_dir shared_path fusion_mount",
     "GLOB": "pattern exclude",
     "K=V": "tags",
+    "MODE": "mode overwrite",
+    "TYPE": "content_type source_type machine_type",
+    "ID": "sse_kms_key_id expected_bucket_owner",
+    "REF": "broker_secret aws_secret",
 }
-_SHORT = {"quiet": "-q", "verbose": "-v"}
 
 Given = dict[str, Any]
 
@@ -58,17 +71,16 @@ def with_flags(*groups: Iterable[str]) -> Callable[[Callable[..., Any]], Callabl
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(command)
         def with_given(**arguments: Any) -> Any:
-            given = {field: arguments.pop(field) for field in (*fields, "config")}
-            return command(
-                **arguments, given={key: value for key, value in given.items() if value not in (None, [], ())}
-            )
+            values = {field: arguments.pop(field) for field in (*fields, "config")}
+            given = Flags((field, value) for field, value in values.items() if value not in (None, [], ()))
+            return command(**arguments, given=given)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != "given"]
         config = typer.Option(
             None, "--config", metavar="PATH", help="Settings from this file, not outhaul.toml."
         )
         parameters = [*own, *map(_parameter, fields), _keyword("config", str | None, config)]
-        with_given.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        vars(with_given)["__signature__"] = inspect.Signature(parameters)
         with_given.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_given
 
@@ -77,31 +89,36 @@ def with_flags(*groups: Iterable[str]) -> Callable[[Callable[..., Any]], Callabl
 
 def _parameter(field: str) -> inspect.Parameter:
     """Values stay text here: `Settings` checks them, whichever way they came."""
-    info, flag = Settings.model_fields[field], FLAGS.get(field, field).replace("_", "-")
-    metavar = next((name for name, fields in _METAVARS.items() if field in fields.split()), "TEXT")
-    panel = next((name for name, fields in _PANELS.items() if field in fields), None)
-    names, kind = [f"--{flag}"], typing.cast(Any, str | None)
-    if info.annotation is bool:
-        names, kind = [f"--{flag}/--no-{flag}", *filter(None, [_SHORT.get(field)])], bool | None
-    elif typing.get_origin(info.annotation) in (tuple, dict):
-        kind = list[str] | None
+    info, flag, shape = Settings.model_fields[field], flag_of(field), shape_of(field)
+    placeholder = next((name for name, fields in _PLACEHOLDERS.items() if field in fields.split()), "NAME")
+    choices = _choices(info.annotation)
     option = typer.Option(
         None,
-        *names,
+        f"{flag}/--no-{flag[2:]}" if shape == "switch" else flag,
+        *filter(None, [SHORT.get(field)]),
         help=info.description,
-        metavar=None if info.annotation is bool else metavar,
-        rich_help_panel=panel,
-        show_default=_shown(info.default, metavar),
+        metavar=None if shape == "switch" else placeholder,
+        rich_help_panel=next((name for name, fields in _HEADINGS.items() if field in fields), None),
+        show_default=_shown(info.default, placeholder),
+        autocompletion=(lambda: choices) if choices else None,
     )
-    return _keyword(field, kind, option)
+    kinds = {"switch": bool | None, "repeated": list[str] | None, "single": str | None}
+    return _keyword(field, kinds[shape], option)
 
 
-def _shown(default: Any, metavar: str) -> str | bool:
+def _choices(annotation: Any) -> list[str]:
+    members = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Literal:
+        return list(members)
+    return [choice for member in members for choice in _choices(member)]
+
+
+def _shown(default: Any, placeholder: str) -> str | bool:
     if not default:
         return False
-    if metavar == "TIME":
+    if placeholder == "TIME":
         return format_duration(default * 1000)
-    return format_size(default) if metavar == "SIZE" else "on" if default is True else str(default)
+    return format_size(default) if placeholder == "SIZE" else "on" if default is True else str(default)
 
 
 def _keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:

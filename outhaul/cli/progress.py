@@ -1,14 +1,15 @@
 """A run's progress: live on a terminal, and a plain line now and then anywhere else."""
 
 import concurrent.futures
-import os
+import contextlib
 import sys
 import time
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from outhaul.cli.terminal import say
-from outhaul_core.units import format_duration, format_size
+from outhaul.cli.summaries import size_of
+from outhaul.cli.terminal import is_terminal, say
+from outhaul_core.units import format_duration
 from publisher.parts import MIB
 
 if TYPE_CHECKING:
@@ -36,24 +37,17 @@ class Gauge:
         while now.at_s - self._moments[1].at_s > RATE_OVER_S:
             self._moments.popleft()
         then, is_whole = self._moments[0], head.dispatcher.planning_ended
-        files, size, elapsed_s = (
-            now.files + counts.pending,
-            counts.bytes + counts.pending_bytes,
-            now.at_s - then.at_s,
-        )
-        done, total, gained = (
-            _work(now.files, now.size),
-            _work(files, size),
-            _work(now.files - then.files, now.size - then.size),
-        )
+        files, size = now.files + counts.pending, counts.bytes + counts.pending_bytes
+        done, total = _work(now.files, now.size), _work(files, size)
+        gained, elapsed_s = done - _work(then.files, then.size), now.at_s - then.at_s
         facts = [f"{now.files:,}/{files:,}{'' if is_whole else '+'} files", f"{counts.failed:,} failed"]
         if head.phase == "finishing":
             facts.append("finishing")
         elif gained > 0 and is_whole:
             facts.append(f"ETA {format_duration(1000 * round(1 + (total - done) * elapsed_s / gained))}")
-        facts.append(f"{format_size(now.size)}/{format_size(size)}")
+        facts.append(f"{size_of(now.size)}/{size_of(size)}")
         facts.append(f"{(now.files - then.files) / elapsed_s:,.0f} files/s")
-        facts.append(f"{format_size(max(0, now.size - then.size) / elapsed_s)}/s")
+        facts.append(f"{size_of(max(0, now.size - then.size) / elapsed_s)}/s")
         facts.append(f"{head.dispatcher.workers} worker{'s' * (head.dispatcher.workers != 1)}")
         return done / total if total else 0, facts
 
@@ -68,15 +62,38 @@ class Gauge:
 def watch(driver: "Driver") -> None:
     """Until the run has finished."""
     gauge, settings = Gauge(driver), driver.settings
-    if settings.quiet:
-        concurrent.futures.wait([driver.finished])
-    elif sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not settings.verbose:
-        if _goes_on(driver, FRAME_S):
-            _watch_live(driver, gauge)
-    else:
-        say(f"run {driver.run} started")
-        while _goes_on(driver, LINE_S):
+    if not settings.quiet and _goes_on(driver, FRAME_S):
+        if is_terminal(sys.stderr) and not settings.verbose:
+            with contextlib.suppress(OSError):  # the terminal has gone, and the run has not
+                _watch_live(driver, gauge)
+        else:
+            _watch_plainly(driver, gauge)
+    # Short waits, since a signal that another thread receives does not end a long one.
+    while _goes_on(driver, FRAME_S):
+        pass
+
+
+def packed(facts: list[str], width: int) -> list[str]:
+    """Lines that break between facts, and never inside one."""
+    lines = facts[:1]
+    for fact in facts[1:]:
+        if len(lines[-1]) + 2 + len(fact) <= width:
+            lines[-1] += f"  {fact}"
+        else:
+            lines.append(fact)
+    return lines
+
+
+def _watch_plainly(driver: "Driver", gauge: Gauge) -> None:
+    is_named, next_line_s = False, time.monotonic() + LINE_S
+    while not driver.finished.done():
+        if not is_named and driver.head.dispatcher.may_send:  # until then it may be refused, and not exist
+            is_named = True
+            say(f"run {driver.run} started")
+        if time.monotonic() >= next_line_s:
+            next_line_s = time.monotonic() + LINE_S
             say(", ".join(gauge.read()[1]))
+        _goes_on(driver, FRAME_S)
 
 
 def _watch_live(driver: "Driver", gauge: Gauge) -> None:
@@ -85,19 +102,16 @@ def _watch_live(driver: "Driver", gauge: Gauge) -> None:
     from rich.progress_bar import ProgressBar
     from rich.text import Text
 
-    with Live(
-        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    ) as live:
-        while True:
+    # With soft_wrap, a warning above the display keeps its URLs whole.
+    console = Console(stderr=True, soft_wrap=True)
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+        while not driver.finished.done():
             share, facts = gauge.read()
-            # No-break spaces, so that a narrow terminal wraps between facts and not inside them.
-            line = Text("  ".join(fact.replace(" ", "\xa0") for fact in facts))
-            line.highlight_regex(r"(?<![\d,])[1-9][\d,]*\xa0failed", "bold red")
-            live.update(
-                Group(ProgressBar(1, share, width=min(60, live.console.width)), Text(), line), refresh=True
-            )
-            if not _goes_on(driver, FRAME_S):
-                return
+            lines = Text("\n".join(packed(facts, console.width)))
+            lines.highlight_regex(r"(?<![\d,])[1-9][\d,]* failed", "bold red")
+            bar = ProgressBar(1, share, width=min(60, console.width))
+            live.update(Group(bar, Text(), lines), refresh=True)
+            _goes_on(driver, FRAME_S)
 
 
 def _goes_on(driver: "Driver", after_s: float) -> bool:

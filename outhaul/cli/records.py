@@ -5,11 +5,12 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from outhaul.cli import flags, terminal
+from outhaul.cli.completing import known_runs
 from outhaul.cli.flags import Given, with_flags
 from outhaul.cli.terminal import printable
 from outhaul.configuration import load_settings
@@ -19,9 +20,10 @@ from outhaul_core.units import format_duration, format_size, parse_duration
 if TYPE_CHECKING:
     from outhaul.settings import Settings
     from publisher.ledger.ledger import Ledger
+    from publisher.ledger.rows import RunRow
 
 Run = Annotated[
-    str | None, typer.Argument(help="A run's id or name. By default, the latest.", show_default=False)
+    str | None, typer.Argument(help="A run's id or name. By default, the latest.", autocompletion=known_runs)
 ]
 Status = Literal["copied", "moved", "skipped", "failed", "pending"]
 
@@ -47,28 +49,30 @@ def runs(*, given: Given) -> None:
     """
     from publisher.ledger.ledger import NoRuns
 
-    settings, summaries = load_settings(given, terminal.warn), []
+    settings, rows = load_settings(given, terminal.warn), []
     with contextlib.suppress(NoRuns), opened(given) as (ledger, _):
-        summaries = [ledger.summary(run) for run in ledger.runs()]
+        rows = [_as_json(ledger, run) if settings.as_json else _cells(ledger, run) for run in ledger.runs()]
     if settings.as_json:
-        return print(json.dumps([summary._asdict() for summary in summaries]))
-    if not summaries:
+        return print(json.dumps(rows))
+    if not rows:
         return terminal.say("there are no runs here yet")
-    table = [("RUN", "STATE", "COPIED", "SKIPPED", "FAILED", "SIZE", "TIME", "NAME")] + [
-        (
-            *(each.run, each.state, f"{each.copied:,}", f"{each.skipped:,}", f"{each.failed:,}"),
-            *(format_size(each.bytes), format_duration(each.seconds * 1000), printable(each.name or "")),
-        )
-        for each in summaries
-    ]
+    table = [("RUN", "STATE", "COPIED", "SKIPPED", "FAILED", "SIZE", "TIME", "NAME"), *rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print(
-            "  ".join(
-                map(format, row, (f"{side}{width}" for side, width in zip("<<>>>>><", widths, strict=True)))
-            ).rstrip()
-        )
-    return None
+    layouts = [f"{side}{width}" for side, width in zip("<<>>>>><", widths, strict=True)]
+    return print("\n".join("  ".join(map(format, row, layouts)).rstrip() for row in table))
+
+
+def _as_json(ledger: "Ledger", run: "RunRow") -> dict[str, Any]:
+    return ledger.ingest_summary(run).as_dict() if run.kind == "ingest" else ledger.summary(run)._asdict()
+
+
+def _cells(ledger: "Ledger", run: "RunRow") -> tuple[str, ...]:
+    name = printable(run.name or "")
+    if run.kind == "ingest":
+        return run.run, "ingested", *"-----", f"{name} ({ledger.ingest_summary(run).counted})".strip()
+    each = ledger.summary(run)
+    counts = (f"{count:,}" for count in (each.copied, each.skipped, each.failed))
+    return run.run, run.state, *counts, format_size(each.bytes), format_duration(each.seconds * 1000), name
 
 
 @with_flags(["state_dir", "as_json"])
@@ -79,22 +83,21 @@ def status(run: Run = None, *, given: Given) -> None:
       outhaul status
       outhaul status nightly --json
     """
-    from outhaul.cli.summaries import counts_of, resume_command, unfinished_files
+    from outhaul.cli.summaries import can_resume, counts_of, resume_command, unfinished_files
 
     with opened(given) as (ledger, settings):
-        summary = ledger.summary(ledger.find(run))
+        found = ledger.find(run)
         if settings.as_json:
-            return print(json.dumps(summary._asdict()))
-        lines = [
-            f"{summary.state}: {counts_of(summary)} (run {summary.run})",
-            *unfinished_files(ledger, summary),
-        ]
-    lines += [f"error: {summary.error}"] if summary.error else []
-    lines += (
-        [f"next: {resume_command(summary.run, settings)}"]
-        if summary.state in ("failed", "interrupted")
-        else []
-    )
+            return print(json.dumps(_as_json(ledger, found)))
+        if found.kind == "ingest":
+            return print(f"ingested: {ledger.ingest_summary(found).counted} (run {found.run})")
+        summary = ledger.summary(found)
+        lines = [f"{summary.state}: {counts_of(summary)} (run {summary.run})"]
+        lines += unfinished_files(ledger, summary, settings)
+    if summary.error:
+        lines.append(f"error: {summary.error}")
+    if can_resume(summary):
+        lines.append(f"next: {resume_command(summary.run, settings)}")
     return print("\n".join(map(printable, lines)))
 
 
@@ -102,7 +105,9 @@ def status(run: Run = None, *, given: Given) -> None:
 def receipt(
     run: Run = None,
     format: Annotated[Literal["jsonl", "csv", "tsv"], typer.Option(help="How to print it.")] = "jsonl",
-    status: Annotated[Status | None, typer.Option(help="Only the files with this status.")] = None,
+    status: Annotated[
+        Status | None, typer.Option(metavar="STATUS", help="Only copied, moved, skipped, failed or pending.")
+    ] = None,
     pruned: Annotated[
         bool, typer.Option("--pruned", help="List what --prune removed instead, as JSON Lines.")
     ] = False,
@@ -118,7 +123,7 @@ def receipt(
     from publisher.receipts import write_receipt
 
     with opened(given) as (ledger, _):
-        found = ledger.find(run)
+        found = ledger.find(run, prefer="publish")
         if not pruned:
             return write_receipt(ledger.receipt(found, "coalesce(status = ?, 1)", status), sys.stdout, format)
         for target, size, etag in ledger.db.each(

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import shlex
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from outhaul.cli import terminal
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from outhaul.driver import Driver
     from outhaul.rehearsal import Rehearsal
 
-FILES_NAMED = 10
+FILES_NAMED = {"failed": 10, "pending": 3}
 _COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
 
 
@@ -31,31 +32,45 @@ def as_json(result: Result) -> dict[str, Any]:
     }
 
 
+def size_of(size_bytes: float) -> str:
+    return format_size(size_bytes) if size_bytes else "0 B"
+
+
 def counts_of(run: Summary | Result) -> str:
-    extras = [
-        f", {count:,} {what}" for what, count in (("pending", run.pending), ("pruned", run.pruned)) if count
+    counts = [f"{run.copied:,} copied ({size_of(run.bytes)})", f"{run.skipped:,} skipped"]
+    counts.append(f"{run.failed:,} failed")
+    counts += [
+        f"{count:,} {what}" for what, count in (("pending", run.pending), ("pruned", run.pruned)) if count
     ]
-    return (
-        f"{run.copied:,} copied ({format_size(run.bytes)}{'' if run.bytes else ' B'}), {run.skipped:,} skipped, "
-        f"{run.failed:,} failed{''.join(extras)} in {format_duration(run.seconds * 1000)}"
-    )
+    return f"{', '.join(counts)} in {format_duration(run.seconds * 1000)}"
 
 
-def unfinished_files(ledger: Ledger, run: Summary | Result, most: int = FILES_NAMED) -> list[str]:
+def unfinished_files(ledger: Ledger, run: Summary | Result, settings: Settings) -> list[str]:
     """Lines that name the first failed files and their causes, or else the first pending ones."""
     status, count = ("failed", run.failed) if run.failed else ("pending", run.pending)
-    rows = itertools.islice(ledger.receipt(ledger.find(run.run), "status = ?", status), most) if count else ()
-    lines = [f"  {status}: {row.source}" + (f": {row.error}" if row.error else "") for row in rows]
-    return lines + [f"  and {count - most:,} more: outhaul receipt {run.run} --status {status}"] * (
-        count > most
-    )
+    most = min(count, FILES_NAMED[status])
+    lines = []
+    for row in itertools.islice(ledger.receipt(ledger.find(run.run), "status = ?", status), most):
+        cause = row.error or ""
+        lines.append(f"  {status}: " + (cause if cause.startswith(row.source) else f"{row.source}: {cause}"))
+    if count > most:
+        command = _command(["receipt", run.run, "--status", status], {"--state-dir": settings.state_dir})
+        lines.append(f"  and {count - most:,} more: {command}")
+    return [line.removesuffix(": ") for line in lines]
 
 
 def resume_command(run: str, settings: Settings) -> str:
-    flags = {"--state-dir": settings.state_dir, "--state-url": settings.state_url}
-    return shlex.join(
-        ["outhaul", "resume", run, *(word for pair in flags.items() if pair[1] for word in pair if word)]
-    )
+    return _command(["resume", run], {"--state-dir": settings.state_dir, "--state-url": settings.state_url})
+
+
+def can_resume(run: Summary | Result) -> bool:
+    """Not where all that is wrong is input that never came."""
+    return run.state in ("failed", "interrupted") and bool(run.failed or run.error != str(INCOMPLETE))
+
+
+def _command(words: list[str], flags: dict[str, str | None]) -> str:
+    used = [word for flag, value in flags.items() if value for word in (flag, value)]
+    return shlex.join(["outhaul", *words, *used])
 
 
 def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") -> None:
@@ -76,40 +91,37 @@ def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") ->
             for line in cure_for_denial(ledger, ledger.find(result.run), error.cause).splitlines():
                 say(line)
         else:
-            for line in unfinished_files(ledger, result, FILES_NAMED if result.failed else 3):
+            for line in unfinished_files(ledger, result, driver.settings):
                 say(line)
             if error:
                 terminal.show_error(error.message, error.hint)
-    if error is not INCOMPLETE or result.failed:
+    if can_resume(result):
         say(resume_command(result.run, driver.settings), "next:", terminal.YELLOW)
 
 
 def show_rehearsal(rehearsal: "Rehearsal", settings: Settings) -> int:
     if settings.as_json:
-        print(json.dumps(as_json(rehearsal)))
+        terminal.print_lines([json.dumps(as_json(rehearsal))])
     elif not settings.quiet:
-        with Ledger(rehearsal._folder) as ledger:
-            for row in ledger.receipt(ledger.find(None)):
-                why = row.error or row.reason or ""
-                verb = {"pending": "copy", "failed": "fail"}.get(row.status, "skip")
-                verb, why = (
-                    ("refuse", why.removeprefix("refused: ")) if why.startswith("refused: ") else (verb, why)
-                )
-                print(printable(f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")))
-            for (url,) in ledger.db.each("SELECT url FROM pruned"):
-                print(printable(f"prune  {url}"))
-    seconds = rehearsal.estimated_seconds
+        terminal.print_lines(map(printable, _planned(rehearsal)))
     say(
-        f"would copy {rehearsal.copied:,} ({format_size(rehearsal.bytes)}), skip {rehearsal.skipped:,}, "
-        f"refuse {rehearsal.refused:,}, fail {rehearsal.failed - rehearsal.refused:,} and prune {rehearsal.pruned:,}, "
-        f"in {rehearsal.jobs:,} jobs; {rehearsal.requests:,} requests cost about ${rehearsal.price_usd:,.4f} on S3",
+        f"would copy {rehearsal.copied:,} ({size_of(rehearsal.bytes)}), skip {rehearsal.skipped:,}, "
+        f"refuse {rehearsal.refused:,}, fail {rehearsal.failed - rehearsal.refused:,} "
+        f"and prune {rehearsal.pruned:,}, in {rehearsal.jobs:,} job{'s' * (rehearsal.jobs != 1)}; "
+        f"{rehearsal.requests:,} requests cost about ${rehearsal.price_usd:,.4f} on S3",
         "dry run:",
         terminal.YELLOW,
     )
-    say(
-        f"about {format_duration(seconds * 1000)}, {rehearsal.estimate_note}"
-        if seconds
-        else rehearsal.estimate_note,
-        "time:",
-    )
+    seconds, note = rehearsal.estimated_seconds, rehearsal.estimate_note
+    say(f"about {format_duration(seconds * 1000)}, {note}" if seconds else note, "time:")
     return 2 if rehearsal.refused else int(rehearsal.failed > 0 and settings.fail_on_error)
+
+
+def _planned(rehearsal: "Rehearsal") -> Iterator[str]:
+    for row in rehearsal.receipt():
+        verb, why = {"pending": "copy", "failed": "fail"}.get(row.status, "skip"), row.error or row.reason
+        if why and why.startswith("refused: "):
+            verb, why = "refuse", why.removeprefix("refused: ")
+        yield f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")
+    with Ledger(rehearsal._folder) as ledger:
+        yield from (f"prune  {url}" for (url,) in ledger.db.each("SELECT url FROM pruned"))

@@ -1,0 +1,101 @@
+"""The API's keywords, for type checkers and editors. `Settings` has their meanings, and checks them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import TypedDict
+
+PathLike = str | os.PathLike[str]
+Time = float | str | timedelta  # a number is seconds
+Size = int | str
+
+
+class FileKeywords(TypedDict, total=False):
+    """What may differ from one request to the next."""
+
+    mode: str | None
+    overwrite: bool | str | None
+    tags: Mapping[str, str | int | float] | Sequence[str] | None
+    keep_source_tags: bool | None
+    content_type: bool | str | None
+    storage_class: str | None
+    sse: str | None
+    sse_kms_key_id: str | None
+    acl: str | None
+    checksum_algorithm: str | None
+    pattern: Sequence[str] | None
+    exclude: Sequence[str] | None
+    base: PathLike | None
+    source_type: str | None
+    optional: bool | None
+    prune: bool | None
+
+
+class RunKeywords(TypedDict, total=False):
+    """What a resume may change."""
+
+    config: PathLike | None
+    receipt: PathLike | None
+    job_dir: PathLike | None
+    with_tower: bool | None
+    state_dir: PathLike | None
+    state_url: PathLike | None
+    engine: str | None
+    max_rate: float | None
+    batch_size: int | None
+    batch_bytes: Size | None
+    batch_wait: Time | None
+    multipart_threshold: Size | None
+    part_size: Size | None
+    processes: int | None
+    fusion_mount: PathLike | None
+    fail_on_error: bool | None
+    max_attempts: int | None
+    retry_delay: Time | None
+    retry_max_delay: Time | None
+    retry_jitter: float | None
+    stall_timeout: Time | None
+    broker: str | None
+    queue: str | None
+    shared_path: PathLike | Sequence[PathLike] | None
+    workers: int | None
+    fleet: str | None
+    job_queue: str | None
+    job_definition: str | None
+    image: str | None
+    batch_location: str | None
+    broker_secret: str | None
+    aws_secret: str | None
+    worker_identity: str | None
+    execution_role: str | None
+    machine_type: str | None
+    subnet: str | None
+    spot: bool | None
+    endpoint_url: str | None
+    profile: str | None
+    region: str | None
+    source_endpoint_url: str | None
+    source_profile: str | None
+    request_timeout: Time | None
+    store_name: str | None
+    request_payer: bool | str | None
+    expected_bucket_owner: str | None
+
+
+class PublisherKeywords(FileKeywords, RunKeywords, total=False):
+    run_name: str | None
+    labels: Sequence[str] | None
+
+
+class PublishKeywords(PublisherKeywords, total=False):
+    dry_run: bool | None
+    manifest: PathLike | None
+    manifest_format: str | None
+    to: PathLike | None
+    from_trace: PathLike | None
+    from_lineage: PathLike | None
+    rules: PathLike | None
+    work_dir: PathLike | None
+    follow: bool | None
+    until_pid: int | None
+    until_file: PathLike | None

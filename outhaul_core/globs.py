@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from outhaul_core import urls
 from outhaul_core.errors import RequestError
 
 MAX_GLOB_CHARS = 8192
@@ -29,6 +30,8 @@ def compile_glob(pattern: str) -> Callable[[str], bool]:
     """A test of whether a path matches `pattern`. Bad syntax raises `RequestError`."""
     if len(pattern) > MAX_GLOB_CHARS:
         raise RequestError(f"a glob is over {MAX_GLOB_CHARS:,} characters", "split it into several")
+    if not urls.is_text(pattern):
+        raise _bad(pattern, "holds bytes that are not UTF-8", "retype it, or save its file as UTF-8")
     start = _Automaton(list(_parse(pattern))).start
 
     def matches(path: str) -> bool:

@@ -53,7 +53,7 @@ def decode(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[s
         head += chunk
         if len(head) >= 16 or (head.endswith(b"\n") and b"\0" not in head):
             break
-    encoding = _encoding_of(head, name)
+    encoding = encoding_of(head, name)
     if encoding.endswith(("-le", "-be")):
         warn(f"{name} has no byte-order mark; reading it as {encoding.upper()}")
     errors = "surrogateescape" if encoding.startswith("utf-8") else "outhaul.mark"
@@ -67,11 +67,15 @@ def decode(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[s
 
 
 def split_lines(
-    pieces: Iterable[str], name: str, on_bad_line: Callable[[RequestError], None] | None = None
+    pieces: Iterable[str],
+    name: str,
+    on_bad_line: Callable[[RequestError], None] | None = None,
+    keep_marks: bool = False,
 ) -> Iterator[str]:
     """Lines that end in LF, CRLF or CR. One that is too long or is not text raises `RequestError`.
 
     With `on_bad_line` it is reported there instead, and comes as an empty line, which keeps the count.
+    Files joined with cat leave byte-order marks at the start of lines, which go unless `keep_marks`.
     """
 
     def refuse(number: int, fault: str, hint: str) -> str:
@@ -88,7 +92,7 @@ def split_lines(
             )
         if _UNREADABLE.search(line):
             return refuse(number, "it holds a NUL, or bytes of an unknown encoding", "save the file as UTF-8")
-        return line.lstrip("\ufeff")  # files joined with cat keep their marks
+        return line if keep_marks else line.lstrip("\ufeff")
 
     count, rest, dropping = 0, "", False
     for piece in pieces:
@@ -139,7 +143,7 @@ def spreadsheet_safe(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
 
 
-def _encoding_of(head: bytes, name: str) -> str:
+def encoding_of(head: bytes, name: str) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if head.startswith(mark):
             return encoding

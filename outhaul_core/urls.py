@@ -14,7 +14,7 @@ MAX_PATH_CHARS = 4096
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(/+)")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
-_ACCESS_POINT = re.compile(r"arn:[a-z-]+:s3:[a-z0-9-]*:\d{12}:accesspoint[/:]([a-z0-9.-]+)")
+_ACCESS_POINT = re.compile(r"arn:[a-z-]+:s3:[a-z0-9-]*:\d{12}:accesspoint[/:]([a-z0-9.-]+)(?![^/])")
 _FUSION_PATH = re.compile(rf"/fusion/({'|'.join(SCHEMES)})/")
 _URL_TAIL = re.compile(r"(?<=:/)(/*)(\S+)")
 # Nearly every URL is of this form, which is canonical as it stands.
@@ -134,6 +134,9 @@ def key_is_too_long(url: str) -> bool:
 
 def _quoted(text: str) -> str:
     """For a message: short, on one line, and without a password or a signed query."""
+    start, end = text.find(":/") + 2, text.rfind("@")
+    if 1 < start < end:  # all of it is one URL, so a password may hold spaces
+        text = text[:start] + "".join(text[start:end].split()) + text[end:]
     safe = without_credentials(text).partition("?")[0]
     return repr(safe if len(safe) <= 200 else safe[:200] + "…")
 
@@ -159,6 +162,6 @@ def _parse_local(text: str) -> str:
     # Links in the folders above are resolved, so that one file has one name. The last segment may be a link.
     path = os.path.expanduser(text)
     above, last = os.path.split(path)
-    if last in ("", ".", ".."):
-        return as_folder(os.path.realpath(path))
-    return os.path.join(os.path.realpath(above), last)
+    is_folder = last in ("", ".", "..")
+    path = as_folder(os.path.realpath(path)) if is_folder else os.path.join(os.path.realpath(above), last)
+    return parse(path) if _FUSION_PATH.match(path) else path

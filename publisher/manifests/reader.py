@@ -57,7 +57,8 @@ def _rows(pieces: Iterator[str], stated: str | None, manifest: Manifest) -> Iter
 
         yield from yaml_rows.read(split_lines(pieces, manifest.name), manifest)
     else:
-        lines = enumerate(split_lines(pieces, manifest.name, manifest.on_bad_row), 1)
+        # These strip a mark as padding, and so can keep one that is inside quotes.
+        lines = enumerate(split_lines(pieces, manifest.name, manifest.on_bad_row, keep_marks=True), 1)
         if kind == "jsonl":
             yield from json_rows.read_lines(lines, manifest)
         elif kind == "list":

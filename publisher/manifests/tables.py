@@ -73,7 +73,7 @@ def _read_table(
     source_at = _source_column(keys, header_line, manifest)
     for number, line in lines:
         try:
-            if line.lstrip(" ")[:1] in "#`" and _is_commented_out(line, delimiter, source_at):
+            if line.lstrip(" \ufeff")[:1] in "#`" and _is_commented_out(line, delimiter, source_at):
                 continue
             cells = split_cells(line, delimiter, next_line)
             if not any(cells):
@@ -147,7 +147,7 @@ def _splits(line: str, usual_delimiter: str | None) -> Iterator[tuple[tuple[str,
 def _as_header(line: str, usual_delimiter: str | None) -> tuple[tuple[str, ...], str] | None:
     for cells, delimiter in _splits(line, usual_delimiter):
         names_source = any(field_of(cell) == "source" and not re.search(r"[/.,;|]", cell) for cell in cells)
-        is_remark = line.lstrip().startswith("#") and not (len(cells) > 1 and all(map(is_field, cells[1:])))
+        is_remark = line.lstrip(PADDING)[:1] == "#" and not (len(cells) > 1 and all(map(is_field, cells[1:])))
         # Alone on a line, `src` is more likely a folder to publish.
         if names_source and not is_remark and (len(cells) > 1 or cells[0].lower() == "source"):
             return cells, delimiter

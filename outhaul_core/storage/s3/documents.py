@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 _NAMESPACE = 'xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
 # A slow reply is padded with white space, before or after the declaration.
-_PROLOGUE = r"[ \t\r\n]*+(?:<\?xml [^<>]*+>[ \t\r\n]*+)?+"
+_PROLOGUE = r"[ \t\r\n]*+(?:<\?xml [\t\r\n -;=?-~]*+>[ \t\r\n]*+)?+"
 _prologue = re.compile(_PROLOGUE.encode()).match
 _flat_document = re.compile(
     _PROLOGUE + r'<([A-Za-z]++)(?: xmlns="[!#-%\'-;=?-~]*+")?>'
-    r"((?:<([A-Za-z][A-Za-z0-9]*+)>[ -%\'-;=?-~]*+</\3>)*+)</\1>\n?"
+    r"((?:<([A-Za-z][A-Za-z0-9]*+)>(?:[ -%\'-;=?-~]++|&quot;|&#34;)*+</\3>)*+)</\1>\n?"
 ).fullmatch
 _ECHOED_KEY = re.compile(rb"<(Key|Location|Resource)>[^<]*+</\1>")
 _flat_fields = re.compile(r"<([^>]++)>([^<]*+)<[^>]++>").findall
@@ -59,9 +59,9 @@ def parse(body: bytes, root: str) -> "Element":
 
 def fields(body: bytes, root: str) -> dict[str, str]:
     """The text of each child of the root. Every copy ends here, so the usual form skips the parser."""
-    found = _flat_document(body.decode("latin-1").replace("&quot;", '"').replace("&#34;", '"'))
+    found = _flat_document(body.decode("latin-1"))
     if found and found[1] == root:
-        return dict(_flat_fields(found[2]))
+        return dict(_flat_fields(found[2].replace("&quot;", '"').replace("&#34;", '"')))
     # These documents echo the key, which nobody reads, even when it has characters that XML 1.0 forbids.
     return children(parse(_ECHOED_KEY.sub(b"", body), root))
 

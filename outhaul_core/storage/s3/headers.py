@@ -109,12 +109,12 @@ def parse_date(text: str | None) -> datetime | None:
 def _decode_words(value: str) -> str:
     if not value.startswith("=?"):
         return value
-    from email.errors import HeaderParseError
+    from email.errors import MessageError
     from email.header import decode_header, make_header
 
     try:
         text = str(make_header(decode_header(value)))
-    except (HeaderParseError, LookupError, ValueError):
+    except (MessageError, LookupError, ValueError):
         return value
     # Words that stand for plain text would not be encoded again on the way back.
     return value if text.isascii() and not _has_control(text) else text

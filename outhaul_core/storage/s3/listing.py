@@ -77,15 +77,15 @@ def _scan(body: bytes) -> _Columns | None:
     if pieces[0] or len(endings) > _MAX_DISTINCT_ENDINGS:
         return None
     try:
-        if any(
-            documents.children(documents.parse(f"<Contents>{ending}".encode(), "Contents")).keys() & _VALUES
-            for ending in endings
-        ):
+        rests = (documents.parse(f"<Contents>{ending}".encode(), "Contents") for ending in endings)
+        if any(element.tag in _VALUES for rest in rests for element in rest.iter()):
             return None
         tree = documents.parse(f"{text[:start]}<Contents/>{text[end:]}".encode(), _ROOT)
     except BadReply:
         return None
-    if len(tree.findall("Contents")) != 1 or "<!" in text[:start] or "<?" in text[text.find(_ROOT) : start]:
+    if len(tree.findall("Contents")) != 1 or tree.find(".//Key") is not None:
+        return None
+    if "<!" in text[:start] or "<?" in text[text.find(_ROOT) : start]:
         return None
     return _Columns(documents.children(tree), *(pieces[1 + order.index(name) :: 5] for name in _VALUES))
 

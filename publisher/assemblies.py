@@ -71,6 +71,10 @@ class Assemblies:
     def part_size(self, transfer_id: int) -> int:
         return self._active[transfer_id].part_size
 
+    def largest_first(self, opened: list[Opened]) -> list[Opened]:
+        known = (each for each in opened if each.id in self._active)
+        return sorted(known, key=lambda each: -self._active[each.id].transfer.size)
+
     def opened(self, opened: Opened) -> list[Step]:
         assembly = self._active[opened.id]
         self._count(assembly, opened)

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from outhaul_core import urls
 from outhaul_core.executor import Capacity, Event, Lost, Refused
 from outhaul_core.jobs import (
     AttemptId,
@@ -24,7 +25,7 @@ from outhaul_core.jobs import (
 )
 from outhaul_core.telemetry.record import TraceRecord
 from publisher.assemblies import Assemblies
-from publisher.batching import BatchRule, Waiting
+from publisher.batching import FULL_JOB, BatchRule, Waiting
 from publisher.instructions import (
     Cancel,
     Dispatch,
@@ -39,12 +40,16 @@ from publisher.instructions import (
 from publisher.parts import PartRule
 from publisher.vigil import Vigil
 
-# A job that has lost this many workers is a suspect. Suspects run one at a time, and are split at each loss.
+# A job that has lost this many workers is a suspect. Suspects run one at a time, and split at each loss.
 SUSPECT_AFTER = 2
 SPLIT_INTO = 8
-CULPRIT_AFTER = 2  # losses of a suspect that is a single step
+# A single step that has lost this many runs with no other job out, so that one more loss can only be its own.
+ALONE_AFTER = 3
 PAUSE_AFTER_REFUSAL_S = 0.5
 RATE_FOR_A_JOB = 250  # under --max-rate, one job is kept out for each so many requests a second
+
+_KEEPS_BEING_ABORTED = "someone else keeps aborting its multipart upload; check lifecycle rules, then resume"
+_KILLS_WORKERS = "every worker that took this file died; look at their logs and memory, then resume"
 
 _Key = int | tuple[int, int]
 
@@ -66,6 +71,7 @@ class _Job:
     attempts: int = 0
     # Of the attempt that is out:
     size: int = 0
+    requests_per_s: float = 0
     record: TraceRecord | None = None
     answered: int = 0
     claimed_s: float | None = None
@@ -138,14 +144,15 @@ class Coordinator:
                     *self._end(attempt, now_s, Lost(attempt, "it stalled", False)),
                 ]
         is_finished = self.is_idle and not (self._supply.more_is_coming or self._supply.still_to_come)
+        if self._vigil.take_last_chance():
+            self._queue_scouts()
         workers = self.capacity.workers
-        if error := self._vigil.verdict(
-            now_s, running=len(self._out), is_finished=is_finished, workers=workers
-        ):
+        if error := self._vigil.verdict(now_s, len(self._out), len(self._again), is_finished, workers):
             return [*instructions, Stop(error)]
-        if workers and now_s >= self._paused_until_s and not self._vigil.is_alarmed:
+        if workers and now_s >= self._paused_until_s:
             self._queue(self._assemblies.begin(workers), now_s)
-            while job_to_send := self._next_job(now_s):
+            is_alone = any(job.losses >= ALONE_AFTER for job in (*self._out.values(), *self._again))
+            while not (is_alone and self._out) and (job_to_send := self._next_job(now_s)):
                 instructions.append(self._dispatch(job_to_send))
         return instructions
 
@@ -157,6 +164,7 @@ class Coordinator:
     def _on_report(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
         if job.claimed_s is None:
             job.claimed_s = job.progress_s = now_s
+            self._vigil.note_claim()
         unfinished_before = len(job.unfinished)
         instructions = self._settle(job, report.outcomes)
         if job.kind != "copy":
@@ -196,7 +204,7 @@ class Coordinator:
 
     def _assemble(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
         instructions: list[Instruction] = []
-        for opened in report.opened if job.kind == "open" else ():
+        for opened in self._assemblies.largest_first(report.opened) if job.kind == "open" else ():
             if job.unfinished.pop(opened.id, None):
                 part_size = self._assemblies.part_size(opened.id)
                 instructions.append(
@@ -217,8 +225,7 @@ class Coordinator:
             if transfer := self._assemblies.restart(gone.id):
                 self._queue([transfer], now_s)
             else:
-                note = "its multipart upload keeps being aborted by someone else; check lifecycle rules, then resume"
-                outcome = self._assemblies.end(Outcome(gone.id, "failed", note=note))
+                outcome = self._assemblies.end(Outcome(gone.id, "failed", note=_KEEPS_BEING_ABORTED))
                 instructions.append(Settle(job.number, [outcome], [transfer_of(step)], in_parts=True))
         return instructions
 
@@ -235,11 +242,11 @@ class Coordinator:
         elif len(steps) > 1:
             pieces = (steps[start::SPLIT_INTO] for start in range(min(SPLIT_INTO, len(steps))))
             self._again += (self._new_job(job.kind, piece, SUSPECT_AFTER) for piece in pieces)
-        elif job.losses < SUSPECT_AFTER + CULPRIT_AFTER:
-            self._again.append(job)
+        elif job.losses <= ALONE_AFTER:
+            self._again.appendleft(job)
         else:
-            note = "every worker that took this file died; look at their logs and memory, then resume"
-            instructions += self._settle(job, [Outcome(transfer_of(steps[0]).id, "failed", note=note)])
+            culprit = Outcome(transfer_of(steps[0]).id, "failed", note=_KILLS_WORKERS)
+            instructions += self._settle(job, [culprit])
         if lost and lost.worker_died and job.losses >= SUSPECT_AFTER:
             self._vigil.note_progress(now_s)  # the search for the culprit has narrowed
         return instructions
@@ -249,17 +256,39 @@ class Coordinator:
             kind: StepKind = "open" if isinstance(step, Transfer) else "parts"
             self._waiting["complete" if isinstance(step, Completion) else kind].add([step], now_s)
 
+    def _queue_scouts(self) -> None:
+        """Before giving up on denials, try a file from each folder that waits: they may be one folder's."""
+        waiting = self._waiting["copy"]
+        by_folder = {
+            (urls.folder(each.source), urls.folder(each.target)): each
+            for each in map(transfer_of, waiting.steps)
+        }
+        if scouts := [*by_folder.values()][:: -math.ceil(len(by_folder) / FULL_JOB) or None]:
+            for scout in scouts:
+                waiting.steps.remove(scout)
+                waiting.size_bytes -= scout.size
+            self._again.append(self._new_job("copy", [*scouts]))
+
     @property
     def _most_out(self) -> int:
-        max_rate = self._rules.max_rate
-        return (
-            min(self.capacity.jobs, math.ceil(max_rate / RATE_FOR_A_JOB)) if max_rate else self.capacity.jobs
-        )
+        max_rate, jobs = self._rules.max_rate, self.capacity.jobs
+        return min(jobs, math.ceil(max_rate / RATE_FOR_A_JOB)) if max_rate else jobs
+
+    @property
+    def _room(self) -> int:
+        """How many more jobs may be out."""
+        if not (max_rate := self._rules.max_rate):
+            return self._most_out - len(self._out)
+        # Jobs that left when there were fewer workers hold larger shares of the rate.
+        share_left = 1 - sum(job.requests_per_s for job in self._out.values()) / max_rate
+        return min(self._most_out - len(self._out), math.floor(share_left * self._most_out + 1e-9))
 
     def _next_job(self, now_s: float) -> _Job | None:
-        room = self._most_out - len(self._out)
-        if room > 0 and (job := self._next_again()):
+        room = self._room
+        if room > 0 and self._again and (job := self._next_again()):
             return job
+        if self._vigil.is_alarmed:
+            return None
         for kind, waiting in self._waiting.items():
             # A large object's first and last steps are brief, and need not wait behind the rest.
             spare = 2 if kind in ("open", "complete") and not self._rules.max_rate else 0
@@ -271,9 +300,7 @@ class Coordinator:
         return None
 
     def _next_again(self) -> _Job | None:
-        a_suspect_is_out = (
-            any(job.losses >= SUSPECT_AFTER for job in self._out.values()) if self._again else False
-        )
+        a_suspect_is_out = any(job.losses >= SUSPECT_AFTER for job in self._out.values())
         for job in list(self._again):
             if job.losses < SUSPECT_AFTER or not a_suspect_is_out:
                 self._again.remove(job)
@@ -291,9 +318,11 @@ class Coordinator:
     def _dispatch(self, job: _Job) -> Dispatch:
         attempt = AttemptId(job.number, job.attempts + 1)
         size = len(job.unfinished)
-        self._out[attempt] = _Job(job.number, job.kind, job.unfinished, job.losses, attempt.number, size)
-        rate = self._rules.max_rate / self._most_out if self._rules.max_rate else None
-        return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate)
+        rate = (self._rules.max_rate or 0) / max(1, self._most_out)
+        self._out[attempt] = _Job(
+            job.number, job.kind, job.unfinished, job.losses, attempt.number, size, rate
+        )
+        return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate or None)
 
 
 def _by_key(steps: list[Step]) -> dict[_Key, Step]:

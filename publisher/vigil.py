@@ -19,10 +19,14 @@ class Vigil:
         self._streak = self._settled = 0
         self._refused_since_s: float | None = None
         self._refusal = ""
+        self._had_last_chance = False
         self.waiting_on: str | None = None
 
     def note_progress(self, now_s: float) -> None:
         self._progress_s = now_s
+        self._refused_since_s = None
+
+    def note_claim(self) -> None:
         self._refused_since_s = None
 
     def note_refusal(self, why: str, now_s: float) -> None:
@@ -43,16 +47,22 @@ class Vigil:
 
     @property
     def is_alarmed(self) -> bool:
-        """Whether to send no more until the jobs that are out have ended: a denial comes back faster than a copy."""
+        """Whether to start no more jobs until those begun have ended: a denial is quicker than a copy."""
         return self._streak >= FAILURES_IN_A_ROW and self._is_general
 
+    def take_last_chance(self) -> bool:
+        """True once, when the alarm first goes."""
+        is_due = self.is_alarmed and not self._had_last_chance
+        self._had_last_chance |= is_due
+        return is_due
+
     def verdict(
-        self, now_s: float, *, running: int, is_finished: bool, workers: int
+        self, now_s: float, running: int, queued: int, is_finished: bool, workers: int
     ) -> UnreachableError | None:
-        """`running` counts the attempts that are out and not refused; `is_finished`, that no step is left."""
+        """Jobs are `running` if they are out, or `queued` to go next. `is_finished` means no step is left."""
         if first := self._first_of_streak:
             all_failed = is_finished and self._streak == self._settled > 1 and self._is_general
-            if all_failed or (self.is_alarmed and not running):
+            if all_failed or (self.is_alarmed and not running + queued):
                 return EveryFileFails(f"every file fails for one cause: {first.note}", first.cause or "")
         if (
             self._refused_since_s is not None

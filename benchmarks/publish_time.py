@@ -97,7 +97,10 @@ def trial(s3: StandIn, shape: Shape, history: Path) -> tuple[float, float]:
         dry_run = publish(s3, folder, "--dry-run")
         if dry_run["estimated_seconds"] is None:
             raise SystemExit(f"there is no estimate for {shape}: {dry_run['estimate_note']}")
-        return dry_run["estimated_seconds"], publish(s3, folder)["seconds"]
+        real = publish(s3, folder)
+    if (real["copied"], real["skipped"]) != (shape.small + shape.large, shape.unchanged):
+        raise SystemExit(f"the publish of {shape} did other work: {real}")
+    return dry_run["estimated_seconds"], real["seconds"]
 
 
 def table(trials: dict[Shape, tuple[float, float]]) -> str:

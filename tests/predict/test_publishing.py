@@ -98,3 +98,19 @@ def test_it_imports_nothing_heavy():
         [sys.executable, "-c", program], text=True, cwd=Path(__file__).parents[2]
     )
     assert not {"numpy", "pydantic"} & set(loaded.split())
+
+
+def test_a_large_file_takes_rounds_of_parts_and_not_a_time_for_each_byte():
+    def run(files, size, seconds):
+        return PastRun(files, 0, files * size, size, None, 1, seconds)
+
+    # 0.2 s to start, 0.32 s for each round of parts, and 0.1 s to open and complete.
+    past = [
+        run(9, 1000, 0.2),
+        run(1, GB, 0.62),
+        run(4, 2 * GB, 0.62),
+        run(9, 10 * GB, 1.58),
+        run(9, GB // 20, 0.7),
+    ]
+    for size, seconds in (10 * GB, 0.62), (30 * GB, 0.94):
+        assert estimate_seconds(past, Workload(1, 0, size, size)).seconds == pytest.approx(seconds, rel=0.03)

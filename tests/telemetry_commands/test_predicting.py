@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture
 def history(cli):
-    """Tasks that take a second for each thousand reads, but for the last. Reads are in a table of their own."""
+    """Tasks that take a second for each thousand reads, but for the last. Reads are in another table."""
     tasks, samples = ["task_id\thash\tname\ttag\tstatus\texit\trealtime\tpeak_rss"], ["tag,reads"]
     for n in range(1, 41):
         realtime = (1000 + n % 3 * 10) * n * (9 if n == 40 else 1)

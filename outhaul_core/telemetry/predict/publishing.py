@@ -18,8 +18,10 @@ _HALF_LIFE_RUNS = 8
 _MAX_STRETCH = 100  # how many times the largest past run a workload may be
 _UNCHECKED_ERROR = 0.1
 _COST_PENALTY = 0.01  # a further cost must lower the error by this much
-_WHOLE_UP_TO_BYTES = 64 << 20  # the default --multipart-threshold
-_IN_PARTS_AS_BYTES = 42 << 20  # one part, and the round trips that open and complete the upload
+# How a worker copies by default. These shape one cost; its coefficient is still learnt.
+_WHOLE_UP_TO_BYTES, _PART_BYTES = 64 << 20, 32 << 20
+_FIRST_ROUND_REQUESTS, _ROUND_REQUESTS = 400, 1024
+_OPEN_AND_COMPLETE_ROUNDS = 0.3
 
 
 class Workload(NamedTuple):
@@ -79,14 +81,18 @@ def _amounts(work: Workload | PastRun) -> tuple[float, ...]:
         work.skipped,
         work.copied,  # the head's listing and ledger, or a rate limit: more workers do not help
         work.bytes,
-        _slowest_copy_bytes(work.largest_bytes),
+        _bytes_in_series(work.bytes / workers, work.largest_bytes),
         (work.copied if work.requests is None else work.requests) / workers,
     )
 
 
-def _slowest_copy_bytes(largest_bytes: int) -> int:
-    """A run lasts as long as its slowest file at least. A large one's parts all travel at once."""
-    return largest_bytes if largest_bytes <= _WHOLE_UP_TO_BYTES else _IN_PARTS_AS_BYTES
+def _bytes_in_series(size_bytes: float, largest_bytes: int) -> float:
+    """What one connection copies. Requests go in rounds, and a round lasts as long as one request."""
+    in_parts = largest_bytes > _WHOLE_UP_TO_BYTES
+    if not (each := _PART_BYTES if in_parts else largest_bytes):
+        return 0
+    rounds = 1 + max(0, ceil((size_bytes / each - _FIRST_ROUND_REQUESTS) / _ROUND_REQUESTS))
+    return each * (rounds + in_parts * _OPEN_AND_COMPLETE_ROUNDS)
 
 
 _USUAL_COSTS = 4  # the first amounts

@@ -143,12 +143,12 @@ class Publisher:
 
     def _close(self, cleanly: bool) -> Result:
         self._refuse_forks()
-        exiting.unregister(self._close_quietly)
         self._is_closed = True
         self._driver.inbox.close(cleanly)
         try:
             return _wait_for(self._driver)
         finally:
+            exiting.unregister(self._close_quietly)
             if self._driver.finished.done():  # as it is not after a second Ctrl-C
                 self._resolver.join()
 

@@ -118,7 +118,7 @@ def _through_typer(arguments: Sequence[str]) -> int:
     if (code := answer_shell(command)) is not None:
         return code
     collect_seldom()
-    words = [*arguments[1:], "--help"] if first == "help" else list(arguments or ["--help"])
+    words = [*arguments[1:], "--help"] if first == "help" else list(arguments)
     try:
         # Not `command.main`, which has exit codes of its own for closed pipes and files that end early.
         with command.make_context("outhaul", words) as context:

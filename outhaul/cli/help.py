@@ -89,7 +89,7 @@ class _Group(TyperGroup):
         return _help(self, ctx.command_path)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        shows_help = not args and self.no_args_is_help and not ctx.resilient_parsing
+        shows_help = not (args or self.invoke_without_command or ctx.resilient_parsing)
         return super().parse_args(ctx, ["--help"] if shows_help else args)
 
 

@@ -1,0 +1,105 @@
+"""The library as a guest in someone else's program."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import outhaul
+from outhaul import keywords
+from outhaul.cli import options
+from outhaul_core.request import FileOptions
+
+
+def script(text, *arguments):
+    Path("pipeline.py").write_text(textwrap.dedent(text))
+    return subprocess.run(
+        [sys.executable, "pipeline.py", *arguments], capture_output=True, text=True, timeout=150
+    )
+
+
+@pytest.mark.parametrize("has_broker", [False, True])
+def test_a_script_with_no_main_guard_runs_once_in_silence_and_keeps_its_own_setup(s3, request, has_broker):
+    s3.fault("error", status=403, operation="CopyObject", key="out/b.bam")
+    ran = script(
+        """
+        import asyncio, gc, logging, os, signal, sys
+
+        def setup():
+            handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+            logs = list(logging.root.handlers), logging.root.level, logging.getLoggerClass()
+            return handlers, logs, type(asyncio.get_event_loop_policy()), gc.get_threshold(), sys.stdout
+
+        before = setup()
+        print("ran", flush=True)
+        import outhaul
+
+        async def cell():
+            with outhaul.Publisher(workers=2, broker=sys.argv[1], fail_on_error=False) as publisher:
+                publisher.submit("s3://work/run/", "s3://results/out/")
+                publisher.submit("s3://work/run/", "s3://results/none/", pattern="*.vcf")
+            return publisher.result
+
+        result = asyncio.run(cell())
+        assert (result.copied, result.failed) == (2, 1) and result.warnings, result
+        assert setup() == before
+        """,
+        request.getfixturevalue("redis_server").url if has_broker else "none",
+    )
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "ran\n", "")
+
+
+def test_a_script_that_never_closes_still_publishes_and_deletes_nothing(s3):
+    Path("local.txt").write_text("bytes that need a pool of threads")
+    ran = script("""
+        import multiprocessing, threading, time, outhaul
+
+        def in_a_fork():
+            try:
+                publisher.submit("s3://work/run/", "s3://results/lost/")
+            except outhaul.RequestError as error:
+                print(error.message)
+
+        def outlive_the_main_thread():
+            with outhaul.Publisher() as late:
+                begun.set()
+                time.sleep(0.3)
+                late.submit("local.txt", "s3://results/late/")
+
+        publisher = outhaul.Publisher(mode="move", batch_size=50, batch_wait="1h")
+        fork = multiprocessing.get_context("fork").Process(target=in_a_fork)
+        fork.start()
+        fork.join()
+        publisher.submit("s3://work/run/", "s3://results/out/")
+        publisher.submit("local.txt", "s3://results/local/")
+        begun = threading.Event()
+        threading.Thread(target=outlive_the_main_thread).start()
+        begun.wait()
+    """)
+    assert (ran.returncode, ran.stdout) == (0, "this Publisher belongs to another process\n"), ran.stderr
+    assert "Error" not in ran.stderr
+    assert s3.compare("work/run/", "results/out/").identical and Path("local.txt").exists()
+    assert s3.keys("results/local/") == s3.keys("results/late/") == ["local.txt"]
+
+
+def test_a_users_file_that_hides_one_of_our_packages_is_named_and_not_run(s3, command):
+    Path("batch.py").write_text("raise SystemExit('it ran')")
+    assert "batch.py hides" in script("import outhaul; outhaul.publish").stderr
+    assert (
+        command("publish", "s3://work/run/", "s3://results/out/", env={"PYTHONPATH": os.getcwd()}).code == 0
+    )
+
+
+def test_every_public_name_is_there_and_no_other():
+    assert all(getattr(outhaul, name).__doc__ for name in outhaul.__all__)
+    assert dir(outhaul) == sorted(outhaul.__all__) and not hasattr(outhaul, "Settings")
+
+
+def test_the_typed_keywords_are_the_commands_options():
+    terminal = set(options.OUTPUT)
+    assert keywords.FileKeywords.__optional_keys__ == set(FileOptions.model_fields)
+    assert keywords.RunKeywords.__optional_keys__ == {"config", *options.OF_RESUME} - terminal
+    assert keywords.PublishKeywords.__optional_keys__ == {"config", *options.OF_PUBLISH} - terminal

@@ -31,7 +31,7 @@ class Audit:
     run: str
     deep: bool
     is_whole: bool  # the receipt names every file that was asked for
-    counts: Counter[Kind] = field(default_factory=lambda: Counter(dict.fromkeys(get_args(Kind), 0)))
+    counts: Counter[Kind] = field(default_factory=Counter)
     problems: list[Problem] = field(default_factory=list)
 
     @property
@@ -42,7 +42,8 @@ class Audit:
 
     def as_json(self) -> dict[str, Any]:
         head = {"run": self.run, "state": self.state, "deep": self.deep, "complete": self.is_whole}
-        return {**head, **self.counts, "problems": [problem._asdict() for problem in self.problems]}
+        counts: dict[str, int] = {kind: self.counts[kind] for kind in get_args(Kind)}
+        return {**head, **counts, "problems": [problem._asdict() for problem in self.problems]}
 
 
 def audit(

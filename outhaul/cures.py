@@ -1,5 +1,6 @@
 """The policy that cures a denial. `doctor` and a publish that stops early both say it in these words."""
 
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -35,7 +36,7 @@ def is_curable(cause: str | None) -> bool:
 
 
 def cure_for(
-    role: Role, sources: Sequence[str], targets: Sequence[str], options: Sequence[FileOptions], store: str
+    role: Role, sources: Iterable[str], targets: Iterable[str], options: Sequence[FileOptions], store: str
 ) -> Cure | None:
     """None if nothing is on S3. `store` is the run's identity for it, which on AWS is the partition."""
     partition = store if store.startswith("aws") else "aws"
@@ -57,7 +58,7 @@ def cure_for_denial(ledger: Ledger, run: RunRow, cause: str) -> str:
     if not is_curable(cause):
         return ""
     sources, targets = (
-        [url for (url,) in ledger.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id)]
+        (url for (url,) in ledger.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id))
         for side in ("source", "reach")
     )
     options = [
@@ -69,8 +70,10 @@ def cure_for_denial(ledger: Ledger, run: RunRow, cause: str) -> str:
     return str(cure_for(role, sources, targets, options, run.settings["stores"][0]) or "")
 
 
-def _places(named: Sequence[str]) -> Iterable[str]:
-    return named if len(named) <= PLACES_NAMED else set(map(urls.root, named))
+def _places(named: Iterable[str]) -> Iterable[str]:
+    rest = iter(named)
+    first = list(itertools.islice(rest, PLACES_NAMED + 1))
+    return first if len(first) <= PLACES_NAMED else set(map(urls.root, itertools.chain(first, rest)))
 
 
 def _key_arn(key: str, partition: str) -> str:

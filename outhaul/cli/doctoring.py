@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # The options that change what a role must be allowed, or what a store must support.
 _WRITING = "tags", "keep_source_tags", "storage_class", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"
-_PLACING = "broker", "broker_secret", "queue", "shared_path", "engine", "fusion_mount"
+_PLACING = "broker", "broker_secret", "queue", "fleet", "workers", "shared_path", "engine", "fusion_mount"
 
 
 @with_flags(_WRITING, _PLACING, flags.CONNECTION, flags.ACCESS, ["state_dir", "stall_timeout", "as_json"])
@@ -29,7 +29,7 @@ def doctor(
 ) -> int:
     """Check credentials, buckets, the broker and the workers' role. No object is written.
 
-    Give it the options that the publish will have. Exits 3 if a check fails, and prints the cure.
+    Give it the publish's options for writing and for workers. Exits 3 if a check fails, and prints the cure.
 
     Examples:
       outhaul doctor

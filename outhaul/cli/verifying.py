@@ -12,10 +12,18 @@ from outhaul.cli.terminal import printable, say
 
 if TYPE_CHECKING:
     from outhaul.audit import Problem
+    from publisher.contents import Kind
 
 # The exit code and the colour of each state.
 _ENDINGS = {"passed": (0, terminal.GREEN), "failed": (1, terminal.RED), "inconclusive": (3, terminal.YELLOW)}
-_WORDS = {"left_alone": "left alone by --overwrite and not compared", "unpublished": "never published"}
+_WORDS: dict["Kind", str] = {
+    "verified": "verified",
+    "left_alone": "left alone and not compared",
+    "missing": "missing",
+    "changed": "changed",
+    "unpublished": "never published",
+    "unverifiable": "unverifiable",
+}
 
 
 @with_flags(["state_dir", "as_json", "max_rate", "stall_timeout"], flags.CONNECTION, flags.ACCESS)
@@ -45,9 +53,9 @@ def verify(
         print(json.dumps(result.as_json()))
     code, colour = _ENDINGS[result.state]
     counts = ", ".join(
-        f"{count:,} {_WORDS.get(kind, kind)}"
-        for kind, count in result.counts.items()
-        if count or kind == "verified"
+        f"{result.counts[kind]:,} {words}"
+        for kind, words in _WORDS.items()
+        if result.counts[kind] or kind == "verified"
     )
     say(f"{counts} (run {result.run}, by {'content' if deep else 'listing'})", f"{result.state}:", colour)
     if not result.is_whole:

@@ -24,9 +24,9 @@ def tour(folder: Path | None, show: Callable[[str], None]) -> None:
     """Takes over this process's environment, so that no setting of the user's leads to a real account."""
     for module in "moto", "flask", "s3fs":
         require_extra("demo", module, "outhaul demo")
+    folder = _empty_folder(folder)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     redis_program = find_program("redis-server", cache / "outhaul")
-    folder = _empty_folder(folder)
     environment = isolated_environment()
     os.environ.clear()
     os.environ.update(environment)

@@ -2,6 +2,8 @@
 
 import contextlib
 
+from redis import ResponseError
+
 from outhaul.doctor.check import Check
 from workers.wire import broker, leases
 
@@ -12,7 +14,7 @@ async def check_broker(url: str, queue: str, starts_workers: bool) -> list[Check
         async with contextlib.aclosing(broker.connect(url)) as client:
             workers = await leases.count_present(client, queue)
             memory = {}
-            with contextlib.suppress(broker.redis.ResponseError):  # a hosted Redis may forbid INFO
+            with contextlib.suppress(ResponseError):  # a hosted Redis may forbid INFO
                 memory = await client.info("memory")
     except (*broker.AWAY, ValueError) as error:
         return [Check("broker", "failed", str(broker.unreachable(url, error)))]

@@ -43,8 +43,8 @@ async def examine(
     if paths:
         refuse_unsupported(settings, paths[1])
     settings = with_broker(settings)
-    if "stall_timeout" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"stall_timeout": PATIENCE_S})
+    patience_s = settings.stall_timeout if "stall_timeout" in settings.model_fields_set else PATIENCE_S
+    settings = settings.model_copy(update={"stall_timeout": patience_s, "processes": 1})
     async with contextlib.aclosing(open_reach(settings, warn)) as reach:
         if not paths or "s3" in map(urls.scheme, paths):
             note(await check_credentials(settings.connection))

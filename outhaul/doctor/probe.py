@@ -1,7 +1,8 @@
-"""A worker's own role, tried with ordinary jobs: it opens an upload and copies one part. The head aborts it."""
+"""A worker's own role, tried with ordinary jobs: it opens an upload and copies a part into it."""
 
 import asyncio
 import contextlib
+import re
 from typing import Any
 
 from outhaul_core.errors import StoreError, UnreachableError
@@ -12,7 +13,9 @@ from outhaul_core.storage.store import Part, Upload
 from outhaul_core.units import format_duration
 from publisher.reach import Site
 
-SMALLEST_RANGED_BYTES = 5 << 20  # of a smaller object, S3 copies only the whole
+# S3 may refuse to copy a range of an object up to this size, which says nothing about the role.
+SMALL_BYTES = 5 << 20
+_RANGE_REFUSED = re.compile(r": Invalid(Request|Argument|Range)\b")
 
 
 class Probe:
@@ -30,10 +33,8 @@ class Probe:
         try:
             await executor.start(self._events.put_nowait)
             failure = await self._ask(executor, 1, "open", transfers=[self.transfer])
-            if self.upload and (size := self.transfer.size):
-                part = Part(1, 0, 1 if size > SMALLEST_RANGED_BYTES else size)
-                step = PartCopy(self.transfer, self.upload.id, part)
-                failure = await self._ask(executor, 2, "parts", parts=[step])
+            if self.upload and self.transfer.size:
+                return await self._copy_part(executor, self.upload)
             return failure
         finally:
             await executor.close()
@@ -45,6 +46,13 @@ class Probe:
             uploads |= {each.id for each in await site.ask(url, lambda store: store.open_uploads(url, 0))}
         for upload_id in uploads:
             await _abort(site, Upload(url, upload_id))
+
+    async def _copy_part(self, executor: Executor, upload: Upload) -> Outcome | None:
+        """Unlike a look at the source, this needs its KMS key, and a route between the two buckets."""
+        is_small = self.transfer.size <= SMALL_BYTES
+        step = PartCopy(self.transfer, upload.id, Part(1, 0, self.transfer.size if is_small else 1))
+        failure = await self._ask(executor, 2, "parts", parts=[step])
+        return None if failure and is_small and _RANGE_REFUSED.search(failure.note or "") else failure
 
     async def _ask(self, executor: Executor, number: int, kind: StepKind, **steps: Any) -> Outcome | None:
         attempt = AttemptId(number, 1)

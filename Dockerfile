@@ -1,0 +1,28 @@
+ARG PYTHON_IMAGE=python:3.11-slim
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /src
+COPY . .
+RUN python -m venv /opt/outhaul \
+ && /opt/outhaul/bin/pip install --no-cache-dir --constraint requirements.lock '.[s3fs]'
+
+# conda-forge's s5cmd and MinIO are single static files. The installer stays behind in this stage.
+FROM build AS programs
+RUN pip install --no-cache-dir --constraint requirements.lock py-rattler \
+ && python -m outhaul.demo.programs /tools s5cmd minio
+
+FROM ${PYTHON_IMAGE} AS runtime
+RUN useradd --uid 10001 --create-home outhaul
+COPY --from=build /opt/outhaul /opt/outhaul
+COPY --from=programs /tools/envs/s5cmd/bin/s5cmd /usr/local/bin/
+ENV PATH=/opt/outhaul/bin:$PATH
+USER 10001
+WORKDIR /home/outhaul
+
+# The local S3 of docker-compose.yml.
+FROM runtime AS s3
+COPY --from=programs /tools/envs/minio/bin/minio /usr/local/bin/
+
+# The default target. It has no ENTRYPOINT, since AWS Batch cannot override one.
+FROM runtime AS worker
+CMD ["outhaul", "worker"]

@@ -1,0 +1,108 @@
+"""There may be no Docker engine, so the services' own commands run here as local processes."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import outhaul
+from outhaul.demo.servers import HOST, S3Server, ServerProcess, free_port
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def services(programs):
+    command = [
+        programs("docker-compose"),
+        "--file",
+        CHECKOUT / "docker-compose.yml",
+        "config",
+        "--format=json",
+    ]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not ran.stderr
+    return json.loads(ran.stdout.replace("$$", "$"))["services"]
+
+
+def test_ports_are_on_loopback_and_workers_can_be_scaled(services):
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {HOST}
+    assert not {"ports", "container_name"} & services["worker"].keys()
+
+
+def test_the_image_has_its_targets_and_sources_and_runs_the_worker_unprivileged(services):
+    dockerfile = (CHECKOUT / "Dockerfile").read_text()
+    stages = re.findall(r"^FROM \S+ AS (\w+)", dockerfile, re.MULTILINE)
+    assert (
+        {each["build"].get("target", stages[-1]) for each in services.values() if "build" in each}
+        == {
+            "s3",
+            "worker",
+        }
+        <= set(stages)
+    )
+    last = dict(re.findall(r"^([A-Z]+) (.*)", dockerfile, re.MULTILINE))
+    assert "ENTRYPOINT" not in last and int(last["USER"]) > 0
+    assert json.loads(last["CMD"]) == services["worker"]["command"][:2]
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    needed = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    needed += [project["project"]["readme"], *project["project"]["license-files"], "requirements.lock"]
+    assert {f"!{name}" for name in needed} <= set((CHECKOUT / ".dockerignore").read_text().split())
+
+
+def test_a_head_on_the_host_publishes_through_the_services(services, programs, cli, tmp_path, monkeypatch):
+    for name in "redis-server", "minio", "s5cmd":
+        programs(name)
+    redis_port, s3_port = free_port(), free_port()
+
+    def local(text):
+        text = text.replace("redis:6379", f"{HOST}:{redis_port}")
+        return re.sub(r"(s3|0\.0\.0\.0):9000", f"{HOST}:{s3_port}", text)
+
+    def environment(name):
+        given = {key: local(value) for key, value in services[name].get("environment", {}).items()}
+        return given | {"HOME": str(tmp_path)}
+
+    def succeeds(name, command):
+        return (
+            subprocess.run(command, env=os.environ | environment(name), capture_output=True).returncode == 0
+        )
+
+    def process(name, is_ready, *more):
+        command = [*map(local, services[name]["command"]), *more]
+        return ServerProcess(name, command, tmp_path / f"{name}.log", is_ready, environment(name)).running()
+
+    def has_said(name, words):
+        return lambda: words in (tmp_path / f"{name}.log").read_text()
+
+    with contextlib.ExitStack() as up:
+        loopback = "--bind", HOST, "--port", str(redis_port)
+        up.enter_context(process("redis", has_said("redis", "Ready to accept"), *loopback))
+        up.enter_context(process("s3", lambda: succeeds("s3", services["s3"]["healthcheck"]["test"][1:])))
+        for _ in "first `up`", "second `up`":
+            assert succeeds("buckets", services["buckets"]["command"])
+        up.enter_context(process("worker", has_said("worker", "worker ready")))
+
+        # As docs/docker.md has it, and by another URL than the worker's.
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://localhost:{s3_port}")
+        monkeypatch.setenv("OUTHAUL_BROKER", f"redis://{HOST}:{redis_port}/0")
+        (tmp_path / "docs").mkdir()
+        (tmp_path / "docs/a b.md").write_text("words")
+        monkeypatch.setenv("OUTHAUL_STORE_NAME", "compose")
+        outhaul.publish("docs/", "s3://work/docs/")
+        result = outhaul.publish("s3://work/docs/", "s3://results/docs/")
+        assert result.copied == 1 and all(
+            str(record.native_id) != str(os.getpid()) for record in result.trace()
+        )
+        client = S3Server(f"http://{HOST}:{s3_port}").client
+        assert client.get_object(Bucket="results", Key="docs/a b.md")["Body"].read() == b"words"
+        assert cli("verify", "--deep").code == 0
+        ran = cli("doctor", "s3://work/docs/", "s3://results/docs/")
+        assert ran.code == 0 and "evicts nothing" in ran.out, ran.out
+        monkeypatch.delenv("OUTHAUL_STORE_NAME")
+        assert "--store-name" in cli("doctor", "s3://work/docs/", "s3://results/docs/").out

@@ -1,0 +1,33 @@
+import pytest
+
+from outhaul.cures import cure_for, is_curable
+from outhaul_core.request import FileOptions
+
+
+def resources(cure, sid):
+    return next(each["Resource"] for each in cure.statements if each["Sid"] == sid)
+
+
+def test_many_sources_are_granted_by_bucket_and_none_is_forgotten():
+    sources = (f"s3://{'work' if number < 5000 else 'last'}/{number}" for number in range(5001))
+    cure = cure_for("worker", sources, ["s3://results/out/"], [FileOptions()], "aws-cn")
+    assert resources(cure, "Sources") == ["arn:aws-cn:s3:::last/*", "arn:aws-cn:s3:::work/*"]
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [
+        ("arn:aws:kms:eu-west-1:111122223333:key/12ab", "arn:aws:kms:eu-west-1:111122223333:key/12ab"),
+        ("12ab", "arn:aws:kms:*:*:key/12ab"),
+        ("alias/results", "arn:aws:kms:*:*:key/ID-OF-alias/results"),
+    ],
+)
+def test_a_key_is_granted_by_its_arn_and_never_by_a_wildcard(key, expected):
+    cure = cure_for("worker", [], ["s3://results/"], [FileOptions(sse_kms_key_id=key)], "http://s3:9000")
+    assert resources(cure, "Keys") == [expected]
+
+
+def test_no_policy_is_offered_where_none_would_help():
+    assert cure_for("embedded", ["/work/"], ["/results/"], [FileOptions()], "aws") is None
+    causes = "denied:AccessDenied", "denied:NotAllowed", "denied:KMS.DisabledException", "unreachable:X", None
+    assert list(map(is_curable, causes)) == [True, False, False, False, False]

@@ -218,6 +218,17 @@ def test_a_job_that_kills_every_worker_is_split_until_the_culprit_fails_alone(cu
     assert run.settled("failed") == culprits and len(run.settled()) == 400 - len(culprits)
 
 
+def test_an_unlucky_file_is_not_blamed_for_a_culprit_that_joins_it():
+    run = Run()
+    [job] = run(Supply(files(1)))
+    for _ in range(2):
+        [job] = run(died(job))
+    out = [job, *run(Supply(files(1, first=2)))]
+    while out:
+        out = run(*map(died if [2] in map(ids, out) else done, out))
+    assert (run.settled(), run.settled("failed")) == ([1], [2])
+
+
 def test_the_jobs_that_are_out_share_max_rate_even_as_workers_arrive():
     run = Run(jobs=2, max_rate=1000, batch=BatchRule(size=1))
     first, second = run(Supply(files(20)))

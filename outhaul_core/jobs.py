@@ -142,8 +142,8 @@ class Job(_Message):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        own = {"parts": self.parts, "complete": self.completions}.get(self.kind, self.transfers)
-        if len(own) != len(self.steps):
+        own = {"parts": len(self.parts), "complete": len(self.completions)}
+        if own.get(self.kind, len(self.transfers)) != len(self.steps):
             raise ValueError(f"it holds steps of another kind than {self.kind}")
         if any(transfer_of(step).options not in self.options for step in self.steps):
             raise ValueError("a transfer names options that the job does not hold")

@@ -182,7 +182,7 @@ class Head:
 
     def _take(self, inbox: Inbox) -> None:
         items = inbox.take()
-        if requests := [item for item in items if type(item) is tuple]:
+        if requests := [item for item in items if not isinstance(item, Task | Problem)]:
             self.plan.add_requests(requests)
         if tasks := [item for item in items if isinstance(item, Task)]:
             self.plan.ledger.add_tasks(self.plan.run, tasks)

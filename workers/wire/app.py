@@ -15,11 +15,11 @@ from kombu.transport import redis
 from outhaul_core.jobs import MAX_MESSAGE_BYTES
 from workers.wire import broker
 
-RECONNECT_EVERY_S = 0.5
+RECONNECT_EVERY_S = 1
 log = logging.getLogger("outhaul.worker")
 
 
-class App(Celery):  # type: ignore[type-arg,unused-ignore]
+class App(Celery):
     def __init__(self, url: str) -> None:
         self._url = broker.verified(url)
         super().__init__("outhaul", loader=_NoConfig, backend="disabled", set_as_current=False, fixups=[])
@@ -60,13 +60,10 @@ class _NoConfig(BaseLoader):
 
 
 class _Connection(Connection):
-    def ensure_connection(self, *_: Any, callback: Any = None, **__: Any) -> Connection:
+    def ensure_connection(self, *_: Any, **options: Any) -> Any:
         """How a worker waits for Redis. Celery's own waits grow to half a minute, with an error for each."""
         return super().ensure_connection(
-            callback=callback,
-            interval_start=RECONNECT_EVERY_S,
-            interval_step=0,
-            interval_max=RECONNECT_EVERY_S,
+            callback=options.get("callback"), interval_start=RECONNECT_EVERY_S, interval_step=0
         )
 
 
@@ -76,7 +73,7 @@ class _Channel(redis.Channel):
 
     def _brpop_read(self, **options: Any) -> Any:
         try:
-            return super()._brpop_read(**options)
+            return super()._brpop_read(**options)  # type: ignore[misc]
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError):
             log.warning("message dropped: it is not a job")
             raise Empty from None
@@ -85,11 +82,11 @@ class _Channel(redis.Channel):
 class _Transport(redis.Transport):
     Channel = _Channel
 
-    def _deliver(self, message: Any, queue: str) -> None:
+    def _deliver(self, message: Any, queue: str | None) -> None:
         super()._deliver(_stripped(message, queue), queue)
 
 
-def _stripped(message: Any, queue: str) -> dict[str, Any]:
+def _stripped(message: Any, queue: str | None) -> dict[str, Any]:
     """A new message with only the four arguments of this one.
 
     The rest of a Celery message can ask for other tasks, callbacks, delays, decompression and replies.

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kombu.exceptions import KombuError
+from redis import ResponseError
 
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, AttemptId, Job, Report
@@ -79,7 +80,7 @@ class CeleryExecutor:
 
     async def _warn_of_eviction(self) -> None:
         await self._redis.ping()
-        with contextlib.suppress(broker.redis.ResponseError):
+        with contextlib.suppress(ResponseError):
             memory = await self._redis.info("memory")
             if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
                 self._warn(f"the broker's maxmemory-policy is {policy}, which drops leases; set noeviction")

@@ -1,0 +1,3 @@
+from tests.workers.cluster import site
+
+__all__ = ["site"]

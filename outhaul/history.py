@@ -34,9 +34,7 @@ def estimate_time(earlier: Ledger, plan: Plan, work: Workload) -> TimeEstimate:
     return estimate
 
 
-def worker_files_per_s(plan: Plan | Ledger) -> float | None:
-    if isinstance(plan, Ledger):
-        return None
+def worker_files_per_s(plan: Plan) -> float | None:
     rate = worker_rate(runs_like(plan.ledger, plan))
     return rate.files_per_s if rate else None
 

@@ -188,7 +188,7 @@ def evaluate(
 
     Examples:
       outhaul predict evaluate --target peak_rss
-      outhaul predict evaluate trace.txt --target realtime --features n_rows,np --join dataset=sets.csv --json
+      outhaul predict evaluate trace.txt --features n_rows,np --join dataset=sets.csv --json
     """
     from outhaul.cli.prediction_tables import print_evaluation
     from outhaul.learning import tasks_from

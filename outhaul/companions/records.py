@@ -87,11 +87,9 @@ class JobFolders(Companion):
         del self._unwritten[attempt]
 
     def _task_of(self, plan: Plan, ended: EndedAttempt) -> Task:
-        full_hash, job, numbers = hash_of(plan.run.run, ended.attempt), ended.attempt.job, ended.transfers
-        where = "t.id BETWEEN ? AND ? AND (job = ? OR t.id IN (SELECT value FROM json_each(?)))"
-        rows = list(
-            plan.ledger.receipt(plan.run, where, min(numbers), max(numbers), job, json.dumps(numbers))
-        )
+        full_hash, job = hash_of(plan.run.run, ended.attempt), ended.attempt.job
+        among = "t.id IN (SELECT value FROM json_each(?))"
+        rows = list(plan.ledger.receipt(plan.run, among, json.dumps(ended.transfers)))
         inputs = [
             TaskInput(name=urls.name(row.source), path=row.source, predecessor=maker_of(row.source, row.task))
             for row in rows

@@ -192,7 +192,7 @@ def test_half_a_row_waits_and_a_bad_row_can_be_passed_over():
     [
         ("", "is empty"),
         ("source,target\na,b\n", "no header"),
-        ("PK\x03\x04", "workbook"),
+        ("PK\x03\x04", "spreadsheet"),
         ("task_id\trss\trss\n", "two columns"),
         ("task_id\trss\tvmem\n1\t2\n", "line 2, has 2 cells"),
         ("task_id\trss\n1\t1.234\n", "decimal mark or a thousands mark"),

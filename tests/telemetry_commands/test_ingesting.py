@@ -65,6 +65,8 @@ def test_status_and_runs_tell_of_tasks(cli, replay):
     assert "2 tasks" in cli("status", "rnaseq").out
     assert "2 tasks" in cli("runs").out
     assert cli("status", "--json").json["tasks"] == 2
+    assert cli("resume", "rnaseq").code == 2
+    assert (cli("clean", "--before", "0s").code, cli("runs", "--json").json) == (0, [])
 
 
 @pytest.mark.parametrize(

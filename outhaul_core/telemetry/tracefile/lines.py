@@ -4,13 +4,10 @@ import codecs
 import re
 
 from outhaul_core.errors import RequestError
+from outhaul_core.text import encoding_of
 
 MAX_ROW_CHARS = 4 << 20
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 class LineSplitter:
@@ -26,7 +23,7 @@ class LineSplitter:
         """The lines that `data` completes, without their ends."""
         if self._decoder is None:
             self._head = data = self._head + data
-            if len(data) < 4 and not final:
+            if len(data) < 16 and not final:
                 return []
             self._decoder = self._decoder_for(data)
         text = self._rest + self._decoder.decode(data, final)
@@ -45,12 +42,9 @@ class LineSplitter:
         return self._tidy(self._rest).rstrip("\x1a\0")
 
     def _decoder_for(self, head: bytes) -> codecs.IncrementalDecoder:
-        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise RequestError(f"{self._name} is a workbook or an archive", "save the trace as CSV or TSV")
-        encoding = next((encoding for marks, encoding in _MARKS if head.startswith(marks)), None)
-        if encoding is None and b"\0" in head[:2]:
-            encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
-        return codecs.getincrementaldecoder(encoding or "utf-8")("replace" if encoding else "surrogateescape")
+        encoding = encoding_of(head, self._name)
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        return codecs.getincrementaldecoder(encoding)(errors)
 
     def _tidy(self, line: str) -> str:
         if not line.isascii():

@@ -153,7 +153,8 @@ class Autoscaler:
     def _tell_how_to_stop(self, error: OuthaulError) -> None:
         self._tell(
             f"could not stop the fleet: {error.message}; its workers exit when idle, "
-            f"or run `outhaul fleet down {self._fleet.name} --fleet {self._fleet.kind}`"
+            f"or run `outhaul fleet down {self._fleet.name} --fleet {self._fleet.kind}` "
+            "with this run's --job-queue and --batch-location, if it had them"
         )
 
     def _tell(self, message: str) -> None:

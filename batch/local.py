@@ -104,21 +104,26 @@ class LocalFleet:
     def _member(self, pid: int) -> Member:
         if self._process(pid):
             return Member(str(pid), MemberState.RUNNING)
-        code = self._children[pid].returncode if pid in self._children else None
-        if not code or pid in self._stopped:
+        if pid in self._stopped:
             return Member(str(pid), MemberState.DONE)
-        ending = f"signal {-code}" if code < 0 else f"exit {code}"
-        return Member(str(pid), MemberState.FAILED, ending + self._last_words(pid))
+        if child := self._children.get(pid):
+            code = child.returncode
+            ending = f"signal {-code}" if code < 0 else f"exit {code}"
+            reason = ": ".join(filter(None, (ending, self._last_words(pid)))) if code else ""
+        else:  # only its parent learns its exit code, but its log shows whether it gave up
+            words = self._last_words(pid, lines=1)
+            reason = words if words.startswith("error:") else ""
+        return Member(str(pid), MemberState.FAILED if reason else MemberState.DONE, reason)
 
-    def _last_words(self, pid: int) -> str:
+    def _last_words(self, pid: int, lines: int = 2) -> str:
         try:
             log = self._folder / self._record(pid)[1]
             with log.open("rb") as file:
                 file.seek(max(0, log.stat().st_size - 600))
-                lines = file.read().decode(errors="replace").strip().splitlines()
+                last = file.read().decode(errors="replace").strip().splitlines()[-lines:]
         except (OSError, ValueError):
             return ""
-        return f": {without_credentials(' '.join(lines[-2:]))} (see {log})"
+        return f"{without_credentials(' '.join(last))} (see {log})"
 
     def _wait_for(self, processes: Sequence[psutil.Process], timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s

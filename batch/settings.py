@@ -46,5 +46,10 @@ class FleetOptions(BaseModel):
         return self.fleet or ("local" if self.workers else None)
 
     @property
+    def names_a_cloud(self) -> bool:
+        """Whether it has an option that means nothing without a cloud's `fleet`."""
+        return bool(self.job_queue or self.job_definition or self.image)
+
+    @property
     def max_workers(self) -> int:
         return self.workers or 1

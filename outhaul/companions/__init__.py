@@ -27,6 +27,8 @@ def companions_for(
         from workers.s5cmd import find_s5cmd
 
         find_s5cmd()
+    if settings.names_a_cloud and not (settings.broker or settings.fleet):
+        warn("the copies run on this machine: cloud workers need --fleet and a broker")
     if settings.job_dir:
         from outhaul.companions.records import JobFolders
 

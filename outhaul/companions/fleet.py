@@ -24,12 +24,14 @@ class ListenerWatch(Companion):
         self._settings = settings
 
     async def accompany(self, head: Head) -> None:
-        alone_s = 0
+        dispatcher, alone_s = head.dispatcher, 0
         while alone_s < SILENCE_S:
             await asyncio.sleep(1)
-            alone_s = alone_s + 1 if head.plan.counts.pending and not head.dispatcher.workers else 0
+            is_waiting = dispatcher.has_work_for_workers and head.plan.counts.pending
+            alone_s = alone_s + 1 if is_waiting and not dispatcher.workers else 0
+        cure = "give --fleet too" if self._settings.names_a_cloud else "start one with `outhaul worker`"
         head.warn(
-            f"no worker is listening on queue {self._settings.queue}; start one with `outhaul worker`, "
+            f"no worker is listening on queue {self._settings.queue}; {cure}, "
             f"or this gives up after {format_duration(self._settings.stall_timeout * 1000)}"
         )
 
@@ -49,8 +51,8 @@ class FleetCompanion(Companion):
 
         prior = worker_files_per_s(head.plan) if self._fleet.kind != "local" else None
         dispatcher, done = head.dispatcher, deque[tuple[float, int]](maxlen=RATE_OVER_TICKS)
-        while not dispatcher.may_send or not head.plan.counts.pending:
-            await asyncio.sleep(0.02)  # a run that is refused, or has nothing to copy, starts no machine
+        while not dispatcher.has_work_for_workers:
+            await asyncio.sleep(0.02)  # a run that is refused, or has nothing for them, starts no machine
         while True:
             now_s, counts = time.monotonic(), head.plan.counts
             done.append((now_s, dispatcher.steps_done))

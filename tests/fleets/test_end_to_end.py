@@ -1,6 +1,7 @@
 """The real command, real workers and a real Redis, around each fake service and on this machine."""
 
 import json
+import re
 import signal
 
 import psutil
@@ -8,8 +9,10 @@ import pytest
 
 import outhaul
 from batch.aws.fleet import AwsFleet
+from batch.local import LocalFleet
+from batch.spec import WorkerSpec
 from outhaul.demo.servers import run_redis
-from tests.fleets.waiting import until
+from tests.fleets.waiting import states, until
 
 FILES = 1500  # more than a worker has in flight, so that it has some to hand back
 
@@ -155,6 +158,26 @@ def test_a_workers_own_reason_for_failing_at_start_reaches_the_user(command, red
     assert (
         failed.code == 3 and "keep failing at start: exit 2: error: what was given as a secret" in failed.err
     )
+
+
+def test_the_status_of_a_standing_fleet_says_why_its_worker_gave_up(command, redis_server):
+    redis_server.stop()
+    assert command("fleet", "up", "--broker", redis_server.url).code == 0
+    found = LocalFleet("standing", WorkerSpec("", folder=command.folder / ".outhaul/fleets"))
+    until(lambda: states(found) != ["running"], timeout_s=90)
+    assert re.match(r"standing: 1 failed: error: .*broker", command("fleet", "status").out)
+
+
+def test_no_machine_starts_for_files_that_only_the_head_can_see(aws, command, redis_server, places):
+    (command.folder / "note.txt").write_text("local")
+    result = outhaul.publish("note.txt", places[1], broker=redis_server.url, **aws.fake.options)
+    assert result.copied == 1 and not aws.fake.jobs
+
+
+def test_a_job_queue_with_no_fleet_is_not_ignored_in_silence(command, places):
+    (command.folder / "note.txt").write_text("local")
+    [warning] = outhaul.publish("note.txt", places[1], job_queue="spot").warnings
+    assert "--fleet" in warning
 
 
 @pytest.mark.parametrize("place", ["aws", "google"])  # a vault's name cannot lead to loopback

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from outhaul.driver import Warnings
-from outhaul.history import past_runs
+from outhaul.history import estimate_time
 from outhaul.result import Result
 from outhaul.settings import Settings
 from outhaul.wiring import open_reach, option_table, own_files, rules_of, run_apart, stored_form
@@ -16,7 +16,7 @@ from outhaul_core.executor import JOBS_PER_WORKER, Capacity
 from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
 from outhaul_core.request import Request
 from outhaul_core.storage.store import WrittenPart
-from outhaul_core.telemetry.predict.publishing import Workload, estimate_seconds
+from outhaul_core.telemetry.predict.publishing import Workload
 from publisher.coordinator import Coordinator, Rules
 from publisher.finishing.pruning import Pruner
 from publisher.instructions import Dispatch, Supply
@@ -63,7 +63,7 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
         work = Workload(
             counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * int(large), workers
         )
-        estimate = estimate_seconds(past_runs(earlier), work)
+        estimate = estimate_time(earlier, plan, work)
         summary = ledger.summary(plan.run)._replace(
             state="dry-run",
             copied=counts.copied + counts.pending,
@@ -77,7 +77,7 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
         refused=int(refused),
         requests=writes + reach.pages + reads,
         price_usd=round((writes + reach.pages) * WRITE_PRICE + reads * READ_PRICE, 6),
-        estimated_seconds=estimate.seconds and round(estimate.seconds, 1),
+        estimated_seconds=estimate.seconds and round(estimate.seconds, 2),
         estimate_note=estimate.reason or f"from {estimate.runs} earlier runs",
         _folder=Path(scratch.name),
         _scratch=scratch,

@@ -132,6 +132,8 @@ async def _same_stretch(
     except StoreError as error:
         if error.fault is Fault.PASSING:
             error.fault = Fault.PERMANENT  # its attempts are used up
+        elif error.fault in (Fault.PRECONDITION, Fault.MISSING):
+            error.fault = Fault.PASSING  # one side was replaced meanwhile, so the step looks again
         raise
 
 

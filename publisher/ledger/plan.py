@@ -219,7 +219,11 @@ class Plan:
         """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
         db, run = self.db, self.run.id
         with db.transaction():
-            db.run("UPDATE runs SET state = 'running', error = NULL, counts = NULL WHERE id = ?", run)
+            db.run(
+                "UPDATE runs SET state = 'running', error = NULL, counts = NULL,"
+                " settings = json_set(settings, '$.resumed', json('true')) WHERE id = ?",
+                run,
+            )
             failed_whole = (
                 "SELECT request FROM transfers"
                 f" WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST}"

@@ -31,7 +31,8 @@ class Shape(NamedTuple):
     large_bytes: int = 0
 
     def scaled(self, factor: float) -> "Shape":
-        return Shape(*(count and max(1, round(count * factor)) for count in self[:3]), self.large_bytes)
+        small, unchanged, large = (count and max(1, round(count * factor)) for count in self[:3])
+        return Shape(small, unchanged, large, self.large_bytes)
 
     def __str__(self) -> str:
         size = f"{self.large_bytes / GB:g} GB" if self.large_bytes >= GB else f"{self.large_bytes / MB:g} MB"

@@ -76,9 +76,3 @@ def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:
     workers = (seen_workers if _has_broker(run) else run.settings.get("workers")) or 1
     done = ledger.summary(run)
     return PastRun(done.copied, done.skipped, done.bytes, largest_bytes, requests, workers, run.seconds)
-
-
-def past_runs(ledger: Ledger) -> list[PastRun]:
-    return [
-        past for run in reversed(ledger.runs()) if _set_its_own_pace(run) and (past := _measured(ledger, run))
-    ]

@@ -48,7 +48,7 @@ ALONE_AFTER = 3
 PAUSE_AFTER_REFUSAL_S = 0.5
 RATE_FOR_A_JOB = 250  # under --max-rate, one job is kept out for each so many requests a second
 
-_KEEPS_BEING_ABORTED = "someone else keeps aborting its multipart upload; check lifecycle rules, then resume"
+_KEEPS_BEING_ABORTED = "its upload keeps being aborted or altered; check lifecycle rules, then resume"
 _KILLS_WORKERS = "every worker that took this file died; look at their logs and memory, then resume"
 
 _Key = int | tuple[int, int]

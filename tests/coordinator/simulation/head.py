@@ -111,7 +111,8 @@ class Head:
         s3 = self._history.s3
         s3.sweeps += 1
         for number, row in list(self._ledger.uploads.items()):
-            s3.uploads.pop(row.id, None)
+            if s3.uploads.pop(row.id, None):
+                s3.promises.upload_spoilt(self._ledger.transfers[number].target, row.id)
             yield
             if row.asks > 1 or not row.id:
                 url = self._ledger.transfers[number].target

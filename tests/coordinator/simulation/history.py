@@ -32,7 +32,7 @@ class History:
             max_rate=world.rng.choice([None, None, None, 1000]),
         )
         self.promises = Promises(world, self.rules.max_rate)
-        self.s3 = S3(world, self.promises.written)
+        self.s3 = S3(world, self.promises)
         self.deadly = set()  # the transfers that kill any worker
         self.ledger = Ledger(self._plan())
         self.fleet = Fleet(self)
@@ -59,9 +59,8 @@ class History:
             s3.put(chosen.target, f"published at {world.now_s}", chosen.size, is_later=True)
             self.promises.may_fail.add(chosen.id)
         if s3.uploads and world.suffers("upload aborted"):
-            url = s3.uploads.pop(world.rng.choice([*s3.uploads])).url
-            if world.tally["upload aborted"] > 3:
-                self.promises.may_fail |= {each.id for each in transfers if each.target == url}
+            upload_id = world.rng.choice([*s3.uploads])
+            self.promises.upload_spoilt(s3.uploads.pop(upload_id).url, upload_id)
 
     def _plan(self):
         rng, s3 = self.world.rng, self.s3

@@ -1,7 +1,10 @@
 """The judge. It sees every write, delete and commit, and knows the truth that the head can only be told."""
 
+from collections import defaultdict
+
 from outhaul_core.jobs import Completion, PartCopy, transfer_of
 from outhaul_core.storage.store import ANYTHING
+from publisher.assemblies import MAX_RESTARTS
 from publisher.instructions import Dispatch, EndAttempt, Settle
 from publisher.vigil import EveryFileFails
 from tests.coordinator.simulation.world import promise
@@ -13,6 +16,7 @@ class Promises:
         self._planned = {}  # by target: the transfer, and the source as the plan saw it
         self._landed = set()  # targets that have held what was planned
         self._committed = {}  # by transfer: its status
+        self._spoilt = defaultdict(set)  # by target: uploads that cannot be completed
         self._attempts, self._rates = set(), {}
         self.may_fail = set()  # transfers that were given a reason to
         self.may_be_blamed = set()  # transfers that kill workers, or whose worker died by chance
@@ -27,6 +31,11 @@ class Promises:
         promise(new[:2] == source[:2], "a target holds the version that was planned")
         promise(not (old and old.is_later) or transfer.expect == ANYTHING, "a later write is never undone")
         self._landed.add(url)
+
+    def upload_spoilt(self, url, upload_id):
+        self._spoilt[url].add(upload_id)
+        if len(self._spoilt[url]) > MAX_RESTARTS:
+            self.may_fail.add(self._planned[url][0].id)
 
     def deleted(self, url, old):
         for transfer, source in self._planned.values():

@@ -31,10 +31,10 @@ def md5(data):
 
 
 class S3:
-    def __init__(self, world, on_write):
+    def __init__(self, world, promises):
         self.objects, self.uploads, self.denied = {}, {}, set()
         self.sweeps = 0
-        self._world, self._on_write = world, on_write
+        self._world, self.promises = world, promises
         self._is_under_kms = world.rng.random() < 0.2  # then equal bytes have unequal ETags
 
     def new_etag(self, content):
@@ -55,7 +55,7 @@ class S3:
             raise refusal(Fault.PRECONDITION)
         if expect not in (ABSENT, ANYTHING):
             self.read(url, expect)
-        self._on_write(url, self.objects.get(url), new)
+        self.promises.written(url, self.objects.get(url), new)
         self.objects[url] = new
         return Written(new.etag)
 
@@ -126,7 +126,10 @@ class Client:
     @request
     def copy_part(self, upload, part, source, etag):
         parts, content = self._s3.parts_of(upload), self._s3.read(source, etag).content
+        earlier = parts.get(part.number)
         parts[part.number] = self._s3.new_etag(f"{content} {part}"), content, part
+        if earlier and earlier != parts[part.number]:  # under KMS, the ETag that the head holds may be stale
+            self._s3.promises.upload_spoilt(upload.url, upload.id)
         return WrittenPart(part.number, parts[part.number][0])
 
     @request

@@ -16,7 +16,7 @@ from outhaul.driver import Driver, Warnings
 from outhaul.futures import RequestFuture, Resolver
 from outhaul.inputs import Input, input_of
 from outhaul.keywords import FileKeywords, PathLike, PublisherKeywords, PublishKeywords, RunKeywords
-from outhaul.result import PublishError, RequestResult, Result
+from outhaul.result import PublishError, RequestResult, Result, source_and_cause
 from outhaul.settings import INPUT
 from outhaul.starting import start, start_again
 from outhaul_core import urls
@@ -202,7 +202,7 @@ def _wait_for(driver: Driver) -> Result:
         return result
     hint = f"outhaul.resume({result.run!r}) tries again"
     if first := next((row for row in result.receipt() if row.status == "failed"), None):
-        raise PublishError(f"{result.failed:,} failed, such as {first.source}: {first.error}", hint, result)
+        raise PublishError(f"{result.failed:,} failed, such as {source_and_cause(first)}", hint, result)
     if ending.error:
         raise PublishError(ending.error.message, ending.error.hint or hint, result)
     raise PublishError("the run was interrupted", hint, result)

@@ -98,10 +98,11 @@ def _from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]
 
 
 def _from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> Layer:
-    layer: Layer = {field: (environ[name], name) for name, field in _NEXTFLOW.items() if environ.get(name)}
-    for field, (text, name) in layer.items():
-        if field in TIMES and text.strip().isdigit():  # Nextflow reads a bare number as milliseconds
-            layer[field] = f"{text}ms", name
+    layer: Layer = {}
+    for name, inherited in _NEXTFLOW.items():
+        if text := environ.get(name, "").strip():
+            # Nextflow reads a bare number as milliseconds.
+            layer[inherited] = f"{text}ms" if inherited in TIMES and text.isdigit() else text, name
     for name, text in environ.items():
         if not name.startswith("OUTHAUL_") or not text:
             continue

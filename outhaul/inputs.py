@@ -2,8 +2,9 @@
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from outhaul.configuration import field_of, flag_of
 from outhaul.keywords import PathLike
@@ -89,6 +90,8 @@ def _route(settings: Settings, asked: Set[str | None]) -> str:
 def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None) -> Input:
     from publisher.manifests import read_manifest
 
+    if name == "-" and sys.__stdin__ is None:
+        raise RequestError("standard input is closed", "pipe the manifest in, or name its file")
     # A file that is merely redirected has an end in sight, so it can be checked whole like any other.
     is_stream = name == "-" and not stat.S_ISREG(os.fstat(0).st_mode) and not settings.dry_run
 
@@ -108,7 +111,7 @@ def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None)
         ):
             options, on_bad_row = settings.file_options, note if is_stream else None
             for request in read_manifest(
-                file, shown, options, settings.to, warn, settings.manifest_format, on_bad_row
+                cast(BinaryIO, file), shown, options, settings.to, warn, settings.manifest_format, on_bad_row
             ):
                 while bad_rows:
                     yield bad_rows.pop(0)

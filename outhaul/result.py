@@ -73,3 +73,10 @@ class PublishError(OuthaulError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return PublishError, (self.message, self.hint, self.result)
+
+
+def source_and_cause(row: ReceiptRow) -> str:
+    """A file that is not done, named once."""
+    if not row.error:
+        return row.source
+    return row.error if row.source in row.error else f"{row.source}: {row.error}"

@@ -97,7 +97,7 @@ def build(only: str | None = None) -> "typer.Typer":
 
 def _dispatch(arguments: Sequence[str]) -> int:
     if arguments and arguments[0] == "publish":
-        # A pipeline may start this once for each task, and Typer is a quarter of a short run.
+        # A pipeline may start this once for each task, and Typer is a sixth of a short run.
         from outhaul.cli.options import read_plainly
         from outhaul.cli.running import publish
 
@@ -128,7 +128,7 @@ def _through_typer(arguments: Sequence[str]) -> int:
     except typer.Abort:
         return INTERRUPTED
     except typer.TyperException as error:
-        message = " ".join(error.format_message().split()).rstrip(".")
+        message = " ".join(error.format_message().split()).replace("Value error, ", "").rstrip(".")
         path = getattr(getattr(error, "ctx", None), "command_path", f"outhaul {named or ''}".strip())
         raise RequestError(message[:1].lower() + message[1:], f"see `{path} --help`") from None
 

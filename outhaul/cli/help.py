@@ -41,7 +41,8 @@ def page_of(command: Any, path: str) -> Page:
             sections[_heading(each, "Commands")].append(Entry(name, summary))
     for each in command.params:
         if isinstance(each, TyperArgument):
-            name = each.metavar or f"{each.name}{'...' * (each.nargs == -1)}".upper()
+            name = each.metavar or str(each.name).upper()
+            name += "..." if each.nargs == -1 and "..." not in name else ""
             usage.append(name if each.required else f"[{name}]")
             sections["Arguments"] += [Entry(name, each.help, _default_of(each))] if each.help else []
         elif not each.hidden:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from outhaul.cli import terminal
 from outhaul.cli.terminal import printable, say
-from outhaul.result import Result
+from outhaul.result import Result, source_and_cause
 from outhaul.settings import Settings
 from outhaul_core.errors import OuthaulError
 from outhaul_core.units import format_duration, format_size
@@ -49,14 +49,12 @@ def unfinished_files(ledger: Ledger, run: Summary | Result, settings: Settings) 
     """Lines that name the first failed files and their causes, or else the first pending ones."""
     status, count = ("failed", run.failed) if run.failed else ("pending", run.pending)
     most = min(count, FILES_NAMED[status])
-    lines = []
-    for row in itertools.islice(ledger.receipt(ledger.find(run.run), "status = ?", status), most):
-        cause = row.error or ""
-        lines.append(f"  {status}: " + (cause if cause.startswith(row.source) else f"{row.source}: {cause}"))
+    rows = itertools.islice(ledger.receipt(ledger.find(run.run), "status = ?", status), most)
+    lines = [f"  {status}: {source_and_cause(row)}" for row in rows]
     if count > most:
         command = _command(["receipt", run.run, "--status", status], {"--state-dir": settings.state_dir})
         lines.append(f"  and {count - most:,} more: {command}")
-    return [line.removesuffix(": ") for line in lines]
+    return lines
 
 
 def resume_command(run: str, settings: Settings) -> str:

@@ -52,7 +52,10 @@ def test_a_mistyped_command_gets_the_nearest(cli):
 def test_bash_completes_commands_flags_values_and_runs(s3, cli):
     outhaul.publish("s3://work/run/", "s3://results/out/", run_name="nightly")
     script = f"""{cli("completion", "bash").out}
-    tab() {{ COMP_WORDS=(outhaul "$@"); COMP_CWORD=$#; _outhaul_completion outhaul; echo "${{COMPREPLY[@]}}"; }}
+    tab() {{
+        COMP_WORDS=(outhaul "$@"); COMP_CWORD=$#
+        _outhaul_completion outhaul; echo "${{COMPREPLY[@]}}"
+    }}
     tab pub; tab publish --batch-w; tab publish --overwrite s; tab resume ni
     """
     ran = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)

@@ -55,6 +55,13 @@ def test_it_publishes_with_no_standard_streams_at_all(s3):
     assert s3.compare(RUN, OUT).identical
 
 
+def test_a_closed_standard_input_is_not_an_empty_manifest(s3):
+    ran = subprocess.run(
+        ["sh", "-c", '"$@" <&-', "-", OUTHAUL, "publish", "--manifest", "-"], capture_output=True
+    )
+    assert ran.returncode == 2 and b"standard input is closed" in ran.stderr
+
+
 def test_results_are_utf8_in_any_locale(s3, command):
     s3.seed(RUN, {"結果é": 1})
     outhaul.publish(RUN, OUT)

@@ -115,9 +115,12 @@ class Storm:
         if in_planning and self._wait_until(lambda: self._s3.count("ListObjectsV2") > 3):
             self._kill_head("head killed while planning")
         for number, blow in enumerate(blows, 1):
-            # Past the mark, and past the last blow: each meets a run that is moving again.
+            # Past the mark, and past the last blow: each meets a run that is moving again. Workers go on
+            # with a dead head's jobs, so the count alone does not show that the next has taken over.
             due = max(scale.files * LAST_BLOW_AT * number / len(blows), self._copied() + 1)
-            if self._wait_until(lambda due=due: self._copied() >= due):
+            if self._wait_until(
+                lambda due=due: self._copied() >= due and self._has_logged(self._head, b"job sent")
+            ):
                 blow()
         if in_deleting and self._wait_until(lambda: self._s3.count("DeleteObjects", status=200)):
             self._kill_head("head killed while deleting")
@@ -125,8 +128,8 @@ class Storm:
 
     def _kill_worker(self) -> None:
         """One that has begun to work, if there is any."""
-        self._wait_until(lambda: any(map(self._has_claimed, self._workers)))
-        victim = self._random.choice([*filter(self._has_claimed, self._workers)] or self._workers)
+        self._wait_until(self._working)
+        victim = self._random.choice(self._working() or self._workers)
         victim.kill()
         self._workers[self._workers.index(victim)] = self._start_worker()
         self._note("worker killed")
@@ -161,8 +164,12 @@ class Storm:
             time.sleep(0.02)
         return False
 
-    def _has_claimed(self, worker: subprocess.Popen[bytes]) -> bool:
-        return b"job claimed" in self._log(self._started.index(worker), "worker").read_bytes()
+    def _working(self) -> list[subprocess.Popen[bytes]]:
+        return [worker for worker in self._workers if self._has_logged(worker, b"job claimed")]
+
+    def _has_logged(self, process: subprocess.Popen[bytes], event: bytes) -> bool:
+        [log] = self._folder.glob(f"{self._started.index(process):02}-*.log")
+        return event in log.read_bytes()
 
     def _start_worker(self) -> subprocess.Popen[bytes]:
         return self._start("worker", access_key="worker")
@@ -172,7 +179,7 @@ class Storm:
 
     def _start(self, *arguments: str, access_key: str) -> subprocess.Popen[bytes]:
         own = {"OUTHAUL_BROKER": self._redis.url, "AWS_ACCESS_KEY_ID": access_key}
-        with self._log(len(self._started), arguments[0]).open("wb") as log:
+        with (self._folder / f"{len(self._started):02}-{arguments[0]}.log").open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-m", "outhaul", *arguments],
                 cwd=self._folder,
@@ -183,6 +190,3 @@ class Storm:
             )
         self._started.append(process)
         return process
-
-    def _log(self, number: int, command: str) -> Path:
-        return self._folder / f"{number:02}-{command}.log"

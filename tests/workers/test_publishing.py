@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import outhaul
-from tests.workers.cluster import COPIES, has_ended, wait_until
+from tests.workers.cluster import COPIES, has_ended, in_background, wait_until
 
 
 def test_two_workers_publish_3000_files_and_12_gib_and_the_head_copies_nothing(
@@ -101,3 +101,19 @@ def test_processes_are_replaced_when_killed_and_never_see_the_password_as_an_arg
     assert site.publish(broker=url).copied == 20
     worker.kill("SIGTERM")
     assert worker.process.wait(30) == 0 and all(has_ended(child.pid) for child in children)
+
+
+def test_local_files_are_copied_by_the_head_and_their_failures_do_not_stop_the_workers(
+    site, workers, broker, tmp_path
+):
+    site.s3.seed(site.work, {"remote": 1})
+    local = [tmp_path / name for name in ("denied-1", "denied-2")]
+    for file in local:
+        file.write_text("x")
+    site.s3.fault("error", status=403, prefix="out/denied", operation="PutObject", access_key="head")
+    run = in_background(
+        outhaul.publish, [*local, site.work], site.results, broker=broker, fail_on_error=False
+    )
+    wait_until(lambda: site.s3.count("PutObject", status=403) == 2)
+    workers.add()
+    assert (run.result().copied, run.result().failed) == (1, 2)

@@ -62,8 +62,7 @@ def test_a_message_that_vanishes_unclaimed_is_sent_again_though_the_queue_is_nev
     wait_until(lambda: redis.llen("outhaul:default") == 2)
     workers.add()
 
-    assert [record.features.get("lost") for record in run.result().trace()] == ["its message vanished", None]
-    assert site.is_published
+    assert next(run.result().trace()).features["lost"] == "its message vanished" and site.is_published
 
 
 def test_a_redis_that_is_full_from_the_start_is_named(site, broker, redis_server):

@@ -128,6 +128,7 @@ def test_celerys_own_variables_and_config_modules_steer_neither_end(
     site, workers, broker, programs, tmp_path, monkeypatch
 ):
     with run_redis(programs("redis-server")) as decoy:
+        connections = decoy.client.info("stats")["total_connections_received"]
         trap = f"open({str(tmp_path / 'imported')!r}, 'w')\nbroker_url = {decoy.url!r}\n"
         (tmp_path / "celeryconfig.py").write_text(trap)
         monkeypatch.syspath_prepend(tmp_path)
@@ -140,7 +141,7 @@ def test_celerys_own_variables_and_config_modules_steer_neither_end(
         site.s3.generate(site.work, 3)
 
         assert site.publish(broker=broker).copied == 3
-        assert decoy.client.info("stats")["total_connections_received"] == 1
+        assert decoy.client.info("stats")["total_connections_received"] == connections
         assert not (tmp_path / "imported").exists()
 
 

@@ -20,9 +20,11 @@ log = logging.getLogger("outhaul.worker")
 
 
 class App(Celery):
+    backend_cls = "disabled"  # as a setting, it would lose to CELERY_RESULT_BACKEND
+
     def __init__(self, url: str) -> None:
         self._url = broker.verified(url)
-        super().__init__("outhaul", loader=_NoConfig, backend="disabled", set_as_current=False, fixups=[])
+        super().__init__("outhaul", loader=_NoConfig, set_as_current=False, fixups=[])
         self.conf.update(
             task_serializer="json",
             accept_content=["json"],

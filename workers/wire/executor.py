@@ -44,6 +44,7 @@ class CeleryExecutor:
         self._to_delete: list[str] = []
         self._workers = -1
         self._excused_until_s = 0.0  # leases that end soon after the broker's own trouble blame no job
+        self._is_away = False
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, listener: Listener) -> None:
@@ -134,7 +135,8 @@ class CeleryExecutor:
                 await self._bear_with(error)
 
     async def _bear_with(self, trouble: Exception) -> None:
-        if time.monotonic() > self._excused_until_s:
+        if not self._is_away:
+            self._is_away = True
             self._warn(f"{broker.unreachable(self._url, trouble).message}; trying again")
         self._excuse()
         await asyncio.sleep(WATCH_EVERY_S)
@@ -191,7 +193,7 @@ class CeleryExecutor:
         if not await leases.stay(client, self._head):  # after the look, so that no wipe falls between them
             log.warning("the broker was wiped", extra={"run": self._run})
             self._excuse()
-        now_s = time.monotonic()
+        self._is_away, now_s = False, time.monotonic()
         for (name, out), holder in zip(sent.items(), holders, strict=True):
             if not holder:
                 excused = now_s < self._excused_until_s

@@ -7,7 +7,7 @@ import typer
 
 from outhaul.cli import flags, terminal
 from outhaul.cli.flags import Given, with_flags
-from outhaul.cli.terminal import printable, say
+from outhaul.cli.terminal import print_lines, printable, say
 from outhaul.configuration import load_settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError
@@ -47,14 +47,14 @@ def doctor(
     failed = [check.name for check in checks if check.status == "failed"]
     if settings.as_json:
         state = "failed" if failed else "passed"
-        print(json.dumps({"state": state, "checks": [check.as_json() for check in checks]}))
+        print_lines([json.dumps({"state": state, "checks": [check.as_json() for check in checks]})])
     else:
         for cure in dict.fromkeys(str(check.cure) for check in checks if check.cure):
-            print("", *map(printable, cure.splitlines()), sep="\n", flush=True)
+            print_lines(["", *map(printable, cure.splitlines())])
     if failed:
         say(", ".join(failed), "failed:", terminal.RED)
     return UnreachableError.exit_code if failed else 0
 
 
 def _show(check: "Check") -> None:
-    print(printable(f"{check.status:<8} {check.name:<12} {check.message}"), flush=True)
+    print_lines([printable(f"{check.status:<8} {check.name:<12} {check.message}")])

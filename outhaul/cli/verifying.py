@@ -8,7 +8,7 @@ import typer
 from outhaul.cli import flags, terminal
 from outhaul.cli.flags import Given, with_flags
 from outhaul.cli.records import Run, opened
-from outhaul.cli.terminal import printable, say
+from outhaul.cli.terminal import print_lines, printable, say
 
 if TYPE_CHECKING:
     from outhaul.audit import Problem
@@ -50,7 +50,7 @@ def verify(
             ledger, run, deep, given, terminal.warn, (lambda _: None) if settings.as_json else _show
         )
     if settings.as_json:
-        print(json.dumps(result.as_json()))
+        print_lines([json.dumps(result.as_json())])
     code, colour = _ENDINGS[result.state]
     counts = ", ".join(
         f"{result.counts[kind]:,} {words}"
@@ -70,4 +70,4 @@ def verify(
 
 
 def _show(problem: "Problem") -> None:
-    print(printable(f"{problem.verdict:<12} {problem.target or problem.source}  ({problem.detail})"))
+    print_lines([printable(f"{problem.verdict:<12} {problem.target or problem.source}  ({problem.detail})")])

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
+
 from outhaul.demo import pipeline
 from outhaul.demo.programs import find_program
 from outhaul.demo.servers import S3Server, ServerProcess, isolated_environment, run_moto, run_redis
@@ -32,6 +34,7 @@ def tour(folder: Path | None, show: Callable[[str], None]) -> None:
     os.environ.update(environment)
 
     with contextlib.ExitStack() as running:
+        running.callback(_stop_strays)
         show("# Starting moto (a local S3), Redis and two workers, on loopback")
         s3, redis = running.enter_context(run_moto()), running.enter_context(run_redis(redis_program))
         settings = {"AWS_ENDPOINT_URL": s3.url, "OUTHAUL_BROKER": redis.url}
@@ -100,6 +103,14 @@ class _Tour:
 def _worker(log: Path, settings: dict[str, str]) -> ServerProcess:
     command = [*_OUTHAUL, "worker"]
     return ServerProcess("a worker", command, log, lambda: b"worker ready" in log.read_bytes(), settings)
+
+
+def _stop_strays() -> None:
+    """A Ctrl-C just as a child starts leaves that child with no handle on it."""
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+            child.wait()
 
 
 def _empty_folder(named: Path | None) -> Path:

@@ -46,12 +46,12 @@ def test_the_demo_goes_from_a_pipeline_to_its_report_whatever_the_users_settings
     assert str(report) in said and "MULTIQC" in report.read_text()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_demo_stops_what_it_started(start, number):
-    process, _, children = start("worker2.log")
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 0)])
+def test_an_interrupted_demo_stops_what_it_started(start, number, workers):
+    process, _, children = start(f"worker{workers + 1}.log")
     process.send_signal(number)
     assert process.wait() == 128 + number and "Traceback" not in process.stderr.read()
-    assert len(children) >= 3 and not any(child.is_running() for child in children)
+    assert len(children) >= 2 + workers and not any(child.is_running() for child in children)
 
 
 def test_a_folder_that_holds_something_is_refused(cli, tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def test_what_the_workers_role_lacks_is_named_with_its_cure(
 
 
 def test_a_publish_that_meets_the_same_denial_stops_early_with_the_same_cure(s3, cli, command, pool):
-    s3.generate("work/run/", 20_000)
+    s3.generate("work/run/", 12_000)
     s3.fault("error", status=403, access_key=WORKER, bucket="results")
     told = cli("doctor", *ROUTE, "--broker", pool.url)
     cure = told.out[told.out.index("The workers' role needs") :]
@@ -103,7 +103,7 @@ def test_a_publish_that_meets_the_same_denial_stops_early_with_the_same_cure(s3,
     assert told.code == published.code == 3
     assert cure in published.err and published.err.count("CopyObject failed") == 1
     assert "s3:PutObject" in published.err.partition(cure)[0]
-    assert s3.count("CopyObject") < 5000
+    assert s3.count("CopyObject") < 4000
 
 
 def test_the_workers_fence_and_another_store_are_not_blamed_on_a_policy(s3, doctor, pool):

@@ -181,3 +181,12 @@ def test_deep_finds_local_damage_that_keeps_the_size_and_the_date(cli, tmp_path)
     target.write_text("wrong")
     os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert (cli("verify").code, cli("verify", "--deep").code) == (0, 1)
+
+
+def test_a_reader_that_leaves_early_does_not_change_the_verdict(command, tmp_path):
+    (tmp_path / "a").write_text("bytes")
+    outhaul.publish("a", "out/")
+    (tmp_path / "out/a").unlink()
+    process = command.start("verify")
+    process.stdout.close()
+    assert process.wait() == 1 and "1 missing" in process.stderr.read()

@@ -1,6 +1,7 @@
 """Entering files in the plan: one owner for each target, and no target that is another file's source."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from outhaul_core import urls
@@ -62,9 +63,8 @@ class Admission:
     def enter(self, rows: Sequence[PlannedRow], planned: Sequence[int] = ()) -> None:
         """Commit rows, and with them the news that these requests are wholly planned."""
         with self._db.transaction():
-            # Under watch, each row must be tested against the one before it.
-            for group in ([row] for row in rows) if self._watches_sources else [rows]:
-                for number, row in self._plan.add(self._without_clashes(group)):
+            for group in self._without_clashes(rows):
+                for number, row in self._plan.add(group):
                     if not number:
                         self._meet_owner(row)
                     elif self._onlooker:
@@ -110,10 +110,27 @@ class Admission:
             there.etag if is_settled else "", version, checksum, proven, note,
         )  # fmt: skip
 
-    def _without_clashes(self, rows: Sequence[PlannedRow]) -> Sequence[PlannedRow]:
-        if not self._watches_sources or rows[0].role != OWNER or rows[0].source == rows[0].target:
-            return rows
-        [row] = rows
+    def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
+        """Groups of rows. Each must be entered before the next is taken, which is tested against it."""
+        if not self._watches_sources:
+            return [rows]
+        sources = {row.source for row in rows if row.role == OWNER}
+        targets = [row.target for row in rows if row.role == OWNER]
+        query = "SELECT 1 FROM json_each(?) wanted CROSS JOIN sources ON url = wanted.value LIMIT 1"
+        if (
+            sources.intersection(targets)
+            or self._db.value(query, json.dumps(targets))
+            or self._plan.owned(sources)
+        ):
+            return map(self._tested_alone, rows)
+        self._db.run(
+            "INSERT OR IGNORE INTO sources SELECT value FROM json_each(?)", json.dumps(list(sources))
+        )
+        return [rows]
+
+    def _tested_alone(self, row: PlannedRow) -> list[PlannedRow]:
+        if row.role != OWNER or row.source == row.target:
+            return [row]
         clash = None
         if self._db.value("SELECT 1 FROM sources WHERE url = ?", row.target):
             clash = row.target
@@ -131,7 +148,7 @@ class Admission:
             )
             return [self._as_rival(row, error)]
         self._db.run("INSERT OR IGNORE INTO sources VALUES (?)", row.source)
-        return rows
+        return [row]
 
     def _meet_owner(self, row: PlannedRow) -> None:
         found = self._plan.owner_of(row.target)

@@ -22,6 +22,7 @@ from publisher.reach import Reach
 REQUESTS_IN_A_ROUND = 2000
 ROUNDS_AT_ONCE = 16
 DIRECTORIES_AT_ONCE = 64
+SPANS_AT_ONCE = 16 * REQUESTS_IN_A_ROUND  # two to a request: this bounds a stream's memory
 
 
 class Planner:
@@ -51,6 +52,8 @@ class Planner:
 
     async def start_round(self, crew: Crew, in_order: bool) -> bool:
         """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
+        while sum(map(len, self._rounds.values())) > SPANS_AT_ONCE:
+            await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
         if requests:

@@ -1,6 +1,9 @@
 import pytest
 
 from tests.publishing.scene import Scene
+from tests.storage.emulators import azurite, gcs
+
+__all__ = ["azurite", "gcs"]
 
 
 @pytest.fixture(autouse=True)

@@ -31,9 +31,8 @@ class Scene:
     def read(self, folder):
         """The bytes of everything under a folder, by relative key."""
         bucket, prefix = named(folder).values()
-        keys = [
-            o["Key"] for o in self.client.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", ())
-        ]
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        keys = [each["Key"] for page in pages for each in page.get("Contents", ())]
         return {k[len(prefix) :]: self.client.get_object(Bucket=bucket, Key=k)["Body"].read() for k in keys}
 
     def refuses(self, *arguments, **options):

@@ -7,7 +7,7 @@ appears is uploaded as Fusion would, with its temporary tag and no headers; a re
 
 import os
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -79,9 +79,9 @@ def _stamp(path):
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-@pytest.fixture
-def fusion_mount(moto, tmp_path_factory):
-    mount, done = FusionMount(tmp_path_factory.mktemp("fusion"), moto), threading.Event()
+@contextmanager
+def playing(server, path):
+    mount, done = FusionMount(path, server), threading.Event()
 
     def play():
         while not done.wait(0.02):
@@ -89,6 +89,14 @@ def fusion_mount(moto, tmp_path_factory):
 
     thread = threading.Thread(target=play)
     thread.start()
-    yield mount
-    done.set()
-    thread.join()
+    try:
+        yield mount
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.fixture
+def fusion_mount(moto, tmp_path_factory):
+    with playing(moto, tmp_path_factory.mktemp("fusion")) as mount:
+        yield mount

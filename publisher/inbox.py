@@ -100,7 +100,7 @@ class Inbox:
             self._finish_if_done(request, watcher)
 
     def settled(self, number: int, owner: int, status: str, size: int, note: str | None) -> None:
-        for request in owner, *self._repeats.pop(number, ()):
+        for request in {owner, *self._repeats.pop(number, ())}:  # rows entered out of order look repeated
             if watcher := self.watchers.get(request):
                 watcher.watch.counts.settle(status, size)
                 watcher.watch.note(status, note)

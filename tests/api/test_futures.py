@@ -71,6 +71,13 @@ def test_a_failure_belongs_to_its_own_future_and_to_the_run(s3):
         assert cause in str(future.exception(0)) and future.exception().result.failed == 1
 
 
+def test_a_refusal_among_requests_planned_together_miscounts_no_other(s3):
+    with outhaul.Publisher(fail_on_error=False) as publisher:
+        pairs = [("a.bam", "x"), ("b.bam", "x"), ("b.bam", "y"), ("a.bam", "z")]
+        futures = [publisher.submit(RUN + source, OUT + target) for source, target in pairs]
+    assert [future.result(0).bytes for future in futures] == [100, 0, 200, 100]
+
+
 def test_without_fail_on_error_a_future_counts_its_failures(s3):
     with outhaul.Publisher(fail_on_error=False) as publisher:
         future = publisher.submit(RUN + "absent", OUT)

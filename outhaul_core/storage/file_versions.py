@@ -80,3 +80,12 @@ def changed(path: str) -> StoreError:
         f"{path} is not as it was when it was planned",
         "publish again once nothing else writes to it",
     )
+
+
+def are_one_file(one: str, other: str) -> bool:
+    """Whether deleting one would delete the other, through a linked folder, a bind mount or folded case."""
+    first, second = look(one), look(other)
+    if first is None or second is None or not os.path.samestat(first, second):
+        return False
+    (folder, name), (other_folder, other_name) = os.path.split(one), os.path.split(other)
+    return first.st_nlink == 1 or (name == other_name and os.path.samefile(folder, other_folder))

@@ -13,6 +13,7 @@ from outhaul_core.storage import file_drafts, file_uploads
 from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.file_faults import sorted_faults
 from outhaul_core.storage.file_versions import (
+    are_one_file,
     changed,
     entry_of,
     etag_of,
@@ -146,7 +147,7 @@ def _write(target: str, data: bytes, expect: str, digest: Digest) -> Written:
 
 def _copy(source: str, etag: str, target: str, expect: str, digest: Digest) -> Written:
     status = require_file(source, etag)
-    _refuse_same_file(source, status, target)
+    _refuse_same_file(source, target)
     with file_drafts.drafting(target, expect) as draft:
         with open_version(source, etag) as reader, open(draft, "xb", buffering=0) as file:
             with file_drafts.where_supported():
@@ -180,7 +181,7 @@ def _link(source: str, etag: str, target: str, expect: str, mode: str) -> Writte
     status = (require_file if mode == "link" else require_version)(source, etag)
     if mode == "copyNoFollow" and not stat.S_ISLNK(status.st_mode):
         return _copy(source, etag, target, expect, Digest(None))
-    _refuse_same_file(source, status, target)
+    _refuse_same_file(source, target)
     with file_drafts.drafting(target, expect) as draft:
         if mode == "link":
             os.link(source, draft, follow_symlinks=False)
@@ -207,14 +208,9 @@ def _link_text(source: str, target_folder: str, mode: str) -> str:
     raise ValueError(f"{mode!r} is not a mode that makes links")
 
 
-def _refuse_same_file(source: str, status: os.stat_result, target: str) -> None:
+def _refuse_same_file(source: str, target: str) -> None:
     """A linked folder in the target can lead back to the source, which a move would go on to delete."""
-    there = look(target)
-    if there is None or not os.path.samestat(status, there):
-        return
-    if status.st_nlink == 1 or (
-        urls.name(source) == urls.name(target) and os.path.samefile(urls.folder(source), urls.folder(target))
-    ):
+    if are_one_file(source, target):
         raise _onto_itself(source, target)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
+from outhaul_core.storage.file_versions import are_one_file
 from outhaul_core.storage.store import Entry
 from publisher.crew import for_each
 from publisher.finishing.deleting import BATCH, delete
@@ -150,6 +151,6 @@ def _doubt_about(row: _Copied, targets: Found) -> str | None:
         return f"the source was kept, since its target could not be confirmed: {error}"
     if there is None or (there.etag, there.size) != (row.target_etag, row.size) or there.is_link:
         return f"{row.target} is no longer what was copied there, so the source was kept; resume looks again"
-    if urls.is_local(row.target) and os.path.realpath(row.target) == os.path.realpath(row.source):
-        return f"{row.target} is the source itself, through a link; choose another target"
+    if urls.is_local(row.target) and urls.is_local(row.source) and are_one_file(row.source, row.target):
+        return f"{row.target} is the source itself, under another name; choose another target"
     return None

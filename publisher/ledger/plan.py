@@ -87,6 +87,7 @@ class Plan:
             run.id,
         )
         self._proofs = (proofs or ledger).db
+        self.state_folder = f"{(proofs or ledger).folder}/"
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
         """Each comes with its number and where it lands."""

@@ -105,10 +105,17 @@ class Admission:
         status, note, expect, examine, proven = overwrite.decide(source, there, options, is_proven)
         is_settled = status != "pending"
         version, checksum = (proof.target_version, proof.checksum) if proof and proven else ("", "")
-        return PlannedRow(
-            *row[:4], status, *row[5:10], expect, examine, 0 if is_settled else in_parts,
-            there.etag if is_settled else "", version, checksum, proven, note,
-        )  # fmt: skip
+        return row._replace(
+            status=status,
+            expect=expect,
+            examine=examine,
+            in_parts=0 if is_settled else in_parts,
+            target_etag=there.etag if is_settled else "",
+            target_version=version,
+            checksum=checksum,
+            proven=proven,
+            note=note,
+        )
 
     def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
         """Groups of rows. Each must be entered before the next is taken, which is tested against it."""

@@ -13,7 +13,7 @@ from publisher.listing import CHAINS, Stretch, walk
 from publisher.lookup import Found, look_up
 from publisher.planning.admission import Admission, File
 from publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
-from publisher.planning.naming import Namer, matcher, reach_of
+from publisher.planning.naming import Namer, matcher, printable, reach_of
 from publisher.planning.targets import TargetFolder
 from publisher.reach import Reach
 
@@ -28,6 +28,7 @@ class Expansion:
         links: Links,
         admission: Admission,
         entered: Callable[[], None],
+        state_folder: str,
     ) -> None:
         self.request = request
         self.landing = reach_of(request.source, request.target, request.options.base)
@@ -35,6 +36,7 @@ class Expansion:
         self.saw_folder = False
         self.target_folder: TargetFolder | None = None
         self._reach, self._links, self._admission, self._entered = reach, links, admission, entered
+        self._state_folder = state_folder
         self._namer = Namer(request.target, request.options, request.save_as)
 
     @property
@@ -50,9 +52,9 @@ class Expansion:
             return
         self.selected += 1
         try:
-            if entry.url[0] == "/" and not urls.is_text(entry.url):
-                entry, landing = entry._replace(url=_printable(entry.url)), _printable(landing)
-                raise RequestError(f"the name of {entry.url} is not UTF-8", "rename it")
+            if entry.url[0] == "/" and not urls.is_text(entry.url + landing):
+                entry, landing = entry._replace(url=printable(entry.url)), printable(landing)
+                raise RequestError(f"the name of {entry.url}, or of a link to it, is not UTF-8", "rename it")
             if target := self._namer.place(landing):
                 into.append(File(self.request, entry, target, link))
         except RequestError as error:
@@ -118,6 +120,8 @@ class Expansion:
             if (entry.size or entry.url[-1] != "/")
             and not ("/.fusion" in entry.url and is_bookkeeping(entry.url, start - 1))
         ]
+        if self._state_folder.startswith(folder):  # the ledger is no result, and changes under the copy
+            entries = [entry for entry in entries if not entry.url.startswith(self._state_folder)]
         if urls.is_local(landing) and not urls.is_local(folder):
             entries = await self._without_bare_markers(entries)
         links = await self._links.among(entries, stretch) if self.follows_links else {}
@@ -161,7 +165,3 @@ class Expansion:
                 raise StoreError(error.fault, error.code, error.message, error.hint + way_out) from None
         # With `true` the look is only for stale files, so a role that may not list can still publish.
         return {} if is_unconditional else existing
-
-
-def _printable(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")

@@ -32,6 +32,8 @@ class Vetter:
             raise RequestError(
                 f"{source} would be moved {how} itself, at {reach}", "choose a target outside it"
             )
+        if options.mode == "move" or options.prune:
+            _vet_access_points(source, reach, options)
         if options.prune:
             _vet_pruning(source, reach, save_as)
         suited = self._suited(options, urls.scheme(target), urls.is_local(source), target)
@@ -49,6 +51,27 @@ class Vetter:
             suited = FileOptions.model_validate(options.model_dump() | {"mode": "copy"})
         self._last = options, scheme, from_local, suited
         return suited
+
+
+def _vet_access_points(source: str, reach: str, options: FileOptions) -> None:
+    """An access point does not say which bucket it stands for, so it may be the other side's."""
+    if not urls.scheme(source) == urls.scheme(reach) == "s3":
+        return
+    (source_bucket, read), (bucket, written) = (urls.split(urls.as_folder(url)) for url in (source, reach))
+    would_delete_source = read == written or (options.prune and read.startswith(written))
+    if (
+        would_delete_source
+        and bucket != source_bucket
+        and any(map(_is_access_point, (bucket, source_bucket)))
+    ):
+        raise RequestError(
+            f"{reach} may hold {source} itself, through an access point",
+            "choose another key for the target, or copy without move and prune",
+        )
+
+
+def _is_access_point(bucket: str) -> bool:
+    return bucket.startswith("arn:") or bucket.endswith("-s3alias")
 
 
 def _vet_pruning(source: str, reach: str, save_as: SaveAs | None) -> None:

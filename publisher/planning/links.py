@@ -10,6 +10,7 @@ from outhaul_core.storage.store import Entry
 from publisher.crew import for_each
 from publisher.listing import Stretch
 from publisher.lookup import Found, exactly, look_up
+from publisher.planning.naming import printable
 from publisher.reach import Reach
 
 LIST_OF_LINKS = ".fusion.symlinks"
@@ -117,6 +118,5 @@ class Links:
 
 
 def broken(url: str, how: str) -> StoreError:
-    return StoreError(
-        Fault.PERMANENT, BROKEN_LINK, f"the link {url} {how}", "mend it, or leave it out with --exclude"
-    )
+    message = printable(f"the link {url} {how}")
+    return StoreError(Fault.PERMANENT, BROKEN_LINK, message, "mend it, or leave it out with --exclude")

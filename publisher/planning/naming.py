@@ -30,6 +30,11 @@ def names_of(folder: str) -> set[str]:
     return {urls.as_folder(folder), urls.as_folder(real)}
 
 
+def printable(text: str) -> str:
+    """With an escape for each byte of a file name that is not UTF-8."""
+    return os.fsencode(text).decode(errors="backslashreplace")
+
+
 def selector(options: FileOptions) -> Callable[[str], bool] | None:
     """Whether a path under the target is taken. None takes all."""
     if not (options.pattern or options.exclude):

@@ -30,6 +30,19 @@ def overlap(spans: Iterable[Span]) -> bool:
     return False
 
 
+def meet(ours: Iterable[Span], theirs: Iterable[Span]) -> bool:
+    """Like `overlap`, but only between one of ours and one of theirs."""
+    outer = [["\0", "\0"], ["\0", "\0"]]  # each side's outermost source and target so far
+    sided = sorted((*span, side) for side, spans in enumerate((ours, theirs)) for span in spans)
+    for path, is_target, side in sided:
+        other_source, other_target = outer[1 - side]
+        if path.startswith(other_target) or (is_target and path.startswith(other_source)):
+            return True
+        if not path.startswith(outer[side][is_target]):
+            outer[side][is_target] = path
+    return False
+
+
 def needs_whole_plan(plan: Plan) -> bool:
     """Whether a refusal could show only in the files, so that all must be planned before the first write."""
     names_may_be_refused = plan.db.value(

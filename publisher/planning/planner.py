@@ -16,13 +16,13 @@ from publisher.planning.admission import Admission, File, Onlooker
 from publisher.planning.expansion import Expansion
 from publisher.planning.links import Links
 from publisher.planning.naming import reach_of
-from publisher.planning.overlap import Span, overlap, spans_of
+from publisher.planning.overlap import Span, meet, overlap, spans_of
 from publisher.reach import Reach
 
 REQUESTS_IN_A_ROUND = 2000
 ROUNDS_AT_ONCE = 16
+SPANS_AT_ONCE = 8 * 2 * REQUESTS_IN_A_ROUND  # bounds a stream's memory, however many rounds it makes
 DIRECTORIES_AT_ONCE = 64
-SPANS_AT_ONCE = 16 * REQUESTS_IN_A_ROUND  # two to a request: this bounds a stream's memory
 
 
 class Planner:
@@ -52,8 +52,6 @@ class Planner:
 
     async def start_round(self, crew: Crew, in_order: bool) -> bool:
         """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
-        while sum(map(len, self._rounds.values())) > SPANS_AT_ONCE:
-            await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
         if requests:
@@ -71,28 +69,38 @@ class Planner:
 
     async def _start(self, crew: Crew, requests: Sequence[RequestRow], in_order: bool) -> None:
         spans = _spans(requests) if in_order else []
-        if len(requests) > 1 and overlap(spans):
-            middle = len(requests) // 2
-            await self._start(crew, requests[:middle], in_order)
-            return await self._start(crew, requests[middle:], in_order)
-        if in_the_way := [
-            task for task, theirs in self._rounds.items() if spans and overlap(sorted(spans + theirs))
-        ]:
+        while sum(map(len, self._rounds.values())) > SPANS_AT_ONCE:
+            await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
+        if in_the_way := [task for task, theirs in self._rounds.items() if spans and meet(spans, theirs)]:
             await asyncio.wait(in_the_way)
-        task = await crew.start(self._plan_round, requests)
+        task = await crew.start(self._plan_round, requests, in_order)
         self._rounds[task] = spans
         task.add_done_callback(self._rounds.pop)
-        return None
 
-    async def _plan_round(self, requests: Sequence[RequestRow]) -> None:
-        found = await look_up(
-            self._reach.source, (probe for request in requests for probe in _probes(request))
+    async def _plan_round(self, requests: Sequence[RequestRow], in_order: bool) -> None:
+        probes = (probe for request in requests for probe in _probes(request))
+        found = await look_up(self._reach.source, probes)
+        await (self._plan_in_order if in_order else self._plan_together)(requests, found)
+
+    async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found) -> None:
+        """Objects are entered in order as it is. A directory takes time, so what it overlaps must wait."""
+        are_objects = all(
+            isinstance(found.get(each.source), Entry) and each.source + "/" not in found for each in requests
         )
+        if len(requests) == 1 or are_objects or not overlap(_spans(requests)):
+            return await self._plan_together(requests, found)
+        middle = len(requests) // 2
+        await self._plan_in_order(requests[:middle], found)
+        return await self._plan_in_order(requests[middle:], found)
+
+    async def _plan_together(self, requests: Sequence[RequestRow], found: Found) -> None:
         objects: list[tuple[Expansion, Entry]] = []
         others: list[tuple[Expansion, Entry | None]] = []
         rows: list[PlannedRow] = []
         for request in requests:
-            expansion = Expansion(request, self._reach, self._links, self.admission, self._entered)
+            expansion = Expansion(
+                request, self._reach, self._links, self.admission, self._entered, self._plan.state_folder
+            )
             try:
                 if entry := _as_object(request, found):
                     objects.append((expansion, entry))
@@ -110,8 +118,8 @@ class Planner:
             if entry.url not in links or not expansion.follows_links:
                 expansion.place(entry, expansion.landing, expansion.request.link or "", files, rows)
                 self._count(expansion)
-            elif error := links[entry.url]:
-                rows.append(_whole(expansion, "failed", str(error)))
+            elif doubt := links[entry.url]:
+                rows.append(_whole(expansion, "failed", str(doubt)))
             else:
                 others.append((expansion, entry))
         later = {expansion.request.id for expansion, _ in others}
@@ -157,7 +165,7 @@ class Planner:
         folder = expansion.target_folder if expansion.seen else None
         self._plan.mark_planned(
             [request.id],
-            folder and urls.as_folder(expansion.landing),
+            urls.as_folder(expansion.landing) if folder else None,
             bool(folder and folder.may_hold_stale_files),
         )
         self.admission.announce(request.id)

@@ -7,7 +7,7 @@ import random
 import pytest
 
 import outhaul
-from tests.publishing.scene import IN_PARTS, MIB, counts, errors, plant, publish, resume, rows, tree
+from tests.publishing.scene import IN_PARTS, MIB, counts, errors, plant, publish, resume, rows, stream, tree
 
 FILES = {"a": b"a", "empty": b"", "d/.hidden": b"h", "d/new\nline é*": b"n"}
 
@@ -118,3 +118,23 @@ def test_folder_markers_of_both_kinds_become_no_files(s3, out):
     s3.seed(s3.W, {"a/": 0, "a/x": b"x", "b": 0, "b/y": b"y", "empty": 0})
     assert counts(publish(s3.W, out)) == (3, 0, 0)
     assert tree(out) == {"a/x": b"x", "b/y": b"y", "empty": b""}
+
+
+@pytest.mark.parametrize("odd", [{"\udcff": b"x"}, {"\udcff": "a"}, {"\udcff": "d"}, {"link": "gone\udcff"}])
+def test_a_name_that_is_not_utf_8_fails_alone(work, out, odd):
+    with stream() as publisher:
+        publisher.submit(plant(work, odd), out)
+    assert "\\xff" in "".join(row.target + (row.error or "") for row in publisher.result.receipt())
+    assert publisher.result.state == "failed" and tree(out) == FILES
+
+
+def test_a_key_too_long_for_a_file_name_fails_alone(s3, out):
+    s3.seed(s3.W, {"k" * 300: b"k", "l" * 255: b"l"})
+    assert counts(publish(s3.W, out)) == (1, 0, 1) and tree(out) == {"l" * 255: b"l"}
+
+
+@pytest.mark.parametrize("mode", ["copy", "move"])
+def test_publishing_the_current_folder_leaves_the_ledger_behind(s3, tmp_path, mode):
+    plant(tmp_path, {"a": b"a"})
+    assert counts(publish(".", s3.R, mode=mode)) == (1, 0, 0)
+    assert s3.keys(s3.R) == ["a"]

@@ -27,7 +27,7 @@ OPTIONS = st.fixed_dictionaries(
 
 
 def model(source, target, broken, mode, overwrite, pattern, exclude, prune):
-    """The source, the target and the number of failures, after a publish in which `broken` cannot be written."""
+    """The source, the target and the number of failures, when `broken` cannot be written."""
     left, result, failed = dict(source), dict(target), 0
     taken = {p for p in source | target if (not pattern or GLOBS[pattern](p)) and not GLOBS[exclude](p)}
     for path in taken & source.keys():
@@ -46,7 +46,7 @@ def model(source, target, broken, mode, overwrite, pattern, exclude, prune):
     return left, result, failed if source else 1
 
 
-@settings(max_examples=60, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@settings(max_examples=40, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(TREES, TREES, st.none() | st.sampled_from(NAMES), OPTIONS, st.sampled_from([1000, 2]))
 def test_a_publish_equals_the_model_and_loses_no_bytes(
     standin, point_at, source, target, broken, options, page

@@ -130,3 +130,18 @@ def test_a_directory_copied_into_itself_is_copied_once(s3):
     s3.configure(page_entries=2)
     s3.seed(s3.W, dict.fromkeys("abcde", 1))
     assert counts(publish(s3.W, s3.W + "z/")) == (5, 0, 0)
+
+
+@pytest.mark.parametrize("point", ["work-abc-s3alias", "arn:aws:s3:us-east-1:111122223333:accesspoint/work"])
+@pytest.mark.parametrize(("key", "options"), [("ab/12cd/", MOVE), ("ab/", PRUNE)])
+def test_nothing_is_deleted_where_an_access_point_may_stand_for_the_source(s3, point, key, options):
+    assert "through an access point" in s3.refuses(s3.W, f"s3://{point}/{key}", **options)
+
+
+@pytest.mark.parametrize("first", ["t1/merged.rds", "t1/"])
+def test_of_two_that_arrive_together_and_collide_the_earlier_wins(s3, first):
+    s3.seed(s3.W, WORK)
+    with stream() as publisher:
+        futures = [publisher.submit(s3.W + key, s3.R, save_as=str.upper) for key in (first, "t2/merged.rds")]
+    assert [future.result().failed for future in futures] == [0, 1]
+    assert s3.read(s3.R) == {"MERGED.RDS": b"one"}

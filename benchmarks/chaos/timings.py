@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from benchmarks.standin.client import StandIn, run_standin
 from outhaul.demo.servers import HOST, RedisServer, free_port, isolated_environment, run_redis
 
-OUTAGE_S = 60
+OUTAGE_S = 60.5  # out of step with the tries to reconnect, which come each second
 
 
 class Scene:

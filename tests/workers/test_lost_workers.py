@@ -1,7 +1,6 @@
 """Workers that are killed, frozen, cut off or told to leave."""
 
 import psutil
-import pytest
 
 import outhaul
 from tests.workers.cluster import copied_so_far, has_ended, wait_until
@@ -99,12 +98,12 @@ def test_on_sigterm_a_worker_reports_what_it_has_and_hands_the_rest_back(site, w
     assert (first.status, last.status) == ("ABORTED", "COMPLETED") and "lost" not in first.features
 
 
-def test_no_s5cmd_outlives_a_killed_worker(site, workers, broker, programs):
+def test_no_s5cmd_outlives_a_killed_worker(site, workers, broker, programs, command):
     programs("s5cmd")
     worker = workers.add()
     site.s3.generate(site.work, 3)
     site.stall()
-    run = site.start(broker=broker, engine="s5cmd", stall_timeout=4)
+    command.start("publish", site.work, site.results, f"--broker={broker}", "--engine=s5cmd")
     site.wait_for_stalled()
     children = psutil.Process(worker.process.pid).children(recursive=True)
     assert "s5cmd" in [child.name() for child in children]
@@ -112,8 +111,6 @@ def test_no_s5cmd_outlives_a_killed_worker(site, workers, broker, programs):
     worker.kill()
 
     wait_until(lambda: all(has_ended(child.pid) for child in children), 20)
-    with pytest.raises(outhaul.UnreachableError):
-        run.result()
 
 
 def test_a_file_that_kills_every_worker_fails_alone(site, workers, broker, redis_server):

@@ -17,6 +17,7 @@ from workers.config import WorkerConfig
 from workers.runner import Runner
 from workers.wire import broker, leases
 
+START_UP_S = 60
 log = logging.getLogger("outhaul.worker")
 _NAME = re.compile(r"[A-Za-z0-9.-]{1,80}")
 
@@ -31,7 +32,7 @@ class Service:
         self._presence: asyncio.Task[None] | None = None
         self._is_leaving = False
         self._serving = 0
-        self._served_s = time.monotonic()
+        self._served_s = time.monotonic() + START_UP_S  # a slow start is not idleness
 
     @property
     def idle_s(self) -> float:
@@ -41,6 +42,7 @@ class Service:
         await self._redis.ping()
 
     async def arrive(self) -> None:
+        self._served_s = time.monotonic()
         self._presence = self._presence or asyncio.create_task(self._stay_present())
 
     async def leave(self, grace_s: float) -> None:

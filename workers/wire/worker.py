@@ -92,7 +92,7 @@ class Worker:
 
     async def _leave_when_idle(self, idle_exit_s: float) -> None:
         while (left_s := idle_exit_s - self._service.idle_s) > 0:
-            await asyncio.sleep(left_s)
+            await asyncio.sleep(min(left_s, 1))
         self.leave("it was idle")
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:

@@ -25,8 +25,8 @@ def test_parts_grow_so_that_there_are_at_most_ten_thousand(size, fixed):
 
 def test_a_terabyte_is_aborted_when_it_gives_up_and_arrives_when_it_can(s3):
     s3.seed(s3.W, {"huge": 1_200_000_000_000})
-    s3.fault("error", operation="UploadPartCopy", after=300)
-    assert counts(publish(s3.W, s3.R, max_attempts=2)) == (0, 0, 1) and not s3.uploads()
+    s3.fault("error", code="InvalidRequest", status=400, operation="UploadPartCopy", after=300)
+    assert counts(publish(s3.W, s3.R)) == (0, 0, 1) and not s3.uploads()
     s3.clear_faults()
     assert counts(publish(s3.W, s3.R)) == (1, 0, 0) and s3.compare(s3.W, s3.R).identical
     assert s3.count("GetObject") == 0

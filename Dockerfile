@@ -1,10 +1,11 @@
 ARG PYTHON_IMAGE=python:3.11-slim
 
 FROM ${PYTHON_IMAGE} AS build
+ARG EXTRAS=s3fs
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/outhaul \
- && /opt/outhaul/bin/pip install --no-cache-dir --constraint requirements.lock '.[s3fs]'
+ && /opt/outhaul/bin/pip install --no-cache-dir --constraint requirements.lock ".[${EXTRAS}]"
 
 # conda-forge's s5cmd and MinIO are single static files. The installer stays behind in this stage.
 FROM build AS programs

@@ -8,7 +8,9 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: setup test lint demo bench chaos lock clean
 
+# Compiled as an installed wheel is, for machines where Python may not write bytecode by itself.
 setup: $(INSTALLED)
+	@$(BIN)/python -m compileall -q outhaul outhaul_core publisher workers batch
 	@$(FETCH) redis-server s5cmd minio >/dev/null
 
 test: setup

@@ -36,7 +36,12 @@ def is_curable(cause: str | None) -> bool:
 
 
 def cure_for(
-    role: Role, sources: Iterable[str], targets: Iterable[str], options: Sequence[FileOptions], store: str
+    role: Role,
+    sources: Iterable[str],
+    targets: Iterable[str],
+    options: Sequence[FileOptions],
+    store: str,
+    engine: str | None,
 ) -> Cure | None:
     """None if nothing is on S3. `store` is the run's identity for it, which on AWS is the partition."""
     partition = store if store.startswith("aws") else "aws"
@@ -49,6 +54,7 @@ def cure_for(
         acl=any(each.acl for each in options),
         kms_keys={_key_arn(each.sse_kms_key_id, partition) for each in options if each.sse_kms_key_id},
         partition=partition,
+        fusion=engine == "fusion",
     )
     return Cure(role, granted) if granted else None
 
@@ -67,7 +73,8 @@ def cure_for_denial(ledger: Ledger, run: RunRow, cause: str) -> str:
     ]
     has_workers = any(run.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
     role: Role = "worker" if has_workers else "embedded"
-    return str(cure_for(role, sources, targets, options, run.settings["stores"][0]) or "")
+    store, engine = run.settings["stores"][0], run.settings.get("engine")
+    return str(cure_for(role, sources, targets, options, store, engine) or "")
 
 
 def _places(named: Iterable[str]) -> Iterable[str]:

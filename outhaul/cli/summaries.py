@@ -93,6 +93,10 @@ def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") ->
                 say(line)
             if error:
                 terminal.show_error(error.message, error.hint)
+    if result.state == "interrupted" and not (
+        driver.head.plan.run.input_closed or driver.inbox.closed_cleanly
+    ):
+        say("the input had not ended, so resume finishes only what came; repeat the command for the rest")
     if can_resume(result):
         say(resume_command(result.run, driver.settings), "next:", terminal.YELLOW)
 

@@ -156,9 +156,8 @@ class _Route:
         return self._cure(self._head) if is_denial else None
 
     def _cure(self, role: Role) -> Cure | None:
-        return cure_for(
-            role, [self._source], [self._target], [self._settings.file_options], self._terms.store
-        )
+        options, terms = [self._settings.file_options], self._terms
+        return cure_for(role, [self._source], [self._target], options, terms.store, terms.engine)
 
 
 def _probe_folder(target: str) -> str:

@@ -41,7 +41,7 @@ def cure_for(
     targets: Iterable[str],
     options: Sequence[FileOptions],
     store: str,
-    engine: str | None,
+    engine: str | None = None,
 ) -> Cure | None:
     """None if nothing is on S3. `store` is the run's identity for it, which on AWS is the partition."""
     partition = store if store.startswith("aws") else "aws"

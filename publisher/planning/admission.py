@@ -6,11 +6,12 @@ from typing import NamedTuple, Protocol
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, StoreError
-from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
+from outhaul_core.storage.store import Entry
 from publisher.ledger.plan import Plan
 from publisher.ledger.rows import OWNER, RIVAL, PlannedRow, Proof, RequestRow
 from publisher.parts import PartRule
 from publisher.planning import overwrite
+from publisher.planning.overwrite import Verdict
 
 
 class File(NamedTuple):
@@ -83,39 +84,30 @@ class Admission:
     ) -> PlannedRow:
         request, source, target, link = file
         options = request.options
-        in_parts = int(self._parts.in_parts(source.url, target, source.size))
-        expect = ANYTHING if options.overwrite == "true" else ABSENT
-        row = PlannedRow(
-            request.id, source.url, target, request.options_id, "pending", OWNER,
-            source.size, source.etag, source.modified[:19], link, expect, 0, in_parts,
+        target_etag = version = checksum = ""
+        if target in (source.url, link) and options.mode == "move":
+            error = RequestError(f"{target} would be moved onto itself")
+            return self.refuse(request, source.url, target, error)
+        if target in (source.url, link) and (self._parts.one_s3 or urls.scheme(target) != "s3"):
+            verdict = Verdict("skipped", "the target is the source")
+        elif isinstance(there, StoreError):
+            verdict = Verdict("failed", str(there))
+        elif there is None or there.url != target:
+            verdict = overwrite.REPLACE if options.overwrite == "true" else overwrite.CREATE
+        else:
+            proof, fingerprint = proofs.get(target), self._plan.options.fingerprints[request.options_id]
+            is_proven = overwrite.proves(proof, source, there, options, fingerprint)
+            verdict = overwrite.decide(source, there, options, is_proven)
+            target_etag = "" if verdict.status == "pending" else there.etag
+            if proof and verdict.proven:
+                version, checksum = proof.target_version, proof.checksum
+        status, note, expect, examine, proven = verdict
+        in_parts = int(status == "pending" and self._parts.in_parts(source.url, target, source.size))
+        return PlannedRow(
+            request.id, source.url, target, request.options_id, status, OWNER,
+            source.size, source.etag, source.modified[:19], link, expect, examine, in_parts,
+            target_etag, version, checksum, proven, note,
         )  # fmt: skip
-        if target in (source.url, link):
-            if options.mode == "move":
-                return self.refuse(
-                    request, source.url, target, RequestError(f"{target} would be moved onto itself")
-                )
-            if self._parts.one_s3 or urls.scheme(target) != "s3":
-                return row._replace(status="skipped", note="the target is the source")
-        if isinstance(there, StoreError):
-            return row._replace(status="failed", note=str(there))
-        if there is None or there.url != target:
-            return row
-        proof, fingerprint = proofs.get(target), self._plan.options.fingerprints[request.options_id]
-        is_proven = overwrite.proves(proof, source, there, options, fingerprint)
-        status, note, expect, examine, proven = overwrite.decide(source, there, options, is_proven)
-        is_settled = status != "pending"
-        version, checksum = (proof.target_version, proof.checksum) if proof and proven else ("", "")
-        return row._replace(
-            status=status,
-            expect=expect,
-            examine=examine,
-            in_parts=0 if is_settled else in_parts,
-            target_etag=there.etag if is_settled else "",
-            target_version=version,
-            checksum=checksum,
-            proven=proven,
-            note=note,
-        )
 
     def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
         """Groups of rows. Each must be entered before the next is taken, which is tested against it."""

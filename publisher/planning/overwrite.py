@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.request import FileOptions
-from outhaul_core.storage.store import ANYTHING, Entry
+from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
 from publisher.ledger.rows import Proof
 
 
@@ -26,10 +26,13 @@ class Verdict(NamedTuple):
     proven: int = 0
 
 
+CREATE, REPLACE = Verdict("pending", expect=ABSENT), Verdict("pending", expect=ANYTHING)
+
+
 def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) -> Verdict:
     overwrite, moving = options.overwrite, options.mode == "move"
     if overwrite == "true":
-        return Verdict("pending", expect=ANYTHING)
+        return REPLACE
     if overwrite == "false":
         return Verdict("skipped", "the target exists")
     if is_proven:

@@ -4,7 +4,7 @@ What comes once a file is a named tuple. What comes once a job is a pydantic mod
 tuples inside it when it arrives over a wire.
 """
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
@@ -171,3 +171,10 @@ class Report(_Message):
 
 def transfer_of(step: Step) -> Transfer:
     return step if isinstance(step, Transfer) else step.transfer
+
+
+def transfers_of(steps: list[Step]) -> list[Transfer]:
+    """For steps of one kind. Small files are the many, and are their own steps."""
+    if steps and isinstance(steps[0], Transfer):
+        return cast(list[Transfer], steps)
+    return list(map(transfer_of, steps))

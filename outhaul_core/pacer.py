@@ -24,6 +24,8 @@ LONGEST_CLOSURE_S = 2.0
 GROWTH_WHEN_THROTTLED = 0.05
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
 PROBE_LIFETIME_S = 0.25
+REVIEW_EVERY_S = 0.1
+BUSY_ENOUGH = 0.85  # the share of its time that a thread works
 
 
 class Caller(Protocol):
@@ -88,6 +90,7 @@ class Pacer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open = Window(min(FIRST_WINDOW, store.max_requests))
+        self._review: asyncio.TimerHandle | None = None
         self._throttled: dict[str, ThrottledPrefix] = {}
         self._probes: dict[str, tuple[asyncio.Task[bool], float]] = {}
 
@@ -96,6 +99,8 @@ class Pacer:
         pause_s = FIRST_PAUSE_S
         while True:
             window = self._open
+            if self._review is None and window.limit <= window.holders < self._store.max_requests:
+                self._review_soon()
             await window.enter()
             if self._throttled and (prefix := self._prefix_of(url)):
                 window.leave()
@@ -124,6 +129,8 @@ class Pacer:
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
     def close(self) -> None:
+        if self._review:
+            self._review.cancel()
         for probe, _ in self._probes.values():
             probe.cancel()
 
@@ -141,8 +148,22 @@ class Pacer:
             # Sent before the first refusal and accepted: together these measure what the prefix takes.
             prefix.limit += 1
             prefix.admit()
-        elif window.limit < most:
-            window.limit += 1
+
+    def _review_soon(self) -> None:
+        since = time.monotonic(), time.thread_time()
+        self._review = asyncio.get_running_loop().call_later(REVIEW_EVERY_S, self._open_further, *since)
+
+    def _open_further(self, since_s: float, since_cpu_s: float) -> None:
+        """A refusal comes at once, so a long copy need not end to show that there is room for more.
+
+        Past what keeps this thread busy, more would cost only connections and their handshakes.
+        """
+        window, most, self._review = self._open, self._store.max_requests, None
+        busy = (time.thread_time() - since_cpu_s) / max(time.monotonic() - since_s, REVIEW_EVERY_S)
+        if window.holders >= window.limit and window.limit < most:
+            window.limit = min(most, window.limit * max(1, BUSY_ENOUGH / max(busy, BUSY_ENOUGH / 2)))
+            window.admit()
+            self._review_soon()
 
     def _narrow(self, url: str, window: Window) -> None:
         if window is self._open:

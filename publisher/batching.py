@@ -1,12 +1,16 @@
 """Steps that wait for a job, and when and how many of them leave. Pure: time is passed in."""
 
+import bisect
+import itertools
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 from outhaul_core.executor import Capacity
-from outhaul_core.jobs import MAX_PARTS, Completion, PartCopy, Step, StepKind
+from outhaul_core.jobs import MAX_PARTS, Step, StepKind
 
 # A worker overlaps eight jobs, and eight of these fill its 1,024 connections.
 FULL_JOB = 128
@@ -14,6 +18,13 @@ LARGEST_JOB = 1000
 # Jobs are halved when they take longer, so that a slow worker cannot hold the end of a run.
 QUICK_JOB_S, SLOW_JOB_S = 1.0, 4.0
 MOST_STEPS_OUT = 200_000  # bounds the head's memory, however many workers there are
+
+_SIZE_OF: dict[StepKind, Callable[[Any], int]] = {
+    "copy": attrgetter("size"),
+    "open": lambda _: 0,
+    "parts": attrgetter("part.size"),
+    "complete": lambda step: len(step.parts),  # its message grows with them
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +42,7 @@ class Waiting:
         self.steps: deque[Step] = deque()
         self.size_bytes = 0
         self._rule = rule
+        self._size_of = _SIZE_OF[kind]
         self._since_s = 0.0
         self._ever = 0
         self._ceiling = 2 * FULL_JOB
@@ -38,13 +50,12 @@ class Waiting:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def add(self, steps: Iterable[Step], now_s: float) -> None:
+    def add(self, steps: Sequence[Step], now_s: float) -> None:
         if not self.steps:
             self._since_s = now_s
-        for step in steps:
-            self.steps.append(step)
-            self.size_bytes += self._size_of(step)
-            self._ever += 1
+        self.steps += steps
+        self.size_bytes += sum(map(self._size_of, steps))
+        self._ever += len(steps)
 
     def ripe_at_s(self, more_is_coming: bool) -> float:
         """When a job may leave. Only whole copies wait for company: the rest hold a large object up."""
@@ -57,18 +68,11 @@ class Waiting:
 
     def take(self, capacity: Capacity, still_to_come: int = 0) -> list[Step]:
         count = self._rule.size or self._automatic_size(capacity, still_to_come)
-        # The message of a completion grows with its parts.
         room = MAX_PARTS if self.kind == "complete" else self._rule.size_bytes
-        taken: list[Step] = []
-        used = 0
-        while self.steps and len(taken) < count:
-            size = self._size_of(self.steps[0])
-            if taken and used + size > room:
-                break
-            taken.append(self.steps.popleft())
-            used += size
-        self.size_bytes -= used
-        return taken
+        totals = list(itertools.accumulate(map(self._size_of, itertools.islice(self.steps, count))))
+        count = max(1, bisect.bisect_right(totals, room))
+        self.size_bytes -= totals[count - 1]
+        return [self.steps.popleft() for _ in range(count)]
 
     def note_duration(self, steps: int, seconds: float) -> None:
         if seconds > SLOW_JOB_S:
@@ -82,10 +86,3 @@ class Waiting:
         least = min(FULL_JOB, math.ceil(self._ever / workers))  # a small run still uses every worker
         share = min((len(self) + still_to_come) // (2 * jobs), self._ceiling, MOST_STEPS_OUT // jobs)
         return max(least, share)
-
-    def _size_of(self, step: Step) -> int:
-        if isinstance(step, PartCopy):
-            return step.part.size
-        if isinstance(step, Completion):
-            return len(step.parts)
-        return step.size if self.kind == "copy" else 0

@@ -22,6 +22,7 @@ from outhaul_core.jobs import (
     StepKind,
     Transfer,
     transfer_of,
+    transfers_of,
 )
 from outhaul_core.telemetry.record import TraceRecord
 from publisher.assemblies import Assemblies
@@ -180,7 +181,7 @@ class Coordinator:
         return instructions
 
     def _settle(self, job: _Job, reported: list[Outcome]) -> list[Instruction]:
-        outcomes, transfers = [], []
+        outcomes, steps = [], []
         for outcome in reported:
             if job.kind == "copy":
                 step = job.unfinished.pop(outcome.id, None)
@@ -190,9 +191,9 @@ class Coordinator:
                 outcome = self._assemblies.end(outcome)
             if step:
                 outcomes.append(outcome)
-                transfers.append(transfer_of(step))
+                steps.append(step)
         self._vigil.note_outcomes(outcomes)
-        return [Settle(job.number, outcomes, transfers, job.kind != "copy")] if outcomes else []
+        return [Settle(job.number, outcomes, transfers_of(steps), job.kind != "copy")] if outcomes else []
 
     def _claim_steps_of(self, job: _Job, transfer_id: int) -> Step | None:
         """Take a large transfer's steps from the job, and give one of them if they still count."""
@@ -326,7 +327,6 @@ class Coordinator:
 
 
 def _by_key(steps: list[Step]) -> dict[_Key, Step]:
-    return {
-        (step.transfer.id, step.part.number) if isinstance(step, PartCopy) else transfer_of(step).id: step
-        for step in steps
-    }
+    if steps and isinstance(steps[0], PartCopy):
+        return {(step.transfer.id, step.part.number): step for step in steps if isinstance(step, PartCopy)}
+    return {transfer.id: step for transfer, step in zip(transfers_of(steps), steps, strict=True)}

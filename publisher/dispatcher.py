@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from outhaul_core.executor import Event, Executor
-from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfer_of
+from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of
 from outhaul_core.request import WriteOptions
 from outhaul_core.telemetry.record import TraceRecord
 from publisher import records
@@ -25,6 +25,7 @@ from publisher.instructions import (
     Instruction,
     KeepParts,
     KeepUpload,
+    Large,
     Settle,
     Stop,
     Supply,
@@ -33,6 +34,8 @@ from publisher.ledger.plan import Plan
 from publisher.ledger.progress import Progress
 
 TICK_S = 0.05
+# With a long backlog nobody waits on one report, so those that come close together share a commit.
+LONG_BACKLOG, GATHER_S = 10_000, 0.08
 LARGE_HELD = 10_000
 log = logging.getLogger("outhaul.head")
 
@@ -106,6 +109,8 @@ class Dispatcher:
             if time.monotonic() - tended_s > 0.25:
                 tended_s = time.monotonic()
                 self.bytes_in_parts = sum(lane.coordinator.bytes_in_parts for lane in self._lanes.values())
+            if self._plan.counts.pending > LONG_BACKLOG:
+                await asyncio.sleep(GATHER_S)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TICK_S):
                     await self.wake.wait()
@@ -145,21 +150,25 @@ class Dispatcher:
         small = self.progress.next_small(wanted if is_low else 0)
         large = self.progress.next_large(LARGE_HELD - sum(each.large_held for each in coordinators))
         self._held += len(small) + len(large)
-        rest = Supply((), (), self._plan.counts.pending - self._held, self.more_is_coming)
-        runs_here = self._placement.runs_here
-        for here in (True,) if self._placement.is_all_here else (False, True):
-            if not self._placement.is_all_here:
-                supply = rest._replace(
-                    small=[each for each in small if runs_here(each) == here],
-                    large=[each for each in large if runs_here(each.transfer) == here],
-                )
-            else:
-                supply = rest._replace(small=small, large=large)
+        still_to_come = self._plan.counts.pending - self._held
+        for here, supply in self._by_lane(Supply(small, large, still_to_come, self.more_is_coming)):
             self.has_work_for_workers |= not here and bool(supply.small or supply.large)
             if here in self._lanes or supply.small or supply.large:
                 (await self._lane(here)).coordinator.hear(supply, time.monotonic())
         if len(small) == wanted:
             self.wake.set()
+
+    def _by_lane(self, supply: Supply) -> list[tuple[bool, Supply]]:
+        if self._placement.is_all_here:
+            return [(True, supply)]
+        runs_here = self._placement.runs_here
+        small: dict[bool, list[Transfer]] = {False: [], True: []}
+        large: dict[bool, list[Large]] = {False: [], True: []}
+        for transfer in supply.small:
+            small[runs_here(transfer)].append(transfer)
+        for each in supply.large:
+            large[runs_here(each.transfer)].append(each)
+        return [(here, supply._replace(small=small[here], large=large[here])) for here in (False, True)]
 
     def _hear(self, lane: _Lane) -> list[Instruction]:
         instructions: list[Instruction] = []
@@ -208,7 +217,7 @@ class Dispatcher:
                 self._sent[attempt] = instruction, record
                 progress.keep_record(attempt, record)
                 if kind == "open":
-                    progress.opening(map(transfer_of, steps))
+                    progress.opening(transfers_of(steps))
                 log.info("job sent", extra={**self._where(attempt), "step": kind, "steps": len(steps)})
             case EndAttempt(attempt):
                 dispatch, sent = self._sent.pop(attempt)
@@ -217,7 +226,7 @@ class Dispatcher:
                     "job ended",
                     extra={**self._where(attempt), "status": record.status, "why": instruction.lost_because},
                 )
-                return EndedAttempt(attempt, record, [transfer_of(step).id for step in dispatch.steps])
+                return EndedAttempt(attempt, record, [each.id for each in transfers_of(dispatch.steps)])
         return None
 
     def _announce(self, settle: Settle) -> None:
@@ -231,7 +240,7 @@ class Dispatcher:
         attempt, kind, steps, requests_per_s = dispatch
         lists: dict[str, object] = {"transfers": [], "parts": [], "completions": []}
         lists[{"parts": "parts", "complete": "completions"}.get(kind, "transfers")] = steps
-        options = self._options_of({transfer_of(step).options for step in steps})
+        options = self._options_of({each.options for each in transfers_of(steps)})
         return Job.model_construct(
             terms=self._terms,
             attempt=attempt,

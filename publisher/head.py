@@ -261,4 +261,5 @@ class Head:
 
     def _record(self, ending: Ending) -> None:
         error = urls.without_credentials(str(ending.error)) if ending.error else None
-        self.plan.ledger.end(self.plan.run, ending.state, self.seconds, error)
+        counts = self.plan.counts if ending.state == "succeeded" else None
+        self.plan.ledger.end(self.plan.run, ending.state, self.seconds, error, counts)

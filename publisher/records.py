@@ -3,7 +3,7 @@
 import hashlib
 import time
 
-from outhaul_core.jobs import AttemptId, PartCopy, transfer_of
+from outhaul_core.jobs import AttemptId, PartCopy, transfers_of
 from outhaul_core.telemetry.record import COPY_PROCESS, Feature, TraceRecord
 from outhaul_core.telemetry.task import short_hash
 from publisher.instructions import Dispatch, EndAttempt
@@ -16,12 +16,16 @@ def hash_of(run: str, attempt: AttemptId) -> str:
 def submitted(run: str, task_id: int, dispatch: Dispatch) -> TraceRecord:
     """All that is known of an attempt that no worker lives to report."""
     steps, (job, number) = dispatch.steps, dispatch.attempt
-    sizes = (step.part.size if isinstance(step, PartCopy) else transfer_of(step).size for step in steps)
+    transfers = transfers_of(steps)
+    if dispatch.kind == "copy":
+        size = sum(transfer.size for transfer in transfers)
+    else:
+        size = sum(step.part.size for step in steps if isinstance(step, PartCopy))
     features: dict[str, Feature] = {
         "job": job,
         "step": dispatch.kind,
-        "files": len({transfer_of(step).id for step in steps}) if dispatch.kind == "parts" else len(steps),
-        "bytes": sum(sizes) if dispatch.kind in ("copy", "parts") else 0,
+        "files": len({transfer.id for transfer in transfers}) if dispatch.kind == "parts" else len(steps),
+        "bytes": size,
     }
     return TraceRecord(
         task_id=task_id,

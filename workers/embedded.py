@@ -10,14 +10,16 @@ from collections.abc import Callable
 from outhaul_core.errors import OuthaulError
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job
-from outhaul_core.storage.stores import Stores
+from outhaul_core.storage.stores import Stores, endpoint_url
 from workers.config import WorkerConfig
 from workers.runner import Runner
 from workers.sibling import Sibling
 
 GRACE_S = 3
-# Another process takes half a second to start, so it pays only while this one is busy and seconds remain.
-BUSY_SHARE, WORTHWHILE_BACKLOG = 0.85, 30_000
+# Another process pays only while this one is busy and enough files remain: it takes half a second to start,
+# and over TLS another two for its handshakes.
+BUSY_SHARE = 0.75
+WORTHWHILE_BACKLOG, WORTHWHILE_BACKLOG_OVER_TLS = 15_000, 60_000
 log = logging.getLogger("outhaul.worker")
 
 
@@ -103,9 +105,11 @@ class EmbeddedExecutor:
 
     async def _is_busy(self, processes: int) -> bool:
         began_s, cpu_s = time.monotonic(), time.process_time()
-        await asyncio.sleep(1)
+        await asyncio.sleep(0.25)
         busy = time.process_time() - cpu_s > BUSY_SHARE * (time.monotonic() - began_s)
-        return busy and self._backlog() > WORTHWHILE_BACKLOG * processes
+        is_plain = (endpoint_url(self._config.connection) or "").startswith("http:")
+        worthwhile = WORTHWHILE_BACKLOG if is_plain else WORTHWHILE_BACKLOG_OVER_TLS
+        return busy and self._backlog() > worthwhile * processes
 
 
 def _cores() -> int:

@@ -70,10 +70,13 @@ class Ledger:
         )
         return self.find(run)
 
-    def end(self, run: RunRow, state: str, seconds: float, error: str | None = None) -> None:
+    def end(
+        self, run: RunRow, state: str, seconds: float, error: str | None = None, counts: Counts | None = None
+    ) -> None:
+        """`counts` spare a pass over the run, where the caller is sure of them."""
         self.db.run(
             "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ? WHERE id = ?",
-            *(state, seconds, error, json.dumps(asdict(self.count(run))), run.id),
+            *(state, seconds, error, json.dumps(asdict(counts or self.count(run))), run.id),
         )
 
     def runs(self) -> list[RunRow]:

@@ -1,6 +1,8 @@
 """One run's plan in the ledger: its requests, and the transfers that they turn into."""
 
+import itertools
 import json
+import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -156,8 +158,9 @@ class Plan:
         """Insert, inside a transaction. Gives each row its number, or 0 if its target has an owner."""
         run, now_s, first = self.run.id, time.time(), self.last_id + 1
         numbered = list(enumerate(rows, first))
+        heads = zip(itertools.repeat(run), itertools.count(first), itertools.repeat(now_s))
         self.last_id += len(rows)
-        if self.db.run_many(_INSERT, [(run, number, now_s, *row) for number, row in numbered]) < len(rows):
+        if self.db.run_many(_INSERT, map(operator.add, heads, rows)) < len(rows):
             kept = {
                 number
                 for (number,) in self.db.all("SELECT id FROM transfers WHERE run = ? AND id >= ?", run, first)

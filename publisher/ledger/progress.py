@@ -1,9 +1,11 @@
 """One run's work in the ledger: what is pending, and what the coordinator has learnt of it."""
 
+import itertools
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from outhaul_core.jobs import AttemptId, Outcome, Transfer
+from outhaul_core.jobs import AttemptId, Transfer
 from outhaul_core.storage.store import WrittenPart
 from outhaul_core.telemetry.record import TraceRecord
 from publisher.instructions import KeepParts, KeepUpload, Large, SavedUpload, Settle
@@ -44,9 +46,12 @@ class Progress:
 
     def settle(self, settle: Settle) -> None:
         shared = settle.job, time.time(), self._run
-        self._db.run_many(_SETTLE, [(*_bindable(outcome), *shared) for outcome in settle.outcomes])
-        for outcome, transfer in zip(settle.outcomes, settle.transfers, strict=True):
-            self._plan.counts.settle(outcome.status, transfer.size)
+        *columns, _ = map(_bindable, zip(*settle.outcomes, strict=True))  # all but the cause
+        self._db.run_many(_SETTLE, zip(*columns, *map(itertools.repeat, shared), strict=False))
+        pairs = list(zip(settle.outcomes, settle.transfers, strict=True))
+        for status in set(columns[1]):
+            sizes = [transfer.size for outcome, transfer in pairs if outcome.status == status]
+            self._plan.counts.settle(status, sum(sizes), len(sizes))
         if settle.in_parts:
             self._close_uploads(settle)
 
@@ -121,6 +126,6 @@ class Progress:
         return None
 
 
-def _bindable(outcome: Outcome) -> list[object]:
-    """All but its cause, with empty text for None, which SQLite's driver binds several times slower."""
-    return ["" if field is None else field for field in outcome[:-1]]
+def _bindable(column: Sequence[Any]) -> Sequence[Any]:
+    """With empty text for None, which SQLite's driver binds several times slower."""
+    return ["" if value is None else value for value in column] if None in column else column

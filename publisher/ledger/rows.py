@@ -105,10 +105,10 @@ class Counts:
             self.copied += files
             self.bytes += size
 
-    def settle(self, status: str, size: int) -> None:
-        self.pending -= 1
+    def settle(self, status: str, size: int, files: int = 1) -> None:
+        self.pending -= files
         self.pending_bytes -= size
-        self.add(status, size)
+        self.add(status, size, files)
 
 
 class RunRow(NamedTuple):

@@ -56,9 +56,7 @@ class Admission:
 
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
-        proofs = (
-            self._plan.proofs([file.target for file in files if file.target in existing]) if existing else {}
-        )
+        proofs = self._plan.proofs([file.target for file in files if file.target in existing])
         return [self._row_for(file, existing.get(file.target), proofs) for file in files]
 
     def enter(self, rows: Sequence[PlannedRow], planned: Sequence[int] = ()) -> None:
@@ -103,11 +101,11 @@ class Admission:
                 version, checksum = proof.target_version, proof.checksum
         status, note, expect, examine, proven = verdict
         in_parts = int(status == "pending" and self._parts.in_parts(source.url, target, source.size))
-        return PlannedRow(
+        return PlannedRow._make((
             request.id, source.url, target, request.options_id, status, OWNER,
             source.size, source.etag, source.modified[:19], link, expect, examine, in_parts,
             target_etag, version, checksum, proven, note,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
         """Groups of rows. Each must be entered before the next is taken, which is tested against it."""

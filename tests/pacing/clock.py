@@ -6,7 +6,7 @@ import time
 from unittest import mock
 
 
-def run_in_virtual_time(work):
+def run_in_virtual_time(work, busy_share=0):
     """What the coroutine returns, and how many seconds passed for it."""
     now_s = 0.0
 
@@ -19,6 +19,7 @@ def run_in_virtual_time(work):
 
     with (
         mock.patch.object(time, "monotonic", lambda: now_s),
+        mock.patch.object(time, "thread_time", lambda: now_s * busy_share),
         asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(Impatient())) as runner,
     ):
         return runner.run(work), now_s

@@ -54,7 +54,7 @@ class Service:
     waiting_for_endpoint = throttled
 
 
-def send_all(service, urls, workers=1):
+def send_all(service, urls, workers=1, busy_share=0):
     async def work():
         pacers = [Pacer(service) for _ in range(workers)]
         await asyncio.gather(
@@ -64,7 +64,7 @@ def send_all(service, urls, workers=1):
             )
         )
 
-    return run_in_virtual_time(work())[1]
+    return run_in_virtual_time(work(), busy_share)[1]
 
 
 def under(folder, count):
@@ -75,6 +75,12 @@ def test_the_window_starts_wide_and_opens_to_the_stores_limit():
     service = Service()
     send_all(service, under("fast", 4000))
     assert (service.peaks[False], service.peaks[True]) == (FIRST_WINDOW, 1024)
+
+
+def test_a_process_with_no_cpu_to_spare_opens_no_more_connections():
+    service = Service()
+    send_all(service, under("fast", 4000), busy_share=1)
+    assert service.peaks[True] == FIRST_WINDOW
 
 
 @pytest.mark.parametrize(("workers", "most_refused"), [(1, 0.1), (4, 0.2)])

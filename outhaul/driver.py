@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -131,13 +132,19 @@ class Driver:
 
     def _start(self, plan: Plan, inbox: Inbox | None = None) -> None:
         settings = self.settings
-        placement = Placement(settings, self.run, self._reach.stores, lambda: plan.counts.pending, self.warn)
+        placement = Placement(settings, self.run, self._reach.stores, self._waiting_on_cpu, self.warn)
         rules, terms = rules_of(settings, self._reach), terms_of(settings, self.run)
         spared = own_files(settings, self.folder)
         self.head = Head(
             plan, self._reach, rules, terms, placement, self.warn, inbox, self._companions, spared
         )
         threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()
+
+    def _waiting_on_cpu(self) -> int:
+        """Pending files, unless S3 or --max-rate sets the pace: more processes would then not help."""
+        throttled_at_s = self.head.dispatcher.throttled_at_s
+        is_held_back = self.settings.max_rate or (throttled_at_s and time.monotonic() - throttled_at_s < 10)
+        return 0 if is_held_back else self.head.plan.counts.pending
 
     def _drive(self) -> None:
         async def drive() -> Ending:

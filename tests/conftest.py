@@ -114,7 +114,7 @@ def standin(_standin_process):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    """The real command. The test's own folder is the current one, so `outhaul.publish()` shares its ledger."""
+    """The real command. It runs in the test's current folder, so `outhaul.publish()` shares its ledger."""
     monkeypatch.chdir(tmp_path)
     started = Command(tmp_path)
     yield started

@@ -106,10 +106,11 @@ class EmbeddedExecutor:
     async def _is_busy(self, processes: int) -> bool:
         began_s, cpu_s = time.monotonic(), time.process_time()
         await asyncio.sleep(0.25)
-        busy = time.process_time() - cpu_s > BUSY_SHARE * (time.monotonic() - began_s)
+        if time.process_time() - cpu_s < BUSY_SHARE * (time.monotonic() - began_s):
+            return False
         is_plain = (endpoint_url(self._config.connection) or "").startswith("http:")
         worthwhile = WORTHWHILE_BACKLOG if is_plain else WORTHWHILE_BACKLOG_OVER_TLS
-        return busy and self._backlog() > worthwhile * processes
+        return self._backlog() > worthwhile * processes
 
 
 def _cores() -> int:

@@ -71,7 +71,7 @@ def summary_of(head, code=0):
 
 def test_a_run_outlives_the_reclaim_of_its_worker(cloud, command, standin, places, start_stalled):
     fake = cloud.fake
-    head = start_stalled(cloud.with_real_workers(standin))
+    head = start_stalled(cloud.with_real_workers(standin) | {"OUTHAUL_BATCH_SIZE": str(FILES)})
     [task] = fake.running()
     first, has_notice = task.attempts[0], fake.kind != "azure-batch"
     if has_notice:

@@ -31,6 +31,8 @@ BUSY_ENOUGH = 0.85  # the share of its time that a thread works
 class Caller(Protocol):
     """Whoever sends a request hears what becomes of it, and may raise to give up."""
 
+    is_urgent: bool  # for a large object, whose requests go ahead of those that wait
+
     async def sending(self) -> None: ...
 
     def throttled(self, error: StoreError) -> None: ...
@@ -39,21 +41,22 @@ class Caller(Protocol):
 
 
 class Window:
-    """A queue that lets `limit` holders in at once, in order of arrival."""
+    """A queue that lets `limit` holders in at once, in order of arrival but for the urgent."""
 
-    __slots__ = ("_waiters", "holders", "limit")
+    __slots__ = ("_urgent", "_waiters", "holders", "limit")
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
         self.holders = 0
         self._waiters: deque[asyncio.Future[None]] = deque()
+        self._urgent: deque[asyncio.Future[None]] = deque()
 
-    async def enter(self) -> None:
-        if self.holders < self.limit and not self._waiters:
+    async def enter(self, is_urgent: bool = False) -> None:
+        if self.holders < self.limit and not (self._urgent or self._waiters):
             self.holders += 1
             return
         waiter = asyncio.get_running_loop().create_future()
-        self._waiters.append(waiter)
+        (self._urgent if is_urgent else self._waiters).append(waiter)
         self.admit()
         try:
             await waiter
@@ -67,8 +70,8 @@ class Window:
         self.admit()
 
     def admit(self) -> None:
-        while self._waiters and self.holders < self.limit:
-            waiter = self._waiters.popleft()
+        while self.holders < self.limit and (queue := self._urgent or self._waiters):
+            waiter = queue.popleft()
             if not waiter.done():
                 self.holders += 1
                 waiter.set_result(None)
@@ -99,12 +102,14 @@ class Pacer:
         pause_s = FIRST_PAUSE_S
         while True:
             window = self._open
+            if caller.is_urgent:  # these are long, so even a full window of them is a modest rate
+                window.limit = min(max(window.limit, window.holders + 1), self._store.max_requests)
             if self._review is None and window.limit <= window.holders < self._store.max_requests:
                 self._review_soon()
-            await window.enter()
+            await window.enter(caller.is_urgent)
             if self._throttled and (prefix := self._prefix_of(url)):
                 window.leave()
-                await (window := prefix).enter()
+                await (window := prefix).enter(caller.is_urgent)
             try:
                 await caller.sending()
                 result = await request()

@@ -51,6 +51,8 @@ RATE_FOR_A_JOB = 250  # under --max-rate, one job is kept out for each so many r
 
 _KEEPS_BEING_ABORTED = "its upload keeps being aborted or altered; check lifecycle rules, then resume"
 _KILLS_WORKERS = "every worker that took this file died; look at their logs and memory, then resume"
+# A large object need not wait for a job of small files to end, nor its brief last step for its neighbours.
+_SPARE_JOBS = {"complete": 6, "open": 6, "parts": 4, "copy": 0}
 
 _Key = int | tuple[int, int]
 
@@ -286,19 +288,20 @@ class Coordinator:
 
     def _next_job(self, now_s: float) -> _Job | None:
         room = self._room
-        if room > 0 and self._again and (job := self._next_again()):
+        if room + self._spare("parts") > 0 and self._again and (job := self._next_again()):
             return job
         if self._vigil.is_alarmed:
             return None
         for kind, waiting in self._waiting.items():
-            # A large object's first and last steps are brief, and need not wait behind the rest.
-            spare = 2 if kind in ("open", "complete") and not self._rules.max_rate else 0
             more_is_coming = self._supply.more_is_coming or self._supply.still_to_come > 0
-            while room + spare > 0 and waiting.ripe_at_s(more_is_coming) <= now_s:
+            while room + self._spare(kind) > 0 and waiting.ripe_at_s(more_is_coming) <= now_s:
                 taken = waiting.take(self.capacity, self._supply.still_to_come if kind == "copy" else 0)
                 if steps := self._current(kind, taken):
                     return self._new_job(kind, steps)
         return None
+
+    def _spare(self, kind: StepKind) -> int:
+        return 0 if self._rules.max_rate else _SPARE_JOBS[kind]
 
     def _next_again(self) -> _Job | None:
         a_suspect_is_out = any(job.losses >= SUSPECT_AFTER for job in self._out.values())

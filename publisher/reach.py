@@ -18,6 +18,8 @@ FIRST_CONTACT_S = 10
 
 
 class Reach:
+    is_urgent = False
+
     def __init__(
         self, stores: Stores, retry: RetryPolicy, stall_timeout_s: float = 600, max_rate: float | None = None
     ) -> None:

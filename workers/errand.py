@@ -65,6 +65,7 @@ class Errand:
         "attempts",
         "bench",
         "engine",
+        "is_urgent",
         "options",
         "sent",
         "source",
@@ -82,6 +83,8 @@ class Errand:
         self.engine = self.target.engine
         self.attempts = self.throttles = 0
         self.sent = False
+        # A large object is the longest way to the end of a run, so it does not queue behind small files.
+        self.is_urgent = bench.job.kind != "copy"
 
     async def ask(self, store: Store, url: str, request: Callable[[], Awaitable[T]]) -> T:
         try:

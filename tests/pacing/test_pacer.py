@@ -16,6 +16,7 @@ class Service:
     """Answers in 50 ms. Under slow/ it takes `limit` writes a second, and refuses the rest at once."""
 
     max_requests = 1024
+    is_urgent = False
 
     def __init__(self, limit=1000, away_until_s=0):
         self.limit, self.away_until_s = limit, away_until_s
@@ -124,6 +125,19 @@ def test_a_waiter_that_is_cancelled_takes_no_place_with_it():
         return window.holders
 
     assert run_in_virtual_time(work())[0] == 1
+
+
+def test_an_urgent_waiter_goes_first():
+    async def work():
+        window = Window(1)
+        await window.enter()
+        waiters = [asyncio.create_task(window.enter(is_urgent)) for is_urgent in (False, True)]
+        await asyncio.sleep(0)
+        window.leave()
+        await asyncio.sleep(0)
+        return [waiter.done() for waiter in waiters]
+
+    assert run_in_virtual_time(work())[0] == [False, True]
 
 
 def test_a_rate_limit_spaces_requests_evenly():

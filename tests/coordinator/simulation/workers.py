@@ -96,7 +96,8 @@ class Attempt:
         self._history, self._world, self._worker, self._client = history, history.world, worker, client
         self.head, self.dispatch = head, dispatch
         terms = SimpleNamespace(retry=SimpleNamespace(run=self._retry))
-        job = SimpleNamespace(options={0: history.options}, requests_per_s=None, terms=terms)
+        options = {0: history.options}
+        job = SimpleNamespace(kind=dispatch.kind, options=options, requests_per_s=None, terms=terms)
         self.bench = Workbench(job, self, {client: self}, self)
         self._results, self._running = [], len(dispatch.steps)
         self.transfer_ids = {transfer_of(step).id for step in dispatch.steps}

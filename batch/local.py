@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import psutil
 
-from batch.spec import WorkerSpec, job_prefix
+from batch.spec import WorkerSpec, log_folder
 from outhaul_core.errors import UnreachableError
 from outhaul_core.fleet import History, Member, MemberState, Stint
 from outhaul_core.urls import without_credentials
@@ -29,7 +29,7 @@ class LocalFleet:
     def __init__(self, name: str, worker: WorkerSpec) -> None:
         self.name = name
         self._worker = worker
-        self._folder = worker.folder.absolute() / job_prefix(name).removeprefix("outhaul-").rstrip("-")
+        self._folder = log_folder(worker.folder, name)
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._stopped: set[int] = set()
 

@@ -95,5 +95,10 @@ def job_prefix(fleet_name: str) -> str:
     return f"outhaul-{readable}-{digest}-"
 
 
+def log_folder(fleets_folder: Path, fleet_name: str) -> Path:
+    """Where a local fleet keeps its logs and process ids."""
+    return fleets_folder.absolute() / job_prefix(fleet_name).removeprefix("outhaul-").rstrip("-")
+
+
 def new_job_name(fleet_name: str) -> str:
     return job_prefix(fleet_name) + secrets.token_hex(4)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from batch.spec import job_prefix
+from batch.spec import log_folder
 from outhaul.configuration import load_settings
 from outhaul.wiring import open_reach, run_apart
 from outhaul_core.errors import UnreachableError
@@ -33,7 +33,7 @@ def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any], warn: Callable
             warn(f"run {run.run} is kept until its uploads can be aborted")
             return False
         ledger.forget(run)
-        fleet_logs = ledger.folder / "fleets" / job_prefix(run.run).removeprefix("outhaul-").rstrip("-")
+        fleet_logs = log_folder(ledger.folder / "fleets", run.run)
         for folder in fleet_logs, *ledger.folder.glob(f"{run.run}.*"):  # the rest are half-made checkpoints
             shutil.rmtree(folder, ignore_errors=True)
         return True

@@ -69,7 +69,7 @@ def _worthwhile(memory: Memory, demand: Demand, supply: Supply, now_s: float) ->
         worker_rate = demand.prior_worker_rate or ASSUMED_WORKER_RATE
     work: float = demand.backlog
     if demand.more_may_come and memory.busy_since_s is not None:
-        # Planning waits for workers, so the backlog hides the rest. Expect it to last as long again.
+        # The backlog is only what has been planned so far. Expect the rest to last as long again.
         work += (demand.rate or 0) * (now_s - memory.busy_since_s)
     left_on_arrival = work - worker_rate * max(supply.running, demand.live_workers) * supply.startup_s
     return max(0, math.floor(left_on_arrival / (worker_rate * supply.startup_s / 2)))

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -20,6 +20,7 @@ from pydantic import (
 from batch.settings import FleetOptions
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
+from outhaul_core.jobs import Engine
 from outhaul_core.request import FileOptions, OneOrMore
 from outhaul_core.storage.store import Connection
 from outhaul_core.units import parse_duration, parse_size
@@ -87,7 +88,6 @@ Places = Annotated[tuple[Place, ...], OneOrMore]
 Path = Annotated[str, _reading(str)]
 Endpoint = Annotated[str, _reading(_endpoint)]
 Line = Annotated[str, _word(r"[^\x00-\x1f\x7f]{1,200}", "one line of up to 200 characters")]
-Engine = Literal["auto", "native", "boto3", "s5cmd", "fusion"]
 Payer = Annotated[bool, BeforeValidator(lambda value: value == "requester" or value)]
 
 

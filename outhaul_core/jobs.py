@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 from outhaul_core.request import WriteOptions
 from outhaul_core.retry import RetryPolicy
 from outhaul_core.storage.store import Part, WrittenPart
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.record import Feature, TraceRecord
 
 # Raised whenever a head and a worker of different releases could misread each other.
 MESSAGE_VERSION = 1
@@ -178,3 +178,14 @@ def transfers_of(steps: list[Step]) -> list[Transfer]:
     if steps and isinstance(steps[0], Transfer):
         return cast(list[Transfer], steps)
     return list(map(transfer_of, steps))
+
+
+def workload(kind: StepKind, steps: list[Step]) -> dict[str, Feature]:
+    """The features of a job that are known before it runs."""
+    transfers = transfers_of(steps)
+    files = len({transfer.id for transfer in transfers}) if kind == "parts" else len(steps)
+    if kind == "copy":
+        size = sum(transfer.size for transfer in transfers)
+    else:
+        size = sum(step.part.size for step in steps if isinstance(step, PartCopy))
+    return {"step": kind, "files": files, "bytes": size}

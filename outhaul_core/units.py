@@ -1,4 +1,4 @@
-"""Durations and sizes, read in Nextflow's spellings and written as its human trace writes them."""
+"""Durations, sizes and counts, read in Nextflow's spellings and written as its human trace writes them."""
 
 import re
 from fractions import Fraction
@@ -77,6 +77,10 @@ def format_size(size_bytes: float) -> str:
         return f"{int(size_bytes)} B" if size_bytes else "0"
     power = min((int(size_bytes).bit_length() - 1) // 10, len(_PREFIXES))
     return f"{size_bytes / 1024**power:.1f}".removesuffix(".0") + f" {_PREFIXES[power - 1]}B"
+
+
+def format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _tidy(text: str) -> str:

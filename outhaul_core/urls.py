@@ -62,6 +62,21 @@ def is_within(url: str, outer: str) -> bool:
     return url == outer or url.startswith(as_folder(outer))
 
 
+def with_parents(path: str) -> list[str]:
+    """`a/b/c`, `a/b` and `a`."""
+    paths = []
+    while path:
+        paths.append(path)
+        path = path.rpartition("/")[0]
+    return paths
+
+
+def unmounted(path: str) -> str:
+    """`/fusion/s3/bucket/key` as `s3://bucket/key`. Any other text is left as it is."""
+    found = _FUSION_PATH.match(path)
+    return f"{found[1]}://{path[found.end() :]}" if found else path
+
+
 def without_credentials(text: str) -> str:
     """`text` with the user and password of any URL in it hidden."""
 

@@ -3,8 +3,8 @@
 import hashlib
 import time
 
-from outhaul_core.jobs import AttemptId, PartCopy, transfers_of
-from outhaul_core.telemetry.record import COPY_PROCESS, Feature, TraceRecord
+from outhaul_core.jobs import AttemptId, workload
+from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
 from outhaul_core.telemetry.task import short_hash
 from publisher.instructions import Dispatch, EndAttempt
 
@@ -15,18 +15,7 @@ def hash_of(run: str, attempt: AttemptId) -> str:
 
 def submitted(run: str, task_id: int, dispatch: Dispatch) -> TraceRecord:
     """All that is known of an attempt that no worker lives to report."""
-    steps, (job, number) = dispatch.steps, dispatch.attempt
-    transfers = transfers_of(steps)
-    if dispatch.kind == "copy":
-        size = sum(transfer.size for transfer in transfers)
-    else:
-        size = sum(step.part.size for step in steps if isinstance(step, PartCopy))
-    features: dict[str, Feature] = {
-        "job": job,
-        "step": dispatch.kind,
-        "files": len({transfer.id for transfer in transfers}) if dispatch.kind == "parts" else len(steps),
-        "bytes": size,
-    }
+    job, number = dispatch.attempt
     return TraceRecord(
         task_id=task_id,
         hash=short_hash(hash_of(run, dispatch.attempt)),
@@ -36,7 +25,7 @@ def submitted(run: str, task_id: int, dispatch: Dispatch) -> TraceRecord:
         status="SUBMITTED",
         attempt=number,
         submit=_now_ms(),
-        features=features,
+        features={"job": job, **workload(dispatch.kind, dispatch.steps)},
     )
 
 

@@ -18,6 +18,8 @@ from outhaul_core.jobs import (
     Result,
     Step,
     transfer_of,
+    transfers_of,
+    workload,
 )
 from outhaul_core.storage.store import Upload
 from outhaul_core.telemetry.record import Feature
@@ -82,13 +84,10 @@ class Attempt:
             await self._abort_unreported([*self._undelivered, *self._report.opened])
 
     def features(self) -> dict[str, Feature]:
-        bench, transfers = self.bench, [transfer_of(step) for step in self._steps]
-        sizes = [step.part.size for step in self._job.parts] or [transfer.size for transfer in transfers]
+        bench = self.bench
         return {
-            "step": self._job.kind,
-            "files": len({transfer.id for transfer in transfers}),
-            "bytes": sum(sizes) if self._job.kind in ("copy", "parts") else 0,
-            "largest_bytes": max((transfer.size for transfer in transfers), default=0),
+            **workload(self._job.kind, self._steps),
+            "largest_bytes": max((transfer.size for transfer in transfers_of(self._steps)), default=0),
             "requests": bench.requests,
             "retries": bench.retries,
             "throttles": bench.throttles,

@@ -12,7 +12,7 @@ from outhaul.cli.records import opened
 from outhaul.cli.terminal import GREEN, printable, say, warn
 from outhaul.configuration import load_settings
 from outhaul_core.errors import RequestError
-from outhaul_core.units import parse_duration
+from outhaul_core.units import format_count, parse_duration
 
 DEFAULT_MODEL = "outhaul-model.json"
 _FLAGS = ["state_dir", "endpoint_url", "profile", "region"]
@@ -88,7 +88,7 @@ def add(
         raise RequestError(
             "the script gave no task a feature", "make it print a header and a row, and exit 0"
         )
-    say(f"added to {count:,} {'task' if count == 1 else 'tasks'} (run {found.run})", "features:", GREEN)
+    say(f"added to {format_count(count, 'task')} (run {found.run})", "features:", GREEN)
 
 
 @features.command()

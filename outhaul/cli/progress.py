@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from outhaul.cli.summaries import size_of
 from outhaul.cli.terminal import is_terminal, say
-from outhaul_core.units import format_duration
+from outhaul_core.units import format_count, format_duration
 from publisher.parts import MIB
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Gauge:
         facts.append(f"{size_of(now.size)}/{size_of(size)}")
         facts.append(f"{(now.files - then.files) / elapsed_s:,.0f} files/s")
         facts.append(f"{size_of(max(0, now.size - then.size) / elapsed_s)}/s")
-        facts.append(f"{head.dispatcher.workers} worker{'s' * (head.dispatcher.workers != 1)}")
+        facts.append(format_count(head.dispatcher.workers, "worker"))
         return done / total if total else 0, facts
 
     def _now(self) -> _Moment:

@@ -12,7 +12,7 @@ from outhaul.cli.terminal import printable, say
 from outhaul.result import Result, source_and_cause
 from outhaul.settings import Settings
 from outhaul_core.errors import OuthaulError
-from outhaul_core.units import format_duration, format_size
+from outhaul_core.units import format_count, format_duration, format_size
 from publisher.head import INCOMPLETE
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import Summary
@@ -109,7 +109,7 @@ def show_rehearsal(rehearsal: "Rehearsal", settings: Settings) -> int:
     say(
         f"would copy {rehearsal.copied:,} ({size_of(rehearsal.bytes)}), skip {rehearsal.skipped:,}, "
         f"refuse {rehearsal.refused:,}, fail {rehearsal.failed - rehearsal.refused:,} "
-        f"and prune {rehearsal.pruned:,}, in {rehearsal.jobs:,} job{'s' * (rehearsal.jobs != 1)}; "
+        f"and prune {rehearsal.pruned:,}, in {format_count(rehearsal.jobs, 'job')}; "
         f"{rehearsal.requests:,} requests cost about ${rehearsal.price_usd:,.4f} on S3",
         "dry run:",
         terminal.YELLOW,

@@ -16,11 +16,10 @@ def properties_for(settings: Settings, url: str, content_type: str, **metadata: 
     """A bucket that demands encryption or an ACL of every write demands it of these too."""
     if urls.scheme(url) != "s3":
         return Properties({"content-type": content_type}, metadata)
-    sse = settings.sse or ("aws:kms" if settings.sse_kms_key_id else None)
     return Properties(
         {"content-type": content_type},
         metadata,
-        sse=sse,
+        sse=settings.sse,
         sse_kms_key_id=settings.sse_kms_key_id,
         acl=settings.acl,
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
+from outhaul_core.jobs import Engine
 from outhaul_core.storage.s3.client import Client
 from outhaul_core.storage.s3.credentials import Credentials
 from outhaul_core.storage.s3.native import NativeTransport
@@ -13,8 +14,6 @@ from outhaul_core.storage.s3.settings import Settings, proxies_for, resolve
 from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.s3.wire import Transport, is_access_point, is_directory_bucket
 from outhaul_core.storage.store import Connection, Store
-
-ENGINES = ("auto", "native", "boto3", "s5cmd", "fusion")
 
 
 def endpoint_url(connection: Connection) -> str | None:
@@ -34,13 +33,11 @@ class Stores:
     def __init__(
         self,
         connection: Connection,
-        engine: str = "native",
+        engine: Engine = "native",
         source_connection: Connection | None = None,
         fusion_mount: str = "/fusion",
         warn: Callable[[str], None] = lambda message: None,
     ) -> None:
-        if engine not in ENGINES:
-            raise RequestError(f"there is no engine {engine!r}", f"choose one of {', '.join(ENGINES)}")
         if (owner := connection.expected_bucket_owner) and not (owner.isascii() and owner.isalnum()):
             raise RequestError(
                 f"the expected bucket owner {owner!r} is not an account id", "give its 12 digits"

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from outhaul_core import urls
 from outhaul_core.telemetry.task import TaskInput, hash_in_path
 
 STAGE_FILE = ".command.stage"
@@ -19,7 +20,6 @@ _STAGE_FUNCTION = re.compile(r"^nxf_stage\(\) *\{\n(.*?)^\}", re.MULTILINE | re.
 _BEGINS_LAUNCHER = re.compile(r"^(NXF_DEBUG=|NXF_ENTRY=|nxf_stage)", re.MULTILINE)
 _QUEUED = re.compile(r"downloads\+=\((.*)\)")
 _DOWNLOAD = re.compile(r"nxf_\w+_download")
-_MOUNT = re.compile(r"/fusion/(s3|gs|az)/")
 _AZURE_BLOB = re.compile(r"https://[^/]+\.blob\.[^/]+/([^?]*)")
 _NOT_A_TASK = ("tmp/", "stage/")  # folders that Nextflow keeps beside the tasks'
 
@@ -96,8 +96,7 @@ def _words(line: str) -> list[str]:
 
 
 def _source_url(source: str, link_folder: str) -> str:
-    if mount := _MOUNT.match(source):
-        return f"{mount[1]}://{source[mount.end() :]}"
+    source = urls.unmounted(source)
     if blob := _AZURE_BLOB.match(source):
         return f"az://{blob[1]}"  # without the query, which is a credential
     if link_folder.startswith("gs://") and source.startswith("/mnt/disks/"):

@@ -12,7 +12,7 @@ from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.folders import Folders, map_in_order
 from outhaul_core.telemetry.lineage import LineageStore
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.record import TraceRecord, process_in
 from outhaul_core.telemetry.s3_folders import TaskReader
 from outhaul_core.telemetry.task import META_FILE, Task, TaskMeta, TaskOutput
 from outhaul_core.telemetry.task_folder import TaskFolderReader
@@ -66,7 +66,8 @@ def _with_problems_told(
         troubled += bool(problems)
         if problems and troubled <= _MAX_WARNINGS:
             warn(f"task {task.record.hash or task.record.task_id} lacks some details: {'; '.join(problems)}")
-        yield task.model_copy(update={"record": _with_process(task.record)})
+        process = task.record.process or process_in(task.record.name)
+        yield Task(record=task.record.model_copy(update={"process": process}), meta=task.meta)
     if troubled > _MAX_WARNINGS:
         warn(f"{troubled - _MAX_WARNINGS:,} more tasks lack some details")
 
@@ -147,10 +148,3 @@ def _with_checksums(meta: TaskMeta) -> TaskMeta:
         return output
 
     return meta.model_copy(update={"outputs": [summed(output) for output in meta.outputs]})
-
-
-def _with_process(record: TraceRecord) -> TraceRecord:
-    """The default columns have no process, but each name begins with it."""
-    if record.process or not record.name:
-        return record
-    return record.model_copy(update={"process": record.name.partition(" (")[0]})

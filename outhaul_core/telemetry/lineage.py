@@ -13,7 +13,7 @@ from outhaul_core.errors import OuthaulError
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.folders import Folders, map_in_order
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.record import TraceRecord, process_in
 from outhaul_core.telemetry.task import PublishedFile, Task, TaskInput, TaskMeta, TaskOutput, short_hash
 
 MAX_RECORD_BYTES = 64 << 20
@@ -119,7 +119,7 @@ class LineageStore:
         record = TraceRecord(
             hash=short_hash(key),
             name=run.get("name"),
-            process=(run.get("name") or "").partition(" (")[0] or None,
+            process=process_in(run.get("name")),
             # The store holds no status, but Nextflow collects outputs only from a task that succeeded.
             status="COMPLETED" if lids else None,
             complete=complete_ms,
@@ -181,7 +181,7 @@ def _files(parameters: Any) -> Iterator[Any]:
 
 
 def _url(path: str) -> str:
-    return re.sub(r"^file:(//)?(?=/)", "", re.sub(r"^/fusion/(s3|gs|az)/", r"\1://", path))
+    return re.sub(r"^file:(//)?(?=/)", "", urls.unmounted(path))
 
 
 def _epoch_ms(moment: Any) -> int | None:

@@ -2,13 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from outhaul_core.errors import RequestError
 from outhaul_core.globs import compile_glob
 from outhaul_core.telemetry.command_run import BOOKKEEPING
 from outhaul_core.telemetry.folders import Entry
+from outhaul_core.urls import with_parents
 
 _WILDCARD = re.compile(r"[*?]|\{.*,.*\}|\[.+\]")
 _ESCAPE = re.compile(r"\\(.)")
@@ -41,7 +42,7 @@ class OutputRules:
         if directory in self._staged or BOOKKEEPING.match(directory):
             return False
         return (
-            any(self._takes(above, True) for above in _and_above(directory))
+            any(self._takes(above, True) for above in with_parents(directory))
             or any(literal.startswith(directory + "/") for literal in self._literals)
             or any("**" in glob or glob.count("/") > directory.count("/") for glob, _ in self._globs)
         )
@@ -49,7 +50,7 @@ class OutputRules:
     def select(self, entries: Mapping[str, Entry]) -> list[Output]:
         outputs: dict[str, Output] = {}
         for name, entry in sorted(entries.items()):  # a directory sorts before what it holds
-            chain = list(_and_above(name))
+            chain = with_parents(name)
             if BOOKKEEPING.match(name) or not self._staged.isdisjoint(chain):
                 continue
             if holder := next((outputs[above] for above in chain[1:] if above in outputs), None):
@@ -57,7 +58,7 @@ class OutputRules:
             elif self._takes(name, entry.is_directory):
                 outputs[name] = Output(name, *entry)
         # A directory made only to stage inputs in is no output.
-        staging = {above for name in self._staged for above in _and_above(name)} - self._literals
+        staging = {above for name in self._staged for above in with_parents(name)} - self._literals
         return [output for output in outputs.values() if output.size or output.name not in staging]
 
     def _add(self, pattern: str) -> None:
@@ -79,9 +80,3 @@ class OutputRules:
             )
             for glob, matches in self._globs
         )
-
-
-def _and_above(name: str) -> Iterator[str]:
-    while name:
-        yield name
-        name = name.rpartition("/")[0]

@@ -16,9 +16,10 @@ from urllib.parse import urlencode, urlsplit
 import tenacity
 
 from outhaul_core.errors import RequestError, UnreachableError
+from outhaul_core.retry import RetryPolicy
 
 DEFAULT_ENDPOINT = "https://api.cloud.seqera.io"
-_ATTEMPTS, _DELAY_S, _MAX_DELAY_S, _JITTER, _TIMEOUT_S = 10, 0.35, 90, 0.25, 60
+_ATTEMPTS, _TIMEOUT_S = 10, 60
 _PASSING_STATUSES = (429, 500, 502, 503, 504)
 _MAX_REPLY_BYTES = 1 << 20
 
@@ -49,7 +50,7 @@ class PlatformClient:
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_PassingError),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
-            wait=_wait_s,
+            wait=lambda state: RetryPolicy().wait_s(state.attempt_number, random.random()),
             sleep=sleep,
             reraise=True,
         )
@@ -99,10 +100,4 @@ def _authorization(token: str) -> str:
         is_bearer = is_bearer or decoded.startswith(".", json.JSONDecoder().raw_decode(decoded)[1])
     return (
         f"Bearer {token}" if is_bearer else "Basic " + base64.b64encode(f"@token:{token}".encode()).decode()
-    )
-
-
-def _wait_s(state: tenacity.RetryCallState) -> float:
-    return min(_DELAY_S * 2.0 ** (state.attempt_number - 1), _MAX_DELAY_S) * random.uniform(
-        1 - _JITTER, 1 + _JITTER
     )

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Feature = int | float | str
 
+SUCCEEDED = ("COMPLETED", "CACHED")
+
 _SECRET_VARIABLE = re.compile(r"^((?:export )?(?=AWS|\w*(?:TOKEN|SECRET|API_?KEY))\w+)=.*", re.I | re.M)
 
 
@@ -83,3 +85,8 @@ class TraceRecord(BaseModel):
 # The `process` of every copy job. Its features are files, bytes, largest_bytes, requests, retries,
 # throttles, failed, engine, concurrency and step (copy, open, parts or complete).
 COPY_PROCESS = "OUTHAUL"
+
+
+def process_in(name: str | None) -> str | None:
+    """A task is named `PROCESS (tag)`, and a trace's default columns have no other word of its process."""
+    return (name or "").partition(" (")[0] or None

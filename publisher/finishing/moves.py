@@ -99,10 +99,7 @@ class _Move:
         """By a transfer that has not happened, or by a request that is still to be listed."""
         if self._db.value("SELECT 1 FROM needed WHERE url = ?", url.rstrip("/")):
             return True
-        while self._unplanned and (url := url.rpartition("/")[0]):
-            if url in self._unplanned:
-                return True
-        return False
+        return bool(self._unplanned) and not self._unplanned.isdisjoint(urls.with_parents(url)[1:])
 
     async def _delete(self, batch: list[_Copied]) -> None:
         doomed = {row.link or row.source: row for row in batch}

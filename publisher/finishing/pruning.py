@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
 from outhaul_core.storage.store import Entry
+from outhaul_core.units import format_count
 from publisher.crew import for_each
 from publisher.finishing.deleting import delete
 from publisher.ledger.plan import Plan
@@ -78,7 +79,7 @@ class Pruner:
 
         await for_each(self._suspect - self._to_prune, count, FOLDERS_AT_ONCE)
         for folder, files, example in sorted(found)[:FOLDERS_NAMED]:
-            how_many = f"{'at least ' * (files >= COUNTED_AT_MOST)}{files:,} stale file{'s' * (files > 1)}"
+            how_many = "at least " * (files >= COUNTED_AT_MOST) + format_count(files, "stale file")
             self._warn(
                 f"{folder} holds {how_many} that the source lacks, such as {example}; --prune removes them"
             )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from outhaul_core.request import FileOptions, SaveAs
+from outhaul_core.units import format_count
 
 # What a row of `transfers` stands for.
 OWNER, RIVAL, WHOLE_REQUEST = 1, 2, 3
@@ -155,7 +156,7 @@ class IngestSummary(NamedTuple):
     def counted(self) -> str:
         total = sum(self.statuses.values())
         each = ", ".join(f"{count:,} {status.lower()}" for status, count in self.statuses.items())
-        return f"{total:,} {'task' if total == 1 else 'tasks'}" + (f": {each}" if each else "")
+        return format_count(total, "task") + (f": {each}" if each else "")
 
     def as_dict(self) -> dict[str, Any]:
         return self.summary._asdict() | {"tasks": sum(self.statuses.values()), "statuses": self.statuses}

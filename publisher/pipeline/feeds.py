@@ -11,12 +11,11 @@ from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError, open_url
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.lineage import LineageStore
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.record import SUCCEEDED, TraceRecord
 from outhaul_core.telemetry.task import Task
 from outhaul_core.telemetry.tracefile import TraceParser
 from publisher.ledger.rows import Problem
 
-SUCCEEDED = ("COMPLETED", "CACHED")
 _ENDED = (*SUCCEEDED, "FAILED", "ABORTED")
 _CHUNK_BYTES = 1 << 18
 _REMEMBERED_BYTES = 4096

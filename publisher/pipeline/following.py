@@ -9,10 +9,11 @@ from itertools import islice
 from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
+from outhaul_core.telemetry.record import SUCCEEDED
 from outhaul_core.telemetry.s3_folders import TaskReader
 from outhaul_core.telemetry.task import Task
 from publisher.ledger.rows import Problem
-from publisher.pipeline.feeds import SUCCEEDED, LineageFeed, TraceFeed
+from publisher.pipeline.feeds import LineageFeed, TraceFeed
 from publisher.pipeline.rules import Rule
 from publisher.pipeline.selection import Selection, select
 

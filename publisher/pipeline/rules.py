@@ -15,6 +15,7 @@ from outhaul_core.request import FileOptions, OneOrMore
 from outhaul_core.text import read_toml
 from outhaul_core.validation import bare_spelling, explain, shown, unknown_key
 from publisher.pipeline.templates import Template, Values, file_values
+from publisher.planning.naming import matcher
 
 Selector = tuple[re.Pattern[str], bool]  # and whether it is negated
 
@@ -41,7 +42,7 @@ class Rule:
         return matches and not self.excludes(file)
 
     def excludes(self, file: str) -> bool:
-        return any(compile_glob(glob)(name) for glob in self.exclude for name in with_parents(file))
+        return matcher(self.exclude)(file)
 
     def target(self, task: Values, file: str) -> str:
         """The exact target of one output. No tag or file name can lead it out of the rule's folder."""
@@ -100,12 +101,6 @@ def read_rules(
     if not rules:
         warn(f"no rule in {name} is enabled, so there is nothing to publish")
     return rules
-
-
-def with_parents(file: str) -> list[str]:
-    """`a/b/c`, `a/b` and `a`."""
-    segments = file.split("/")
-    return ["/".join(segments[:count]) for count in range(len(segments), 0, -1)]
 
 
 def _rule(table: dict[str, Any], label: str, defaults: FileOptions) -> Rule | None:

@@ -10,11 +10,12 @@ from outhaul_core.request import FileOptions, Request
 from outhaul_core.telemetry.command_run import BOOKKEEPING
 from outhaul_core.telemetry.folders import Entry
 from outhaul_core.telemetry.outputs import Output, OutputRules
+from outhaul_core.telemetry.record import SUCCEEDED, process_in
 from outhaul_core.telemetry.task import Task, hash_in_path
 from outhaul_core.telemetry.task_folder import TaskFolder, TaskFolderReader
+from outhaul_core.urls import with_parents
 from publisher.ledger.rows import Problem
-from publisher.pipeline.feeds import SUCCEEDED
-from publisher.pipeline.rules import Rule, with_parents
+from publisher.pipeline.rules import Rule
 from publisher.pipeline.templates import task_values
 
 
@@ -32,7 +33,7 @@ def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selec
     """Reads the task's folder. A task that has `meta` comes from a lineage store, and knows its outputs."""
     folder = _read_folder(task, reader)
     name = task.record.name or folder.name
-    process = task.record.process or (name and name.partition(" (")[0])
+    process = task.record.process or process_in(name)
     record = task.record.model_copy(
         update={"name": name, "process": process, "workdir": folder.url or task.record.workdir}
     )

@@ -13,7 +13,7 @@ from publisher.listing import CHAINS, Stretch, walk
 from publisher.lookup import Found, look_up
 from publisher.planning.admission import Admission, File
 from publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
-from publisher.planning.naming import Namer, matcher, printable, reach_of
+from publisher.planning.naming import Namer, matcher, reach_of, with_bytes_escaped
 from publisher.planning.targets import TargetFolder
 from publisher.reach import Reach
 
@@ -53,7 +53,10 @@ class Expansion:
         self.selected += 1
         try:
             if entry.url[0] == "/" and not urls.is_text(entry.url + landing):
-                entry, landing = entry._replace(url=printable(entry.url)), printable(landing)
+                entry, landing = (
+                    entry._replace(url=with_bytes_escaped(entry.url)),
+                    with_bytes_escaped(landing),
+                )
                 raise RequestError(f"the name of {entry.url}, or of a link to it, is not UTF-8", "rename it")
             if target := self._namer.place(landing):
                 into.append(File(self.request, entry, target, link))

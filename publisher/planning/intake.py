@@ -62,7 +62,7 @@ def _vet_access_points(source: str, reach: str, options: FileOptions) -> None:
     if (
         would_delete_source
         and bucket != source_bucket
-        and any(map(_is_access_point, (bucket, source_bucket)))
+        and any(map(_hides_its_bucket, (bucket, source_bucket)))
     ):
         raise RequestError(
             f"{reach} may hold {source} itself, through an access point",
@@ -70,7 +70,7 @@ def _vet_access_points(source: str, reach: str, options: FileOptions) -> None:
         )
 
 
-def _is_access_point(bucket: str) -> bool:
+def _hides_its_bucket(bucket: str) -> bool:
     return bucket.startswith("arn:") or bucket.endswith("-s3alias")
 
 

@@ -10,7 +10,7 @@ from outhaul_core.storage.store import Entry
 from publisher.crew import for_each
 from publisher.listing import Stretch
 from publisher.lookup import Found, exactly, look_up
-from publisher.planning.naming import printable
+from publisher.planning.naming import with_bytes_escaped
 from publisher.reach import Reach
 
 LIST_OF_LINKS = ".fusion.symlinks"
@@ -118,5 +118,5 @@ class Links:
 
 
 def broken(url: str, how: str) -> StoreError:
-    message = printable(f"the link {url} {how}")
+    message = with_bytes_escaped(f"the link {url} {how}")
     return StoreError(Fault.PERMANENT, BROKEN_LINK, message, "mend it, or leave it out with --exclude")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
@@ -30,7 +30,7 @@ def names_of(folder: str) -> set[str]:
     return {urls.as_folder(folder), urls.as_folder(real)}
 
 
-def printable(text: str) -> str:
+def with_bytes_escaped(text: str) -> str:
     """With an escape for each byte of a file name that is not UTF-8."""
     return os.fsencode(text).decode(errors="backslashreplace")
 
@@ -46,7 +46,7 @@ def selector(options: FileOptions) -> Callable[[str], bool] | None:
 def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     """Whether any of the globs matches a path, or a folder above it."""
     compiled = list(map(compile_glob, globs))
-    return lambda path: any(matches(each) for matches in compiled for each in _with_folders_above(path))
+    return lambda path: any(matches(each) for matches in compiled for each in urls.with_parents(path))
 
 
 class Namer:
@@ -99,9 +99,3 @@ class Namer:
                 f"save_as gave {target}, on another kind of store than {root}", "publish it apart"
             )
         return target + urls.name(landing) if target.endswith("/") else target
-
-
-def _with_folders_above(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]

@@ -6,8 +6,9 @@ from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.telemetry.record import COPY_PROCESS
+from outhaul_core.telemetry.record import COPY_PROCESS, process_in
 from outhaul_core.telemetry.task import PublishedFile, Task, hash_digits, hash_in_path
+from outhaul_core.units import format_count
 
 MAX_NODES = 150
 _MAX_PROCESSES = 100
@@ -92,7 +93,7 @@ class _Builder:
         if earlier := self._edges.get((source, target)):
             files += earlier.files
         self._edges[source, target] = Edge(
-            source, target, name if files == 1 else _count(files, "file"), files
+            source, target, name if files == 1 else format_count(files, "file"), files
         )
 
     def graph(self, note: str = "") -> Graph:
@@ -134,7 +135,8 @@ def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
     names = [name if name in shown else "other processes" for name in names]
     sizes = Counter(names)
     ids = [
-        builder.node("task", name, f"{name} ({_count(sizes[name], 'task')})", sizes[name]) for name in names
+        builder.node("task", name, f"{name} ({format_count(sizes[name], 'task')})", sizes[name])
+        for name in names
     ]
 
     outside: dict[str, set[str]] = {}
@@ -146,7 +148,10 @@ def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
                 builder.edge(ids[maker], task_id, staged.name)
     for task_id, paths in outside.items():
         builder.edge(
-            builder.node("input", task_id, _count(len(paths), "input"), len(paths)), task_id, "", len(paths)
+            builder.node("input", task_id, format_count(len(paths), "input"), len(paths)),
+            task_id,
+            "",
+            len(paths),
         )
 
     routes, jobs = _Routes(), set()
@@ -159,16 +164,18 @@ def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
     for (origin, _, folder), files in routes.files.items():
         totals.update({folder: files, None: files * (origin is None)})
     for (origin, copied, folder), files in routes.files.items():
-        last = origin or builder.node("input", None, _count(totals[None], "source file"), totals[None])
+        last = origin or builder.node("input", None, format_count(totals[None], "source file"), totals[None])
         if copied:
-            copy = builder.node("copy", None, _count(len(jobs), "copy job"), len(jobs))
+            copy = builder.node("copy", None, format_count(len(jobs), "copy job"), len(jobs))
             builder.edge(last, copy, files=files)
             last = copy
-        label = f"{folder or 'many places'} ({_count(totals[folder], 'file')})"
+        label = f"{folder or 'many places'} ({format_count(totals[folder], 'file')})"
         builder.edge(
             last, builder.node("published", folder, label, totals[folder], folder or None), files=files
         )
-    counts = f"{_count(len(ids), 'task')} by process, {_count(routes.files.total(), 'file')} by folder"
+    counts = (
+        f"{format_count(len(ids), 'task')} by process, {format_count(routes.files.total(), 'file')} by folder"
+    )
     return builder.graph(f"Folded to stay readable: {counts}")
 
 
@@ -198,8 +205,4 @@ class _Routes:
 
 
 def _process(task: Task) -> str:
-    return task.record.process or (task.record.name or "task").partition(" (")[0]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return task.record.process or process_in(task.record.name) or "task"

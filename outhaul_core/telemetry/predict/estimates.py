@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from outhaul_core.errors import RequestError
 from outhaul_core.telemetry.predict.model import Model, Predictor
 from outhaul_core.telemetry.predict.rows import process_of, row_of
-from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
+from outhaul_core.telemetry.record import COPY_PROCESS, SUCCEEDED, TraceRecord
 
 HEADROOM = 1.2
 # The target, its directive, the directive's unit, and that unit in the target's.
@@ -63,7 +63,7 @@ def estimate(model: Model, records: Iterable[TraceRecord], *, warn: Callable[[st
 def _estimates(predictors: list[Predictor], record: TraceRecord) -> Iterable[Estimate]:
     row = row_of(record)
     # A task that was cut short used less than it needed, which is no news; using more still is.
-    whole = record.exit in (0, None) and record.status in (None, "COMPLETED", "CACHED")
+    whole = record.exit in (0, None) and record.status in (None, *SUCCEEDED)
     for predictor in predictors:
         value, low, high = predictor.predict(row)
         actual = None if isinstance(found := row.get(predictor.target), str) else found

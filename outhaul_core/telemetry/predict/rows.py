@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from math import isfinite
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry.record import COPY_PROCESS, Feature, TraceRecord
+from outhaul_core.telemetry.record import COPY_PROCESS, SUCCEEDED, Feature, TraceRecord, process_in
 
 Row = Mapping[str, Feature]
 
@@ -41,7 +41,7 @@ def _is_finite(value: float) -> bool:
 
 
 def process_of(record: TraceRecord) -> str:
-    return record.process or (record.name or "").partition(" (")[0] or UNNAMED_PROCESS
+    return record.process or process_in(record.name) or UNNAMED_PROCESS
 
 
 def by_process(records: Iterable[TraceRecord]) -> dict[str, list[TraceRecord]]:
@@ -61,7 +61,7 @@ def successes(records: Sequence[TraceRecord]) -> list[TraceRecord]:
     """The records with exit 0; where none has an exit code, those not marked as failed or unfinished."""
     if any(record.exit is not None for record in records):
         return [record for record in records if record.exit == 0]
-    return [record for record in records if record.status in (None, "COMPLETED", "CACHED")]
+    return [record for record in records if record.status in (None, *SUCCEEDED)]
 
 
 def candidate_features(process: str, records: Sequence[TraceRecord]) -> list[str]:

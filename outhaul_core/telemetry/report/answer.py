@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from outhaul_core.telemetry.predict.rows import process_of
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.telemetry.record import SUCCEEDED, TraceRecord
 from outhaul_core.telemetry.report.receipt import Digest
-from outhaul_core.telemetry.report.wording import count
+from outhaul_core.units import format_count
 
-SUCCESSFUL = ("COMPLETED", "CACHED")
 _EXIT_MEANINGS = {
     126: "the command cannot be run",
     127: "command not found",
@@ -55,7 +54,7 @@ def has_failed(record: TraceRecord) -> bool:
 
 
 def has_succeeded(record: TraceRecord) -> bool:
-    return record.status in SUCCESSFUL if record.status else record.exit == 0
+    return record.status in SUCCEEDED if record.status else record.exit == 0
 
 
 def task_failures(tasks: Sequence[TraceRecord]) -> list[TaskFailure]:
@@ -97,13 +96,15 @@ def verdict(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[Ta
     lost = sum(len(failure.unrecovered) for failure in failures)
     if not files and tasks:
         return _task_verdict(tasks, failures, lost)
-    aside = f"{count(lost, 'pipeline task')} failed. " if lost else ""
+    aside = f"{format_count(lost, 'pipeline task')} failed. " if lost else ""
     if run.failed:
         waiting = f"{run.pending:,} more had not been copied yet. " if run.pending else ""
-        return Verdict("bad", f"{run.failed:,} of {count(files, 'file')} did not arrive", waiting + aside)
+        return Verdict(
+            "bad", f"{run.failed:,} of {format_count(files, 'file')} did not arrive", waiting + aside
+        )
     if run.pending:
         tone: Literal["bad", "open"] = "bad" if run.state == "failed" else "open"
-        return Verdict(tone, f"{run.pending:,} of {count(files, 'file')} still to come", aside)
+        return Verdict(tone, f"{run.pending:,} of {format_count(files, 'file')} still to come", aside)
     if run.state != "succeeded":
         detail = (
             f"No file has failed among the {files:,} recorded, but there may be others. " if files else ""
@@ -122,15 +123,15 @@ def verdict(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[Ta
 def _task_verdict(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Verdict:
     done = sum(map(has_succeeded, tasks))
     unsettled = sum(not has_succeeded(task) and not has_failed(task) for task in tasks)
-    total = count(done + lost + unsettled, "task")
+    total = format_count(done + lost + unsettled, "task")
     if lost:
         return Verdict("bad", f"{lost:,} of {total} failed")
     if unsettled:
         return Verdict("open", f"{unsettled:,} of {total} with no recorded result")
     retried = sum(failure.attempts for failure in failures)
-    detail = f"Retries made up for {count(retried, 'failed attempt')}." if retried else ""
+    detail = f"Retries made up for {format_count(retried, 'failed attempt')}." if retried else ""
     return Verdict("good", f"{_all(done, 'task')} succeeded", detail)
 
 
 def _all(number: int, noun: str) -> str:
-    return f"The one {noun}" if number == 1 else f"All {count(number, noun)}"
+    return f"The one {noun}" if number == 1 else f"All {format_count(number, noun)}"

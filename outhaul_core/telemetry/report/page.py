@@ -18,6 +18,7 @@ from outhaul_core.telemetry.report.clock import Clock, spans_of
 from outhaul_core.telemetry.report.resources import usage_by_process
 from outhaul_core.telemetry.report.throughput import Chart, copy_charts, task_charts
 from outhaul_core.telemetry.report.timeline import Timeline, timeline
+from outhaul_core.units import format_count
 
 MAX_DRAWING_BYTES = 1_000_000
 
@@ -57,9 +58,9 @@ def write_report(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for show in (wording.count, wording.size, wording.duration, wording.percent, wording.clip):
+    for show in (wording.size, wording.duration, wording.percent, wording.clip):
         environment.filters[show.__name__] = show
-    environment.filters["commas"] = "{:,}".format
+    environment.filters.update(count=format_count, commas="{:,}".format)
     script = _asset("report.js")
     page = environment.from_string(_asset("report.html")).render(
         run=run,

@@ -9,6 +9,7 @@ from outhaul_core.telemetry.report import wording
 from outhaul_core.telemetry.report.answer import has_failed
 from outhaul_core.telemetry.report.clock import Clock, Span
 from outhaul_core.telemetry.report.throughput import amount
+from outhaul_core.units import format_count
 
 MAX_LANES = 32
 MAX_BARS = 1500
@@ -101,7 +102,7 @@ def _merged(spans: list[Span], clock: Clock) -> list[Bar]:
             start, earlier_end, earlier = stretches.pop()
             end, attempts = max(end, earlier_end), earlier + 1
         stretches.append((start, end, attempts))
-    return [_bar("busy", start, end, 0, wording.count(total, "attempt")) for start, end, total in stretches]
+    return [_bar("busy", start, end, 0, format_count(total, "attempt")) for start, end, total in stretches]
 
 
 def _title(span: Span) -> str:
@@ -110,9 +111,9 @@ def _title(span: Span) -> str:
     facts = [
         wording.clip(record.name or record.hash or "unnamed", 60),
         wording.duration(span.end_ms - span.start_ms),
-        f"{wording.count(files, 'file')}, {wording.size(amount(record, 'bytes'))}" if files else "",
+        f"{format_count(files, 'file')}, {wording.size(amount(record, 'bytes'))}" if files else "",
         f"attempt {record.attempt}" if (record.attempt or 1) > 1 else "",
         ("failed" if record.exit is None else f"exit {record.exit}") if has_failed(record) else "",
-        wording.count(spot, "spot interruption") if spot else "",
+        format_count(spot, "spot interruption") if spot else "",
     ]
     return " · ".join(filter(None, facts))

@@ -5,10 +5,6 @@ from outhaul_core.units import format_duration, format_size
 UNKNOWN = "–"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def size(size_bytes: float | None) -> str:
     return UNKNOWN if size_bytes is None else format_size(size_bytes) if size_bytes >= 1 else "0 B"
 

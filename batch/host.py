@@ -8,9 +8,6 @@ from functools import partial
 
 from batch.references import resolve_secret
 from outhaul_core.errors import RequestError
-from outhaul_core.fleet import RECLAIMED_EXIT_CODE
-
-__all__ = ["RECLAIMED_EXIT_CODE", "aws_credentials", "describe_host", "resolve_secret", "watch_for_reclaim"]
 
 # Nextflow's names for the same services.
 EXECUTORS = {

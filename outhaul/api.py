@@ -17,8 +17,9 @@ from outhaul.futures import RequestFuture, Resolver
 from outhaul.inputs import Input, input_of
 from outhaul.keywords import FileKeywords, PathLike, PublisherKeywords, PublishKeywords, RunKeywords
 from outhaul.result import PublishError, RequestResult, Result, source_and_cause
+from outhaul.resuming import start_again
 from outhaul.settings import INPUT
-from outhaul.starting import start, start_again
+from outhaul.starting import start
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.request import FileOptions, Request, SaveAs

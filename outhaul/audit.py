@@ -55,11 +55,7 @@ def audit(
     tell: Callable[[Problem], None],
 ) -> Audit:
     """`tell` hears of every problem, and the result keeps the first thousand."""
-    run = ledger.find(wanted, prefer="publish")
-    if run.kind != "publish":
-        raise RequestError(
-            f"run {run.run} came from ingest, and has nothing to verify", "`outhaul runs` lists the others"
-        )
+    run = ledger.find_publish(wanted, "verify")
     settings = _settings_for(run, given, warn)
     result = Audit(run.run, deep, bool(run.input_closed and run.planning_ended))
 
@@ -73,7 +69,7 @@ def audit(
 
     async def verify() -> None:
         async with contextlib.aclosing(open_reach(settings, warn)) as reach:
-            await Verification(ledger.db, run, reach, deep, count).run()
+            await Verification(ledger, run, reach, deep, count).run()
 
     run_apart(verify())
     return result

@@ -63,16 +63,9 @@ def cure_for_denial(ledger: Ledger, run: RunRow, cause: str) -> str:
     """For a run whose every file failed with `cause`. Empty if no policy would help."""
     if not is_curable(cause):
         return ""
-    sources, targets = (
-        (url for (url,) in ledger.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id))
-        for side in ("source", "reach")
-    )
-    options = [
-        FileOptions.model_validate_json(text)
-        for (text,) in ledger.db.all("SELECT json FROM options WHERE run = ?", run.id)
-    ]
-    has_workers = any(run.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
-    role: Role = "worker" if has_workers else "embedded"
+    sources, targets = ledger.places(run, "source"), ledger.places(run, "reach")
+    options = list(ledger.options(run).values())
+    role: Role = "worker" if run.has_broker else "embedded"
     store, engine = run.settings["stores"][0], run.settings.get("engine")
     return str(cure_for(role, sources, targets, options, store, engine) or "")
 

@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import uvloop
 
 from outhaul.companions import companions_for
-from outhaul.configuration import load_settings
-from outhaul.placement import Placement, worker_config
+from outhaul.placement import Placement
 from outhaul.result import Result
 from outhaul.settings import Settings
 from outhaul.wiring import (
@@ -21,19 +20,16 @@ from outhaul.wiring import (
     option_table,
     own_files,
     rules_of,
-    run_apart,
     stored_form,
     terms_of,
     with_broker,
 )
-from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
 from publisher.head import Ending, Head
 from publisher.inbox import Inbox
 from publisher.ledger.ledger import Ledger, new_run_id
 from publisher.ledger.location import RunLock, state_folder
 from publisher.ledger.plan import Plan
-from publisher.ledger.rows import RunRow
 from publisher.planning.intake import Vetter, take_whole
 
 MOST_WARNINGS = 100
@@ -85,20 +81,10 @@ class Driver:
         return self
 
     @classmethod
-    def resumed(cls, wanted: str | None, given: Mapping[str, Any], warn: Warnings) -> Self:
-        """`given` are settings that override the run's own."""
-        first = load_settings(given, warn)
-        folder = state_folder(first.state_dir, warn)
-        if first.state_url:
-            wanted = _fetch(first, wanted, folder, warn)
-        with Ledger.existing(folder) as ledger:
-            run = ledger.find(wanted) if wanted else _the_unfinished_run(ledger)
-        settings = _settings_of(run, given, warn)
-        if settings.state_url and not first.state_url:  # another machine may have gone on with it since
-            _fetch(settings, run.run, folder, warn)
-        self = cls(settings, run.run, folder, warn)
+    def resumed(cls, settings: Settings, run_id: str, folder: Path, warn: Warnings) -> Self:
+        self = cls(settings, run_id, folder, warn)
         with self._opening() as ledger:
-            run, options = ledger.find(run.run), option_table(settings)
+            run, options = ledger.find(run_id), option_table(settings)
             options.load(ledger.db, run)
             plan = Plan(ledger, run, options)
             plan.reopen()
@@ -163,43 +149,3 @@ class Driver:
             self.finished.set_exception(error)
         else:
             self.finished.set_result(ending)
-
-
-def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings) -> str | None:
-    from outhaul.companions.checkpoints import fetch
-
-    return run_apart(fetch(settings, wanted, folder, warn))
-
-
-def _the_unfinished_run(ledger: Ledger) -> RunRow:
-    runs = [run for run in ledger.runs() if run.kind == "publish"]
-    unfinished = [run for run in runs if run.state in ("failed", "interrupted")]
-    if len(unfinished) > 1:
-        listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
-        raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
-    # With none, the latest is gone through again: it may have sources left to delete, or still be running.
-    return (unfinished or runs or [ledger.find(None)])[-1]
-
-
-def _settings_of(run: RunRow, given: Mapping[str, Any], warn: Warnings) -> Settings:
-    if run.kind != "publish":
-        raise RequestError(
-            f"run {run.run} came from ingest, and has nothing to resume", "`outhaul runs` lists the others"
-        )
-    stored = dict(run.settings)
-    if given.get("broker") is not None and load_settings({"broker": given["broker"]}, warn).broker is None:
-        stored |= {"fleet": None, "workers": None}
-    settings = load_settings(given, warn, stored)
-    if (broker := stored.get("broker_address")) and not (
-        settings.broker or settings.broker_secret or given.get("broker")
-    ):
-        raise RequestError(
-            f"the run used the broker {broker}, whose password was not kept",
-            "set OUTHAUL_BROKER again, or finish on this machine with --broker none",
-        )
-    if list(worker_config(settings).identities) != stored["stores"]:
-        raise RequestError(
-            f"run {run.run} was planned against {' and '.join(filter(None, stored['stores']))}",
-            "resume it there, or publish anew",
-        )
-    return settings

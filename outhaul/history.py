@@ -26,7 +26,7 @@ _JOBS = """
 
 def estimate_time(earlier: Ledger, plan: Plan, work: Workload) -> TimeEstimate:
     history, settings = runs_like(earlier, plan), plan.run.settings
-    if history and _has_broker(plan.run) and not settings.get("workers"):
+    if history and plan.run.has_broker and not settings.get("workers"):
         work = work._replace(workers=history[0].workers)  # a standing pool is taken to be as it last was
     estimate = estimate_seconds(history, work)
     if estimate.seconds and (rate := settings.get("max_rate")):
@@ -35,8 +35,7 @@ def estimate_time(earlier: Ledger, plan: Plan, work: Workload) -> TimeEstimate:
 
 
 def worker_files_per_s(plan: Plan) -> float | None:
-    rate = worker_rate(runs_like(plan.ledger, plan))
-    return rate.files_per_s if rate else None
+    return worker_rate(runs_like(plan.ledger, plan))
 
 
 def runs_like(ledger: Ledger, plan: Plan) -> list[PastRun]:
@@ -61,11 +60,7 @@ def _conditions(ledger: Ledger, run: RunRow) -> tuple[object, ...]:
     first = ledger.db.all("SELECT source, target FROM requests WHERE run = ? LIMIT 1", run.id)
     route = [urls.scheme(url) for request in first for url in request] or ["s3", "s3"]  # a stream, unbegun
     engine = run.settings.get("engine", "auto").replace("native", "auto")
-    return run.settings.get("stores"), route, engine, _has_broker(run)
-
-
-def _has_broker(run: RunRow) -> bool:
-    return any(run.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
+    return run.settings.get("stores"), route, engine, run.has_broker
 
 
 def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:
@@ -73,6 +68,6 @@ def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:
     if lost_attempts:
         return None
     # This machine adds processes by itself, which a dry run cannot foresee, so it counts as was asked.
-    workers = (seen_workers if _has_broker(run) else run.settings.get("workers")) or 1
+    workers = (seen_workers if run.has_broker else run.settings.get("workers")) or 1
     done = ledger.summary(run)
     return PastRun(done.copied, done.skipped, done.bytes, largest_bytes, requests, workers, run.seconds)

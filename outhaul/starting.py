@@ -3,15 +3,13 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from outhaul.configuration import field_of, load_settings
 from outhaul.driver import Driver, Warnings
 from outhaul.inputs import Arrival, Input
-from outhaul.settings import INPUT, Settings
+from outhaul.settings import Settings
 from outhaul_core.errors import OuthaulError, RequestError
-from outhaul_core.request import FileOptions, Request
+from outhaul_core.request import Request
 from publisher.inbox import Inbox
 from publisher.ledger.rows import Problem
 from publisher.planning.intake import Vetter
@@ -31,16 +29,6 @@ def start(settings: Settings, given: Input, warn: Warnings) -> Driver:
     feeding = driver.inbox, itertools.chain(first, arrivals), Vetter(warn)
     threading.Thread(target=_feed, args=feeding, name="outhaul-input", daemon=True).start()
     return driver
-
-
-def start_again(run: str | None, given: Mapping[str, Any], warn: Warnings) -> Driver:
-    """Refuses the options that a resume could only ignore."""
-    if load_settings(given, warn).dry_run:
-        raise RequestError("resume has no dry run", "turn dry_run off; `outhaul status` shows what is left")
-    for key, value in given.items():
-        if value is not None and field_of(key) in (*INPUT, *FileOptions.model_fields):
-            raise RequestError(f"a run's {key} cannot be changed by resume", "publish again with it")
-    return Driver.resumed(run, given, warn)
 
 
 def _feed(inbox: Inbox, arrivals: Iterable[Arrival], vetter: Vetter) -> None:

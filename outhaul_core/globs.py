@@ -43,11 +43,6 @@ def compile_glob(pattern: str) -> Callable[[str], bool]:
     return matches
 
 
-def escape_glob(text: str) -> str:
-    """The glob that matches exactly `text`."""
-    return "".join("\\" + char if char in "\\*?[]{}," else char for char in text)
-
-
 class _State(dict[str, "_State"]):
     """The steps that may come next, as bits. It maps a character to the state after it."""
 

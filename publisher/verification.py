@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
-from outhaul_core.request import FileOptions
 from outhaul_core.storage.store import Entry
 from publisher.contents import Contents, Published, Verdict
 from publisher.crew import for_each
-from publisher.ledger.database import Database
+from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import OWNER, RunRow
 from publisher.lookup import Found, exactly, look_up
 from publisher.reach import Reach
@@ -26,15 +25,18 @@ class Verification:
     """Tells each file's verdict once, in flat memory."""
 
     def __init__(
-        self, db: Database, run: RunRow, reach: Reach, deep: bool, tell: Callable[[Published, Verdict], None]
+        self,
+        ledger: Ledger,
+        run: RunRow,
+        reach: Reach,
+        deep: bool,
+        tell: Callable[[Published, Verdict], None],
     ) -> None:
-        self._db, self._run, self._reach, self._tell = db, run, reach, tell
+        self._db, self._run, self._reach, self._tell = ledger.db, run, reach, tell
         self._contents = Contents(reach) if deep else None
         self._contacted: set[str] = set()
         self._linking_options = {
-            key
-            for key, text in db.all("SELECT id, json FROM options WHERE run = ?", run.id)
-            if FileOptions.model_validate_json(text).mode in ("symlink", "rellink")
+            key for key, options in ledger.options(run).items() if options.mode in ("symlink", "rellink")
         }
 
     async def run(self) -> None:

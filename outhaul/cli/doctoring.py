@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from outhaul.cli import flags, terminal
+from outhaul.cli import terminal
 from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import ACCESS, CONNECTION
 from outhaul.cli.terminal import print_lines, printable, say
 from outhaul.configuration import load_settings
 from outhaul_core import urls
@@ -20,7 +21,7 @@ _WRITING = "tags", "keep_source_tags", "storage_class", "sse", "sse_kms_key_id",
 _PLACING = "broker", "broker_secret", "queue", "fleet", "workers", "shared_path", "engine", "fusion_mount"
 
 
-@with_flags(_WRITING, _PLACING, flags.CONNECTION, flags.ACCESS, ["state_dir", "stall_timeout", "as_json"])
+@with_flags(_WRITING, _PLACING, CONNECTION, ACCESS, ["state_dir", "stall_timeout", "as_json"])
 def doctor(
     source: Annotated[str | None, typer.Argument(help="A source that exists.", show_default=False)] = None,
     target: Annotated[str | None, typer.Argument(help="Where it would go.", show_default=False)] = None,

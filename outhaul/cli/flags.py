@@ -12,7 +12,6 @@ from outhaul.cli.options import (
     ACCESS,
     CONNECTION,
     FILES,
-    OUTPUT,
     RECORDS,
     RETRY,
     SHORT,
@@ -23,20 +22,6 @@ from outhaul.cli.options import (
 from outhaul.configuration import SIZES, TIMES, Flags, flag_of
 from outhaul.settings import INPUT, Settings
 from outhaul_core.units import format_duration, format_size
-
-__all__ = [
-    "ACCESS",
-    "CONNECTION",
-    "FILES",
-    "INPUT",
-    "OUTPUT",
-    "RECORDS",
-    "RETRY",
-    "SPEED",
-    "WORKERS",
-    "Given",
-    "with_flags",
-]
 
 _HEADINGS = {
     "Input": INPUT,

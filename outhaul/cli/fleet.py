@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from batch.settings import FleetOptions
-from outhaul.cli import flags, terminal
+from outhaul.cli import terminal
 from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import CONNECTION
 from outhaul.cli.terminal import printable
 from outhaul.configuration import load_settings
 from outhaul_core.errors import RequestError
@@ -39,7 +40,7 @@ def _fleet() -> None:
 
 
 @fleet.command()
-@with_flags(TO_START, flags.CONNECTION)
+@with_flags(TO_START, CONNECTION)
 def up(
     name: Name = "standing",
     fusion: Annotated[bool, typer.Option("--fusion", help="Mount Fusion around AWS workers.")] = False,

@@ -1,8 +1,8 @@
 """Models, scores and estimates, laid out for a person."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from outhaul.cli.terminal import printable
+from outhaul.cli.terminal import print_table
 from outhaul_core.telemetry.predict.estimates import Estimate
 from outhaul_core.telemetry.predict.model import Model
 from outhaul_core.telemetry.predict.training import Evaluation
@@ -18,7 +18,7 @@ def print_model(model: Model) -> None:
         )
         for each in model.predictors
     ]
-    _print(("PROCESS", "TARGET", "TASKS", "MODEL", "FEATURES"), "<<><<", rows)
+    print_table(("PROCESS", "TARGET", "TASKS", "MODEL", "FEATURES"), "<<><<", rows)
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -33,7 +33,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
         for process, score in scores
     ]
     titles = "PROCESS", "TARGET", "TASKS", "MEAN ERROR", "MEDIAN ERROR", "IN INTERVAL", "FEATURES"
-    _print(titles, "<<>>>><", rows)
+    print_table(titles, "<<>>>><", rows)
 
 
 def print_estimates(estimates: Iterable[Estimate]) -> None:
@@ -45,7 +45,7 @@ def print_estimates(estimates: Iterable[Estimate]) -> None:
         )
         for each in estimates
     ]
-    _print(("TASK", "TARGET", "ESTIMATE", "LOW", "HIGH", "ACTUAL", "NOTE"), "<<>>>><", rows)
+    print_table(("TASK", "TARGET", "ESTIMATE", "LOW", "HIGH", "ACTUAL", "NOTE"), "<<>>>><", rows)
 
 
 def _amount(target: str, value: float | None) -> str:
@@ -58,11 +58,3 @@ def _amount(target: str, value: float | None) -> str:
 
 def _percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}%"
-
-
-def _print(titles: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> None:
-    table = [titles, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
-        print("  ".join(cells).rstrip())

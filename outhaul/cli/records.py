@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from outhaul.cli import flags, terminal
+from outhaul.cli import terminal
 from outhaul.cli.completing import known_runs
 from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import CONNECTION
 from outhaul.cli.terminal import printable
 from outhaul.configuration import load_settings
 from outhaul_core.errors import RequestError
@@ -49,17 +50,16 @@ def runs(*, given: Given) -> None:
     """
     from publisher.ledger.ledger import NoRuns
 
-    settings, rows = load_settings(given, terminal.warn), []
+    as_json = load_settings(given, terminal.warn).as_json
+    rows: list[Any] = []
     with contextlib.suppress(NoRuns), opened(given) as (ledger, _):
-        rows = [_as_json(ledger, run) if settings.as_json else _cells(ledger, run) for run in ledger.runs()]
-    if settings.as_json:
+        rows = [(_as_json if as_json else _cells)(ledger, run) for run in ledger.runs()]
+    if as_json:
         return print(json.dumps(rows))
     if not rows:
         return terminal.say("there are no runs here yet")
-    table = [("RUN", "STATE", "COPIED", "SKIPPED", "FAILED", "SIZE", "TIME", "NAME"), *rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    layouts = [f"{side}{width}" for side, width in zip("<<>>>>><", widths, strict=True)]
-    return print("\n".join("  ".join(map(format, row, layouts)).rstrip() for row in table))
+    titles = "RUN", "STATE", "COPIED", "SKIPPED", "FAILED", "SIZE", "TIME", "NAME"
+    return terminal.print_table(titles, "<<>>>>><", rows)
 
 
 def _as_json(ledger: "Ledger", run: "RunRow") -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _as_json(ledger: "Ledger", run: "RunRow") -> dict[str, Any]:
 
 
 def _cells(ledger: "Ledger", run: "RunRow") -> tuple[str, ...]:
-    name = printable(run.name or "")
+    name = run.name or ""
     if run.kind == "ingest":
         return run.run, "ingested", *"-----", f"{name} ({ledger.ingest_summary(run).counted})".strip()
     each = ledger.summary(run)
@@ -126,9 +126,7 @@ def receipt(
         found = ledger.find(run, prefer="publish")
         if not pruned:
             return write_receipt(ledger.receipt(found, "coalesce(status = ?, 1)", status), sys.stdout, format)
-        for target, size, etag in ledger.db.each(
-            "SELECT url, size, etag FROM pruned WHERE run = ?", found.id
-        ):
+        for target, size, etag in ledger.pruned(found):
             print(json.dumps({"target": target, "size": size, "target_etag": etag}))
     return None
 
@@ -164,7 +162,7 @@ def trace(
             write_trace(records, sys.stdout, chosen, raw)
 
 
-@with_flags(["state_dir", "dry_run"], flags.CONNECTION)
+@with_flags(["state_dir", "dry_run"], CONNECTION)
 def clean(
     before: Annotated[str, typer.Option(metavar="AGE", help="Forget runs that began longer ago than this.")],
     *,

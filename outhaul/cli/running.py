@@ -37,7 +37,7 @@ def publish(paths: list[str], given: Mapping[str, Any]) -> int:
 
 def resume(run: str | None, given: Mapping[str, Any]) -> int:
     from outhaul.driver import Warnings
-    from outhaul.starting import start_again
+    from outhaul.resuming import start_again
 
     warn = Warnings(terminal.warn)
     terminal.log_to_stderr(logging.INFO if load_settings(given, warn).verbose else logging.ERROR)

@@ -126,4 +126,4 @@ def _planned(rehearsal: "Rehearsal") -> Iterator[str]:
             verb, why = "refuse", why.removeprefix("refused: ")
         yield f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")
     with Ledger(rehearsal._folder) as ledger:
-        yield from (f"prune  {url}" for (url,) in ledger.db.each("SELECT url FROM pruned"))
+        yield from (f"prune  {url}" for url, _, _ in ledger.pruned(ledger.find(rehearsal.run)))

@@ -9,7 +9,7 @@ import re
 import sys
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 from outhaul_core.urls import without_credentials
@@ -50,6 +50,15 @@ def print_lines(lines: Iterable[str]) -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         discard(sys.stdout)
+
+
+def print_table(titles: Sequence[str], sides: str, rows: Iterable[Sequence[str]]) -> None:
+    """`sides` has a < or a > for each column."""
+    table = [titles, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
+        print("  ".join(cells).rstrip())
 
 
 def printable(text: str) -> str:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from outhaul.cli import flags, terminal
+from outhaul.cli import terminal
 from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import ACCESS, CONNECTION
 from outhaul.cli.records import Run, opened
 from outhaul.cli.terminal import print_lines, printable, say
 
@@ -26,7 +27,7 @@ _WORDS: dict["Kind", str] = {
 }
 
 
-@with_flags(["state_dir", "as_json", "max_rate", "stall_timeout"], flags.CONNECTION, flags.ACCESS)
+@with_flags(["state_dir", "as_json", "max_rate", "stall_timeout"], CONNECTION, ACCESS)
 def verify(
     run: Run = None,
     deep: Annotated[

@@ -5,8 +5,9 @@ import os
 import sys
 import warnings
 
-from outhaul.cli import flags, terminal
+from outhaul.cli import terminal
 from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import CONNECTION
 from outhaul.configuration import load_settings
 from outhaul_core.errors import RequestError
 
@@ -23,7 +24,7 @@ from outhaul_core.errors import RequestError
         "fusion_mount",
         "quiet",
     ],
-    flags.CONNECTION,
+    CONNECTION,
 )
 def worker(*, given: Given) -> int:
     """Run copy jobs from a broker, with this machine's own credentials.

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,21 +54,13 @@ class Folders:
             if urls.is_local(folder):
                 return _local_tree(folder, enter)
             listed = self._client(folder).find(folder[5:], detail=True)
-        if not listed:
-            raise files.NoSuchFileError(f"{folder} does not exist", "check the bucket and the key")
-        entries, prefix = {}, folder[5:] + "/"
-        for path, info in listed.items():
-            name = path.removeprefix(prefix)
-            if not name or name == path:
-                continue
-            if not name.endswith("/") and info["type"] != "directory":
-                etag = re.fullmatch('"?([0-9a-f]{32})"?', str(info.get("ETag")))  # not a multipart one
-                entries[name] = Entry(info["size"], checksum=etag[1] if etag else None)
-            elif not name.endswith("/"):
-                name += "/"
-            while name := name.rpartition("/")[0]:
-                entries[name] = Entry(0, is_directory=True)
-        return entries
+        return tree_of(
+            folder,
+            [
+                (folder[:5] + path + "/" * (info["type"] == "directory"), info["size"], str(info.get("ETag")))
+                for path, info in listed.items()
+            ],
+        )
 
     def read(self, url: str, limit_bytes: int, start: int = 0, size: int | None = None) -> bytes:
         """Up to `limit_bytes` from `start`, in one request. `size` keeps the range inside the file."""
@@ -96,6 +88,20 @@ class Folders:
             if (root := urls.root(url)) not in self._clients:
                 self._clients[root] = files.filesystem(root, self._connection)[0]
             return self._clients[root]
+
+
+def tree_of(folder: str, objects: Sequence[tuple[str, int, str]]) -> dict[str, Entry]:
+    """The files and directories that a listing implies. Each object is a URL, a size and an ETag."""
+    if not objects:
+        raise files.NoSuchFileError(f"{folder} does not exist", "check the bucket and the key")
+    entries = {}
+    for url, size, etag in objects:
+        name = url[len(folder) + 1 :]
+        if name and not name.endswith("/"):
+            md5 = re.fullmatch('"?([0-9a-f]{32})"?', etag)  # not a multipart one
+            entries[name] = Entry(size, checksum=md5[1] if md5 else None)
+        entries |= dict.fromkeys(urls.with_parents(name)[1:], Entry(0, is_directory=True))
+    return entries
 
 
 def map_in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:

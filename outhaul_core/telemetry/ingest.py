@@ -13,7 +13,6 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.folders import Folders, map_in_order
 from outhaul_core.telemetry.lineage import LineageStore
 from outhaul_core.telemetry.record import TraceRecord, process_in
-from outhaul_core.telemetry.s3_folders import TaskReader
 from outhaul_core.telemetry.task import META_FILE, Task, TaskMeta, TaskOutput
 from outhaul_core.telemetry.task_folder import TaskFolderReader
 from outhaul_core.telemetry.tracefile import read_trace
@@ -40,7 +39,7 @@ def ingest(
     Folders are sought under `work_dir`. Without it they are read where the trace says, if that is on this
     machine or if `fusion` or `write_meta` needs them.
     """
-    reader = TaskReader(work_dir, connection, fusion=fusion, finished=True)
+    reader = TaskFolderReader(work_dir, connection, fusion=fusion, finished=True)
     wanted = bool(work_dir or fusion or write_meta)
 
     def complete(task: Task) -> tuple[Task, list[str]]:

@@ -1,4 +1,4 @@
-"""Nextflow's lineage store, as tasks and published files."""
+"""Nextflow's lineage store, as tasks."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.folders import Folders, map_in_order
 from outhaul_core.telemetry.record import TraceRecord, process_in
-from outhaul_core.telemetry.task import PublishedFile, Task, TaskInput, TaskMeta, TaskOutput, short_hash
+from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, short_hash
 
 MAX_RECORD_BYTES = 64 << 20
 _RECORD_FILE = ".data.json"
@@ -56,38 +56,6 @@ class LineageStore:
             self._seen.add(key)
             if task:
                 yield task
-
-    def published_files(self) -> Iterator[PublishedFile]:
-        """What Nextflow itself published under its output directory."""
-        keys = sorted(filter(_KEY.fullmatch, self._folders.names(self.url)))
-        for key, kind in zip(keys, map_in_order(self._kind, keys), strict=True):
-            if kind == "WorkflowRun":
-                paths = sorted(self._folders.tree(f"{self.url}/{key}"))
-                suffix = f"/{_RECORD_FILE}"
-                file_keys = [f"{key}/{path.removesuffix(suffix)}" for path in paths if path.endswith(suffix)]
-                for file, problems in map_in_order(self._try_published, file_keys):
-                    if problems:
-                        self._warn(problems[0])
-                    if file:
-                        yield file
-
-    def _kind(self, key: str) -> object:
-        with suppress(*_DAMAGE):
-            return self._record(key)["kind"]
-        return None
-
-    def _try_published(self, key: str) -> tuple[PublishedFile | None, list[str]]:
-        try:
-            record = self._record(key)
-            source = record["source"].removeprefix("lid://")
-            if "/" not in source:
-                return None, []  # an index file, which the run itself wrote
-            made = self._input(record["source"], "")
-            return PublishedFile(
-                made.path, _url(record["path"]), record.get("size"), None, made.predecessor
-            ), []
-        except _DAMAGE as error:
-            return None, [self._problem(key, error)]
 
     def _try_task(self, key: str) -> tuple[Task | None, list[str]]:
         problems: list[str] = []

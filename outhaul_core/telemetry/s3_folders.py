@@ -10,9 +10,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage import store
-from outhaul_core.telemetry.folders import Entry, Folders
-from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.task_folder import TaskFolderReader
+from outhaul_core.telemetry.folders import Entry, Folders, tree_of
 
 if TYPE_CHECKING:
     from outhaul_core.storage.stores import Stores
@@ -21,30 +19,6 @@ _ATTEMPTS = 5
 _FIRST_WAIT_S = 0.35
 
 _Result = TypeVar("_Result")
-
-
-class TaskReader(TaskFolderReader):
-    folders: "S3Folders"
-
-    def __init__(
-        self,
-        work_dir: str | None,
-        connection: store.Connection | None,
-        *,
-        fusion: bool = False,
-        finished: bool = False,
-    ) -> None:
-        super().__init__(work_dir, connection, fusion=fusion, finished=finished)
-        self.folders = S3Folders(connection)
-
-    def locate(self, record: TraceRecord) -> str:
-        self.folders.forget()
-        if (self.work_dir or "").startswith("s3://") and record.hash and not record.workdir:
-            # A short hash is a prefix, so the listing that expands it is also the folder's.
-            above, _, start = f"{self.work_dir}/{record.hash}".rpartition("/")
-            if len(names := self.folders.names_from(above, start)) == 1:
-                record = record.model_copy(update={"workdir": f"{above}/{names[0]}"})
-        return super().locate(record)
 
 
 class _LastListing(threading.local):
@@ -60,18 +34,20 @@ class S3Folders(Folders):
         self._s3_connection = connection or store.Connection()
         self._last = _LastListing()
         self._starting = threading.Lock()
+        self._is_closed = False
         self._stores: Stores | None = None
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="outhaul-s3-folders", daemon=True)
-        self._thread.start()
+        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
 
     def close(self) -> None:
         # Under the lock, so that no thread is left waiting on a loop that has stopped.
         with self._starting:
-            asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+            self._is_closed = True
+            if self._running:
+                loop, thread = self._running
+                asyncio.run_coroutine_threadsafe(self._wind_down(), loop).result()
+                loop.call_soon_threadsafe(loop.stop)
+                thread.join()
+                loop.close()
 
     def forget(self) -> None:
         """Begin another task."""
@@ -88,16 +64,7 @@ class S3Folders(Folders):
     def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, Entry]:
         if urls.scheme(folder) != "s3":
             return super().tree(folder, enter)
-        if not (listed := self._listing(folder + "/")):
-            raise NoSuchFileError(f"{folder} does not exist", "check the bucket and the key")
-        entries = {}
-        for entry in listed:
-            name = entry.url[len(folder) + 1 :]
-            if name and not name.endswith("/"):
-                entries[name] = Entry(entry.size, checksum=entry.etag if len(entry.etag) == 32 else None)
-            while name := name.rpartition("/")[0]:
-                entries[name] = Entry(0, is_directory=True)
-        return entries
+        return tree_of(folder, [entry[:3] for entry in self._listing(folder + "/")])
 
     def read(self, url: str, limit_bytes: int, start: int = 0, size: int | None = None) -> bytes:
         if urls.scheme(url) != "s3":
@@ -134,9 +101,10 @@ class S3Folders(Folders):
 
     def _ask(self, url: str, request: Callable[[store.Store], Awaitable[_Result]]) -> _Result:
         with self._starting:
-            if self._loop.is_closed():
+            if self._is_closed:
                 raise CancelledError
-            answer = asyncio.run_coroutine_threadsafe(self._patiently(url, request), self._loop)
+            loop, _ = self._running = self._running or _loop_on_a_thread()
+            answer = asyncio.run_coroutine_threadsafe(self._patiently(url, request), loop)
         return answer.result()
 
     async def _patiently(self, url: str, request: Callable[[store.Store], Awaitable[_Result]]) -> _Result:
@@ -163,6 +131,13 @@ class S3Folders(Folders):
         await asyncio.gather(*others, return_exceptions=True)
         if self._stores:
             await self._stores.close()
+
+
+def _loop_on_a_thread() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="outhaul-s3-folders", daemon=True)
+    thread.start()
+    return loop, thread
 
 
 def _may_pass(error: BaseException) -> bool:

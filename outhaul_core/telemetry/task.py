@@ -53,7 +53,7 @@ class PublishedFile(NamedTuple):
     source: str
     target: str
     size: int | None = None
-    job: int | str | None = None  # the copy job; None where there was none, as when Nextflow published it
+    job: int | str | None = None  # the copy job; None where none was needed
     task: str | None = None  # the hash of the task that made it, full or short, where that was stated
     run: str | None = None  # which published it
 

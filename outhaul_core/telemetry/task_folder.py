@@ -19,10 +19,11 @@ from outhaul_core.telemetry.command_trace import (
     parse_features,
     parse_fusion_trace,
 )
-from outhaul_core.telemetry.folders import Entry, Folders
+from outhaul_core.telemetry.folders import Entry
 from outhaul_core.telemetry.gpu import FUSION_TRACE, MAX_FUSION_TRACE_BYTES, fusion_blocks
 from outhaul_core.telemetry.outputs import Output, OutputRules
 from outhaul_core.telemetry.record import Feature, TraceRecord
+from outhaul_core.telemetry.s3_folders import S3Folders
 from outhaul_core.telemetry.task import META_FILE, TaskInput, TaskMeta, TaskOutput, folder_of, hash_in_path
 
 LOG_END_BYTES = 1 << 20  # of a longer log, this much is read at each end
@@ -75,7 +76,7 @@ class TaskFolderReader:
         finished: bool = False,
     ) -> None:
         self.work_dir = urls.parse(work_dir).rstrip("/") if work_dir else None
-        self.folders = Folders(connection)
+        self.folders = S3Folders(connection)
         self._fusion = fusion
         self._finished = finished
         self._listings: dict[str, list[str]] = {}
@@ -83,6 +84,7 @@ class TaskFolderReader:
 
     def locate(self, record: TraceRecord) -> str:
         """The task's folder: under the work directory if there is one, else where the record says."""
+        self.folders.forget()
         if self.work_dir is None:
             if not record.workdir:
                 raise RequestError("the trace has no workdir column", "give --work-dir")
@@ -95,7 +97,7 @@ class TaskFolderReader:
         if len(digits) == 32:
             return folder_of(self.work_dir, digits)
         parent = f"{self.work_dir}/{digits[:2]}"
-        found = [f"{parent}/{name}" for name in self._names(parent) if name.startswith(digits[2:])]
+        found = [f"{parent}/{name}" for name in self._names(parent, digits[2:]) if len(name) == 30]
         if not found:
             raise NoSuchFileError(f"{self.work_dir} has no folder for task {record.hash}", "check --work-dir")
         if len(found) > 1 and record.name:
@@ -165,14 +167,16 @@ class TaskFolderReader:
         tail = self.folders.read(f"{folder.url}/{name}", LOG_END_BYTES, start=size - LOG_END_BYTES)
         return head.rpartition(b"\n")[0] + b"\n" + tail.partition(b"\n")[2]  # whole lines only
 
-    def _names(self, parent: str) -> list[str]:
+    def _names(self, parent: str, start: str) -> list[str]:
+        if urls.scheme(parent) == "s3":  # the listing that expands a short hash is also the folder's
+            return self.folders.names_from(parent, start)
         with self._listing_locks[parent]:
             if not self._finished or parent not in self._listings:
                 try:
-                    self._listings[parent] = [name for name in self.folders.names(parent) if len(name) == 30]
+                    self._listings[parent] = self.folders.names(parent)
                 except NoSuchFileError:
                     self._listings[parent] = []
-            return self._listings[parent]
+            return [name for name in self._listings[parent] if name.startswith(start)]
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from outhaul_core.errors import RequestError
+from outhaul_core.request import FileOptions
 from outhaul_core.telemetry.record import TraceRecord
 from outhaul_core.telemetry.task import SHORT_HASH_DIGITS, Task, TaskMeta, hash_digits
 from publisher.ledger.database import FILE_NAME, Database, Row
@@ -98,6 +99,16 @@ class Ledger:
             raise RequestError(f"there {what} in {self.folder}", "`outhaul runs` lists them")
         return self._as_run(rows[0])
 
+    def find_publish(self, wanted: str | None, verb: str) -> RunRow:
+        """Like `find`, for a command that can only `verb` a publish."""
+        run = self.find(wanted, prefer="publish")
+        if run.kind != "publish":
+            raise RequestError(
+                f"run {run.run} came from ingest, and has nothing to {verb}",
+                "`outhaul runs` lists the others",
+            )
+        return run
+
     def forget(self, run: RunRow) -> None:
         with self.db.transaction():
             for table in TABLES:
@@ -139,6 +150,18 @@ class Ledger:
         labels = tuple(run.settings.get("labels", ()))
         for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", run.id, *values):
             yield ReceiptRow._make((*row, labels))
+
+    def pruned(self, run: RunRow) -> Iterator[tuple[str, int, str]]:
+        """The URL, size and ETag of each file that the run pruned."""
+        return self.db.each("SELECT url, size, etag FROM pruned WHERE run = ?", run.id)
+
+    def options(self, run: RunRow) -> dict[int, FileOptions]:
+        rows = self.db.all("SELECT id, json FROM options WHERE run = ?", run.id)
+        return {number: FileOptions.model_validate_json(text) for number, text in rows}
+
+    def places(self, run: RunRow, side: Literal["source", "reach"]) -> Iterator[str]:
+        """Where a run's requests read, or where they land."""
+        return (url for (url,) in self.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id))
 
     def latest_copy(self, target: str) -> tuple[RunRow, ReceiptRow] | None:
         """The last transfer known to have put its source at `target`, in any run."""

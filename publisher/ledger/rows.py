@@ -126,6 +126,10 @@ class RunRow(NamedTuple):
     planning_ended: bool
     error: str | None
 
+    @property
+    def has_broker(self) -> bool:
+        return any(self.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
+
 
 class Summary(NamedTuple):
     """A run, as `--json` prints it."""

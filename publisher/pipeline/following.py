@@ -10,8 +10,8 @@ from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.record import SUCCEEDED
-from outhaul_core.telemetry.s3_folders import TaskReader
 from outhaul_core.telemetry.task import Task
+from outhaul_core.telemetry.task_folder import TaskFolderReader
 from publisher.ledger.rows import Problem
 from publisher.pipeline.feeds import LineageFeed, TraceFeed
 from publisher.pipeline.rules import Rule
@@ -46,7 +46,7 @@ def follow(
         feed = LineageFeed(lineage, connection)
     else:
         raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
-    reader = TaskReader(work_dir, connection)
+    reader = TaskFolderReader(work_dir, connection)
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
     with closing(reader.folders):
         try:
@@ -60,7 +60,7 @@ class _Follower:
         self,
         rules: Sequence[Rule],
         feed: TraceFeed | LineageFeed,
-        reader: TaskReader,
+        reader: TaskFolderReader,
         pool: ThreadPoolExecutor,
         warn: Callable[[str], None],
     ) -> None:

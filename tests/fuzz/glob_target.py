@@ -3,7 +3,7 @@
 import re
 
 from outhaul_core.errors import RequestError
-from outhaul_core.globs import MAX_GLOB_CHARS, compile_glob, escape_glob
+from outhaul_core.globs import MAX_GLOB_CHARS, compile_glob
 
 SEEDS = [b"**/*.{bam,bai}\na/b.bam\nb.bai", b"[!a-c]?\\*\nd1*\na1*", b"{a,b*,}[-x]\nbb-\nx", b"[a-]*\n-a"]
 TOKENS = [b"**", b"[!", b"[^", b"-]", b"{,}", b"\\", b"/", b"\n", b"[a-z]"]
@@ -54,3 +54,8 @@ def _takes(piece, char):
     members = re.findall(r"(.)(?:-(.))?", piece[1:-1].removeprefix("!"), re.DOTALL)
     is_member = any(low <= char <= (high or low) for low, high in members)
     return char != "/" and is_member != piece.startswith("[!")
+
+
+def escape_glob(text):
+    """The glob that matches exactly `text`."""
+    return "".join("\\" + char if char in "\\*?[]{}," else char for char in text)

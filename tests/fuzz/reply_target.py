@@ -73,3 +73,9 @@ def _check_round_trip(body, dice):
         reply, is_reusable = _read([whole])
         assert reply.body == body and is_reusable
         assert _read([whole[: dice % len(whole)]])[0] is None
+
+
+def read_reply(data, is_head, max_body_bytes):
+    """The reply of a server that sends `data` and hangs up."""
+    reader = ReplyReader(is_head, max_body_bytes)
+    return reader.feed(data) or reader.end()

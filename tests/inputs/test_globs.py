@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outhaul_core.errors import RequestError
-from outhaul_core.globs import MAX_GLOB_CHARS, compile_glob, escape_glob
+from outhaul_core.globs import MAX_GLOB_CHARS, compile_glob
+from tests.fuzz.glob_target import escape_glob
 
 
 @pytest.mark.parametrize(

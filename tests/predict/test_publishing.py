@@ -7,11 +7,9 @@ import pytest
 
 from outhaul_core.telemetry.predict.publishing import (
     PastRun,
-    WorkerRate,
     Workload,
     estimate_seconds,
     worker_rate,
-    workers_needed,
 )
 
 GB = 10**9
@@ -86,10 +84,9 @@ def test_thin_history_gives_a_reason_and_no_number(past, work, reason):
     assert reason in found.reason
 
 
-def test_a_workers_rate_sizes_a_fleet():
-    assert worker_rate(history(20, random.Random(0))) == pytest.approx((3000, 8 * GB), rel=0.1)
+def test_a_workers_rate_is_learnt_from_enough_history():
+    assert worker_rate(history(20, random.Random(0))) == pytest.approx(3000, rel=0.1)
     assert worker_rate(SMALL_FILES[:2]) is None
-    assert workers_needed(WorkerRate(3000, None), 1_000_000, GB, within_s=60) == 6
 
 
 def test_it_imports_nothing_heavy():

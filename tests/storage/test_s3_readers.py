@@ -13,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outhaul_core.storage.s3 import documents, faults, headers, listing
-from outhaul_core.storage.s3.replies import ReplyReader, read_reply
+from outhaul_core.storage.s3.replies import ReplyReader
 from outhaul_core.storage.s3.signing import EMPTY_SHA256, Signer
 from outhaul_core.storage.s3.wire import Call, Keys, NoReply, Reply, query_string, quote_key
 from outhaul_core.storage.store import Entry, Properties
+from tests.fuzz.reply_target import read_reply
 
 DATE = "2026-01-02T03:04:05.000Z"
 COPIED = b'<?xml version="1.0"?>\n <CopyObjectResult><ETag>&quot;abc&quot;</ETag></CopyObjectResult>'

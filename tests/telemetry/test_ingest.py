@@ -13,7 +13,7 @@ from outhaul_core.telemetry.ingest import ingest
 from outhaul_core.telemetry.lineage import LineageStore
 from outhaul_core.telemetry.outputs import OutputRules
 from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.task import PublishedFile, Task, TaskInput, TaskMeta, TaskOutput, folder_of
+from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of
 from outhaul_core.telemetry.task_folder import TaskFolderReader
 
 INDEX, ALIGN, RUN = "1a" * 16, "2b" * 16, "3c" * 16
@@ -263,7 +263,7 @@ def lineage(nested):
 
 
 @pytest.mark.parametrize("nested", [True, False])
-def test_a_lineage_store_gives_tasks_and_published_files(nested, tmp_path):
+def test_a_lineage_store_gives_tasks_with_their_inputs_and_outputs(nested, tmp_path):
     index, align = ingest(put(tmp_path, lineage(nested)), warn=pytest.fail)
     assert index.meta.inputs == [TaskInput(name="ref.fa", path="/in/ref.fa")]
     part = f"{folder_of('s3://w', INDEX)}/idx/part.1"
@@ -271,8 +271,6 @@ def test_a_lineage_store_gives_tasks_and_published_files(nested, tmp_path):
     bam = f"{align.record.workdir}/a.bam"
     assert align.meta.outputs == [TaskOutput(name="a.bam", path=bam, size=4, checksum="f" * 32)]
     assert (align.record.process, align.record.complete) == ("ALIGN", 1772446530250)
-    published = LineageStore(str(tmp_path), pytest.fail).published_files()
-    assert list(published) == [PublishedFile(bam, "s3://r/b/a.bam", 4, None, ALIGN)]
 
 
 def test_a_growing_lineage_store_gives_each_task_once_it_is_whole(tmp_path):

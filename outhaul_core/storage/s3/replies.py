@@ -83,9 +83,3 @@ class ReplyReader:
         if self._status and self._reply is None:
             self._reply = Reply(self._status, self._headers, b"".join(self._body))
             self.reusable = self._parser.should_keep_alive()
-
-
-def read_reply(data: bytes, is_head: bool, max_body_bytes: int) -> Reply:
-    """The reply of a server that sends `data` and hangs up."""
-    reader = ReplyReader(is_head, max_body_bytes)
-    return reader.feed(data) or reader.end()

@@ -56,13 +56,6 @@ class TimeEstimate(NamedTuple):
     typical_error: float | None = None  # relative, on past runs predicted from the others
 
 
-class WorkerRate(NamedTuple):
-    """What one worker gets through. A rate is None where that kind of work never set a run's time."""
-
-    files_per_s: float | None
-    bytes_per_s: float | None
-
-
 class _Fit(NamedTuple):
     coefficients: dict[int, float]
     error: float
@@ -125,25 +118,14 @@ def estimate_seconds(history: Sequence[PastRun], work: Workload) -> TimeEstimate
     return TimeEstimate(seconds, "", len(runs), fit.error)
 
 
-def worker_rate(history: Sequence[PastRun]) -> WorkerRate | None:
-    """One worker's rates, start-up aside, or None with too little history."""
+def worker_rate(history: Sequence[PastRun]) -> float | None:
+    """One worker's files a second, start-up aside. None where history cannot say."""
     runs = _usable(history)
     if len(runs) < MIN_RUNS:
         return None
     fit = _best_fit(runs, use_requests=False)
-    idle_s = fit.seconds(Workload(0))
-    file_s = fit.seconds(Workload(1)) - idle_s
-    gib_s = fit.seconds(Workload(0, bytes=1 << 30)) - idle_s
-    if not file_s and not gib_s:
-        return None
-    return WorkerRate(1 / file_s if file_s else None, (1 << 30) / gib_s if gib_s else None)
-
-
-def workers_needed(rate: WorkerRate, files: int, size_bytes: int, within_s: float) -> int:
-    """How many workers get through this much in `within_s`."""
-    file_s = files / rate.files_per_s if rate.files_per_s else 0
-    byte_s = size_bytes / rate.bytes_per_s if rate.bytes_per_s else 0
-    return max(1, ceil((file_s + byte_s) / within_s))
+    file_s = fit.seconds(Workload(1)) - fit.seconds(Workload(0))
+    return 1 / file_s if file_s else None
 
 
 def _usable(history: Sequence[PastRun]) -> list[PastRun]:

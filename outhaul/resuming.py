@@ -1,0 +1,71 @@
+"""Which run a resume takes up, and with what settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from outhaul.configuration import field_of, load_settings
+from outhaul.driver import Driver, Warnings
+from outhaul.placement import worker_config
+from outhaul.settings import INPUT, Settings
+from outhaul.wiring import run_apart
+from outhaul_core.errors import RequestError
+from outhaul_core.request import FileOptions
+from publisher.ledger.ledger import Ledger
+from publisher.ledger.location import state_folder
+from publisher.ledger.rows import RunRow
+
+
+def start_again(wanted: str | None, given: Mapping[str, Any], warn: Warnings) -> Driver:
+    """`given` override the run's own settings. Those that a resume could only ignore are refused."""
+    first = load_settings(given, warn)
+    if first.dry_run:
+        raise RequestError("resume has no dry run", "turn dry_run off; `outhaul status` shows what is left")
+    for key, value in given.items():
+        if value is not None and field_of(key) in (*INPUT, *FileOptions.model_fields):
+            raise RequestError(f"a run's {key} cannot be changed by resume", "publish again with it")
+    folder = state_folder(first.state_dir, warn)
+    if first.state_url:
+        wanted = _fetch(first, wanted, folder, warn)
+    with Ledger.existing(folder) as ledger:
+        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger)
+    settings = _settings_of(run, given, warn)
+    if settings.state_url and not first.state_url:  # another machine may have gone on with it since
+        _fetch(settings, run.run, folder, warn)
+    return Driver.resumed(settings, run.run, folder, warn)
+
+
+def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings) -> str | None:
+    from outhaul.companions.checkpoints import fetch
+
+    return run_apart(fetch(settings, wanted, folder, warn))
+
+
+def _the_unfinished_run(ledger: Ledger) -> RunRow:
+    runs = [run for run in ledger.runs() if run.kind == "publish"]
+    unfinished = [run for run in runs if run.state in ("failed", "interrupted")]
+    if len(unfinished) > 1:
+        listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
+        raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
+    # With none, the latest is gone through again: it may have sources left to delete, or still be running.
+    return (unfinished or runs or [ledger.find_publish(None, "resume")])[-1]
+
+
+def _settings_of(run: RunRow, given: Mapping[str, Any], warn: Warnings) -> Settings:
+    stored = dict(run.settings)
+    if given.get("broker") is not None and load_settings({"broker": given["broker"]}, warn).broker is None:
+        stored |= {"fleet": None, "workers": None}
+    settings = load_settings(given, warn, stored)
+    if (broker := stored.get("broker_address")) and not (
+        settings.broker or settings.broker_secret or given.get("broker")
+    ):
+        raise RequestError(
+            f"the run used the broker {broker}, whose password was not kept",
+            "set OUTHAUL_BROKER again, or finish on this machine with --broker none",
+        )
+    if list(worker_config(settings).identities) != stored["stores"]:
+        raise RequestError(
+            f"run {run.run} was planned against {' and '.join(filter(None, stored['stores']))}",
+            "resume it there, or publish anew",
+        )
+    return settings

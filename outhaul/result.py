@@ -71,9 +71,6 @@ class PublishError(OuthaulError):
         super().__init__(message, hint)
         self.result = result
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return PublishError, (self.message, self.hint, self.result)
-
 
 def source_and_cause(row: ReceiptRow) -> str:
     """A file that is not done, named once."""

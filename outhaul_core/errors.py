@@ -16,6 +16,10 @@ class OuthaulError(Exception):
     def __str__(self) -> str:
         return f"{self.message}; {self.hint}" if self.hint else self.message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Process pools pickle errors, and Python's own way fails for those with more arguments."""
+        return Exception.__new__, (type(self), self.message), vars(self)
+
 
 class RequestError(OuthaulError):
     """What was asked for is wrong: usage, settings, a manifest or an unsafe path. Nothing was written."""

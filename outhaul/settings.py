@@ -134,7 +134,9 @@ class Settings(FileOptions, FleetOptions):
     engine: Annotated[Engine, _reading(str.lower)] = _option(
         "auto", "What makes the copies: auto, native, boto3, s5cmd or fusion."
     )
-    max_rate: float | None = _option(None, "Requests a second for the whole run.", gt=0)
+    max_rate: float | None = _option(
+        None, "Requests a second for the run's copies, and as many for its listings.", gt=0
+    )
     batch_size: int | None = _option(None, "Files in a job. Automatic by default.", ge=1, le=10_000)
     batch_bytes: Bytes = _option(64 * _GIB, "The most bytes in a job.")
     batch_wait: Seconds | None = _option(

@@ -1,5 +1,7 @@
 """Large objects, many objects, and what a run reports of them."""
 
+import time
+
 import pytest
 
 import outhaul
@@ -39,6 +41,16 @@ def test_one_tasks_files_spread_over_many_jobs_within_the_pool(s3):
     result = publish([s3.W + "t1", s3.W + "t2"], s3.R, processes=1)
     assert len({row.job for row in result.receipt() if "/t1/" in row.source}) > 1
     assert s3.compare(s3.W, s3.R).identical and s3.stats().peak_in_flight <= 1024
+
+
+def test_max_rate_holds_the_copies_of_all_jobs_together(s3):
+    s3.generate(s3.W, 300)
+    s3.configure(log=True)
+    began = time.time()
+    assert counts(publish(s3.W, s3.R, max_rate=500, batch_size=20)) == (300, 0, 0)
+    arrivals = [copy.time - began for copy in s3.log("CopyObject")]
+    # Only a floor, which a slow machine cannot break. Timers may be a millisecond early.
+    assert all(arrival >= earlier / 500 - 0.01 for earlier, arrival in enumerate(arrivals))
 
 
 def test_submitting_30_tb_waits_for_no_copy(s3):

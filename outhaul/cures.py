@@ -11,6 +11,7 @@ from outhaul_core.permissions import Role, Statement
 from outhaul_core.request import FileOptions
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import RunRow
+from publisher.vigil import EveryFileFails
 
 PLACES_NAMED = 20  # past this many, the policy names their buckets
 _WHOSE = {"worker": "The workers' role", "head": "The head node's role", "embedded": "This machine's role"}
@@ -59,15 +60,16 @@ def cure_for(
     return Cure(role, granted) if granted else None
 
 
-def cure_for_denial(ledger: Ledger, run: RunRow, cause: str) -> str:
-    """For a run whose every file failed with `cause`. Empty if no policy would help."""
-    if not is_curable(cause):
-        return ""
+def add_cure(error: EveryFileFails, ledger: Ledger, run: RunRow) -> None:
+    """As a note on the error, if a policy would help."""
+    if not is_curable(error.cause):
+        return
     sources, targets = ledger.places(run, "source"), ledger.places(run, "reach")
     options = list(ledger.options(run).values())
     role: Role = "worker" if run.has_broker else "embedded"
     store, engine = run.settings["stores"][0], run.settings.get("engine")
-    return str(cure_for(role, sources, targets, options, store, engine) or "")
+    if cure := cure_for(role, sources, targets, options, store, engine):
+        error.add_note(str(cure))
 
 
 def _places(named: Iterable[str]) -> Iterable[str]:

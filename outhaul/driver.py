@@ -31,6 +31,7 @@ from publisher.ledger.ledger import Ledger, new_run_id
 from publisher.ledger.location import RunLock, state_folder
 from publisher.ledger.plan import Plan
 from publisher.planning.intake import Vetter, take_whole
+from publisher.vigil import EveryFileFails
 
 MOST_WARNINGS = 100
 
@@ -43,7 +44,9 @@ class Warnings:
         self._tell = tell
 
     def __call__(self, message: str) -> None:
-        if message not in self.kept and len(self.kept) < MOST_WARNINGS:
+        if len(self.kept) >= MOST_WARNINGS and message not in self.kept:
+            message = f"warnings past the first {MOST_WARNINGS} are left out"
+        if message not in self.kept:
             self.kept[message] = None
             self._tell(message)
 
@@ -145,6 +148,10 @@ class Driver:
                 afterwards.callback(self._lock.release)
                 ending = uvloop.run(drive())
                 self._summary = None if self.head.was_refused else ledger.summary(ledger.find(self.run))
+                if isinstance(ending.error, EveryFileFails):
+                    from outhaul.cures import add_cure
+
+                    add_cure(ending.error, ledger, ledger.find(self.run))
         except BaseException as error:
             self.finished.set_exception(error)
         else:

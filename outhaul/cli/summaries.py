@@ -81,18 +81,14 @@ def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") ->
     )
     if result.state == "succeeded":
         return
-    with Ledger(driver.folder) as ledger:
-        if isinstance(error, EveryFileFails):
-            from outhaul.cures import cure_for_denial
-
-            terminal.show_error(error.message, error.hint)
-            for line in cure_for_denial(ledger, ledger.find(result.run), error.cause).splitlines():
-                say(line)
-        else:
+    if not isinstance(error, EveryFileFails):
+        with Ledger(driver.folder) as ledger:
             for line in unfinished_files(ledger, result, driver.settings):
                 say(line)
-            if error:
-                terminal.show_error(error.message, error.hint)
+    if error:
+        terminal.show_error(error.message, error.hint)
+        for line in "\n".join(getattr(error, "__notes__", ())).splitlines():
+            say(line)
     if result.state == "interrupted" and not (
         driver.head.plan.run.input_closed or driver.inbox.closed_cleanly
     ):

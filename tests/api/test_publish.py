@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 import outhaul
+from outhaul.driver import MOST_WARNINGS, Warnings
+from outhaul_core.errors import Fault, StoreError
+from publisher.vigil import EveryFileFails
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 
@@ -67,6 +70,29 @@ def test_a_missing_bucket_raises_even_without_fail_on_error(s3):
         outhaul.publish(RUN, "s3://nowhere/out/", fail_on_error=False)
 
 
+def test_a_run_that_is_denied_everything_raises_with_the_policy_that_cures_it(s3):
+    s3.fault("error", status=403, operation="CopyObject")
+    with pytest.raises(outhaul.UnreachableError, match="every file fails") as caught:
+        outhaul.publish(RUN, OUT)
+    [cure] = caught.value.__notes__
+    assert "s3:PutObject" in cure and "arn:aws:s3:::results/out/*" in cure
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        outhaul.RequestError("cause", "cure"),
+        StoreError(Fault.DENIED, "AccessDenied", "cause", "cure"),
+        EveryFileFails("cause", "denied:AccessDenied"),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_an_error_comes_back_whole_from_a_process_pool(error):
+    error.add_note("a note")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), copy.args, vars(copy)) == (type(error), error.args, vars(error))
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -106,6 +132,17 @@ def test_what_is_not_enabled_is_not_published(s3):
 def test_warnings_are_kept_and_not_printed(s3, capfd):
     result = outhaul.publish(RUN, OUT, pattern="*.vcf")
     assert "*.vcf" in result.warnings[0] and capfd.readouterr() == ("", "")
+
+
+def test_warnings_past_the_limit_are_not_dropped_in_silence():
+    told = []
+    warn = Warnings(told.append)
+    for number in [*range(MOST_WARNINGS), 0]:
+        warn(str(number))
+    assert len(told) == MOST_WARNINGS
+    warn("one more")
+    warn("and another")
+    assert told[MOST_WARNINGS:] == ["warnings past the first 100 are left out"] and list(warn.kept) == told
 
 
 def test_it_works_inside_a_running_event_loop(s3):

@@ -41,6 +41,15 @@ def test_a_failed_run_names_its_files_and_commands_that_work_as_printed(s3, cli)
     assert s3.compare(RUN, OUT).identical
 
 
+def test_a_run_that_is_denied_everything_prints_one_cause_and_a_policy_to_paste(s3, cli):
+    s3.fault("error", status=403, operation="CopyObject")
+    ran = cli("publish", RUN, OUT)
+    assert ran.code == 3 and sum("AccessDenied" in line for line in ran.err.splitlines()) == 1
+    policy, _ = json.JSONDecoder().raw_decode(ran.err.partition("needs this policy:")[2].lstrip())
+    [writing] = [each for each in policy["Statement"] if "s3:PutObject" in each["Action"]]
+    assert writing["Resource"] == ["arn:aws:s3:::results/out/*"]
+
+
 def test_no_fail_on_error_turns_exit_1_into_0_and_nothing_else(s3, cli):
     ran = cli("publish", "s3://work/absent", OUT, "--no-fail-on-error", "--json")
     assert (ran.code, ran.json["state"]) == (0, "failed") and "does not exist" in ran.err

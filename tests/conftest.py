@@ -6,6 +6,7 @@ them changes the environment by itself: give `os.environ | server.env` to a chil
 """
 
 import os
+import signal
 import subprocess
 import sys
 from functools import cache
@@ -40,6 +41,14 @@ settings.load_profile("repeatable")
 def pytest_collection():
     """Once the workers have started, the last outhaul variable goes: no test should see it as a setting."""
     os.environ.pop("OUTHAUL_TEST_DATA", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_signals():
+    """Under nohup or a script's `&` these are ignored, which children inherit. A handler they do not."""
+    for number in signal.SIGINT, signal.SIGHUP:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -136,9 +136,7 @@ def test_lines_leave_as_they_arrive_and_a_bad_one_fails_only_itself(s3, cli, com
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_the_run_cleanly_and_resume_finishes_it(s3, cli, command, number):
     s3.fault("error", code="SlowDown", operation="CopyObject", key="out/b.bam")
-    process = command.start(
-        "publish", RUN, OUT, "--json", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
-    )
+    process = command.start("publish", RUN, OUT, "--json")
     assert "started" in process.stderr.readline()
     process.send_signal(number)
     out, err = process.communicate(timeout=120)

@@ -55,9 +55,7 @@ class Contents:
         """By the best evidence left: the source, a checksum, or an ETag that is an MD5. The sizes agree."""
         no_source = "the source is gone or has changed"
         try:
-            source = await self._reach.source(row.source).ask(
-                row.source, lambda store: store.stat(row.source)
-            )
+            source = await self._reach.source(row.source).stat(row.source)
             if source and source.entry.etag == row.source_etag:
                 return await self._compare(source.entry, target)
         except StoreError as error:
@@ -92,8 +90,7 @@ class Contents:
             await self._feed(target, digest.update)
             now = digest.checksum()
         else:  # only the store can compute it
-            site = self._reach.target(target.url)
-            info = await site.ask(target.url, lambda store: store.stat(target.url, checksum=True))
+            info = await self._reach.target(target.url).stat(target.url, checksum=True)
             now = info.checksum if info else None
         if now == row.checksum:
             return Verdict("verified")
@@ -113,7 +110,7 @@ class Contents:
             return Verdict("verified")
         if is_rewritten or not _may_be_md5(target.url, target.etag):
             return None
-        info = await self._reach.target(target.url).ask(target.url, lambda store: store.stat(target.url))
+        info = await self._reach.target(target.url).stat(target.url)
         # Under KMS an ETag looks like an MD5 and is none.
         if info and info.sse in (None, "AES256"):
             return Verdict("changed", "its bytes do not have the MD5 that its ETag gives")
@@ -126,8 +123,7 @@ class Contents:
 
 
 async def _read(site: Site, entry: Entry, offset: int) -> bytes:
-    size = min(STRETCH_BYTES, entry.size - offset)
-    return await site.ask(entry.url, lambda store: store.read(entry.url, entry.etag, offset, size))
+    return await site.read(entry, offset, min(STRETCH_BYTES, entry.size - offset))
 
 
 def _may_be_md5(url: str, etag: str | None) -> bool:

@@ -82,7 +82,7 @@ async def _find_one(site: Site, probe: str, found: Found) -> None:
         if probe.endswith("/"):
             if entries := (await site.list(probe)).entries:
                 found[probe] = entries[0]
-        elif info := await site.ask(probe, lambda store: store.stat(probe)):
+        elif info := await site.stat(probe):
             found[probe] = info.entry
     except StoreError as error:
         found[probe] = error

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from outhaul_core.errors import Fault, StoreError, UnreachableError
 from outhaul_core.pacer import Pacers, RateLimit
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.store import Page, Store
+from outhaul_core.storage.store import Entry, ObjectInfo, Page, Store, Upload
 from outhaul_core.storage.stores import Stores
 from outhaul_core.units import format_duration
 
@@ -89,6 +89,18 @@ class Site:
         async with self._reach.listings:
             self._reach.pages += 1
             return await self.ask(prefix, lambda store: store.list(prefix, after, token))
+
+    async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
+        return await self.ask(url, lambda store: store.stat(url, checksum))
+
+    async def read(self, entry: Entry, offset: int, size: int) -> bytes:
+        return await self.ask(entry.url, lambda store: store.read(entry.url, entry.etag, offset, size))
+
+    async def open_uploads(self, url: str, since: float) -> Sequence[Upload]:
+        return await self.ask(url, lambda store: store.open_uploads(url, since))
+
+    async def abort_upload(self, upload: Upload) -> None:
+        await self.ask(upload.url, lambda store: store.abort_upload(upload))
 
 
 async def _trouble_with(store: Store, bucket: str) -> StoreError | None:

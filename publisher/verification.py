@@ -86,7 +86,7 @@ class Verification:
         if row.options not in self._linking_options:
             return Verdict("verified")  # a link that was copied as a link
         real = os.path.realpath(link.url)
-        info = await self._reach.target(real).ask(real, lambda store: store.stat(real))
+        info = await self._reach.target(real).stat(real)
         if info is None:
             return Verdict("missing", f"it leads to {real}, which is gone")
         return await self._judge_file(row, info.entry, row.source_etag)

@@ -173,14 +173,10 @@ async def _make_sure_its_head_is_gone(reach: Reach, info: ObjectInfo, run: str) 
 
 
 async def _restore(reach: Reach, info: ObjectInfo, run: str, folder: Path) -> None:
-    url, size, etag, *_ = info.entry
-
-    async def read(offset: int, length: int) -> bytes:
-        return await reach.target(url).ask(url, lambda store: store.read(url, etag, offset, length))
-
+    url, size, *_ = info.entry
     with _scratch(folder, run) as scratch, tempfile.TemporaryFile(dir=scratch) as packed:
         for _, offset, length in cut(size, STREAMED_PART):
-            packed.write(await read(offset, length))
+            packed.write(await reach.target(url).read(info.entry, offset, length))
         packed.seek(0)
         try:
             with gzip.open(packed) as zipped, open(scratch / FILE_NAME, "wb") as plain:
@@ -201,7 +197,7 @@ def _scratch(folder: Path, run: str) -> Iterator[Path]:
 
 
 async def _look(reach: Reach, url: str) -> ObjectInfo | None:
-    return await reach.target(url).ask(url, lambda store: store.stat(url))
+    return await reach.target(url).stat(url)
 
 
 def _holds(folder: Path, run: str) -> bool:

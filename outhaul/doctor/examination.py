@@ -130,7 +130,7 @@ class _Route:
         except OuthaulError as error:
             return self._note(Check("target", "failed", str(error), self._head_cure(error)))
         try:
-            await site.ask(url, lambda store: store.open_uploads(url, 0))
+            await site.open_uploads(url, 0)
         except OuthaulError as error:
             message = f"a publish could leave uploads open: {error}"
             return self._note(Check("target", "warning", message, self._head_cure(error)))

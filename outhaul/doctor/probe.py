@@ -43,9 +43,9 @@ class Probe:
         """Also any upload whose reply was lost. The key is this probe's alone."""
         url, uploads = self.transfer.target, {self.upload.id} if self.upload else set()
         with contextlib.suppress(StoreError):  # the target's own check tells of this
-            uploads |= {each.id for each in await site.ask(url, lambda store: store.open_uploads(url, 0))}
+            uploads |= {each.id for each in await site.open_uploads(url, 0)}
         for upload_id in uploads:
-            await _abort(site, Upload(url, upload_id))
+            await site.abort_upload(Upload(url, upload_id))
 
     async def _copy_part(self, executor: Executor, upload: Upload) -> Outcome | None:
         """Unlike a look at the source, this needs its KMS key, and a route between the two buckets."""
@@ -87,7 +87,3 @@ class Probe:
             self.worker = f"the worker {report.record.worker}"
         for opened in report.opened:
             self.upload = Upload(self.transfer.target, opened.upload_id)
-
-
-async def _abort(site: Site, upload: Upload) -> None:
-    await site.ask(upload.url, lambda store: store.abort_upload(upload))

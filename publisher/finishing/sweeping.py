@@ -20,21 +20,18 @@ async def sweep(db: Database, run: RunRow, reach: Reach, warn: Callable[[str], N
     """Call it when no job is out."""
     errors: list[StoreError] = []
 
-    async def abort(upload: Upload) -> None:
-        await reach.target(upload.url).ask(upload.url, lambda store: store.abort_upload(upload))
-
     async def close(row: Row) -> None:
         transfer, url, asks, upload_id = row
         site = reach.target(url)
         try:
             if upload_id:
-                await abort(Upload(url, upload_id))
+                await site.abort_upload(Upload(url, upload_id))
             # An upload whose id was lost can be told from another writer's only by its key and age. If this
             # aborts another run's, that run begins it again.
             if asks > 1 or not upload_id:
                 since = run.started - CLOCK_MARGIN_S
-                for upload in await site.ask(url, lambda store: store.open_uploads(url, since)):
-                    await abort(upload)
+                for upload in await site.open_uploads(url, since):
+                    await site.abort_upload(upload)
         except StoreError as error:
             errors.append(error)
             return

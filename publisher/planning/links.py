@@ -113,8 +113,7 @@ class Links:
         return names
 
     async def _read(self, entry: Entry) -> bytes:
-        site = self._reach.source(entry.url)
-        return await site.ask(entry.url, lambda store: store.read(entry.url, entry.etag, 0, entry.size))
+        return await self._reach.source(entry.url).read(entry, 0, entry.size)
 
 
 def broken(url: str, how: str) -> StoreError:

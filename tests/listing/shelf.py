@@ -34,7 +34,7 @@ class Shelf:
         entries = [Entry(url, 1, "etag", "") for url in found[: self.page_size]]
         return Page(entries, "more" if len(found) > self.page_size else None)
 
-    async def stat(self, url):
+    async def stat(self, url, checksum=False):
         self.looks += 1
         index = bisect.bisect_left(self.urls, url)
         return ObjectInfo(Entry(url, 1, "etag", "")) if self.urls[index : index + 1] == [url] else None

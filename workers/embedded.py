@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 from outhaul_core.errors import OuthaulError
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
@@ -108,9 +109,13 @@ class EmbeddedExecutor:
         await asyncio.sleep(0.25)
         if time.process_time() - cpu_s < BUSY_SHARE * (time.monotonic() - began_s):
             return False
+        return self._backlog() > self._worthwhile_backlog * processes
+
+    @cached_property
+    def _worthwhile_backlog(self) -> int:
+        """Kept, since finding the endpoint parses the AWS settings files."""
         is_plain = (endpoint_url(self._config.connection) or "").startswith("http:")
-        worthwhile = WORTHWHILE_BACKLOG if is_plain else WORTHWHILE_BACKLOG_OVER_TLS
-        return self._backlog() > worthwhile * processes
+        return WORTHWHILE_BACKLOG if is_plain else WORTHWHILE_BACKLOG_OVER_TLS
 
 
 def _cores() -> int:

@@ -24,10 +24,7 @@ def keep_as_run(ledger: Ledger, tasks: Iterable[Task], settings: Settings) -> Ru
         if dead.kind == "ingest" and dead.state == "interrupted":
             ledger.forget(dead)
     run_id, began_s, remaining = new_run_id(), time.monotonic(), iter(tasks)
-    lock = RunLock(ledger.folder, run_id)
-    lock.acquire()
-    with contextlib.ExitStack() as held, contextlib.ExitStack() as undo:
-        held.callback(lock.release)
+    with RunLock(ledger.folder, run_id), contextlib.ExitStack() as undo:
         run = ledger.begin(run_id, settings.run_name, "ingest", {"labels": settings.labels})
         undo.callback(ledger.forget, run)
         while batch := list(islice(remaining, _TASKS_A_TRANSACTION)):

@@ -79,6 +79,11 @@ def format_size(size_bytes: float) -> str:
     return f"{size_bytes / 1024**power:.1f}".removesuffix(".0") + f" {_PREFIXES[power - 1]}B"
 
 
+def format_bytes(size_bytes: float) -> str:
+    """Like `format_size`, for prose, where zero needs its unit too."""
+    return format_size(size_bytes) if size_bytes >= 1 else "0 B"
+
+
 def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

@@ -7,9 +7,8 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from outhaul.cli.summaries import size_of
 from outhaul.cli.terminal import is_terminal, say
-from outhaul_core.units import format_count, format_duration
+from outhaul_core.units import format_bytes, format_count, format_duration
 from publisher.parts import MIB
 
 if TYPE_CHECKING:
@@ -45,9 +44,9 @@ class Gauge:
             facts.append("finishing")
         elif gained > 0 and is_whole:
             facts.append(f"ETA {format_duration(1000 * round(1 + (total - done) * elapsed_s / gained))}")
-        facts.append(f"{size_of(now.size)}/{size_of(size)}")
+        facts.append(f"{format_bytes(now.size)}/{format_bytes(size)}")
         facts.append(f"{(now.files - then.files) / elapsed_s:,.0f} files/s")
-        facts.append(f"{size_of(max(0, now.size - then.size) / elapsed_s)}/s")
+        facts.append(f"{format_bytes(max(0, now.size - then.size) / elapsed_s)}/s")
         facts.append(format_count(head.dispatcher.workers, "worker"))
         return done / total if total else 0, facts
 

@@ -12,7 +12,7 @@ from outhaul.cli.terminal import printable, say
 from outhaul.result import Result, source_and_cause
 from outhaul.settings import Settings
 from outhaul_core.errors import OuthaulError
-from outhaul_core.units import format_count, format_duration, format_size
+from outhaul_core.units import format_bytes, format_count, format_duration
 from publisher.head import INCOMPLETE
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import Summary
@@ -32,12 +32,8 @@ def as_json(result: Result) -> dict[str, Any]:
     }
 
 
-def size_of(size_bytes: float) -> str:
-    return format_size(size_bytes) if size_bytes else "0 B"
-
-
 def counts_of(run: Summary | Result) -> str:
-    counts = [f"{run.copied:,} copied ({size_of(run.bytes)})", f"{run.skipped:,} skipped"]
+    counts = [f"{run.copied:,} copied ({format_bytes(run.bytes)})", f"{run.skipped:,} skipped"]
     counts.append(f"{run.failed:,} failed")
     counts += [
         f"{count:,} {what}" for what, count in (("pending", run.pending), ("pruned", run.pruned)) if count
@@ -103,7 +99,7 @@ def show_rehearsal(rehearsal: "Rehearsal", settings: Settings) -> int:
     elif not settings.quiet:
         terminal.print_lines(map(printable, _planned(rehearsal)))
     say(
-        f"would copy {rehearsal.copied:,} ({size_of(rehearsal.bytes)}), skip {rehearsal.skipped:,}, "
+        f"would copy {rehearsal.copied:,} ({format_bytes(rehearsal.bytes)}), skip {rehearsal.skipped:,}, "
         f"refuse {rehearsal.refused:,}, fail {rehearsal.failed - rehearsal.refused:,} "
         f"and prune {rehearsal.pruned:,}, in {format_count(rehearsal.jobs, 'job')}; "
         f"{rehearsal.requests:,} requests cost about ${rehearsal.price_usd:,.4f} on S3",

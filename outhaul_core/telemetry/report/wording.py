@@ -1,12 +1,12 @@
 """Numbers and names as the page shows them."""
 
-from outhaul_core.units import format_duration, format_size
+from outhaul_core.units import format_bytes, format_duration
 
 UNKNOWN = "–"
 
 
 def size(size_bytes: float | None) -> str:
-    return UNKNOWN if size_bytes is None else format_size(size_bytes) if size_bytes >= 1 else "0 B"
+    return UNKNOWN if size_bytes is None else format_bytes(size_bytes)
 
 
 def duration(ms: float | None) -> str:

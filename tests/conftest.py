@@ -5,10 +5,12 @@ them changes the environment by itself: give `os.environ | server.env` to a chil
 `point_at(server)` to aim this process and its children at it for one test.
 """
 
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 from functools import cache
 from pathlib import Path
 from shutil import which
@@ -16,8 +18,9 @@ from shutil import which
 import pytest
 from hypothesis import HealthCheck, settings
 
+from outhaul.cli import app
 from outhaul.demo import servers
-from tests.command import Command
+from tests.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
@@ -128,3 +131,21 @@ def command(tmp_path, monkeypatch):
     started = Command(tmp_path)
     yield started
     started.close()
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch, tmp_path):
+    """The command in this process, which is quicker, and with all that it sets up there undone."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(app, "collect_seldom", lambda: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(threading, "excepthook", threading.excepthook)
+    monkeypatch.setattr(logging, "raiseExceptions", logging.raiseExceptions)
+
+    def run(*arguments):
+        capfd.readouterr()
+        return Ran(app.run(list(map(str, arguments))), *capfd.readouterr())
+
+    yield run
+    logging.captureWarnings(False)
+    logging.getLogger("outhaul").setLevel(logging.NOTSET)

@@ -14,9 +14,8 @@ from outhaul.rehearsal import Rehearsal
 from tests.api.conftest import s3
 from tests.cli import reference
 from tests.cli.commands import calls_in, check_call
-from tests.cli.conftest import cli
 
-__all__ = ["cli", "s3"]
+__all__ = ["s3"]
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = sorted(

@@ -1,8 +1,6 @@
 """The stack's roles against the requests that real runs make."""
 
 import tempfile
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from types import SimpleNamespace
@@ -14,7 +12,7 @@ import outhaul
 from batch.aws.template import template
 from outhaul_core import permissions, urls
 from outhaul_core.storage import file_drafts
-from tests.storage.fusion_mount import FusionMount
+from tests.storage.fusion_mount import playing
 
 ARN = "arn:aws:s3:::"
 ON_BUCKET = {
@@ -71,21 +69,10 @@ def grants(stack, role):
 def mounted(folder, buckets):
     """A stand-in for Fusion, which asks S3 as the worker."""
     client = boto3.client("s3", aws_access_key_id="worker", aws_secret_access_key="-")
-    mount, done = FusionMount(folder, SimpleNamespace(client=client)), threading.Event()
-    for bucket in buckets:
-        mount.show(bucket)
-
-    def play():
-        while not done.wait(0.05):
-            mount.sync()
-
-    with ThreadPoolExecutor(1) as thread:
-        playing = thread.submit(play)
-        try:
-            yield
-        finally:
-            done.set()
-    playing.result()
+    with playing(SimpleNamespace(client=client), folder) as mount:
+        for bucket in buckets:
+            mount.show(bucket)
+        yield
 
 
 def test_the_roles_allow_what_each_mode_asks_of_s3_and_the_workers_nothing_more(

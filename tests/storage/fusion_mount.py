@@ -7,6 +7,7 @@ appears is uploaded as Fusion would, with its temporary tag and no headers; a re
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -87,13 +88,13 @@ def playing(server, path):
         while not done.wait(0.02):
             mount.sync()
 
-    thread = threading.Thread(target=play)
-    thread.start()
-    try:
-        yield mount
-    finally:
-        done.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as thread:
+        played = thread.submit(play)
+        try:
+            yield mount
+        finally:
+            done.set()
+    played.result()
 
 
 @pytest.fixture

@@ -1,28 +1,11 @@
 import json
-import signal
 
 import pytest
 
-from outhaul.cli import app
-from tests.command import Ran
 from tests.pipeline.replay import Replay
 from tests.telemetry.test_platform import server  # noqa: F401
 
 GPU = {"name": "Tesla T4", "pct": 81.5, "peak_mem_used": 1234, "not_yet_invented": [1]}
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Like `command`, but in this process, which spares each call its start-up."""
-    monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
-
-    def run(*arguments):
-        capsys.readouterr()
-        return Ran(app.run([*map(str, arguments)]), *capsys.readouterr())
-
-    yield run
-    signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture

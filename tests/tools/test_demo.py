@@ -54,8 +54,7 @@ def test_an_interrupted_demo_stops_what_it_started(start, number, workers):
     assert len(children) >= 2 + workers and not any(child.is_running() for child in children)
 
 
-def test_a_folder_that_holds_something_is_refused(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+def test_a_folder_that_holds_something_is_refused(cli, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     ran = cli("demo", "--folder", tmp_path)
     assert ran.code == 2 and "not empty" in ran.err

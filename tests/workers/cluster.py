@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 from concurrent.futures import Future
 from pathlib import Path
 from signal import Signals
@@ -16,16 +15,13 @@ from pytest_celery import CeleryBrokerCluster, CeleryTestBroker, CeleryTestWorke
 import outhaul
 from publisher.ledger.ledger import Ledger
 from tests.command import OUTHAUL
+from tests.fleets.waiting import until
 
 COPIES = "CopyObject", "UploadPartCopy"
 
 
 def wait_until(condition, timeout_s=90):
-    deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.03)
-    return found
+    return until(condition, timeout_s)
 
 
 def in_background(function, *arguments, **options):

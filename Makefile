@@ -15,6 +15,7 @@ setup: $(INSTALLED)
 
 test: setup
 	@$(FETCH) rclone docker-compose >/dev/null
+	@$(BIN)/python -m tests.nextflow.releases >/dev/null
 	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: $(INSTALLED)

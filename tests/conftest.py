@@ -26,11 +26,19 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
 OUTSIDE_ENV = dict(os.environ)
 DATA = Path(OUTSIDE_ENV.get("OUTHAUL_TEST_DATA") or CHECKOUT.parent / "shared" / "data").absolute()
+NEXTFLOW = OUTSIDE_ENV.get("OUTHAUL_TEST_NEXTFLOW", "")
+NEXTFLOW_PLUGINS = OUTSIDE_ENV.get("OUTHAUL_TEST_NEXTFLOW_PLUGINS") or OUTSIDE_ENV.get("NXF_PLUGINS_DIR", "")
+# pytest-xdist's workers import this file again, and have only the isolated environment to read.
+FOR_WORKERS = {
+    "OUTHAUL_TEST_DATA": str(DATA),
+    "OUTHAUL_TEST_NEXTFLOW": NEXTFLOW,
+    "OUTHAUL_TEST_NEXTFLOW_PLUGINS": NEXTFLOW_PLUGINS,
+}
 
 # Done on import, so that it also covers collection and fixtures of every scope.
 os.environ.clear()
 os.environ.update(servers.isolated_environment(OUTSIDE_ENV))
-os.environ["OUTHAUL_TEST_DATA"] = str(DATA)  # for pytest-xdist's workers, which import this file again
+os.environ.update(FOR_WORKERS)
 os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), str(TOOLS / "bin"), os.environ.get("PATH", os.defpath)]
 )
@@ -42,8 +50,13 @@ settings.load_profile("repeatable")
 
 
 def pytest_collection():
-    """Once the workers have started, the last outhaul variable goes: no test should see it as a setting."""
-    os.environ.pop("OUTHAUL_TEST_DATA", None)
+    """Once the workers have started, the last outhaul variables go: no test should see one as a setting."""
+    for name in FOR_WORKERS:
+        os.environ.pop(name, None)
+
+
+def pytest_configure(config):
+    config.named_nextflow, config.named_nextflow_plugins = NEXTFLOW, NEXTFLOW_PLUGINS
 
 
 @pytest.fixture(scope="session", autouse=True)

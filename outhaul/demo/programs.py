@@ -16,7 +16,9 @@ from outhaul_core.extras import require_extra
 PACKAGES = {
     "aws": "awscli",
     "docker-compose": "docker-compose",
+    "java": "openjdk 17.*",
     "minio": "minio-server",
+    "mvn": "maven 3.*",
     "node": "nodejs",
     "rclone": "rclone",
     "redis-server": "redis-server",
@@ -26,9 +28,15 @@ PACKAGES = {
 
 def find_program(name: str, folder: Path) -> Path:
     """The path of a program: the one on PATH, else the one in `folder`/bin, which is installed if need be."""
+    found = shutil.which(name)
+    return Path(found) if found else install_program(name, folder)
+
+
+def install_program(name: str, folder: Path) -> Path:
+    """The path of a program in `folder`/bin, which is installed if need be, whatever PATH holds."""
     link = folder.absolute() / "bin" / name
-    if found := shutil.which(name) or shutil.which(link):
-        return Path(found)
+    if shutil.which(link):
+        return link
     if name not in PACKAGES:
         raise RequestError(f"cannot install {name!r}", f"choose from {', '.join(PACKAGES)}")
     try:

@@ -1,4 +1,4 @@
-// nextflow run main.nf -work-dir s3://work/run1 --outdir s3://results/run1
+// nextflow run batches.nf -work-dir s3://work/run1 --outdir s3://results/run1
 
 include { OUTHAUL } from './outhaul.nf'
 

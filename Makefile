@@ -23,6 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.nextflow.rig.lint outhaul tests examples benchmarks
 
 demo: setup
 	$(BIN)/outhaul demo $(ARGS)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from outhaul_core import urls
 from outhaul_core.telemetry.task import TaskInput, hash_in_path
 
+RUN_FILE = ".command.run"
 STAGE_FILE = ".command.stage"
 BOOKKEEPING = re.compile(
     r"(?:\.command\.[\w.]+|\.exitcode|\.fusion(?:\.\w+)?)(?:/|\Z)|.*/\.fusion\.symlinks\Z"
@@ -18,8 +19,9 @@ _HEADER = re.compile(r"^### ---\n(.*?)^### \.\.\.$", re.MULTILINE | re.DOTALL)
 _OLD_NAME = re.compile(r"^# NEXTFLOW TASK: (.*)", re.MULTILINE)
 _STAGE_FUNCTION = re.compile(r"^nxf_stage\(\) *\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _BEGINS_LAUNCHER = re.compile(r"^(NXF_DEBUG=|NXF_ENTRY=|nxf_stage)", re.MULTILINE)
-_QUEUED = re.compile(r"downloads\+=\((.*)\)")
+_QUEUED = re.compile(r"(?:down|up)loads\+=\((.*)\)")
 _DOWNLOAD = re.compile(r"nxf_\w+_download")
+_UNSTAGE = re.compile(r"nxf_fs_\w+|nxf_\w+_upload")
 _AZURE_BLOB = re.compile(r"https://[^/]+\.blob\.[^/]+/([^?]*)")
 _NOT_A_TASK = ("tmp/", "stage/")  # folders that Nextflow keeps beside the tasks'
 
@@ -67,8 +69,26 @@ def staged_inputs(staging: str, folder: str) -> list[TaskInput]:
     return list(inputs.values())
 
 
+def store_dir(text: str, folder: str) -> str | None:
+    """The `storeDir` to which this launcher moves the outputs of the task in `folder`, if it has one."""
+    for command in _commands(text):
+        if len(command) == 3 and _UNSTAGE.fullmatch(command[0]) and command[1] == "$name":
+            target = _source_url(command[2], folder).rstrip("/")
+            # From a scratch folder, the same command brings outputs back to the task's own.
+            return None if target.split("/")[-2:] == folder.split("/")[-2:] else target
+    return None
+
+
 def _staged_pairs(staging: str) -> Iterator[tuple[str, str]]:
-    for line in staging.split("\n"):
+    for command in _commands(staging):
+        if command[0] in ("ln", "cp") or _DOWNLOAD.fullmatch(command[0]):
+            options, paths = command[1:-2], command[1:][-2:]
+            if len(paths) == 2 and all(option.startswith("-") for option in options):
+                yield paths[0], paths[1]
+
+
+def _commands(script: str) -> Iterator[list[str]]:
+    for line in script.split("\n"):
         line = line.strip()
         if queued := _QUEUED.fullmatch(line):
             line = " ".join(_words(queued[1]))  # the shell reads these twice
@@ -79,10 +99,8 @@ def _staged_pairs(staging: str) -> Iterator[tuple[str, str]]:
                 continue
             while command and command[0].endswith("_retry"):
                 del command[0]
-            if command and (command[0] in ("ln", "cp") or _DOWNLOAD.fullmatch(command[0])):
-                options, paths = command[1:-2], command[1:][-2:]
-                if len(paths) == 2 and all(option.startswith("-") for option in options):
-                    yield paths[0], paths[1]
+            if command:
+                yield command
             command = []
 
 

@@ -7,12 +7,12 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.request import FileOptions, Request
-from outhaul_core.telemetry.command_run import BOOKKEEPING
+from outhaul_core.telemetry.command_run import BOOKKEEPING, RUN_FILE, store_dir
 from outhaul_core.telemetry.folders import Entry
 from outhaul_core.telemetry.outputs import Output, OutputRules
 from outhaul_core.telemetry.record import SUCCEEDED, process_in
-from outhaul_core.telemetry.task import Task, hash_in_path
-from outhaul_core.telemetry.task_folder import TaskFolder, TaskFolderReader
+from outhaul_core.telemetry.task import Task, TaskOutput, hash_in_path
+from outhaul_core.telemetry.task_folder import MAX_FILE_BYTES, TaskFolder, TaskFolderReader
 from outhaul_core.urls import with_parents
 from publisher.ledger.rows import Problem
 from publisher.pipeline.rules import Rule
@@ -67,6 +67,7 @@ class _Chooser:
         self._selection = selection
         self._record = selection.task.record
         self._folder = folder
+        self._home = folder.url  # where the outputs lie
         self._reader = reader
         self._from_lineage = from_lineage
         self._staged = {staged.name for staged in folder.staged_inputs or ()}
@@ -102,18 +103,43 @@ class _Chooser:
                 "; ".join(folder.problems) or "it has no name", "is the work directory intact?"
             )
         declared = folder.declared_outputs or ()
+        if declared and not listed:
+            listed = {output.name: output for output in self._stored_outputs()}
         if declared and not listed and not folder.passed_through:
             self._warn(
                 "has a task with none of its declared outputs; unless they are optional, they are lost"
             )
         if any("/" in pattern.strip("/") or "**" in pattern for pattern in declared):
             rules = OutputRules(declared, self._staged)
-            directories = [output.name for output in folder.outputs if output.is_directory]
+            directories = [output.name for output in listed.values() if output.is_directory]
             entries = {name: entry for top in directories for name, entry in self._tree(top).items()}
             while inner := rules.select(entries):  # each round uncovers the next level
                 listed |= {output.name: output for output in inner}
                 entries = {name: entry for name, entry in entries.items() if name not in listed}
         return listed
+
+    def _stored_outputs(self) -> list[Output]:
+        """With `storeDir`, a task ends by moving its outputs there, and they are published from there."""
+        folders, task = self._reader.folders, self._selection.task
+        launcher = folders.read(f"{self._folder.url}/{RUN_FILE}", MAX_FILE_BYTES).decode(errors="replace")
+        if not (store := store_dir(launcher, self._folder.url)):
+            return []
+        self._home = store
+        rules = OutputRules(self._folder.declared_outputs, self._staged)
+        try:
+            outputs = rules.select(folders.tree(store, rules.may_lie_in))
+        except NoSuchFileError:
+            return []
+        if task.meta:
+            made = [
+                TaskOutput(name=name, path=f"{store}/{name}", size=size, checksum=checksum)
+                for name, size, _, checksum in outputs
+                if urls.is_text(name)
+            ]
+            self._selection.task = Task(
+                record=task.record, meta=task.meta.model_copy(update={"outputs": made})
+            )
+        return outputs
 
     def _publish(self, rule: Rule, output: Output) -> None:
         name, process = self._record.name, self._record.process or ""
@@ -127,7 +153,7 @@ class _Chooser:
                 inside = part.name.removeprefix(output.name)
                 self._selection.found.append(self._request(part, target + inside, rule.options))
         except RequestError as error:
-            source = f"{self._folder.url}/{output.name}".encode(errors="backslashreplace").decode()
+            source = f"{self._home}/{output.name}".encode(errors="backslashreplace").decode()
             self._selection.found.append(Problem(source, f"{rule.label}: {error}"))
 
     def _parts(self, rule: Rule, output: Output) -> Iterator[Output]:
@@ -144,8 +170,8 @@ class _Chooser:
                 yield Output(name, *entry)
 
     def _request(self, part: Output, target: str, options: FileOptions) -> Request:
-        source = urls.parse(f"{self._folder.url}/{part.name}")
-        # Behind a link to a directory lie another's files, which a move must not delete.
+        source = urls.parse(f"{self._home}/{part.name}")
+        # In a store, or behind a link to a directory, lie files that others need: a move must leave them.
         is_borrowed = options.mode == "move" and not urls.is_within(
             source, urls.parse(self._folder.url + "/")
         )
@@ -162,7 +188,7 @@ class _Chooser:
         if directory not in self._trees:
             try:
                 entries = self._reader.folders.tree(
-                    f"{self._folder.url}/{directory}", lambda name: f"{directory}/{name}" not in self._staged
+                    f"{self._home}/{directory}", lambda name: f"{directory}/{name}" not in self._staged
                 )
             except NoSuchFileError:  # a file, or gone: its copy will say which
                 entries = {}

@@ -6,6 +6,7 @@ import pytest
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.storage.store import Connection
+from outhaul_core.telemetry.command_run import store_dir
 from outhaul_core.telemetry.task import Task
 from publisher.pipeline import Problem, follow, following, read_rules
 from tests.pipeline.replay import DEFAULT_FIELDS, Replay
@@ -287,3 +288,51 @@ def test_a_task_missing_from_s3_is_a_problem(tmp_path, standin, point_at):
     run.task("A", files("a"))
     followed = Followed(run, work_dir=run.work_dir + "-wrong")
     assert ["check --work-dir" in problem.message for problem in followed.of(Problem)] == [True]
+
+
+def move_to_store(run, task, store, command):
+    """End a task as Nextflow does under `storeDir`."""
+    launcher = Path(task / ".command.run")
+    launcher.write_text(f"{launcher.read_text()}\nnxf_unstage() {{\n    {command}\n}}\n")
+    for name in {file.partition("/")[0] for file in task.row["outputs"]}:
+        store.mkdir(exist_ok=True)
+        shutil.move(task / name, store / name)
+    run.finish(task)
+
+
+def test_outputs_are_copied_from_a_store_dir_even_by_a_rule_that_moves(run, tmp_path):
+    store = tmp_path / "the store"
+    task = run.lay_out("FETCH", files("a.db", "more/b.txt", "more/b.tmp"), declared=["*.db", "more"])
+    move_to_store(run, task, store, f"nxf_fs_move \"$name\" '{store}' || true")
+    (store / "another.txt").write_text("another task's")
+
+    followed = Followed(run, ALL + 'mode = "move"\nexclude = "**.tmp"\n')
+
+    assert followed.published == {"a.db": f"{store}/a.db", "more/b.txt": f"{store}/more/b.txt"}
+    assert {request.options.mode for request in followed.of(Request)} == {"copy"}
+    assert [output.path for output in followed.of(Task)[0].meta.outputs] == [f"{store}/a.db", f"{store}/more"]
+    assert not followed.warnings
+
+
+def test_a_store_dir_that_was_never_made_is_a_warning(run, tmp_path):
+    store = tmp_path / "store"
+    move_to_store(run, run.lay_out("FETCH", {}, declared=["*.db"]), store, f'nxf_fs_move "$name" {store}')
+
+    followed = Followed(run)
+
+    assert not followed.published and not followed.of(Problem)
+    assert "none of its declared outputs" in followed.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "store"),
+    [
+        ("""uploads+=("nxf_s3_upload '$name' s3://lab/the\\ store")""", "s3://lab/the store"),
+        ('nxf_fs_move "$name" /fusion/s3/lab/store', "s3://lab/store"),
+        ("""uploads+=("nxf_s3_upload '$name' s3://lab/work/ab/cdef")""", None),
+        ('nxf_fs_copy "$name" /before/the/move/ab/cdef || true', None),
+        ("nxf_s3_upload .command.out s3://lab/elsewhere || true", None),
+    ],
+)
+def test_a_store_dir_is_told_from_the_tasks_own_folder(command, store):
+    assert store_dir(f"nxf_unstage() {{\n    {command}\n}}\n", "s3://lab/work/ab/cdef") == store

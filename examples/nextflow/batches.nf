@@ -2,6 +2,8 @@
 
 include { OUTHAUL } from './outhaul.nf'
 
+params.outdir = 'results'
+
 process ALIGN {
     tag "${sample}"
 

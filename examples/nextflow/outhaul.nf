@@ -25,13 +25,23 @@ process OUTHAUL_BATCH {
     """
 }
 
+// A target as any task can use it. A path on S3 prints without its scheme, and a task has a folder of its own.
+def absolute(target) {
+    def text = target instanceof Path ? target.toUriString() : target.toString()
+    return text.startsWith('/') || text.contains('://') ? text : "${workflow.launchDir}/${text}".toString()
+}
+
 workflow OUTHAUL {
     take:
-    outputs     // a channel of [file or directory, target URL]
+    outputs     // a channel of [file, directory or list of them, target]
     batch_size  // outputs in one task
 
     main:
-    rows = outputs.map { source, target -> [source: source.toUriString(), target: target.toString()] }
+    rows = outputs.flatMap { sources, target ->
+        // An output declared with a glob is one path or a list, by how many files matched.
+        def paths = sources instanceof Collection ? sources : [sources]
+        paths.collect { source -> [source: source.toUriString(), target: absolute(target)] }
+    }
     OUTHAUL_BATCH(rows.collate(batch_size))
 
     emit:

@@ -1,0 +1,161 @@
+"""The routes that need no plugin, and their examples, on a running Nextflow."""
+
+import csv
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "nextflow"
+FOLLOWED = Path(__file__).parent / "rig" / "followed"
+SAMPLES = "s1", "it's (样本) 2"
+AWKWARD_NAMES = [
+    "$(touch ran) `touch ran` $HOME.txt",
+    'it\'s "quoted"; #.txt',
+    "back\\slash 样本 ${args}.txt",
+]
+
+
+def files_in(folder):
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return {str(path.relative_to(folder)): path.read_text() for path in paths}
+
+
+def objects_in(server, bucket):
+    keys = [each["Key"] for each in server.client.list_objects_v2(Bucket=bucket).get("Contents", [])]
+    return {key: server.client.get_object(Bucket=bucket, Key=key)["Body"].read().decode() for key in keys}
+
+
+def start_nextflow(release, folder, *arguments):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    env = os.environ | release.env | {"LC_ALL": "C.UTF-8"}  # the JVM reads file names by the locale
+    return subprocess.Popen(["nextflow", "run", *arguments], cwd=folder, env=env, text=True, **pipes)
+
+
+def finish(nextflow):
+    try:
+        said, _ = nextflow.communicate(timeout=150)
+    finally:
+        nextflow.kill()
+    assert nextflow.returncode == 0, said
+
+
+def test_following_a_run_publishes_what_nextflow_would(release, command, minio, point_at, tmp_path):
+    results = point_at(minio).bucket()
+    shutil.copytree(FOLLOWED, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "reads").mkdir()
+    for name in "ref.fa", *(f"reads/{sample}.fq" for sample in SAMPLES):
+        (tmp_path / name).write_text(f"{name}\n")
+    rules = (EXAMPLES / "publish.toml").read_text().replace("s3://results/", f"s3://{results}/")
+    rules = rules.replace("STANDARD_IA", "REDUCED_REDUNDANCY")  # the only other class that MinIO has
+    (tmp_path / "publish.toml").write_text(f'{rules}\n[[publish]]\npath = "{tmp_path}/ours/{{process}}"\n')
+
+    def follow(nextflow, *arguments):
+        return command.start(
+            "publish",
+            *arguments,
+            "--rules",
+            "publish.toml",
+            "--follow",
+            "--until-pid",
+            nextflow.pid,
+            "--json",
+        )
+
+    # With the example's config, outhaul alone publishes, and does so before the pipeline ends.
+    nextflow = start_nextflow(release, tmp_path, "main.nf", "-c", EXAMPLES / "outhaul.config")
+    follower = follow(nextflow, "--from-trace", "trace.txt")
+    while not (tmp_path / "ours/MULTIQC/report.html").exists() and nextflow.poll() is None:
+        time.sleep(0.05)
+    (tmp_path / "go").write_text("last\n")
+    finish(nextflow)
+    _, said = follower.communicate(timeout=60)
+
+    assert follower.returncode == 0 and "warning" not in said, said
+    assert not any((tmp_path / name).exists() for name in ("own", "by-directive", "unused"))
+    ours = files_in(tmp_path / "ours")
+    assert ours["FASTQC/s1.html"] == "attempt 2\n" and ours["FETCH/genes.db"] == "genes\n"
+    in_bucket = {
+        **{f"bams/{s}/{s}.{end}": f"ALIGN/{s}.{end}" for s in SAMPLES for end in ("bam", "bai")},
+        **{f"fastqc/{sample}.html": f"FASTQC/{sample}.html" for sample in SAMPLES},
+        **{name.replace("MULTIQC", "multiqc"): name for name in ours if name.startswith("MULTIQC/")},
+    }
+    assert objects_in(minio, results) == {f"run1/{key}": ours[name] for key, name in in_bucket.items()}
+    bam = minio.client.head_object(Bucket=results, Key="run1/bams/s1/s1.bam")
+    assert bam["StorageClass"] == "REDUCED_REDUNDANCY"
+
+    origins = command("why", f"s3://{results}/run1/multiqc/report.html").out
+    for sample in SAMPLES:
+        assert f"RNA:FASTQC ({sample})" in origins and f"RNA:ALIGN ({sample})" in origins
+        assert f"input {tmp_path}/reads/{sample}.fq" in origins
+    assert "RNA:INDEX" in origins and f"input {tmp_path}/ref.fa" in origins
+    assert "] FETCH" in command("why", tmp_path / "ours/FETCH/genes.db").out
+
+    # Resumed with its own publishing and the default trace, Nextflow leaves the same files.
+    before = {name: (tmp_path / "ours" / name).stat().st_mtime_ns for name in ours}
+    nextflow = start_nextflow(release, tmp_path, "main.nf", "-resume", "-with-trace", "default.txt")
+    follower = follow(nextflow, "--from-trace", "default.txt", "--work-dir", "work")
+    finish(nextflow)
+    _, said = follower.communicate(timeout=60)
+
+    assert follower.returncode == 0 and "warning" not in said, said
+    assert files_in(tmp_path / "own") == ours == files_in(tmp_path / "ours")
+    assert {name: (tmp_path / "ours" / name).stat().st_mtime_ns for name in ours} == before
+
+    # An ingest into a ledger that knows nothing gives Nextflow's trace back, with what the folders add.
+    fresh = {"OUTHAUL_STATE_DIR": str(tmp_path / "fresh")}
+    ingest = command("ingest", "default.txt", "--work-dir", "work", "--json", env=fresh)
+    assert ingest.json["statuses"] == {"CACHED": 7, "FAILED": 1} and "warning" not in ingest.err
+    assert command("trace", env=fresh).out == (tmp_path / "default.txt").read_text()
+    rows = command("trace", "--format", "jsonl", env=fresh).rows
+    assert [row["features"] for row in rows if row["process"] == "RNA:ALIGN"] == [{"reads": 42}] * 2
+    [report] = tmp_path.glob("work/*/*/plots/b.svg")
+    assert command("publish", report, "again/", env=fresh).code == 0
+    assert f"input {tmp_path}/ref.fa" in command("why", "again/b.svg", env=fresh).out
+
+
+def test_the_module_publishes_from_tasks_whatever_the_names(release, minio, point_at, tmp_path):
+    results = point_at(minio).bucket()
+    for name in "batches.nf", "outhaul.nf":
+        shutil.copy(EXAMPLES / name, tmp_path)
+    (tmp_path / "odd").mkdir()
+    for name in AWKWARD_NAMES:
+        (tmp_path / "odd" / name).write_text(name)
+    (tmp_path / "main.nf").write_text(
+        """
+        include { OUTHAUL } from './outhaul.nf'
+        include { EXAMPLE } from './batches.nf'
+
+        workflow {
+            EXAMPLE()
+            def odd = file('odd')
+            OUTHAUL(channel.of(
+                [odd, "${params.outdir}/directory"],
+                [odd.listFiles().toList(), "${params.outdir}/list/"],
+                [odd, file("${params.outdir}/path")],
+                [odd, 'relative'],
+            ), 2)
+        }
+        """
+    )
+    example = (tmp_path / "batches.nf").read_text()
+    (tmp_path / "batches.nf").write_text(example.replace("workflow {", "workflow EXAMPLE {"))
+    (tmp_path / "nextflow.config").write_text(
+        f"aws.client.endpoint = '{minio.url}'\n"
+        "process { withName: 'EXAMPLE:.*_BATCH' { ext.args = '--tag route=module' } }\n"
+    )
+
+    finish(start_nextflow(release, tmp_path, "main.nf", "--outdir", f"s3://{results}/run 1"))
+
+    odd = {name: name for name in AWKWARD_NAMES}
+    assert objects_in(minio, results) == {
+        **{f"run 1/bams/{sample}/{sample}.bam": "reads\n" for sample in ("s1", "s2", "s3")},
+        **{f"run 1/{folder}/{name}": name for folder in ("directory", "list", "path") for name in odd},
+    }
+    assert files_in(tmp_path / "relative") == odd
+    tagging = minio.client.get_object_tagging(Bucket=results, Key="run 1/bams/s1/s1.bam")
+    assert tagging["TagSet"] == [{"Key": "route", "Value": "module"}]
+    receipts = [path.read_text().splitlines() for path in tmp_path.glob("work/*/*/receipt.csv")]
+    assert [row["status"] for lines in receipts for row in csv.DictReader(lines)] == ["copied"] * 15
+    assert not list(tmp_path.rglob("ran"))

@@ -12,6 +12,8 @@ import hashlib
 import os
 import re
 import shutil
+import ssl
+import struct
 import subprocess
 import sys
 import tempfile
@@ -126,7 +128,8 @@ def fetch_jars(profile: str) -> Path:
             "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
             *("-DincludeScope=runtime", f"-DoutputDirectory={folder}"),
         ]
-        _run(command, env=os.environ | {"JAVA_HOME": _java_properties(java())["java.home"]})
+        home = _java_properties(java())["java.home"]
+        _run([*command, *_trust_options()], env=os.environ | {"JAVA_HOME": home})
 
     _build(folder, [RIG / "pom.xml"], copy)
     return folder
@@ -222,6 +225,19 @@ def _link(link: Path, target: Path) -> None:
 def _java_properties(program: Path) -> dict[str, str]:
     said = subprocess.run([program, "-XshowSettings:properties", "-version"], capture_output=True, text=True)
     return dict(re.findall(r"^ +(\S+) = (.*)$", said.stderr, re.MULTILINE))
+
+
+def _trust_options() -> list[str]:
+    """conda-forge's Java knows only public authorities. Give it this machine's, which a proxy may need."""
+    certificates = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not certificates or not java().is_relative_to(TOOLS):
+        return []
+    # A JKS file, less the closing digest, which is read only if there is a password.
+    content = struct.pack(">III", 0xFEEDFEED, 2, len(certificates))
+    for number, der in enumerate(certificates):
+        content += struct.pack(">IH4sQH5sI", 2, 4, b"%04d" % number, 0, 5, b"X.509", len(der)) + der
+    (store := FOLDER / "trusted.jks").write_bytes(content)
+    return [f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStoreType=JKS"]
 
 
 def _run(command: list[Path | str], env: dict[str, str] | None = None, cwd: str | None = None) -> str:

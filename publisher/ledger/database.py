@@ -9,7 +9,7 @@ from typing import Any
 
 from outhaul_core.errors import UnreachableError
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x4F484C47  # "OHLG"
 FILE_NAME = "ledger.sqlite"
 BUSY_TIMEOUT_S = 120

@@ -18,7 +18,7 @@ from publisher.ledger.location import RunLock
 from publisher.ledger.rows import Counts, IngestSummary, ReceiptRow, RunRow, Summary
 
 # Everything but `runs` itself. Each has the run's number as its first column.
-TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces")
+TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed")
 
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
 _RECEIPT = """

@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -85,7 +85,8 @@ class Dispatcher:
         self._write_options: dict[int, WriteOptions] = {}
         self._held = 0  # transfers supplied and not yet settled
         self._is_ahead_of_ledger = False  # a commit has failed, so no later one may build on it
-        self.wake = asyncio.Event()
+        self.wake, self.started = asyncio.Event(), asyncio.Event()
+        self.settled: Callable[[Sequence[Transfer]], None] = lambda _: None  # called after the commit
         # Set by the head, and read by whoever shows or scales the run.
         self.may_send = self.planning_ended = False
         self.more_is_coming = True
@@ -96,6 +97,7 @@ class Dispatcher:
     async def run(self) -> None:
         """Until planning has ended and every transfer is settled. Raises if the run must stop early."""
         main = await self._lane(self._placement.is_all_here)
+        self.started.set()
         tended_s = 0.0
         while True:
             self.wake.clear()
@@ -131,6 +133,7 @@ class Dispatcher:
             counts = self._plan.counts
             # That every local file fails says nothing of the files that workers copy.
             has_succeeded = counts.copied + counts.skipped > 0 or here != self._placement.is_all_here
+            has_succeeded |= self._plan.run.is_nextflow  # each output's `failOnError` decides
             coordinator = Coordinator(self._rules, self._job_numbers, has_succeeded)
             self._lanes[here] = lane = _Lane(coordinator, self._placement.executor(here), deque())
 
@@ -235,6 +238,7 @@ class Dispatcher:
             owners = self.progress.requests_of([outcome.id for outcome in settle.outcomes])
             for outcome, transfer, owner in zip(settle.outcomes, settle.transfers, owners, strict=True):
                 self._inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
+        self.settled(settle.transfers)
 
     def _job_for(self, dispatch: Dispatch) -> Job:
         attempt, kind, steps, requests_per_s = dispatch

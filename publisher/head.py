@@ -54,6 +54,8 @@ class Companion:
 
 
 class Head:
+    _planner_kind: type[Planner] = Planner
+
     def __init__(
         self,
         plan: Plan,
@@ -71,13 +73,17 @@ class Head:
         self.dispatcher = Dispatcher(plan, rules, terms, placement, inbox, self._attempt_ended)
         self.phase = "planning"
         self._inbox, self._companions, self._own_files = inbox, companions, own_files
-        self._planner = Planner(plan, reach, rules.parts, warn, self._entered, inbox)
+        self._planner = self._planner_kind(plan, reach, rules.parts, warn, self._entered, inbox)
         self._is_held = self.was_refused = False
         self._began_s = time.monotonic() - plan.run.seconds
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began_s
+
+    @property
+    def _moves(self) -> bool:
+        return any(options.mode == "move" for options in self.plan.options.by_id.values())
 
     async def run(self, interrupted: asyncio.Event) -> Ending:
         """Raises only if the ledger cannot be written."""
@@ -218,11 +224,10 @@ class Head:
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)
         pruner = Pruner(plan, self.reach, self._own_files, self.warn)
-        moves = any(options.mode == "move" for options in plan.options.by_id.values())
-        if moves or pruner.is_asked_for:
+        if self._moves or pruner.is_asked_for:
             for companion in self._companions:
                 await companion.before_deleting(self)
-        if moves:
+        if self._moves:
             await delete_sources(plan, self.reach, self.warn)
             plan.counts = plan.ledger.count(plan.run)
         if plan.counts.failed:

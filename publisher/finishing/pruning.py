@@ -50,7 +50,7 @@ class Pruner:
         """Call it only after closed input and no failure. Unless `for_real`, it only records."""
         if not self._to_prune:
             return
-        self._db.run("CREATE TEMP TABLE read (url TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._db.run("CREATE TEMP TABLE IF NOT EXISTS read (url TEXT PRIMARY KEY) WITHOUT ROWID")
         for column in "source", "link":
             self._db.run(
                 f"INSERT OR IGNORE INTO read SELECT {column} FROM transfers WHERE run = ? AND {column} != ''",
@@ -86,13 +86,14 @@ class Pruner:
         if len(found) > FOLDERS_NAMED:
             self._warn(f"{len(found) - FOLDERS_NAMED:,} more folders hold stale files")
 
-    async def _prune(self, folder: str, for_real: bool) -> None:
+    async def _prune(self, folder: str, for_real: bool) -> bool:
+        """Whether it was wholly pruned."""
         # Finite input was refused for this at the start. A stream, or a link, shows it only now.
         for name in names_of(folder):
             query = "SELECT url FROM read WHERE url >= ? AND url < ? LIMIT 1"
             if source := self._db.value(query, name, name[:-1] + "0"):
                 self._warn(f"{folder} was not pruned, since it holds the source {source}")
-                return
+                return False
         try:
             async with contextlib.aclosing(self._stale(folder)) as batches:
                 async for batch in batches:
@@ -104,6 +105,8 @@ class Pruner:
                         raise next(iter(stay.values()))
         except StoreError as error:
             self._warn(f"{folder} was not wholly pruned: {error}")
+            return False
+        return True
 
     async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
         own_files = [

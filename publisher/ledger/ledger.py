@@ -178,21 +178,20 @@ class Ledger:
     def trace(self, run: RunRow) -> Iterator[TraceRecord]:
         return (task.record for task in self.tasks(run))
 
-    def tasks(self, run: RunRow) -> Iterator[Task]:
-        """Copy jobs' attempts and a pipeline's tasks alike."""
-        return map(
-            _as_task, self.db.each("SELECT record, meta FROM traces WHERE run = ? ORDER BY rowid", run.id)
-        )
+    def tasks(self, run: RunRow, jobs: bool = True) -> Iterator[Task]:
+        """A pipeline's tasks, and with `jobs` the attempts of copy jobs alike."""
+        query = "SELECT record, meta FROM traces WHERE run = ? AND (? OR job IS NULL) ORDER BY rowid"
+        return map(_as_task, self.db.each(query, run.id, jobs))
 
     def task(self, task_hash: str) -> Task | None:
-        """An ingested task, from any run, by its full or short hash."""
+        """A pipeline's task, from any run, by its full or short hash."""
         rowid, _ = self._place_of(task_hash) or (None, None)
         rows = self.db.all("SELECT record, meta FROM traces WHERE rowid = ?", rowid)
         return _as_task(rows[0]) if rows else None
 
     def ingests_of(self, task_hashes: Iterable[str]) -> list[RunRow]:
         """The runs that know these tasks best, oldest first."""
-        if not (ingests := [run for run in self.runs() if run.kind == "ingest"]):
+        if not (ingests := [run for run in self.runs() if run.has_tasks]):
             return []
         wanted = {place[1] for task_hash in set(task_hashes) if (place := self._place_of(task_hash))}
         return [run for run in ingests if run.id in wanted]
@@ -233,7 +232,7 @@ class Ledger:
             return None
         rows = self.db.all(
             "SELECT hash, traces.rowid, traces.run FROM traces JOIN runs ON runs.id = traces.run"
-            " WHERE hash >= ?1 AND hash < ?1 || 'g' AND state = 'succeeded'"
+            " WHERE hash >= ?1 AND hash < ?1 || 'g' AND (state = 'succeeded' OR kind = 'publish')"
             " ORDER BY meta IS NULL, traces.rowid DESC",
             digits[:SHORT_HASH_DIGITS],
         )

@@ -219,7 +219,7 @@ class Plan:
         query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
         return bool(self.db.value(f"{query} AND role = {OWNER} LIMIT 1", folder, self.run.id))
 
-    def reopen(self) -> None:
+    def reopen(self, retries_files: bool = True) -> None:
         """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
         db, run = self.db, self.run.id
         with db.transaction():
@@ -241,7 +241,8 @@ class Plan:
                 " AND request IN (SELECT id FROM requests WHERE run = ?1 AND NOT planned AND NOT renamed)",
                 run,
             )
-            self._turn_failures_into_requests()
+            if retries_files:
+                self._turn_failures_into_requests()
             db.run(
                 "UPDATE traces"
                 " SET record = json_set(record, '$.status', 'ABORTED', '$.features.lost', 'the head died')"
@@ -264,8 +265,8 @@ class Plan:
             for has_etag, source_type in (True, "object"), (False, None):
                 narrowed = self.options.id_of(options.model_copy(update={"source_type": source_type}))
                 db.run(
-                    "INSERT INTO requests (run, id, source, target, reach, options, task, renamed, link)"
-                    " SELECT ?1, ?2 + t.id, t.source, t.target, t.target, ?3, task, 0, nullif(t.link, '')"
+                    f"INSERT INTO requests (run, {REQUEST_COLUMNS}, link, turn) SELECT ?1, ?2 + t.id,"
+                    " t.source, t.target, t.target, ?3, task, 0, nullif(t.link, ''), turn"
                     " FROM transfers t JOIN requests r ON r.run = t.run AND r.id = t.request"
                     f" WHERE {failed} AND t.options = ?4 AND (source_etag != '') = ?5",
                     *(run, last, narrowed, number, has_etag),

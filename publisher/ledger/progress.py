@@ -11,10 +11,11 @@ from outhaul_core.telemetry.record import TraceRecord
 from publisher.instructions import KeepParts, KeepUpload, Large, SavedUpload, Settle
 from publisher.ledger.ledger import dump_record
 from publisher.ledger.plan import Plan
+from publisher.ledger.rows import OWNER
 
 _PENDING = (
     "SELECT id, source, target, size, source_etag, expect, examine, options FROM transfers {index}"
-    " WHERE run = ? AND id > ? AND {which} AND status = 'pending' ORDER BY id LIMIT ?"
+    f" WHERE run = ? AND id > ? AND {{which}} AND status = 'pending' AND role = {OWNER} ORDER BY id LIMIT ?"
 )
 _SETTLE = """
     UPDATE transfers SET status = ?2, target_etag = ?3, source_version = ?4, target_version = ?5,

@@ -7,7 +7,7 @@ from outhaul_core.request import FileOptions, SaveAs
 from outhaul_core.units import format_count
 
 # What a row of `transfers` stands for.
-OWNER, RIVAL, WHOLE_REQUEST = 1, 2, 3
+OWNER, RIVAL, WHOLE_REQUEST, WAITING = 1, 2, 3, 4
 
 
 class Problem(NamedTuple):
@@ -129,6 +129,16 @@ class RunRow(NamedTuple):
     @property
     def has_broker(self) -> bool:
         return any(self.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
+
+    @property
+    def is_nextflow(self) -> bool:
+        """Whether it stands in for a Nextflow run's own publishing, and holds that run's tasks."""
+        return "nextflow" in self.settings
+
+    @property
+    def has_tasks(self) -> bool:
+        """Whether it holds a pipeline's tasks."""
+        return self.kind == "ingest" or self.is_nextflow
 
 
 class Summary(NamedTuple):

@@ -43,6 +43,15 @@ class Expansion:
     def follows_links(self) -> bool:
         return self.request.options.mode != "copyNoFollow"
 
+    @property
+    def landing_folder(self) -> str | None:
+        """Where it lands, if it has turned out to be a directory."""
+        return urls.as_folder(self.landing) if self.seen and self.target_folder else None
+
+    @property
+    def may_hold_stale_files(self) -> bool:
+        return bool(self.seen and self.target_folder and self.target_folder.may_hold_stale_files)
+
     def place(
         self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
     ) -> None:

@@ -26,6 +26,8 @@ DIRECTORIES_AT_ONCE = 64
 
 
 class Planner:
+    _expansion = Expansion
+
     def __init__(
         self,
         plan: Plan,
@@ -98,7 +100,7 @@ class Planner:
         others: list[tuple[Expansion, Entry | None]] = []
         rows: list[PlannedRow] = []
         for request in requests:
-            expansion = Expansion(
+            expansion = self._expansion(
                 request, self._reach, self._links, self.admission, self._entered, self._plan.state_folder
             )
             try:
@@ -111,7 +113,7 @@ class Planner:
                     self.admission.refuse(request, request.source, expansion.landing, error, WHOLE_REQUEST)
                 )
             except StoreError as error:
-                rows.append(_whole(expansion, "failed", str(error)))
+                rows.append(whole_row(expansion, "failed", str(error)))
         links = await self._links.among([entry for expansion, entry in objects if expansion.follows_links])
         files: list[File] = []
         for expansion, entry in objects:
@@ -119,7 +121,7 @@ class Planner:
                 expansion.place(entry, expansion.landing, expansion.request.link or "", files, rows)
                 self._count(expansion)
             elif doubt := links[entry.url]:
-                rows.append(_whole(expansion, "failed", str(doubt)))
+                rows.append(whole_row(expansion, "failed", str(doubt)))
             else:
                 others.append((expansion, entry))
         later = {expansion.request.id for expansion, _ in others}
@@ -159,15 +161,10 @@ class Planner:
                 if not expansion.seen:
                     rows += await self._rows_for_nothing(expansion)
             except StoreError as error:
-                rows.append(_whole(expansion, "failed", str(error)))
+                rows.append(whole_row(expansion, "failed", str(error)))
         self._count(expansion)
         await self._enter_objects(files, rows, ())
-        folder = expansion.target_folder if expansion.seen else None
-        self._plan.mark_planned(
-            [request.id],
-            urls.as_folder(expansion.landing) if folder else None,
-            bool(folder and folder.may_hold_stale_files),
-        )
+        self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
         self.admission.announce(request.id)
 
     async def _expand(self, expansion: Expansion) -> None:
@@ -192,10 +189,10 @@ class Planner:
         if request.options.mode == "move" and (moved := await self._moved_before(expansion)):
             return moved
         if request.options.optional:
-            return [_whole(expansion, "skipped", "the source is optional, and does not exist")]
+            return [whole_row(expansion, "skipped", "the source is optional, and does not exist")]
         if expansion.saw_folder:
             return [
-                _whole(
+                whole_row(
                     expansion,
                     "failed",
                     f"{request.source} holds no files; mark it optional if it may be empty",
@@ -203,7 +200,7 @@ class Planner:
             ]
         has_wildcard = any(character in request.source for character in "*?[{")
         hint = "paths are literal, so select files with --pattern" if has_wildcard else "check its spelling"
-        return [_whole(expansion, "failed", f"{request.source} does not exist; {hint}")]
+        return [whole_row(expansion, "failed", f"{request.source} does not exist; {hint}")]
 
     async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
         """A move that is asked for again is done, if the targets are still what it left."""
@@ -282,7 +279,7 @@ def _as_object(request: RequestRow, found: Found) -> Entry | None:
     return None if under and not urls.is_local(source) else entry
 
 
-def _whole(expansion: Expansion, status: str, note: str) -> PlannedRow:
+def whole_row(expansion: Expansion, status: str, note: str) -> PlannedRow:
     request = expansion.request
     return PlannedRow(
         request.id, request.source, expansion.landing, request.options_id, status, WHOLE_REQUEST, note=note

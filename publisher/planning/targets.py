@@ -21,10 +21,14 @@ class TargetFolder:
         self._saw_strangers = False
 
     @property
+    def holds_others(self) -> bool:
+        """Whether files that are not the directory's may be there."""
+        return self._saw_strangers if self._whole is None else len(self._whole) > self._matched
+
+    @property
     def may_hold_stale_files(self) -> bool:
         """Whether some of the directory was there already, and other files may be too."""
-        has_others = self._saw_strangers if self._whole is None else len(self._whole) > self._matched
-        return has_others and self._matched > 0
+        return self.holds_others and self._matched > 0
 
     def close(self) -> None:
         if not self._first_page.cancel() and not self._first_page.cancelled():

@@ -1,7 +1,7 @@
 """Where settings come from: the caller first, then the environment, then outhaul.toml."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -49,26 +49,30 @@ def load_settings(
     """`given` may name a `config` file. `stored` are a run's own settings, which yield only to `given`."""
     values = {key: value for key, value in given.items() if value is not None}
     named = values.pop("config", None)
-    from_caller = _by_field(values, "", "option")
-    from_file = _from_file(named or os.environ.get("OUTHAUL_CONFIG"), warn)
-    from_environment = _from_environment(os.environ, warn)
-    for layer in from_environment, *([] if named else [from_file]):
+    from_caller = by_field(values, "", "option")
+    of_file, of_environment = from_file(named, warn), from_environment(os.environ, warn)
+    for layer in of_environment, *([] if named else [of_file]):
         _drop_what_deletes(layer, from_caller, warn)
     kept = {
         field: (value, "the run") for field, value in (stored or {}).items() if field in Settings.model_fields
     }
-    layers = from_file | from_environment | kept | from_caller
+    flags = from_caller if isinstance(given, Flags) else ()
+    return validated(of_file | of_environment | kept | from_caller, flags)
+
+
+def validated(layers: Layer, flags: Container[str]) -> Settings:
+    """`flags` are the fields that were given as such."""
     try:
         return Settings.model_validate({field: value for field, (value, _) in layers.items()})
     except ValidationError as error:
         field = str(next(iter(error.errors()[0]["loc"]), ""))
         fault = explain(error, _NAMES, layers.get(field, (None, ""))[1])
-    if isinstance(given, Flags) and field in from_caller:
+    if field in flags:
         raise RequestError(fault.message.replace(field, flag_of(field), 1), fault.hint)
     raise fault
 
 
-def _by_field(values: Mapping[str, Any], where: str, noun: str) -> Layer:
+def by_field(values: Mapping[str, Any], where: str, noun: str) -> Layer:
     layer: Layer = {}
     for key, value in values.items():
         if (field := field_of(key)) is None:
@@ -83,13 +87,14 @@ def _by_field(values: Mapping[str, Any], where: str, noun: str) -> Layer:
     return layer
 
 
-def _from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]) -> Layer:
+def from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]) -> Layer:
+    named = named or os.environ.get("OUTHAUL_CONFIG")
     if not named and not os.path.isfile(DEFAULT_FILE):
         return {}
     from outhaul_core.text import read_toml
 
     path = os.fspath(named or DEFAULT_FILE)
-    layer = _by_field(read_toml(path, warn), path, "key")
+    layer = by_field(read_toml(path, warn), path, "key")
     for field in TIMES:
         # Nextflow would read a bare number as milliseconds, and Python's callers mean seconds.
         if isinstance(value := layer.get(field, ("",))[0], int | float):
@@ -97,7 +102,7 @@ def _from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]
     return layer
 
 
-def _from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> Layer:
+def from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> Layer:
     layer: Layer = {}
     for name, inherited in _NEXTFLOW.items():
         if text := environ.get(name, "").strip():

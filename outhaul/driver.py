@@ -75,23 +75,27 @@ class Driver:
         return self
 
     @classmethod
-    def stream(cls, settings: Settings, warn: Warnings) -> Self:
-        """For input that comes through `inbox`."""
+    def stream(cls, settings: Settings, warn: Warnings, **facts: object) -> Self:
+        """For input that comes through `inbox`. `facts` are kept with the run's settings."""
         self = cls(settings, new_run_id(), state_folder(settings.state_dir, warn), warn)
         with self._opening() as ledger:
-            run = ledger.begin(self.run, settings.run_name, "publish", stored_form(settings), is_stream=True)
+            stored = stored_form(settings) | facts
+            run = ledger.begin(self.run, settings.run_name, "publish", stored, is_stream=True)
             self._start(Plan(ledger, run, option_table(settings)), self.inbox)
         return self
 
     @classmethod
-    def resumed(cls, settings: Settings, run_id: str, folder: Path, warn: Warnings) -> Self:
+    def resumed(
+        cls, settings: Settings, run_id: str, folder: Path, warn: Warnings, has_input: bool = False
+    ) -> Self:
+        """If it `has_input`, its stream goes on where a head that died left it."""
         self = cls(settings, run_id, folder, warn)
         with self._opening() as ledger:
             run, options = ledger.find(run_id), option_table(settings)
             options.load(ledger.db, run)
             plan = Plan(ledger, run, options)
-            plan.reopen()
-            self._start(plan)
+            plan.reopen(retries_files=not has_input)  # a retry would take a number from the input's
+            self._start(plan, self.inbox if has_input else None)
         return self
 
     def interrupt(self) -> None:
@@ -124,7 +128,12 @@ class Driver:
         placement = Placement(settings, self.run, self._reach.stores, self._waiting_on_cpu, self.warn)
         rules, terms = rules_of(settings, self._reach), terms_of(settings, self.run)
         spared = own_files(settings, self.folder)
-        self.head = Head(
+        kind: type[Head] = Head
+        if plan.run.is_nextflow:
+            from publisher.publishdir.head import OutputHead
+
+            kind = OutputHead
+        self.head = kind(
             plan, self._reach, rules, terms, placement, self.warn, inbox, self._companions, spared
         )
         threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()

@@ -26,7 +26,7 @@ def tasks_from(
     *,
     latest_only: bool = False,
 ) -> list[TraceRecord]:
-    """Each name is a table, or else a run. None means the ingested runs, or failing those the publishes."""
+    """Each name is a table, or else a run. None means the pipelines' runs, or failing those the publishes."""
     joined = [*map(_join, joins), *((table, None) for table in benchmarks)]
     records: list[TraceRecord] = []
     for name in names:
@@ -50,9 +50,20 @@ def _of_run(name: str, settings: Settings, warn: Callable[[str], None]) -> list[
 def _of_all_runs(settings: Settings, warn: Callable[[str], None], latest_only: bool) -> list[TraceRecord]:
     with contextlib.suppress(NoRuns), Ledger.existing(state_folder(settings.state_dir, warn)) as ledger:
         runs = ledger.runs()
-        if runs := [run for run in runs if run.kind == "ingest" and run.state == "succeeded"] or runs:
-            return [record for run in runs[-1 if latest_only else 0 :] for record in ledger.trace(run)]
+        pipelines = [run for run in runs if run.is_nextflow or (run.has_tasks and run.state == "succeeded")]
+        if runs := (pipelines or runs)[-1 if latest_only else 0 :]:
+            return _records_of(ledger, runs)
     raise RequestError("too little history: there are no runs here", "name a table, or use `outhaul ingest`")
+
+
+def _records_of(ledger: Ledger, runs: Iterable[RunRow]) -> list[TraceRecord]:
+    """A resumed pipeline reports its cached tasks again, and each must count once."""
+    records: list[TraceRecord] = []
+    for run in runs:
+        known = {(record.hash, record.name) for record in records} if run.is_nextflow else set()
+        new = (task.record for task in ledger.tasks(run, jobs=not run.has_tasks))
+        records += (record for record in new if (record.hash, record.name) not in known)
+    return records
 
 
 def _join(text: str) -> tuple[str, str]:

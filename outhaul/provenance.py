@@ -41,6 +41,8 @@ def origins_of(ledger: Ledger, url: str) -> Step:
 
 def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
     """A run's own records, after the tasks of the pipelines that made its files."""
+    if run.is_nextflow:
+        return list(ledger.tasks(run))
     makers = (
         task_hash
         for row in ledger.receipt(run)
@@ -50,7 +52,7 @@ def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
     tasks: dict[object, Task] = {}
     for ingest in ledger.ingests_of(makers):
         # A resumed pipeline lists its cached tasks again.
-        tasks |= {(task.record.hash, task.record.name): task for task in ledger.tasks(ingest)}
+        tasks |= {(task.record.hash, task.record.name): task for task in ledger.tasks(ingest, jobs=False)}
     return [*tasks.values(), *ledger.tasks(run)]
 
 

@@ -13,6 +13,7 @@ from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.location import state_folder
+from publisher.ledger.outputs import overtaken_by
 from publisher.ledger.rows import RunRow
 
 
@@ -29,6 +30,11 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warn: Warnings) ->
         wanted = _fetch(first, wanted, folder, warn)
     with Ledger.existing(folder) as ledger:
         run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger)
+        if later := _overtaken_by(ledger, run):
+            raise RequestError(
+                f"run {run.run} is not resumed, since run {later} has published to its targets since",
+                "run the pipeline again with -resume, which also makes up for what this run left",
+            )
     settings = _settings_of(run, given, warn)
     if settings.state_url and not first.state_url:  # another machine may have gone on with it since
         _fetch(settings, run.run, folder, warn)
@@ -43,12 +49,18 @@ def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings)
 
 def _the_unfinished_run(ledger: Ledger) -> RunRow:
     runs = [run for run in ledger.runs() if run.kind == "publish"]
-    unfinished = [run for run in runs if run.state in ("failed", "interrupted")]
+    unfinished = [
+        run for run in runs if run.state in ("failed", "interrupted") and not _overtaken_by(ledger, run)
+    ]
     if len(unfinished) > 1:
         listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
         raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
     # With none, the latest is gone through again: it may have sources left to delete, or still be running.
     return (unfinished or runs or [ledger.find_publish(None, "resume")])[-1]
+
+
+def _overtaken_by(ledger: Ledger, run: RunRow) -> str | None:
+    return overtaken_by(ledger.db, run) if run.is_nextflow else None
 
 
 def _settings_of(run: RunRow, given: Mapping[str, Any], warn: Warnings) -> Settings:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Each command's module under outhaul.cli, which has a function or a Typer of that name, by heading.
 COMMANDS = {
     "Publishing": {
+        "nextflow": "nextflow",
         "publish": "publishing",
         "resume": "publishing",
         "verify": "verifying",
@@ -79,6 +80,7 @@ def build(only: str | None = None) -> "typer.Typer":
         """Publish a pipeline's outputs from one bucket to another, with a receipt for every file.
 
         Examples:
+          outhaul nextflow run nf-core/rnaseq --outdir s3://results/rnaseq/
           outhaul demo
           outhaul publish s3://work/run/ s3://results/out/
           outhaul publish --help
@@ -104,6 +106,10 @@ def _dispatch(arguments: Sequence[str]) -> int:
         if plain := read_plainly(arguments[1:]):
             collect_seldom()
             return publish(*plain)
+    if arguments and arguments[0] == "nextflow":
+        from outhaul.cli.handing_over import hand_over
+
+        hand_over(arguments[1:])  # returns only if the words are not Nextflow's
     return _through_typer(arguments)
 
 

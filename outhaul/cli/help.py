@@ -35,10 +35,10 @@ def page_of(command: Any, path: str) -> Page:
     prose, _, examples = inspect.cleandoc(command.help or "").partition("Examples:\n")
     sections, usage = defaultdict[str, list[Entry]](list), [path]
     if isinstance(command, TyperGroup):
-        usage.append("COMMAND")
         for name, each in command.commands.items():
-            summary = page_of(each, name).paragraphs[0]
-            sections[_heading(each, "Commands")].append(Entry(name, summary))
+            if not each.hidden:
+                summary = page_of(each, name).paragraphs[0]
+                sections[_heading(each, "Commands")].append(Entry(name, summary))
     for each in command.params:
         if isinstance(each, TyperArgument):
             name = each.metavar or str(each.name).upper()
@@ -49,7 +49,7 @@ def page_of(command: Any, path: str) -> Page:
             usage += [f"{each.opts[0]} {_placeholder(each)}"] if each.required else []
             sections[_heading(each, "Options")].append(Entry(_spelling(each), each.help, _default_of(each)))
     return Page(
-        " ".join([*usage, "[OPTIONS]"]),
+        " ".join([*usage, "[OPTIONS]", *["COMMAND"] * isinstance(command, TyperGroup)]),
         [" ".join(paragraph.split()) for paragraph in prose.split("\n\n") if paragraph.strip()],
         textwrap.dedent(examples).strip().splitlines(),
         {heading: entries for heading, entries in sections.items() if entries},

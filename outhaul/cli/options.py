@@ -26,6 +26,10 @@ OUTPUT = ["as_json", "quiet", "verbose"]
 
 OF_RESUME = [*RECORDS, *SPEED, *RETRY, *WORKERS, *CONNECTION, *ACCESS, *OUTPUT]
 OF_PUBLISH = ["dry_run", *INPUT, *FILES, "run_name", "labels", *OF_RESUME]
+OF_NEXTFLOW = [
+    *("run_name", "labels", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"),
+    *(field for field in OF_RESUME if field not in ("fail_on_error", "as_json")),
+]
 SHORT = {"quiet": "-q", "verbose": "-v"}
 
 
@@ -36,9 +40,9 @@ def shape_of(field: str) -> Literal["switch", "repeated", "single"]:
     return "repeated" if typing.get_origin(annotation) in (tuple, dict) else "single"
 
 
-def read_plainly(words: Sequence[str]) -> tuple[list[str], Flags] | None:
-    """The paths and flags of `publish` as Typer would read them, or None for help or a mistake."""
-    fields = {flag_of(field): field for field in (*OF_PUBLISH, "config")}
+def read_plainly(words: Sequence[str], known: Sequence[str] = OF_PUBLISH) -> tuple[list[str], Flags] | None:
+    """A command's arguments and flags as Typer would read them, or None for help or a mistake."""
+    fields = {flag_of(field): field for field in (*known, "config")}
     switches = {flag: (field, True) for field, flag in SHORT.items()}
     for flag, field in fields.items():
         if shape_of(field) == "switch":

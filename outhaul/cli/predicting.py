@@ -20,7 +20,7 @@ _FLAGS = ["state_dir", "endpoint_url", "profile", "region"]
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="TABLE|RUN", help="Traces, CSV or TSV tables, or runs. By default, what was ingested."
+        metavar="TABLE|RUN", help="Traces, CSV or TSV tables, or runs. By default, every pipeline run here."
     ),
 ]
 Targets = Annotated[
@@ -66,7 +66,7 @@ def add(
         str, typer.Option(metavar="COMMAND", help="It gets a task's inputs as arguments, and prints CSV.")
     ],
     run: Annotated[
-        str | None, typer.Argument(help="A run's id or name. By default, the last ingest.")
+        str | None, typer.Argument(help="A run's id or name. By default, the last pipeline run.")
     ] = None,
     process: Annotated[str | None, typer.Option(metavar="NAME", help="Only this process's tasks.")] = None,
     timeout: Annotated[str, typer.Option(metavar="TIME", help="How long it may take for a task.")] = "60s",
@@ -82,7 +82,8 @@ def add(
     from outhaul.learning import store_script_features
 
     with opened(given) as (ledger, _):
-        found = ledger.find(run, prefer="ingest")
+        pipelines = [each for each in ledger.runs() if each.has_tasks]
+        found = pipelines[-1] if pipelines and not run else ledger.find(run, prefer="ingest")
         count = store_script_features(ledger, found, script, process, parse_duration(timeout), warn)
     if not count:
         raise RequestError(
@@ -208,7 +209,9 @@ def evaluate(
 def estimate(
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="TABLE|RUN", help="Tasks, past or to come. By default, the last ingest."),
+        typer.Argument(
+            metavar="TABLE|RUN", help="Tasks, past or to come. By default, the last pipeline run."
+        ),
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="PATH", help=f"A saved model. By default, {DEFAULT_MODEL}.")

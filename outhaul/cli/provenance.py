@@ -21,7 +21,7 @@ def report(
 ) -> None:
     """Write one HTML page about a run, which works offline.
 
-    The tasks that made a run's files are on it too, once `outhaul ingest` has read them.
+    The tasks that made its files are on it too, if `outhaul nextflow` ran them or `ingest` has read them.
 
     Examples:
       outhaul report -o report.html
@@ -62,7 +62,7 @@ def why(
 ) -> None:
     """Show which copy, task and inputs a published file comes from.
 
-    It looks through every run in this folder. Tasks are known once `outhaul ingest` has read them.
+    It looks through every run in this folder. It knows the tasks of `outhaul nextflow` and `ingest`.
 
     Examples:
       outhaul why s3://results/bams/s1.bam

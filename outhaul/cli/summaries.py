@@ -59,7 +59,8 @@ def resume_command(run: str, settings: Settings) -> str:
 
 def can_resume(run: Summary | Result) -> bool:
     """Not where all that is wrong is input that never came."""
-    return run.state in ("failed", "interrupted") and bool(run.failed or run.error != str(INCOMPLETE))
+    lacks_input = (run.error or "").startswith(INCOMPLETE.message)
+    return run.state in ("failed", "interrupted") and bool(run.failed or not lacks_input)
 
 
 def _command(words: list[str], flags: dict[str, str | None]) -> str:

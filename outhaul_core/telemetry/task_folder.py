@@ -121,6 +121,14 @@ class TaskFolderReader:
                     self._read_inputs_and_outputs(folder, entries)
         return folder
 
+    def features(self, url: str) -> dict[str, Feature]:
+        """Only what the task's logs declare. Never raises for what it finds there."""
+        self.folders.forget()
+        folder = TaskFolder(url)
+        with _noting(folder, "its listing"):
+            self._read_features(folder, self.folders.tree(url, enter=lambda _: False))
+        return folder.features
+
     def _read_inputs_and_outputs(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
         launcher = parse_command_run(self._whole(folder, entries, _RUN_FILE).decode(errors="replace"))
         folder.name, folder.container, folder.declared_outputs, staging = launcher
@@ -143,6 +151,9 @@ class TaskFolderReader:
         if META_FILE in entries:
             with _noting(folder, META_FILE):
                 folder.stored_meta = TaskMeta.model_validate_json(self._whole(folder, entries, META_FILE))
+        self._read_features(folder, entries)
+
+    def _read_features(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
         for log in _LOGS:
             if log in entries:
                 with _noting(folder, log):

@@ -16,7 +16,8 @@ def every_command():
     def walk(path, command):
         yield path, command
         for name, each in getattr(command, "commands", {}).items():
-            yield from walk(f"{path} {name}", each)
+            if not each.hidden:
+                yield from walk(f"{path} {name}", each)
 
     return dict(walk("outhaul", typer.main.get_command(app.build())))
 
@@ -33,6 +34,10 @@ def calls_in(line):
 
 def check_call(words):
     """Raises for a command, flag or choice that the real command does not have."""
+    if words[:1] == ["nextflow"] and (theirs := [word for word in words if word in ("run", "--")]):
+        ours = words[1 : words.index(theirs[0])]
+        every_command()["outhaul nextflow"].make_context("outhaul nextflow", [*ours, "run"]).close()
+        return
     path = "outhaul"
     while words and f"{path} {words[0]}" in every_command():
         path, words = f"{path} {words[0]}", words[1:]

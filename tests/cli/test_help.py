@@ -21,11 +21,11 @@ def test_every_command_explains_itself_with_examples_that_parse(path):
 
 
 @pytest.mark.parametrize(
-    "words", [["publish", "--no-such"], ["fleet", "sideways"], ["trace", "--format=xml"]]
+    "words", ["publish --no-such", "fleet sideways", "trace --format=xml", "nextflow --prune run main.nf"]
 )
 def test_the_check_of_examples_can_fail(words):
     with pytest.raises((AssertionError, typer.TyperException)):
-        check_call(words)
+        check_call(words.split())
 
 
 @pytest.mark.parametrize("columns", [40, 80])

@@ -1,23 +1,35 @@
 """Ledgers that releases wrote. Every later one must open them whole: add fixtures, never replace one."""
 
 import gzip
+import time
 from pathlib import Path
 
 import pytest
 
 import outhaul
 from publisher.ledger.database import FORMAT
+from tests.nextflow.plugin import CACHED, Plugin
 
 HERE = Path(__file__).parent
 TASK = "s3://work/ab/" + "1" * 30
 
 
-@pytest.fixture
-def ledger_1(command):
+def with_ledger(command, number):
     folder = command.folder / ".outhaul"
     folder.mkdir()
-    (folder / "ledger.sqlite").write_bytes(gzip.decompress((HERE / "ledger-1.sqlite.gz").read_bytes()))
+    packed = (HERE / f"ledger-{number}.sqlite.gz").read_bytes()
+    (folder / "ledger.sqlite").write_bytes(gzip.decompress(packed))
     return command
+
+
+@pytest.fixture
+def ledger_1(command):
+    return with_ledger(command, 1)
+
+
+@pytest.fixture
+def ledger_2(command):
+    return with_ledger(command, 2)
 
 
 def test_every_format_has_a_fixture():
@@ -53,3 +65,24 @@ def test_a_failed_run_of_format_1_resumes_with_its_options(ledger_1, standin, po
 
     assert (result.state, result.copied) == ("succeeded", 3)
     assert [each.tags for each in standin.objects("s3://results/").values()] == [{"project": "atlas"}]
+
+
+def test_format_2_gives_a_nextflow_runs_receipt_and_tasks(ledger_2):
+    assert [(row["source"], row["status"]) for row in ledger_2("receipt", "stopped").rows] == [
+        (f"{TASK}/a.txt", "skipped"),
+        (f"{TASK}/b.txt", "copied"),
+        (f"{TASK}/qc/new.html", "pending"),
+    ]
+    why = ledger_2("why", "s3://results/one.txt").out
+    assert "ALIGN (s1)" in why and "s3://reads/s1.fq" in why
+
+
+def test_the_debts_of_format_2_are_paid(ledger_2, standin):
+    standin.seed(f"{TASK}/", {"qc/new.html": b"new"})
+    standin.seed("results/", {"qc/new.html": b"old", "qc/stale.html": b"old"}, age_s=time.time() - 1e9)
+
+    resumed = Plugin(ledger_2, standin.env)
+    resumed.copy(f"{TASK}/qc", "s3://results/qc", **CACHED)
+
+    assert resumed.end().outcomes == ["done"]
+    assert standin.compare(f"{TASK}/", "results/").identical

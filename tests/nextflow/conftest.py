@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.nextflow import releases
+from tests.nextflow.plugin import Plugin
 
 NAMED = "named"
 
@@ -46,3 +47,9 @@ def release(request):
 def one_release(pytestconfig):
     """The newest release alone, for what does not depend on the release."""
     return _release(NAMED if pytestconfig.named_nextflow else releases.VERSIONS[-1], pytestconfig)
+
+
+@pytest.fixture
+def plugin(command, standin):
+    """`plugin(config=, flags=, env=)` begins a run of the real bridge, aimed at the stand-in."""
+    return lambda env=None, **hello: Plugin(command, standin.env | (env or {}), **hello)

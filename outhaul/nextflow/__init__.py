@@ -1,0 +1,1 @@
+"""outhaul inside Nextflow: the wrapper, the plugin's source, and the process that the plugin talks to."""

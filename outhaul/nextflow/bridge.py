@@ -1,0 +1,194 @@
+"""The plugin's other end: one run, fed from standard input and answered on standard output.
+
+Each line is a JSON object with a `type`. The protocol is private to one release:
+
+| From the plugin | Meaning | Answer |
+|---|---|---|
+| hello | the session, its config, and the run that a dead process left | ready, or ended |
+| copy | an output to publish | done, failed, or left for Nextflow to copy |
+| task, published | a finished task; a target that was published by other means | done |
+| end | the pipeline has `succeeded` or `failed`, or a signal says `stop` | ended |
+
+The plugin keeps each numbered line until it is answered, and sends it again to a new process. `warn` may
+come at any time. If the input closes, Nextflow has been killed.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO
+
+import psutil
+
+from outhaul.cli import terminal
+from outhaul.cli.summaries import can_resume, counts_of, resume_command
+from outhaul.driver import Driver, Warnings
+from outhaul.nextflow.outputs import OutputReader, url_of
+from outhaul.nextflow.settings import settings_of, use_keys_of
+from outhaul.nextflow.tasks import task_of
+from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.telemetry.task_folder import TaskFolderReader
+from publisher.ledger.ledger import Ledger
+from publisher.ledger.location import state_folder
+from publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
+from publisher.ledger.rows import RunRow
+from publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead
+from publisher.vigil import EveryFileFails
+
+PROTOCOL = 1
+TASKS_READ_AT_ONCE = 8
+
+Message = Mapping[str, Any]
+
+
+def serve() -> int:
+    # Ctrl-C is for Nextflow, which says what follows. And if Nextflow is killed, this goes on.
+    with contextlib.suppress(PermissionError):
+        os.setsid()
+    # Not the standard streams themselves, which a library or a child might use.
+    lines, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    Bridge(lines, replies).run()
+    return 0
+
+
+class Bridge:
+    def __init__(self, lines: BinaryIO, replies: BinaryIO) -> None:
+        # A line with no end was cut short by a kill.
+        self._messages: Iterator[Message] = (json.loads(line) for line in lines if line.endswith(b"\n"))
+        self._replies, self._replying = replies, threading.Lock()
+        self._warn = Warnings(lambda message: self._say("warn", text=terminal.printable(message)))
+        self._end: str | None = None
+
+    def run(self) -> None:
+        if (hello := next(self._messages, None)) is None:
+            return None
+        try:
+            driver = self._start(hello)
+        except OuthaulError as error:
+            return self._say("ended", error=terminal.printable(str(error)))
+        head = driver.head
+        assert isinstance(head, OutputHead)
+        signal.signal(signal.SIGTERM, lambda *_: driver.interrupt())
+        driver.finished.add_done_callback(lambda _: head.answers.put(None))
+        threading.Thread(target=self._listen, args=(driver, head, hello), daemon=True).start()
+        while answer := head.answers.get():
+            if answer is READY:
+                self._say("ready", run=driver.run)
+            elif answer.error is not None:
+                self._say("failed", id=answer.number, error=terminal.printable(answer.error))
+            else:
+                self._say("left" if answer.is_left else "done", id=answer.number)
+        return self._say_ending(driver, head)
+
+    def _start(self, hello: Message) -> Driver:
+        if hello.get("protocol") != PROTOCOL:
+            raise RequestError(
+                f"the plugin and {sys.argv[0]} are of different releases",
+                "run `outhaul nextflow install`, and name the version that it prints",
+            )
+        use_keys_of(hello["config"])
+        settings = settings_of(hello["config"], hello["flags"] or {}, hello["name"], self._warn)
+        terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
+        folder = state_folder(settings.state_dir, self._warn)
+        with Ledger(folder) as ledger:
+            self._wait_for_orphans(ledger, hello)
+            settle_debts_of_dead(ledger)
+            is_begun = any(run.run == hello["run"] for run in ledger.runs())
+        if is_begun:
+            return Driver.resumed(settings, hello["run"], folder, self._warn, has_input=True)
+        facts = {key: hello[key] for key in ("session", "pid", "began")}
+        return Driver.stream(settings, self._warn, nextflow=facts)
+
+    def _wait_for_orphans(self, ledger: Ledger, hello: Message) -> None:
+        """A killed Nextflow's outhaul may still be copying, and its files must not land after ours."""
+
+        def is_orphan(run: RunRow) -> bool:
+            theirs = run.settings["nextflow"]
+            return theirs["session"] == hello["session"] or not psutil.pid_exists(theirs["pid"])
+
+        while orphans := [
+            r for r in ledger.runs() if r.is_nextflow and r.state == "running" and is_orphan(r)
+        ]:
+            self._warn(f"waiting for run {orphans[0].run}, which is finishing what an earlier Nextflow left")
+            time.sleep(0.2)
+
+    def _listen(self, driver: Driver, head: OutputHead, hello: Message) -> None:
+        outputs = OutputReader(driver.settings, hello["config"], self._warn)
+        folders = TaskFolderReader(connection=driver.settings.connection)
+        readers = ThreadPoolExecutor(TASKS_READ_AT_ONCE, "outhaul-tasks")
+
+        def take_task(message: Message) -> None:
+            task = None
+            try:
+                task = task_of(message, folders)
+            except Exception as error:  # telemetry is worth no failure
+                self._warn(f"a task's record is left out: {error!r}")
+            head.hand(message["id"], task)
+
+        try:
+            for message in self._messages:
+                match message["type"]:
+                    case "copy":
+                        head.hand(message["id"], outputs.read(message))
+                    case "task":
+                        readers.submit(take_task, message)
+                    case "published":
+                        head.hand(message["id"], _as_bypass(message["target"]))
+                    case "end":
+                        self._end = message["how"]
+                        readers.shutdown(cancel_futures=self._end == "stop")
+                        if self._end == "stop":
+                            driver.interrupt()
+                        else:
+                            driver.inbox.close(cleanly=self._end == "succeeded")
+        except BaseException:
+            driver.interrupt()  # the plugin takes that for a death, and tells what was printed here
+            raise
+        head.may_delete = False
+        readers.shutdown()
+        driver.inbox.close(cleanly=False)
+
+    def _say_ending(self, driver: Driver, head: OutputHead) -> None:
+        try:
+            state, error = driver.finished.result()
+        except OuthaulError as fault:
+            return self._say("ended", error=terminal.printable(str(fault)))
+        if state == "interrupted" and self._end != "stop":
+            return None  # not at the plugin's word, so it starts another process
+        # Each file's failure has been answered, and its `failOnError` has decided.
+        is_told = isinstance(error, EveryFileFails) and self._end and not head.has_unanswered
+        fatal = None if error in (None, UNFINISHED) or is_told else terminal.printable(str(error))
+        is_silent = head.was_refused or (driver.settings.quiet and state == "succeeded")
+        return self._say("ended", error=fatal, summary=None if is_silent else _summary_of(driver))
+
+    def _say(self, kind: str, **fields: object) -> None:
+        with self._replying, contextlib.suppress(BrokenPipeError):  # Nextflow has gone
+            self._replies.write(json.dumps({"type": kind, "protocol": PROTOCOL, **fields}).encode() + b"\n")
+            self._replies.flush()
+
+
+def _as_bypass(target: str) -> Bypass | None:
+    try:
+        return Bypass(url_of(target))
+    except RequestError:  # it lies where outhaul prunes nothing
+        return None
+
+
+def _summary_of(driver: Driver) -> str:
+    result = driver.result()
+    with Ledger(driver.folder) as ledger:
+        left = left_to_nextflow(ledger.db, ledger.find(result.run))
+    text = f"{counts_of(result)}{f', and {left:,} left to Nextflow' * bool(left)}"
+    text += f" (run {result.run}, named {result.name})"
+    if can_resume(result):
+        text += f"; -resume or `{resume_command(result.run, driver.settings)}` finishes it"
+    return terminal.printable(text)

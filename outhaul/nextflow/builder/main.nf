@@ -1,0 +1,3 @@
+workflow {
+    Builder.build()
+}

@@ -1,0 +1,110 @@
+"""From a copy that Nextflow offers to the request with the same result, or to leaving it to Nextflow."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from outhaul.nextflow.settings import Config, not_honoured, setting
+from outhaul.settings import Settings
+from outhaul_core import urls
+from outhaul_core.errors import RequestError
+from outhaul_core.request import FileOptions, Request
+from outhaul_core.validation import explain
+from publisher.planning.intake import Vetter
+from publisher.publishdir.head import Bypass, Output
+
+OPTION_SETS_REMEMBERED = 256
+_MODES = {"COPY": "copy", "MOVE": "move"}
+_HASHES = ("standard", "lenient", "deep", "sha256")
+_OF_OBJECTS = ("tags", "keep_source_tags", "content_type", "storage_class", "sse", "sse_kms_key_id", "acl")
+
+
+class OutputReader:
+    def __init__(self, settings: Settings, config: Config, warn: Callable[[str], None]) -> None:
+        self._defaults, self._warn, self._vetter = settings.file_options, warn, Vetter(warn)
+        self._copies_attributes = bool(setting(config, "workflow.output.copyAttributes"))
+        self._not_honoured = not_honoured(config)
+        self._option_sets: dict[str, FileOptions] = {}
+
+    def read(self, copy: Mapping[str, Any]) -> Output | Bypass:
+        """It may remove a link, so that no later target's path is resolved through it."""
+        try:
+            source, target = (url_of(copy[end]) for end in ("source", "target"))
+            if self._is_for_nextflow(source, target, copy):
+                return Bypass(target, is_left=True, moves=source if copy["mode"] == "MOVE" else "")
+            if source == target:
+                return Bypass(target)
+            return self._as_output(source, target, copy)
+        except RequestError as error:
+            self._warn(f"Nextflow copies some outputs itself: {error.message}")
+            return Bypass(copy["target"].encode(errors="replace").decode(), is_left=True)
+
+    def _is_for_nextflow(self, source: str, target: str, copy: Mapping[str, Any]) -> bool:
+        schemes = {urls.scheme(source), urls.scheme(target)}
+        if copy["mode"] not in _MODES or not schemes <= {"file", "s3"}:
+            return True
+        if self._not_honoured and "s3" in schemes:
+            raise RequestError(f"outhaul cannot honour {self._not_honoured}")
+        return urls.is_local(target) and (
+            self._copies_attributes
+            or (not copy["overwrite"] and os.path.islink(target))  # to be kept, and never written through
+            or (copy["mode"] == "MOVE" and urls.is_local(source) and _share_a_disk(source, target))
+        )
+
+    def _as_output(self, source: str, target: str, copy: Mapping[str, Any]) -> Output:
+        overwrite = _overwrite_of(copy["overwrite"], urls.name(source) != urls.name(target))
+        options = self._options(copy, overwrite, urls.is_local(source), urls.is_local(target))
+        request, _ = self._vetter.vet(Request(source, target, options, copy["task"]))
+        if urls.is_local(target) and os.path.islink(target) and os.path.isdir(target):
+            with contextlib.suppress(OSError):  # planning meets it again, and fails the output
+                os.unlink(target)
+        return Output(request, overwrite not in ("false", "lenient"), copy["overwrite"] is None)
+
+    def _options(
+        self, copy: Mapping[str, Any], overwrite: str, is_upload: bool, is_local: bool
+    ) -> FileOptions:
+        values: dict[str, Any] = {"mode": _MODES[copy["mode"]], "overwrite": overwrite}
+        if not is_local:
+            # The AWS SDK guesses an upload's type from its name.
+            guess = self._defaults.content_type or ("auto" if is_upload else None)
+            values["content_type"] = copy["contentType"] or guess
+            values["storage_class"] = copy["storageClass"] or self._defaults.storage_class
+            values["tags"] = copy["tags"] or {}
+        if (options := self._option_sets.get(key := json.dumps(values))) is None:
+            defaults = self._defaults
+            if is_local:
+                defaults = FileOptions.model_validate(defaults.model_dump(exclude=set(_OF_OBJECTS)))
+            try:
+                options = defaults.overridden(values)
+            except ValidationError as error:
+                raise explain(error, FileOptions.model_fields, "publishDir") from None
+            if len(self._option_sets) >= OPTION_SETS_REMEMBERED:
+                self._option_sets.clear()
+            self._option_sets[key] = options
+        return options
+
+
+def url_of(path: str) -> str:
+    """Nextflow names a directory as it names a file, and each lands exactly at its target."""
+    return urls.parse(path.rstrip("/") or "/")
+
+
+def _overwrite_of(given: object, is_renamed: bool) -> str:
+    if not isinstance(given, str):
+        return "true" if given else "false"
+    words = given.lower(), os.environ.get("NXF_CACHE_MODE", "").lower()
+    word = next((word for word in words if word in _HASHES), "standard")
+    return "standard" if word == "lenient" and is_renamed else word  # Nextflow compares the names too
+
+
+def _share_a_disk(source: str, target: str) -> bool:
+    """Then a move is a rename, which nothing beats."""
+    above = next((path for path in urls.with_parents(target)[1:] if os.path.isdir(path)), "/")
+    try:
+        return os.lstat(source).st_dev == os.stat(above).st_dev
+    except OSError:
+        return True  # Nextflow says what is wrong

@@ -72,6 +72,7 @@ class _Job:
     unfinished: dict[_Key, Step]
     losses: int = 0
     attempts: int = 0
+    stalled_at: int = 0  # the answers that an earlier attempt had, so that to get them again is no progress
     # Of the attempt that is out:
     size: int = 0
     requests_per_s: float = 0
@@ -142,6 +143,7 @@ class Coordinator:
         for attempt, job in list(self._out.items()):
             # Half the timeout, so that another worker has its chance before the run is given up.
             if now_s - job.progress_s > self._rules.stall_timeout_s / 2:
+                job.stalled_at = job.answered
                 instructions += [
                     Cancel(attempt),
                     *self._end(attempt, now_s, Lost(attempt, "it stalled", False)),
@@ -172,9 +174,12 @@ class Coordinator:
         instructions = self._settle(job, report.outcomes)
         if job.kind != "copy":
             instructions += self._assemble(job, report, now_s)
+        if len(job.unfinished) < unfinished_before:
+            job.stalled_at = 0
         if report.answered > job.answered or len(job.unfinished) < unfinished_before:
             job.answered, job.progress_s = max(job.answered, report.answered), now_s
-            self._vigil.note_progress(now_s)
+            if job.answered > job.stalled_at or not job.stalled_at:
+                self._vigil.note_progress(now_s)
         self._vigil.waiting_on = report.waiting_on or self._vigil.waiting_on
         job.record = report.record or job.record
         if report.final:
@@ -324,7 +329,7 @@ class Coordinator:
         size = len(job.unfinished)
         rate = (self._rules.max_rate or 0) / max(1, self._most_out)
         self._out[attempt] = _Job(
-            job.number, job.kind, job.unfinished, job.losses, attempt.number, size, rate
+            job.number, job.kind, job.unfinished, job.losses, attempt.number, job.stalled_at, size, rate
         )
         return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate or None)
 

@@ -158,6 +158,16 @@ def test_a_stalled_job_goes_elsewhere_before_the_run_is_given_up():
     assert "no progress" in run.error and "SlowDown" in run.error
 
 
+def test_a_job_that_stalls_at_the_same_request_each_time_does_not_keep_the_run_waiting():
+    run = Run(stall_timeout_s=100)
+    [job] = run(Supply(files(1)))
+    run(Report(attempt=job.attempt, answered=2))  # the source is read, and the target is away
+    [again] = run(at=51)
+    run(Report(attempt=again.attempt, answered=2), at=52)
+    run(at=101)
+    assert "no progress" in run.error
+
+
 def test_a_long_step_whose_requests_are_answered_is_no_stall():
     run = Run(stall_timeout_s=100)
     [job] = run(Supply(files(1)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError
+from outhaul_core.errors import OuthaulError, UnreachableError
 from outhaul_core.jobs import Transfer
 from outhaul_core.request import Request
 from outhaul_core.telemetry.task import Task
@@ -115,7 +115,11 @@ class OutputHead(Head):
         await super()._plan_stream(inbox)
 
     async def _make_contact(self) -> None:
-        """A store that is out of reach fails its own files, and their `failOnError` decides."""
+        """A store that is away is waited for. One that refuses fails its files, and `failOnError` decides."""
+        try:
+            await super()._make_contact()
+        except UnreachableError as error:
+            self.warn(str(error))
 
     def _take(self, inbox: Inbox) -> None:
         handed = [self._handed.popleft() for _ in range(len(self._handed))]

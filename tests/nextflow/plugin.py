@@ -66,8 +66,11 @@ class Plugin:
         self.wait_until(lambda: number in self.answers)
         return self.answers[number]["type"]
 
-    def end(self, how="succeeded"):
+    def say_end(self, how):
         self._write({"type": "end", "how": how})
+
+    def end(self, how="succeeded"):
+        self.say_end(how)
         return self.wait()
 
     def wait(self):

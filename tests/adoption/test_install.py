@@ -10,6 +10,7 @@ import pytest
 
 from outhaul.shadows import PACKAGES
 from tests.conftest import CHECKOUT, OUTSIDE_ENV
+from tests.nextflow import releases
 
 pytestmark = pytest.mark.timeout(600)  # the installers may have to download everything
 USERS_OWN = "raise SystemExit('a script of the user was run')\n"
@@ -35,6 +36,23 @@ def install_git_url_with_uv(source, venv):
     uv = sys.executable, "-m", "uv"
     run(*uv, "venv", "--python", sys.executable, venv, cwd=source, env=OUTSIDE_ENV)
     run(*uv, "pip", "install", "--python", venv, f"git+{source.as_uri()}", cwd=venv, env=OUTSIDE_ENV)
+
+
+def check_a_pipeline_is_published(venv, folder):
+    """With an empty HOME, and where a namespace can be made, no network."""
+    shutil.copytree(CHECKOUT / "examples" / "nextflow", folder / "pipeline")
+    (folder / "home").mkdir()
+    launchers = releases.our_release(releases.VERSIONS[-1]).launcher.parent
+    env = releases.QUIET_ENV | {"HOME": str(folder / "home"), "PATH": f"{venv}/bin:{launchers}:{os.defpath}"}
+    offline = ["unshare", "--map-root-user", "--net"]
+    offline *= not subprocess.run(" ".join([*offline, "true"]), shell=True, capture_output=True).returncode
+
+    ran = run(*offline, "outhaul", "nextflow", "run", "pipeline/main.nf", cwd=folder, env=env)
+    why = run(*offline, "outhaul", "why", "results/counts/liver.counts", cwd=folder, env=env).stdout
+
+    assert "2 copied" in ran.stdout
+    assert (folder / "results/counts/lung.counts").read_text().split() == ["1", "CCGTA", "1", "TTAGC"]
+    assert why.index("COUNT (liver)") < why.index("TRIM (liver)") < why.index("pipeline/reads/liver.txt")
 
 
 @pytest.mark.parametrize("install", [install_wheel_with_pip, install_git_url_with_uv])
@@ -74,3 +92,6 @@ def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, re
     (project / "mine.py").write_text("import outhaul\nouthaul.publish('a', 'b')\n")
     shadowed = run("python", "mine.py", cwd=project, env=env, code=1)
     assert f"{project / 'batch.py'} hides" in shadowed.stderr.splitlines()[-1]
+
+    if install is install_wheel_with_pip and releases.is_fetched():
+        check_a_pipeline_is_published(venv, tmp_path / "launch")

@@ -12,6 +12,7 @@ import pytest
 
 from tests.nextflow import releases
 from tests.nextflow.plugin import Plugin
+from tests.nextflow.runs import Run
 
 NAMED = "named"
 
@@ -53,3 +54,12 @@ def one_release(pytestconfig):
 def plugin(command, standin):
     """`plugin(config=, flags=, env=)` begins a run of the real bridge, aimed at the stand-in."""
     return lambda env=None, **hello: Plugin(command, standin.env | (env or {}), **hello)
+
+
+@pytest.fixture
+def start():
+    """`start(words, folder, env, config)` begins a `Run`, which is killed when the test ends."""
+    runs = []
+    yield lambda *arguments: runs.append(Run(*arguments)) or runs[-1]
+    for run in runs:
+        run.close()

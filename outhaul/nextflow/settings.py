@@ -107,8 +107,10 @@ def _from_aws(config: Config) -> Layer:
     if endpoint and "://" not in endpoint:
         endpoint = f"{str(client.get('protocol') or 'https').lower()}://{endpoint}"
     key, encryption = client.get("storageKmsKeyId"), client.get("storageEncryption")
+    # Unlike boto3, Nextflow puts a profile that a variable names before keys in variables.
+    profile = setting(config, "aws.profile") or os.environ.get("AWS_PROFILE")
     values = {
-        "profile": None if _has_keys(config) else setting(config, "aws.profile"),
+        "profile": None if _has_keys(config) else profile,
         "region": setting(config, "aws.region"),
         "endpoint_url": endpoint,
         # Nextflow passes over any other word, and a key implies aws:kms.

@@ -15,7 +15,11 @@ ALONE, WITH_OUTHAUL = ["nextflow"], ["outhaul", "nextflow"]
 
 
 def s3_config(server):
-    return f"aws.client.endpoint = '{server.url}'\naws.client.s3PathStyleAccess = true\n"
+    """With keys, since nf-amazon would otherwise look for a profile, and fail on /dev/null."""
+    access, secret = server.env["AWS_ACCESS_KEY_ID"], server.env["AWS_SECRET_ACCESS_KEY"]
+    values = {"accessKey": access, "secretKey": secret, "client.endpoint": server.url}
+    lines = [f"aws.{name} = '{value}'\n" for name, value in values.items()]
+    return "".join(lines) + "aws.client.s3PathStyleAccess = true\n"
 
 
 class Run:

@@ -97,7 +97,8 @@ def test_from_a_local_disk_to_minio_with_a_move_and_cleanup(both, one_release, m
     run = both(one_release, f"s3://{bucket}/{{}}", "--last_mode", "move", env=minio.env, config=config)
 
     ours = in_bucket(minio, bucket, "outhaul/")
-    assert ours == in_bucket(minio, bucket, "alone/") and len(ours) == 34
+    linked = {"index/index/genome.fa": "ACGT"}  # 26.04 uploads a directory without its links, in silence
+    assert ours == linked | in_bucket(minio, bucket, "alone/") and len(ours) == 34
     assert "left to Nextflow" not in summary_of(run)
     assert not [path for path in (run.folder / "work").glob("??/*/*") if path.is_file()]
 

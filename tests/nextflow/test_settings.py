@@ -67,6 +67,13 @@ def test_a_dry_run_is_refused_since_the_pipeline_would_take_it_for_real(monkeypa
         settings({})
 
 
+def test_keys_in_the_config_come_before_a_profile_and_a_profile_before_keys_in_variables(monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "of-the-shell")
+    scopes = {}, {"profile": "lab"}, {"profile": "lab", "accessKey": "a", "secretKey": "s"}
+
+    assert [settings({"aws": scope}).profile for scope in scopes] == ["of-the-shell", "lab", None]
+
+
 def test_a_rules_options_and_the_aws_scope_reach_the_objects(plugin, standin, tmp_path):
     standin.seed("work/", {"a.bam": 1, "plain": 1, "dir/b": 1}, tags={"nextflow.io/temporary": "true"})
     standin.configure_bucket("results", acls=True)

@@ -95,7 +95,11 @@ class _Chooser:
         """Every output, those inside an output directory too."""
         folder, meta = self._folder, self._selection.task.meta
         listed = {output.name: output for output in folder.outputs or ()}
-        if self._from_lineage and meta and folder.url:
+        if self._from_lineage and meta and meta.outputs:
+            name, path = meta.outputs[0].name, meta.outputs[0].path
+            if path.endswith(f"/{name}") and hash_in_path(path) != self._hash:  # a `storeDir` holds them
+                self._home = path.removesuffix(f"/{name}")
+        if self._from_lineage and meta and self._home:
             names = [output.name for output in meta.outputs if not self._is_never_published(output.name)]
             return {name: listed.get(name, Output(name, None, is_directory=True)) for name in names}
         if folder.outputs is None or not self._record.process:
@@ -172,8 +176,8 @@ class _Chooser:
     def _request(self, part: Output, target: str, options: FileOptions) -> Request:
         source = urls.parse(f"{self._home}/{part.name}")
         # In a store, or behind a link to a directory, lie files that others need: a move must leave them.
-        is_borrowed = options.mode == "move" and not urls.is_within(
-            source, urls.parse(self._folder.url + "/")
+        is_borrowed = options.mode == "move" and not (
+            self._home == self._folder.url and urls.is_within(source, urls.parse(self._home + "/"))
         )
         # It was seen just now, so if it names nothing, it is an empty directory and no failure.
         may_be_empty = part.is_directory and part.size == 0

@@ -7,6 +7,10 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
+from tests.nextflow.trees import in_bucket, make
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "nextflow"
 FOLLOWED = Path(__file__).parent / "rig" / "followed"
 SAMPLES = "s1", "it's (样本) 2"
@@ -20,11 +24,6 @@ AWKWARD_NAMES = [
 def files_in(folder):
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     return {str(path.relative_to(folder)): path.read_text() for path in paths}
-
-
-def objects_in(server, bucket):
-    keys = [each["Key"] for each in server.client.list_objects_v2(Bucket=bucket).get("Contents", [])]
-    return {key: server.client.get_object(Bucket=bucket, Key=key)["Body"].read().decode() for key in keys}
 
 
 def start_nextflow(release, folder, *arguments):
@@ -76,12 +75,12 @@ def test_following_a_run_publishes_what_nextflow_would(release, command, minio, 
     assert not any((tmp_path / name).exists() for name in ("own", "by-directive", "unused"))
     ours = files_in(tmp_path / "ours")
     assert ours["FASTQC/s1.html"] == "attempt 2\n" and ours["FETCH/genes.db"] == "genes\n"
-    in_bucket = {
+    published = {
         **{f"bams/{s}/{s}.{end}": f"ALIGN/{s}.{end}" for s in SAMPLES for end in ("bam", "bai")},
         **{f"fastqc/{sample}.html": f"FASTQC/{sample}.html" for sample in SAMPLES},
         **{name.replace("MULTIQC", "multiqc"): name for name in ours if name.startswith("MULTIQC/")},
     }
-    assert objects_in(minio, results) == {f"run1/{key}": ours[name] for key, name in in_bucket.items()}
+    assert in_bucket(minio, results) == {f"run1/{key}": ours[name] for key, name in published.items()}
     bam = minio.client.head_object(Bucket=results, Key="run1/bams/s1/s1.bam")
     assert bam["StorageClass"] == "REDUCED_REDUNDANCY"
 
@@ -113,6 +112,25 @@ def test_following_a_run_publishes_what_nextflow_would(release, command, minio, 
     [report] = tmp_path.glob("work/*/*/plots/b.svg")
     assert command("publish", report, "again/", env=fresh).code == 0
     assert f"input {tmp_path}/ref.fa" in command("why", "again/b.svg", env=fresh).out
+
+
+def test_following_a_lineage_store_publishes_what_nextflow_does(one_release, command, tmp_path):
+    if one_release.version < "25.10":
+        pytest.skip("the releases on Maven Central have no lineage: set OUTHAUL_TEST_NEXTFLOW")
+    shutil.copytree(FOLLOWED, tmp_path, dirs_exist_ok=True)
+    make(
+        tmp_path, {"ref.fa": "ref", "reads/s1.fq": "s1", "go": "last", "on.config": "lineage.enabled = true"}
+    )
+    make(tmp_path, {"publish.toml": f'[[publish]]\npath = "{tmp_path}/ours/{{process}}"\n'})
+
+    nextflow = start_nextflow(one_release, tmp_path, "main.nf", "-c", "on.config")
+    words = "--from-lineage", ".lineage", "--rules", "publish.toml", "--follow", "--until-pid", nextflow.pid
+    follower = command.start("publish", *words)
+    finish(nextflow)
+    _, said = follower.communicate(timeout=60)
+
+    assert follower.returncode == 0 and "warning" not in said, said
+    assert files_in(tmp_path / "ours") == files_in(tmp_path / "own") and (tmp_path / "ours/FETCH").exists()
 
 
 def test_the_module_publishes_from_tasks_whatever_the_names(release, minio, point_at, tmp_path):
@@ -149,7 +167,7 @@ def test_the_module_publishes_from_tasks_whatever_the_names(release, minio, poin
     finish(start_nextflow(release, tmp_path, "main.nf", "--outdir", f"s3://{results}/run 1"))
 
     odd = {name: name for name in AWKWARD_NAMES}
-    assert objects_in(minio, results) == {
+    assert in_bucket(minio, results) == {
         **{f"run 1/bams/{sample}/{sample}.bam": "reads\n" for sample in ("s1", "s2", "s3")},
         **{f"run 1/{folder}/{name}": name for folder in ("directory", "list", "path") for name in odd},
     }

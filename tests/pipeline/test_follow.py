@@ -314,6 +314,19 @@ def test_outputs_are_copied_from_a_store_dir_even_by_a_rule_that_moves(run, tmp_
     assert not followed.warnings
 
 
+def test_a_lineage_store_names_the_store_dir_and_a_move_leaves_it_whole(run, tmp_path):
+    task, store = run.task("FETCH", files("a.db")), tmp_path / "store"
+    store.mkdir()
+    Path(task / "a.db").rename(store / "a.db")
+    record = run.lineage / task.hash / "a.db" / ".data.json"
+    record.write_text(record.read_text().replace(task / "a.db", f"{store}/a.db"))
+
+    followed = Followed(run, ALL + 'mode = "move"\n', route="lineage")
+
+    assert followed.published == {"a.db": f"{store}/a.db"} and not followed.of(Problem)
+    assert [request.options.mode for request in followed.of(Request)] == ["copy"]
+
+
 def test_a_store_dir_that_was_never_made_is_a_warning(run, tmp_path):
     store = tmp_path / "store"
     move_to_store(run, run.lay_out("FETCH", {}, declared=["*.db"]), store, f'nxf_fs_move "$name" {store}')

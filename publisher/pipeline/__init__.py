@@ -1,4 +1,4 @@
-"""Publishing a Nextflow pipeline's outputs by rule, as its tasks finish. See docs/nextflow.md."""
+"""Publishing a Nextflow pipeline's outputs by rule, as its tasks finish. See docs/rules.md."""
 
 from publisher.ledger.rows import Problem
 from publisher.pipeline.following import follow

@@ -13,6 +13,7 @@ from batch.local import LocalFleet
 from batch.spec import WorkerSpec
 from outhaul.demo.servers import run_redis
 from tests.fleets.waiting import states, until
+from tests.nextflow.plugin import Plugin
 
 FILES = 1500  # more than a worker has in flight, so that it has some to hand back
 
@@ -197,3 +198,12 @@ def test_the_brokers_password_travels_only_by_secret(place, make_site, command, 
     assert not [text for text in (*fake.bodies, refused.err, done.err, done.out) if password in text]
     written = [file for file in command.folder.rglob("*") if file.is_file()]  # the ledger, and workers' logs
     assert written and not [file for file in written if password.encode() in file.read_bytes()]
+
+
+def test_a_nextflow_run_starts_a_fleet_and_ends_it(aws, command, standin, redis_server, places):
+    scope = {"broker": redis_server.url, "workers": 1}
+    run = Plugin(command, aws.with_real_workers(standin), {"outhaul": scope})
+
+    assert run.answer(run.copy(*places)) == "done" and aws.fake.running()
+    assert run.end().ending["error"] is None and standin.compare(*places).identical
+    until(lambda: not aws.fake.running())

@@ -146,6 +146,22 @@ def test_a_stopped_run_is_finished_by_outhaul_resume(plugin, s3, command, is_in_
     assert (resumed.code, "-resume" in resumed.err) == ((0, False) if is_in_final_wait else (1, True))
 
 
+def test_another_machine_finishes_a_stopped_run_from_its_checkpoint(plugin, s3, command, tmp_path):
+    s3.configure_bucket("state")
+    s3.seed("results/", {"dir/b": b"old", "dir/stale": b"old"}, age_s=3600)
+    s3.fault("stall", operation="CopyObject", key="dir/c", times=1)
+    run = plugin(config={"outhaul": {"stateUrl": "s3://state/", "receipt": "s3://results/dir/receipt.csv"}})
+    run.copy("s3://work/dir", "s3://results/dir")
+    run.say_end("succeeded")
+    s3.wait_until(lambda: s3.stats().stalled and has_all_its_input(command.folder))
+    run.end("stop")
+    s3.release(drop=True)
+
+    elsewhere = "--state-url", "s3://state/", "--state-dir", tmp_path / "elsewhere"
+    assert command("resume", run.run, *elsewhere, env=s3.env).code == 0
+    assert s3.keys("results") == ["dir/b", "dir/c", "dir/receipt.csv"]
+
+
 def test_a_run_is_not_resumed_over_a_later_runs_files(plugin, s3, command):
     stopped = stalled_run(plugin, s3).end("stop")
     s3.release(drop=True)

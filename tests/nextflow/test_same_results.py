@@ -76,6 +76,12 @@ def test_to_a_local_folder_over_links_then_changed_and_resumed(both, release, re
     why = cli("why", folders[1] / "align/s1/s1.bam", "--state-dir", run.folder / ".outhaul").out
     assert "ALIGN (s1)" in why and "INDEX" in why and f"{reads}/ref.fa" in why
 
+    rows = cli("trace", "--format", "jsonl", "--state-dir", run.folder / ".outhaul").rows
+    [task] = [row for row in rows if row["name"] == "INDEX"]
+    assert (task["status"], task["exit"]) == ("COMPLETED", 0) and task["workdir"].startswith(str(run.folder))
+    if release.version >= "26.04":
+        assert (task["numSpotInterruptions"], task["gpuMetrics"]) == (2, {"name": "A10G", "pct": 71})
+
     for folder in folders:  # of QC, which stays cached
         (folder / "qc/s1_qc/report.html").unlink()
         (folder / "qc/s1_qc").rmdir()

@@ -6,8 +6,10 @@ import java.nio.file.Path
 import java.util.concurrent.Executors
 import nextflow.Session
 import nextflow.extension.FilesEx
+import nextflow.processor.TaskHandler
 import nextflow.trace.TraceObserver
 import nextflow.trace.TraceObserverFactory
+import nextflow.trace.TraceRecord
 
 /** Another plugin of the pipeline's, which writes what it hears to heard.jsonl in the launch folder. */
 class Witness implements TraceObserverFactory, TraceObserver {
@@ -28,6 +30,15 @@ class Witness implements TraceObserverFactory, TraceObserver {
     void onFlowBegin() {
         if (System.getenv('WITNESS_CHANGES') == 'the work') {  // as a later Nextflow might hand over a copy
             2.times { session.publishDirExecutorService().submit(new Thread({ note(event: 'work') })) }
+        }
+    }
+
+    /** As a cloud executor would, in the releases that have these. */
+    @Override
+    void onProcessComplete(TaskHandler handler, TraceRecord trace) {
+        if (trace?.respondsTo('setGpuMetrics')) {
+            trace.numSpotInterruptions = 2
+            trace.gpuMetrics = [name: 'A10G', pct: 71]
         }
     }
 

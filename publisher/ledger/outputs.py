@@ -82,11 +82,11 @@ class Outputs:
             *(self._run, json.dumps(list(folders))),
         )
 
-    def bypass(self, published: Iterable[tuple[str, bool]]) -> None:
-        """Each URL comes with whether it was left to Nextflow."""
+    def bypass(self, published: Iterable[tuple[str, bool, str | None]]) -> None:
+        """Each URL comes with whether it was left to Nextflow, and its source if that is known."""
         self._db.run_many(
-            "INSERT INTO bypassed VALUES (?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET was_left = was_left OR excluded.was_left",
+            "INSERT INTO bypassed VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
+            " SET was_left = was_left OR excluded.was_left, source = coalesce(excluded.source, source)",
             [(self._run, *each) for each in published],
         )
 
@@ -146,3 +146,14 @@ def overtaken_by(db: Database, run: RunRow) -> str | None:
 
 def left_to_nextflow(db: Database, run: RunRow) -> int:
     return int(db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", run.id))
+
+
+def latest_bypass(db: Database, url: str, after_run: int) -> tuple[str, str] | None:
+    """The last run in which Nextflow itself published `url`, alone or in a directory, and its source."""
+    rows = db.all(
+        "SELECT runs.run, source || substr(?1, length(bypassed.url) + 1) FROM runs CROSS JOIN json_each(?2)"
+        " CROSS JOIN bypassed ON bypassed.run = runs.id AND bypassed.url = value"
+        " WHERE runs.id > ?3 AND source IS NOT NULL ORDER BY runs.id DESC LIMIT 1",
+        *(url, json.dumps(urls.with_parents(url)), after_run),
+    )
+    return rows[0] if rows else None

@@ -8,6 +8,7 @@ from outhaul_core.telemetry.dag import Graph, build_graph
 from outhaul_core.telemetry.task import PublishedFile, Task, hash_in_path
 from outhaul_core.telemetry.why import Step, why
 from publisher.ledger.ledger import Ledger
+from publisher.ledger.outputs import latest_bypass
 from publisher.ledger.rows import ReceiptRow, RunRow
 
 # A target that `--overwrite` left alone without proof may have come from anywhere.
@@ -31,10 +32,10 @@ def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connectio
 
 def origins_of(ledger: Ledger, url: str) -> Step:
     def copy_of(target: str) -> PublishedFile | None:
-        if not (found := ledger.latest_copy(target)):
-            return None
-        run, row = found
-        return _as_published(row)._replace(run=run.run)
+        found = ledger.latest_copy(target)
+        if bypass := latest_bypass(ledger.db, target, found[0].id if found else 0):
+            return PublishedFile(bypass[1], target, run=bypass[0])
+        return found and _as_published(found[1])._replace(run=found[0].run)
 
     return why(urls.parse(url), copy_of, ledger.task)
 

@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -86,7 +86,7 @@ class Dispatcher:
         self._held = 0  # transfers supplied and not yet settled
         self._is_ahead_of_ledger = False  # a commit has failed, so no later one may build on it
         self.wake, self.started = asyncio.Event(), asyncio.Event()
-        self.settled: Callable[[Sequence[Transfer]], None] = lambda _: None  # called after the commit
+        self.settled: Callable[[Settle], None] = lambda _: None  # called after the commit
         # Set by the head, and read by whoever shows or scales the run.
         self.may_send = self.planning_ended = False
         self.more_is_coming = True
@@ -238,7 +238,7 @@ class Dispatcher:
             owners = self.progress.requests_of([outcome.id for outcome in settle.outcomes])
             for outcome, transfer, owner in zip(settle.outcomes, settle.transfers, owners, strict=True):
                 self._inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
-        self.settled(settle.transfers)
+        self.settled(settle)
 
     def _job_for(self, dispatch: Dispatch) -> Job:
         attempt, kind, steps, requests_per_s = dispatch

@@ -31,7 +31,7 @@ from outhaul.cli import terminal
 from outhaul.cli.summaries import can_resume, counts_of, resume_command
 from outhaul.driver import Driver, Warnings
 from outhaul.nextflow.outputs import OutputReader, url_of
-from outhaul.nextflow.settings import settings_of, use_keys_of
+from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.telemetry.task_folder import TaskFolderReader
@@ -79,7 +79,7 @@ class Bridge:
         assert isinstance(head, OutputHead)
         signal.signal(signal.SIGTERM, lambda *_: driver.interrupt())
         driver.finished.add_done_callback(lambda _: head.answers.put(None))
-        threading.Thread(target=self._listen, args=(driver, head, hello), daemon=True).start()
+        threading.Thread(target=self._listen, args=(driver, head), daemon=True).start()
         while answer := head.answers.get():
             if answer is READY:
                 self._say("ready", run=driver.run)
@@ -95,8 +95,10 @@ class Bridge:
                 f"the plugin and {sys.argv[0]} are of different releases",
                 "run `outhaul nextflow install`, and name the version that it prints",
             )
-        use_keys_of(hello["config"])
-        settings = settings_of(hello["config"], hello["flags"] or {}, hello["name"], self._warn)
+        config = hello["config"]
+        use_keys_of(config)
+        settings, s3_doubt = settings_and_doubt(config, hello["flags"] or {}, hello["name"], self._warn)
+        self._outputs = OutputReader(settings, config, s3_doubt, self._warn)
         terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
         folder = state_folder(settings.state_dir, self._warn)
         with Ledger(folder) as ledger:
@@ -121,8 +123,7 @@ class Bridge:
             self._warn(f"waiting for run {orphans[0].run}, which is finishing what an earlier Nextflow left")
             time.sleep(0.2)
 
-    def _listen(self, driver: Driver, head: OutputHead, hello: Message) -> None:
-        outputs = OutputReader(driver.settings, hello["config"], self._warn)
+    def _listen(self, driver: Driver, head: OutputHead) -> None:
         folders = TaskFolderReader(connection=driver.settings.connection)
         readers = ThreadPoolExecutor(TASKS_READ_AT_ONCE, "outhaul-tasks")
 
@@ -138,11 +139,11 @@ class Bridge:
             for message in self._messages:
                 match message["type"]:
                     case "copy":
-                        head.hand(message["id"], outputs.read(message))
+                        head.hand(message["id"], self._outputs.read(message))
                     case "task":
                         readers.submit(take_task, message)
                     case "published":
-                        head.hand(message["id"], _as_bypass(message["target"]))
+                        head.hand(message["id"], _as_bypass(message["target"], message.get("source")))
                     case "end":
                         self._end = message["how"]
                         readers.shutdown(cancel_futures=self._end == "stop")
@@ -176,9 +177,9 @@ class Bridge:
             self._replies.flush()
 
 
-def _as_bypass(target: str) -> Bypass | None:
+def _as_bypass(target: str, source: str | None) -> Bypass | None:
     try:
-        return Bypass(url_of(target))
+        return Bypass(url_of(target), source=source and url_of(source))
     except RequestError:  # it lies where outhaul prunes nothing
         return None
 

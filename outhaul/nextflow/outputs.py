@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from outhaul.nextflow.settings import Config, not_honoured, setting
+from outhaul.nextflow.settings import Config, setting
 from outhaul.settings import Settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
@@ -20,14 +20,18 @@ from publisher.publishdir.head import Bypass, Output
 OPTION_SETS_REMEMBERED = 256
 _MODES = {"COPY": "copy", "MOVE": "move"}
 _HASHES = ("standard", "lenient", "deep", "sha256")
+_STORAGE_CLASS = ("storageClass", "uploadStorageClass")
 _OF_OBJECTS = ("tags", "keep_source_tags", "content_type", "storage_class", "sse", "sse_kms_key_id", "acl")
 
 
 class OutputReader:
-    def __init__(self, settings: Settings, config: Config, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: Settings, config: Config, s3_doubt: str | None, warn: Callable[[str], None]
+    ) -> None:
         self._defaults, self._warn, self._vetter = settings.file_options, warn, Vetter(warn)
         self._copies_attributes = bool(setting(config, "workflow.output.copyAttributes"))
-        self._not_honoured = not_honoured(config)
+        self._has_storage_class = any(setting(config, f"aws.client.{key}") for key in _STORAGE_CLASS)
+        self._s3_doubt = s3_doubt
         self._option_sets: dict[str, FileOptions] = {}
 
     def read(self, copy: Mapping[str, Any]) -> Output | Bypass:
@@ -47,8 +51,12 @@ class OutputReader:
         schemes = {urls.scheme(source), urls.scheme(target)}
         if copy["mode"] not in _MODES or not schemes <= {"file", "s3"}:
             return True
-        if self._not_honoured and "s3" in schemes:
-            raise RequestError(f"outhaul cannot honour {self._not_honoured}")
+        if self._s3_doubt and "s3" in schemes:
+            raise RequestError(self._s3_doubt)
+        if urls.is_local(source) and (odd := _odd_file_in(source)):
+            raise RequestError(f"{odd!r} is a pipe or a device, or its name is not UTF-8")
+        if copy["mode"] == "MOVE" and urls.is_local(source) and not urls.is_local(target):
+            return self._has_storage_class  # Nextflow gives that to no other copy
         return urls.is_local(target) and (
             self._copies_attributes
             or (not copy["overwrite"] and os.path.islink(target))  # to be kept, and never written through
@@ -99,6 +107,20 @@ def _overwrite_of(given: object, is_renamed: bool) -> str:
     words = given.lower(), os.environ.get("NXF_CACHE_MODE", "").lower()
     word = next((word for word in words if word in _HASHES), "standard")
     return "standard" if word == "lenient" and is_renamed else word  # Nextflow compares the names too
+
+
+def _odd_file_in(path: str) -> str | None:
+    """The first that Java copies in some way, and that outhaul would refuse."""
+    if not os.path.isdir(path):
+        return path if os.path.exists(path) and not os.path.isfile(path) else None
+    with contextlib.suppress(OSError), os.scandir(path) as entries:  # planning meets it again
+        for entry in entries:
+            if not urls.is_text(entry.name):
+                return entry.path
+            is_linked_folder = entry.is_symlink() and entry.is_dir()  # it may lead round in a circle
+            if not (entry.is_file() or is_linked_folder) and (odd := _odd_file_in(entry.path)):
+                return odd
+    return None
 
 
 def _share_a_disk(source: str, target: str) -> bool:

@@ -9,6 +9,7 @@ from outhaul.cli.options import OF_NEXTFLOW
 from outhaul.configuration import TIMES, Layer, by_field, from_environment, from_file, validated
 from outhaul.settings import Settings
 from outhaul_core.errors import RequestError
+from outhaul_core.storage.s3.settings import resolve
 
 Config = Mapping[str, Any]
 
@@ -24,6 +25,7 @@ _RETRY = {
 }
 # What changes how S3 is reached, and has no counterpart here.
 _NOT_HONOURED = ("anonymous", "proxyHost", "signerOverride")
+_HOW_S3_IS_REACHED = ("AWS_PROFILE", "AWS_DEFAULT_", "AWS_REGION", "AWS_ENDPOINT_URL", "AWS_S3_ENDPOINT")
 
 
 def setting(config: Config, name: str) -> Any:
@@ -32,6 +34,23 @@ def setting(config: Config, name: str) -> Any:
     for part in name.split("."):
         value = value.get(part) if isinstance(value, Mapping) else None
     return value
+
+
+def settings_and_doubt(
+    config: Config, flags: Config, run_name: str, warn: Callable[[str], None]
+) -> tuple[Settings, str | None]:
+    """Also why S3 must be left to Nextflow, if it must. A run that never uses S3 then loses nothing."""
+    try:
+        settings = settings_of(config, flags, run_name, warn)
+        resolve(settings.connection)
+    except RequestError as error:
+        # If the mistake is in outhaul's own settings, it is met again.
+        for name in [name for name in os.environ if name.startswith(_HOW_S3_IS_REACHED)]:
+            del os.environ[name]
+        os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+        return settings_of({**config, "aws": None}, flags, run_name, warn), error.message
+    lacking = (key for key in _NOT_HONOURED if setting(config, f"aws.client.{key}"))
+    return settings, next((f"outhaul cannot honour aws.client.{key}" for key in lacking), None)
 
 
 def settings_of(config: Config, flags: Config, run_name: str, warn: Callable[[str], None]) -> Settings:
@@ -62,11 +81,6 @@ def use_keys_of(config: Config) -> None:
             os.environ.pop(name, None)
         os.environ["AWS_ACCESS_KEY_ID"] = str(setting(config, "aws.accessKey"))
         os.environ["AWS_SECRET_ACCESS_KEY"] = str(setting(config, "aws.secretKey"))
-
-
-def not_honoured(config: Config) -> str | None:
-    """The setting, if any, for which S3 must be left to Nextflow."""
-    return next((f"aws.client.{key}" for key in _NOT_HONOURED if setting(config, f"aws.client.{key}")), None)
 
 
 def _has_keys(config: Config) -> bool:

@@ -23,7 +23,7 @@ def task_of(told: Mapping[str, Any], folders: TaskFolderReader) -> Task:
     if workdir.startswith("/") or (workdir.startswith("s3://") and "#TRACE" in values.get("script", "")):
         values["features"] = folders.features(workdir) or None
     inputs = [
-        TaskInput(name=name, path=urls.unmounted(path), predecessor=hash_in_path(path))
+        TaskInput(name=name, path=urls.unmounted(path), predecessor=_maker_of(path, workdir))
         for name, path in told["inputs"].items()
     ]
     outputs = [
@@ -31,6 +31,11 @@ def task_of(told: Mapping[str, Any], folders: TaskFolderReader) -> Task:
         for path in told["outputs"]
     ]
     return Task(record=_record_of(values), meta=TaskMeta(hash=told["hash"], inputs=inputs, outputs=outputs))
+
+
+def _maker_of(path: str, workdir: str) -> str | None:
+    """Operators such as `collectFile` write to folders under `tmp` that are named like a task's."""
+    return None if path.startswith(f"{workdir.rsplit('/', 2)[0]}/tmp/") else hash_in_path(path)
 
 
 def _record_of(values: dict[str, Any]) -> TraceRecord:

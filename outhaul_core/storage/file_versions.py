@@ -45,7 +45,7 @@ def require_version(path: str, etag: str) -> os.stat_result:
             Fault.PERMANENT,
             "NotAFile",
             f"{path} is a pipe, a socket or a device, not a file",
-            "leave it out with --exclude",
+            "exclude it",
         )
     return status
 

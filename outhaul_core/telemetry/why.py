@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from outhaul_core.errors import RequestError
 from outhaul_core.telemetry.dag.formats import printable
-from outhaul_core.telemetry.task import PublishedFile, Task, maker_of
+from outhaul_core.telemetry.task import PublishedFile, Task, hash_in_path, maker_of
 
 MAX_STEPS = 10_000
 MAX_DEPTH = 100
@@ -51,8 +51,11 @@ def why(
 
     copies: dict[str, PublishedFile] = {}
     root = step_for(url, None)
-    if root.kind != "published":
-        raise RequestError(f"no run here has published {url}", "check the URL, and --state-dir")
+    # A path through a directory that was published as a link has become a path in its task's folder.
+    if root.kind != "published" and (holder := hash_in_path(url)) and task_of(holder):
+        root = step_for(url, holder)
+    elif root.kind != "published":
+        raise RequestError(f"no run here has published {url}", "name one file, and check --state-dir")
     followed: dict[tuple[str, str], Step] = {}
     ahead, steps = deque([(root, 0)]), 1
     while ahead:
@@ -81,7 +84,8 @@ def _lines(step: Step) -> list[str]:
     if step.kind == "published":
         by = "" if step.job is None else f" by job {step.job}"
         by += f" in run {step.run}" if step.run else ""
-        text = f"{step.ref}, copied{by} from {step.source}"
+        verb = "published" if step.size is None and step.job is None else "copied"  # Nextflow may link
+        text = f"{step.ref}, {verb}{by} from {step.source}"
     elif step.kind == "task":
         made = (step.source or "").rpartition("/")[2]
         text = f"{made}, made by task [{step.ref[:2]}/{step.ref[2:8]}] {step.name or '(not ingested)'}"

@@ -118,4 +118,4 @@ class Links:
 
 def broken(url: str, how: str) -> StoreError:
     message = with_bytes_escaped(f"the link {url} {how}")
-    return StoreError(Fault.PERMANENT, BROKEN_LINK, message, "mend it, or leave it out with --exclude")
+    return StoreError(Fault.PERMANENT, BROKEN_LINK, message, "mend it, or exclude it")

@@ -70,7 +70,7 @@ class Namer:
             if _NOT_A_FILE_NAME.search(target[1:]):
                 raise RequestError(
                     f"{target} would climb out of its folder, or is no name for a file",
-                    "leave it out with --exclude, or publish it to a bucket",
+                    "exclude it, or publish it to a bucket",
                 )
         elif urls.key_is_too_long(target):
             raise RequestError(

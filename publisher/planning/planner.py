@@ -26,7 +26,8 @@ DIRECTORIES_AT_ONCE = 64
 
 
 class Planner:
-    _expansion = Expansion
+    _admission_kind: type[Admission] = Admission
+    _expansion_kind: type[Expansion] = Expansion
 
     def __init__(
         self,
@@ -38,7 +39,7 @@ class Planner:
         onlooker: Onlooker | None = None,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
-        self.admission = Admission(plan, parts, onlooker)
+        self.admission = self._admission_kind(plan, parts, onlooker)
         self._plan, self._reach, self._warn, self._entered = plan, reach, warn, entered
         self._links = Links(reach)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
@@ -100,7 +101,7 @@ class Planner:
         others: list[tuple[Expansion, Entry | None]] = []
         rows: list[PlannedRow] = []
         for request in requests:
-            expansion = self._expansion(
+            expansion = self._expansion_kind(
                 request, self._reach, self._links, self.admission, self._entered, self._plan.state_folder
             )
             try:

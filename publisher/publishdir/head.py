@@ -1,15 +1,16 @@
 """The head of a Nextflow run: takes what the plugin hands over, and answers each item once."""
 
+import contextlib
 import os
 import queue
+import stat
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, UnreachableError
-from outhaul_core.jobs import Transfer
 from outhaul_core.request import Request
 from outhaul_core.telemetry.task import Task
 from outhaul_core.units import format_count
@@ -17,6 +18,7 @@ from publisher.finishing.moves import delete_sources
 from publisher.finishing.sweeping import sweep
 from publisher.head import INCOMPLETE, Ending, Head
 from publisher.inbox import Inbox, Watch
+from publisher.instructions import Settle
 from publisher.ledger.outputs import COPIES, PRUNING, Debt, settle_debts
 from publisher.publishdir.planning import OutputPlanner
 from publisher.publishdir.pruning import OutputPruner
@@ -36,6 +38,7 @@ class Bypass(NamedTuple):
 
     target: str
     is_left: bool = False  # Nextflow is to copy it
+    source: str | None = None  # once Nextflow says that it is there
     moves: str = ""  # the source, if that takes it away
 
 
@@ -75,6 +78,8 @@ class OutputHead(Head):
         super().__init__(*arguments)
         self.answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
         self.may_delete = True  # not once Nextflow has gone
+        self._umask = os.umask(0o077)  # it can be read only by setting it
+        os.umask(self._umask)
         self._handed: deque[tuple[int, Item]] = deque()
         self._admission, self._outputs = self._planner.admission, self._planner.admission.outputs
         self._awaited: dict[int, _Awaited] = {}
@@ -136,7 +141,7 @@ class OutputHead(Head):
                 else:
                     others[number] = Bypass(item.request.target, is_left=True)
             self._outputs.add(outputs)
-            self._outputs.bypass(item[:2] for item in others.values() if isinstance(item, Bypass))
+            self._outputs.bypass(item[:3] for item in others.values() if isinstance(item, Bypass))
             tasks = [item for item in others.values() if isinstance(item, Task)]
             self.plan.ledger.add_tasks(self.plan.run, [t for t in tasks if t.full_hash not in self._tasks])
         for number, request, _ in outputs:
@@ -177,8 +182,11 @@ class OutputHead(Head):
             for number in self._held_moves.pop(output.source, ()):
                 self.answers.put(Answer(number, is_left=True))
 
-    def _settled(self, transfers: Sequence[Transfer]) -> None:
-        self._admission.succession.advance(transfer.target for transfer in transfers)
+    def _settled(self, settle: Settle) -> None:
+        for outcome, transfer in zip(settle.outcomes, settle.transfers, strict=True):
+            if outcome.status == "copied" and urls.is_local(transfer.target):
+                _apply_umask(transfer.target, self._umask)
+        self._admission.succession.advance(transfer.target for transfer in settle.transfers)
 
     async def _finish(self) -> Ending:
         plan = self.plan
@@ -221,3 +229,10 @@ class OutputHead(Head):
             self.was_refused = True
             return ending
         return await super()._end(ending)
+
+
+def _apply_umask(path: str, umask: int) -> None:
+    """Our copy keeps all of a file's permission bits, and Nextflow's does not."""
+    with contextlib.suppress(OSError):  # a file system that has none
+        if (mode := stat.S_IMODE(os.stat(path).st_mode)) & umask:
+            os.chmod(path, mode & ~umask)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
@@ -24,7 +24,6 @@ from publisher.planning.links import BROKEN_LINK
 from publisher.planning.planner import Planner, whole_row
 from publisher.publishdir import obstacles
 from publisher.publishdir.succession import Succession
-from publisher.reach import Reach
 
 FOLDERS_AT_ONCE = 32
 
@@ -144,7 +143,7 @@ class OutputExpansion(Expansion):
         targets = [landing + each[len(folder) :] for each in empty if urls.is_text(each)]
         await for_each(targets, self._make_folder, FOLDERS_AT_ONCE)
         if targets:
-            self._admission.outputs.bypass((target, False) for target in targets)
+            self._admission.outputs.bypass((target, False, None) for target in targets)
 
     async def _make_folder(self, target: str) -> None:
         options = self.request.options
@@ -159,19 +158,7 @@ class OutputExpansion(Expansion):
 
 class OutputPlanner(Planner):
     admission: OutputAdmission
-    _expansion = OutputExpansion
-
-    def __init__(
-        self,
-        plan: Plan,
-        reach: Reach,
-        parts: PartRule,
-        warn: Callable[[str], None],
-        entered: Callable[[], None],
-        inbox: Inbox | None,
-    ) -> None:
-        super().__init__(plan, reach, parts, warn, entered)
-        self.admission = OutputAdmission(plan, parts, inbox)
+    _admission_kind, _expansion_kind = OutputAdmission, OutputExpansion
 
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
         if expansion.saw_folder:

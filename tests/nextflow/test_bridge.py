@@ -201,6 +201,7 @@ def test_a_new_process_finishes_the_same_run(plugin, s3, command, death):
     [
         ({"protocol": 0}, "outhaul nextflow install"),
         ({"config": {"outhaul": {"batchSize": "many"}}}, "batch"),
+        ({"config": {"outhaul": {"profile": "absent"}}}, "absent"),
         ({"config": {"outhaul": {"brokr": "x"}}}, "broker"),
         ({"config": {"outhaul": {"stateDir": "/dev/null/state"}}}, "/dev/null/state"),
         ({"config": {"outhaul": {"broker": f"redis://:hush@127.0.0.1:{free_port()}/0"}}}, "127.0.0.1"),

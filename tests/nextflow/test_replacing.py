@@ -278,3 +278,25 @@ def test_what_outhaul_does_not_do_is_left_to_nextflow_and_counted(plugin, tmp_pa
     assert run.end().outcomes == ["left"] * 5 + ["done"]
     assert "5 left to Nextflow" in run.ending["summary"]
     assert (on_disk(out), os.listdir(work / "dir")) == ({"dir/mine": "mine"}, ["b"])
+
+
+def test_a_directory_that_holds_no_ordinary_file_is_left_to_nextflow(plugin, tmp_path):
+    work = make(tmp_path / "work", {"named/deep/\udce9": "a", "device/a": "a", "circle/a": "a"})
+    (work / "device/null").symlink_to(os.devnull)
+    (work / "circle/round").symlink_to(".")
+    run = plugin()
+    for name in "named", "device", "device/null", "circle":
+        run.copy(work / name, tmp_path / "out" / name)
+
+    assert run.end().outcomes == ["left", "left", "left", "failed"]
+    assert "named/deep" in run.warnings[0]
+
+
+def test_a_local_copy_obeys_the_umask(plugin, tmp_path):
+    (make(tmp_path / "work", {"dir/tool": "a"}) / "dir/tool").chmod(0o777)
+    before = os.umask(0o027)
+    run = plugin()
+    os.umask(before)
+    run.copy(tmp_path / "work/dir", tmp_path / "out")
+
+    assert run.end().outcomes == ["done"] and (tmp_path / "out/tool").stat().st_mode & 0o777 == 0o750

@@ -100,16 +100,39 @@ def test_a_rules_options_and_the_aws_scope_reach_the_objects(plugin, standin, tm
     }
 
 
-@pytest.mark.parametrize("client", [{"anonymous": True}, {"proxyHost": "proxy"}, {"signerOverride": "S3"}])
-def test_s3_is_left_to_nextflow_under_a_setting_that_outhaul_lacks(plugin, tmp_path, client):
+@pytest.mark.parametrize(
+    ("aws", "env", "words"),
+    [
+        ({"client": {"anonymous": True}}, {}, "aws.client.anonymous"),
+        ({"client": {"proxyHost": "proxy"}}, {}, "aws.client.proxyHost"),
+        ({"profile": "absent"}, {}, "absent"),
+        ({}, {"AWS_PROFILE": "absent"}, "absent"),
+        ({}, {"AWS_REGION": "no region"}, "no region"),
+    ],
+)
+def test_s3_is_left_to_nextflow_under_a_setting_that_outhaul_cannot_use(plugin, tmp_path, aws, env, words):
     work = make(tmp_path / "work", {"a": "a"})
-    run = plugin(config={"aws": {"client": client}})
-    for target in "s3://results/a", "s3://results/b", tmp_path / "out/a":
-        run.copy(work / "a", target)
+    run = plugin(env, config={"aws": aws})
+    assert run.answer(run.copy(work / "a", tmp_path / "out/a")) == "done" and not run.warnings
+    for name in "ab":
+        run.copy(work / "a", f"s3://results/{name}")
 
-    assert run.end().outcomes == ["left", "left", "done"]
+    assert run.end().outcomes == ["done", "left", "left"]
     [warning] = run.warnings
-    assert f"aws.client.{min(client)}" in warning
+    assert words in warning
+
+
+def test_the_clients_storage_class_reaches_only_a_moving_upload_which_nextflow_makes(
+    plugin, standin, tmp_path
+):
+    standin.configure_bucket("results")
+    work = make(tmp_path / "work", {"a": "a", "b": "b"})
+    run = plugin(config={"aws": {"client": {"storageClass": "STANDARD_IA"}}})
+    run.copy(work / "a", "s3://results/a")
+    run.copy(work / "b", "s3://results/b", mode="MOVE")
+
+    assert run.end().outcomes == ["done", "left"]
+    assert standin.objects("results")["a"].storage_class == "STANDARD"
 
 
 def test_the_configs_keys_are_used_and_kept_nowhere(command, minio, tmp_path):

@@ -40,6 +40,23 @@ def test_why_and_report_follow_a_file_back_through_the_tasks(plugin, command, tm
     assert "SORT (s1)" in (tmp_path / "report.html").read_text()
 
 
+def test_why_knows_what_nextflow_linked_or_moved_itself(plugin, command, tmp_path):
+    collected = f"{tmp_path}/tmp/ca/{'3' * 30}/list.txt"
+    run = plugin()
+    output, _ = end_task(run, tmp_path, 1, {"list.txt": collected})
+    run.copy(make(tmp_path, {"old": "old"}) / "old", tmp_path / "results/file")
+    run.end()
+    (tmp_path / "results/linked").symlink_to(output.parent)
+    later = plugin()
+    later.send("published", target=f"{tmp_path}/results/file", source=str(output))
+    later.send("published", target=f"{tmp_path}/results/moved", source=str(output.parent))
+    later.end()
+
+    for name in "file", "moved/out", "linked/out":
+        why = command("why", f"results/{name}").out
+        assert "out, made by task [01/cccccc] ALIGN (1)" in why and why.endswith(f"input {collected}\n")
+
+
 def test_predict_learns_from_the_tasks_and_counts_a_cached_one_once(plugin, command, tmp_path):
     for status, rule in ("COMPLETED", {}), ("CACHED", CACHED):
         run = plugin()

@@ -84,7 +84,7 @@ class Publishing extends AbstractExecutorService implements TraceObserver {
     @Override
     void onFilePublish(Path target, Path source) {
         if (!IS_ANNOUNCING.get()) {
-            bridge.send('published', [target: Seam.plain(target)])
+            bridge.send('published', Seam.plain(target: target, source: source))
         }
     }
 

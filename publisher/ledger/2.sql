@@ -2,7 +2,8 @@
 
 -- Of two outputs with one target, the later turn wins. A retry keeps the turn of the request that failed.
 ALTER TABLE requests ADD COLUMN turn INTEGER;
--- What is still to be done for the output, should its task be cached next time: 1 its copies, 2 its pruning.
+-- What is still to be done for the output, should its task be cached next time: 1 its copies, 2 its pruning,
+-- 4 the pruning of a folder that has its file's name, or of a file that has its directory's.
 ALTER TABLE requests ADD COLUMN owes INTEGER NOT NULL DEFAULT 0;
 -- Pruning spares what was written from this time on: ISO 8601 in UTC, to the second.
 ALTER TABLE requests ADD COLUMN since TEXT;

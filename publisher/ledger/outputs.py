@@ -17,7 +17,8 @@ from publisher.ledger.location import RunLock
 from publisher.ledger.plan import Plan
 from publisher.ledger.rows import WHOLE_REQUEST, RunRow
 
-COPIES, PRUNING = 1, 2  # the bits of `owes`
+COPIES, PRUNING, NAMESAKE = 1, 2, 4  # the bits of `owes`
+_FOLDER = "rtrim(target, '/') || '/'"
 
 _UNFINISHED_TURNS = """
     SELECT turn FROM requests WHERE run = ?1 AND (NOT planned OR id IN (
@@ -61,15 +62,20 @@ class Outputs:
         owes, since, options = rows[0]
         return Debt(owes, since, FileOptions.model_validate_json(options).overwrite)
 
+    def note_namesake(self, number: int) -> None:
+        """A folder has the name of this output's file, or a file that of its directory."""
+        query = f"UPDATE requests SET owes = owes | {NAMESAKE} WHERE run = ? AND id = ? AND owes & {PRUNING}"
+        self._db.run(query, self._run, number)
+
     def folders_to_prune(self) -> dict[str, set[str]]:
         """By the time since which files are spared. None that holds a failure."""
-        failed = "SELECT 1 FROM failed WHERE url >= rtrim(folder, '/') AND url < rtrim(folder, '/') || '0'"
         folders = defaultdict[str, set[str]](set)
         for folder, since in self._db.all(
             "WITH failed AS MATERIALIZED"
             " (SELECT target AS url FROM transfers WHERE run = ?1 AND status = 'failed')"
-            f" SELECT folder, max(since) FROM requests WHERE run = ?1 AND owes & {PRUNING} AND strangers"
-            f" AND NOT EXISTS ({failed} AND (url = rtrim(folder, '/') OR url >= folder)) GROUP BY folder",
+            f" SELECT {_FOLDER}, max(since) FROM requests WHERE run = ?1 AND owes & {PRUNING}"
+            f" AND (strangers OR owes & {NAMESAKE}) AND NOT EXISTS (SELECT 1 FROM failed"
+            f" WHERE url = target OR url >= {_FOLDER} AND url < rtrim(target, '/') || '0') GROUP BY target",
             self._run,
         ):
             folders[since].add(folder)
@@ -77,8 +83,8 @@ class Outputs:
 
     def mark_pruned(self, folders: Iterable[str]) -> None:
         self._db.run(
-            f"UPDATE requests SET owes = owes & ~{PRUNING}"
-            " WHERE run = ? AND folder IN (SELECT value FROM json_each(?))",
+            f"UPDATE requests SET owes = owes & {COPIES}"
+            f" WHERE run = ? AND {_FOLDER} IN (SELECT value FROM json_each(?))",
             *(self._run, json.dumps(list(folders))),
         )
 
@@ -118,7 +124,7 @@ def settle_debts(db: Database, run: RunRow) -> None:
         )
         db.run(
             f"UPDATE requests SET owes = owes & ~{PRUNING} WHERE run = ?1 AND owes AND planned"
-            " AND NOT strangers AND id NOT IN (SELECT request FROM transfers"
+            f" AND NOT strangers AND NOT owes & {NAMESAKE} AND id NOT IN (SELECT request FROM transfers"
             f" WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST})",
             run.id,
         )

@@ -55,6 +55,8 @@ class OutputReader:
             raise RequestError(self._s3_doubt)
         if urls.is_local(source) and (odd := _odd_file_in(source)):
             raise RequestError(f"{odd!r} is a pipe or a device, or its name is not UTF-8")
+        if str(copy["overwrite"]).lower() == "lenient" and any(map(os.path.isdir, (source, target))):
+            return True  # Nextflow compares the directories' own sizes, which only it can tell
         if copy["mode"] == "MOVE" and urls.is_local(source) and not urls.is_local(target):
             return self._has_storage_class  # Nextflow gives that to no other copy
         return urls.is_local(target) and (

@@ -71,6 +71,9 @@ def settings_of(config: Config, flags: Config, run_name: str, warn: Callable[[st
     settings = validated({k: v for k, v in layers.items() if k in (*OF_NEXTFLOW, *_ALSO_TAKEN)}, flags)
     if settings.dry_run:
         raise RequestError(f"{layers['dry_run'][1]}: a Nextflow run has no dry run", "use -preview or -stub")
+    if settings.batch_wait is None and not (settings.broker or settings.batch_size):
+        # Some pipelines read a file as soon as it is published, and a job on this machine costs little.
+        return settings.model_copy(update={"batch_wait": 0})
     return settings
 
 

@@ -81,9 +81,13 @@ class Planner:
         task.add_done_callback(self._rounds.pop)
 
     async def _plan_round(self, requests: Sequence[RequestRow], in_order: bool) -> None:
-        probes = (probe for request in requests for probe in _probes(request))
-        found = await look_up(self._reach.source, probes)
+        found = await self._look_up(requests)
         await (self._plan_in_order if in_order else self._plan_together)(requests, found)
+
+    async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
+        return await look_up(
+            self._reach.source, (probe for request in requests for probe in _probes(request))
+        )
 
     async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found) -> None:
         """Objects are entered in order as it is. A directory takes time, so what it overlaps must wait."""

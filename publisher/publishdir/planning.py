@@ -16,6 +16,7 @@ from publisher.ledger.outputs import Outputs
 from publisher.ledger.plan import Plan
 from publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, Proof, RequestRow
 from publisher.listing import Stretch
+from publisher.lookup import Found, look_up
 from publisher.parts import PartRule
 from publisher.planning import overwrite
 from publisher.planning.admission import Admission, File
@@ -159,6 +160,18 @@ class OutputExpansion(Expansion):
 class OutputPlanner(Planner):
     admission: OutputAdmission
     _admission_kind, _expansion_kind = OutputAdmission, OutputExpansion
+
+    async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
+        """On S3, a file and a folder can share a name. Nextflow deletes the one that it replaces."""
+        replacing = [r for r in requests if not urls.is_local(r.target) and r.options.overwrite != "false"]
+        probes = (request.target + end for request in replacing for end in ("", "/"))
+        found, there = await asyncio.gather(super()._look_up(requests), look_up(self._reach.target, probes))
+        for request in replacing:
+            source = request.source
+            is_file = os.path.isfile(source) if urls.is_local(source) else source + "/" not in found
+            if isinstance(there.get(request.target + "/" * is_file), Entry):
+                self.admission.outputs.note_namesake(request.id)
+        return found
 
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
         if expansion.saw_folder:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from datetime import UTC, datetime
 
 from outhaul_core import urls
@@ -42,6 +42,17 @@ class OutputPruner(Pruner):
             with contextlib.suppress(OSError):  # it holds something
                 os.rmdir(path)
         return True
+
+    async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
+        """An object with the folder's name goes first, since MinIO lists nothing beneath one."""
+        name = folder[:-1]
+        is_needed = self._plan.owned([name]) or self._db.value("SELECT 1 FROM read WHERE url = ?", name)
+        namesake = None if is_needed or urls.is_local(name) else await self._reach.target(name).stat(name)
+        if namesake and not self._is_spared(namesake.entry, self._spared):
+            yield [namesake.entry]
+        async with contextlib.aclosing(super()._stale(folder)) as batches:
+            async for batch in batches:
+                yield batch
 
     def _old_folders_in(self, folder: str) -> list[str]:
         return [

@@ -105,3 +105,12 @@ def test_a_plugin_that_nextflow_infers_is_still_started(start, release, tmp_path
     run = start([*WITH_OUTHAUL, "run", EXAMPLE, "-preview"], tmp_path, env).ends_with(0)
 
     assert "Start plugin 'nf-amazon@" in (run.folder / ".nextflow.log").read_text()
+
+
+def test_tasks_get_their_own_variables_and_not_the_wrappers(start, one_release, tmp_path):
+    script = "process ENV {\ndebug true\nscript:\n'env'\n}\nworkflow { ENV() }\n"
+    words = [*WITH_OUTHAUL, "--label", "hush", "run", make(tmp_path, {"main.nf": script}) / "main.nf"]
+
+    said = start(words, tmp_path, one_release.env, "env.MINE = 'kept'").ends_with(0).said
+
+    assert "MINE=kept" in said and "hush" not in said and "nf-outhaul@" not in said.partition("Launching")[2]

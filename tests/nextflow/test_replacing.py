@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.nextflow.plugin import CACHED
+from tests.nextflow.plugin import CACHED, Plugin
 from tests.nextflow.trees import EMPTY_FOLDER, in_bucket, make, on_disk
 
 HOUR_S = 3600
@@ -173,6 +173,34 @@ def test_a_file_replaces_a_folder_and_a_folder_a_file(plugin, tmp_path):
     assert on_disk(out) == on_disk(work)
 
 
+def test_on_s3_too_a_file_replaces_a_folder_and_a_folder_a_file(plugin, standin, tmp_path):
+    new = {"file": "new", "dir/x": "new"}
+    make(tmp_path / "work", new)
+    standin.seed("work/", dict.fromkeys(new, b"new"))
+    for way in "up", "over", "kept":
+        standin.seed(f"results/{way}/", dict.fromkeys(["file/x", "dir", "dir2", "file2/x"], b"old"), HOUR_S)
+    run = plugin()
+    for name in "file", "dir":
+        run.copy(tmp_path / "work" / name, f"s3://results/up/{name}")
+        run.copy(f"s3://work/{name}", f"s3://results/over/{name}")
+        run.copy(f"s3://work/{name}", f"s3://results/kept/{name}", overwrite=False)
+
+    assert run.end().outcomes == ["done"] * 6
+    for way in "up", "over":
+        assert in_bucket(standin, "results", f"{way}/") == new | {"dir2": "old", "file2/x": "old"}
+    assert {"file/x", "dir"} < set(standin.keys("results/kept/"))
+
+
+def test_a_directory_is_not_left_hidden_behind_an_old_file_on_minio(command, minio, tmp_path):
+    bucket, work = minio.bucket(), make(tmp_path / "work", {"dir/x": "new"})
+    minio.client.put_object(Bucket=bucket, Key="dir", Body=b"old")
+    next_second()
+    run = Plugin(command, minio.env)
+    run.copy(work / "dir", f"s3://{bucket}/dir")
+
+    assert (run.end().outcomes, in_bucket(minio, bucket)) == (["done"], {"dir/x": "new"})
+
+
 def test_a_folder_that_holds_the_work_directory_is_never_removed(plugin, tmp_path):
     out = make(tmp_path / "out", {"work/ab/a": "only copy", "work/ab/dir/b": "b"}, HOUR_S)
     next_second()
@@ -273,10 +301,11 @@ def test_what_outhaul_does_not_do_is_left_to_nextflow_and_counted(plugin, tmp_pa
     run.copy(work / "a", "gs://results/a")
     run.copy("az://work/a", out / "3")
     run.copy(work / "dir", out / "dir", overwrite=False)
+    run.copy(work / "dir", "s3://results/dir", overwrite="lenient")
     run.copy(work / "a", work / "a")
 
-    assert run.end().outcomes == ["left"] * 5 + ["done"]
-    assert "5 left to Nextflow" in run.ending["summary"]
+    assert run.end().outcomes == ["left"] * 6 + ["done"]
+    assert "6 left to Nextflow" in run.ending["summary"]
     assert (on_disk(out), os.listdir(work / "dir")) == ({"dir/mine": "mine"}, ["b"])
 
 

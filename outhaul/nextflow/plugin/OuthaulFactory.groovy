@@ -14,8 +14,9 @@ class OuthaulFactory implements TraceObserverFactory {
         def seam = new Seam(session)
         def observers = []
         try {
-            if (OuthaulPlugin.LAUNCH && OuthaulPlugin.LAUNCH.pluginsDefault != 'false') {
-                observers += seam.startInferredPlugins()
+            if (OuthaulPlugin.LAUNCH) {
+                seam.hideWrapperFromTasks(OuthaulPlugin.LAUNCH.pluginsDefault)
+                observers += OuthaulPlugin.LAUNCH.pluginsDefault == 'false' ? [] : seam.startInferredPlugins()
             }
             boolean isOff = 'false'.equalsIgnoreCase(session.config.navigate('outhaul.enabled') as String)
             if (!isOff && !session.preview) {

@@ -74,6 +74,13 @@ class Seam {
         }
     }
 
+    /** Tasks inherit the wrapper's variables, which may hold a password, and mislead a nested Nextflow. */
+    void hideWrapperFromTasks(String theirs) {
+        session.config.env = session.config.env ?: [:]
+        session.config.env.putIfAbsent('NXF_PLUGINS_DEFAULT', theirs ?: 'true')
+        session.config.env.putIfAbsent('OUTHAUL_NEXTFLOW_LAUNCH', '{}')
+    }
+
     /** Those that the config implies, which NXF_PLUGINS_DEFAULT had displaced. Returns their observers. */
     List startInferredPlugins() {
         def facade = Plugins.INSTANCE

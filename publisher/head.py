@@ -155,8 +155,9 @@ class Head:
         arrived, loop = asyncio.Event(), asyncio.get_running_loop()
 
         def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(arrived.set)
+            if not arrived.is_set():  # it is cleared before each taking, so nothing is missed
+                with contextlib.suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(arrived.set)
 
         async def take_in() -> None:
             while True:

@@ -86,7 +86,7 @@ class Bridge:
             elif answer.error is not None:
                 self._say("failed", id=answer.number, error=terminal.printable(answer.error))
             else:
-                self._say("left" if answer.is_left else "done", id=answer.number)
+                self._say("left" if answer.is_left else "done", id=answer.number, flush=head.answers.empty())
         return self._say_ending(driver, head)
 
     def _start(self, hello: Message) -> Driver:
@@ -171,10 +171,11 @@ class Bridge:
         is_silent = head.was_refused or (driver.settings.quiet and state == "succeeded")
         return self._say("ended", error=fatal, summary=None if is_silent else _summary_of(driver))
 
-    def _say(self, kind: str, **fields: object) -> None:
+    def _say(self, kind: str, *, flush: bool = True, **fields: object) -> None:
         with self._replying, contextlib.suppress(BrokenPipeError):  # Nextflow has gone
             self._replies.write(json.dumps({"type": kind, "protocol": PROTOCOL, **fields}).encode() + b"\n")
-            self._replies.flush()
+            if flush:
+                self._replies.flush()
 
 
 def _as_bypass(target: str, source: str | None) -> Bypass | None:

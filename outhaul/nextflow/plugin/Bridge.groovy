@@ -17,6 +17,7 @@ class Bridge {
     private static final int MOST_DEATHS = 3
     private static final long SILENT_WAIT_MS = 1000
     private static final long STOP_WITHIN_MS = 10_000
+    private static final int SEND_WITHIN_MS = 20
 
     volatile boolean signalled
     volatile String summary
@@ -25,6 +26,8 @@ class Bridge {
     private final Map hello
     private final Closure failRun
     private final Map<Long, Tuple2<String, Closure>> unanswered = new ConcurrentSkipListMap<>()
+    private final StringBuilder unsent = new StringBuilder()
+    private final Timer sender = new Timer('outhaul-lines', true)
     private final CountDownLatch ready = new CountDownLatch(1)
     private final CountDownLatch ended = new CountDownLatch(1)
     private volatile Process process
@@ -48,6 +51,7 @@ class Bridge {
             return
         }
         Process started = process
+        unsent.length = 0
         Thread.startDaemon('outhaul-answers') { listen(started) }
         write(JsonOutput.toJson(hello + [type: 'hello', protocol: PROTOCOL, run: run]))
         unanswered.values().each { write(it.v1) }
@@ -110,13 +114,22 @@ class Bridge {
         }
     }
 
+    /** A task's outputs cross together, so that outhaul wakes once for them, and lists their folder once. */
     protected void write(String line) {
+        if (!unsent.length()) {
+            sender.runAfter(SEND_WITHIN_MS) { flush() }
+        }
+        unsent.append(line).append('\n')
+    }
+
+    protected synchronized void flush() {
         try {
-            process.outputStream.write((line + '\n').getBytes('UTF-8'))
+            process.outputStream.write(unsent.toString().getBytes('UTF-8'))
             process.outputStream.flush()
         } catch (IOException e) {
-            log.trace('outhaul has died, and its successor will get the line', e)
+            log.trace('outhaul has died, and its successor will get the lines', e)
         }
+        unsent.length = 0
     }
 
     protected void hear(Map message) {

@@ -1,5 +1,6 @@
 package nextflow.outhaul
 
+import groovy.transform.CompileStatic
 import groovy.util.logging.Slf4j
 import java.nio.file.Path
 import java.time.Instant
@@ -89,6 +90,7 @@ class Publishing extends AbstractExecutorService implements TraceObserver {
     }
 
     @Override
+    @CompileStatic
     Future<?> submit(Runnable work) {
         Seam.Copy copy = seam.copyIn(work)
         if (!copy && !hasWarned.getAndSet(true)) {
@@ -100,6 +102,7 @@ class Publishing extends AbstractExecutorService implements TraceObserver {
     }
 
     @Override
+    @CompileStatic
     void execute(Runnable work) {
         nextflowsPool.execute(work)
     }
@@ -146,12 +149,13 @@ class Publishing extends AbstractExecutorService implements TraceObserver {
         return true
     }
 
+    @CompileStatic
     protected void hear(Map answer, Seam.Copy copy, Runnable nextflowsCopy) {
         if (answer.type == 'left') {
             nextflowsCopy.run()
         } else if (answer.type == 'failed') {
-            def (source, target) = [copy.description.source, copy.description.target]
-            def message = "Failed to publish file: $source; to: $target -- outhaul: $answer.error"
+            String ends = "$copy.description.source; to: $copy.description.target"
+            String message = "Failed to publish file: $ends -- outhaul: $answer.error"
             copy.mustSucceed() ? failRun(message) : log.warn(message)
         } else {
             IS_ANNOUNCING.set(true)

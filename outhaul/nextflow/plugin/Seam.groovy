@@ -3,6 +3,7 @@ package nextflow.outhaul
 import ch.qos.logback.core.filter.Filter
 import ch.qos.logback.core.spi.FilterReply
 import groovy.transform.CompileStatic
+import groovy.transform.Memoized
 import groovy.transform.TupleConstructor
 import groovy.util.logging.Slf4j
 import java.lang.reflect.Field
@@ -20,10 +21,14 @@ import nextflow.plugin.Plugins
 import nextflow.trace.TraceObserverFactory
 import nextflow.util.Duration
 import nextflow.util.MemoryUnit
+import org.codehaus.groovy.runtime.ConversionHandler
 import org.slf4j.LoggerFactory
 import sun.misc.Signal  // codenarc-disable-line ImportFromSunPackages
 
-/** All that touches Nextflow's insides. Calls are dynamic, so that one build serves many releases. */
+/**
+ * All that touches Nextflow's insides. Calls into it are dynamic, so that one build serves many releases.
+ * What runs for each file is static, since it holds up the threads that start tasks.
+ */
 @Slf4j
 class Seam {
 
@@ -34,11 +39,11 @@ class Seam {
     private static final List<String> RULE_FIELDS =
         ['mode', 'overwrite', 'failOnError', 'contentType', 'storageClass']
     private static final Map<String, Field> FIELDS = new ConcurrentHashMap<>()
+    private static final ThreadLocal<Tuple2<Object, Map>> LAST_RULE = new ThreadLocal<>()
 
     final Session session
     final Map config
     long longestWaitMs
-    private volatile List lastRule = [null, null]
 
     Seam(Session session) {
         this.session = session
@@ -64,7 +69,7 @@ class Seam {
         switch (value) {
             case null: case Boolean: case Integer: case Long: case BigDecimal: return value
             case Number: return Double.isFinite(value as double) ? value : null
-            case Path: return FilesEx.toUriString(value as Path)
+            case Path: return uriOf((Path) value)
             case Duration: return "${(value as Duration).millis}ms".toString()
             case MemoryUnit: return (value as MemoryUnit).bytes
             case Collection: return (value as Collection).collect { plain(it) }
@@ -72,6 +77,13 @@ class Seam {
             case Map: return (value as Map).collectEntries { key, _ -> [key, plain((value as Map).get(key))] }
             default: return value.toString()
         }
+    }
+
+    /** Nextflow searches its plugins for each bucket path's URI, so it is asked only for the folder's. */
+    @CompileStatic
+    static String uriOf(Path path) {
+        Path folder = path.fileSystem.provider().scheme == 's3' ? path.parent : null
+        return folder == null ? FilesEx.toUriString(path) : uriOfFolder(folder) + path.fileName.toString()
     }
 
     /** Tasks inherit the wrapper's variables, which may hold a password, and mislead a nested Nextflow. */
@@ -115,16 +127,20 @@ class Seam {
     }
 
     /** What PublishDir's closure would copy, or null if this is no such closure. */
+    @CompileStatic
     Copy copyIn(Runnable work) {
         try {
-            def closure = work instanceof Proxy ? Proxy.getInvocationHandler(work).delegate : work
-            def rule = closure.owner
-            Path source = read(closure, 'source').get()
-            Path target = read(closure, 'destination').get()
-            def description = optionsOf(rule) + [source: plain(source), target: plain(target)]
+            def handler = work instanceof Proxy ? (ConversionHandler) Proxy.getInvocationHandler(work) : null
+            Closure closure = (Closure) (handler == null ? work : handler.delegate)
+            Path source = ((Reference<Path>) read(closure, 'source')).get()
+            Path target = ((Reference<Path>) read(closure, 'destination')).get()
+            if (!closure.owner.is(LAST_RULE.get()?.v1)) {
+                LAST_RULE.set(new Tuple2<Object, Map>(closure.owner, optionsOf(closure.owner)))
+            }
+            Map description = LAST_RULE.get().v2 + [source: uriOf(source), target: uriOf(target)]
             description.contentType = description.contentType == true ? Files.probeContentType(source) :
                 description.contentType ?: null
-            return new Copy(rule, source, target, description)
+            return new Copy(closure.owner, source, target, description)
         } catch (ReflectiveOperationException | GroovyRuntimeException | ClassCastException e) {
             log.debug('outhaul cannot read a copy', e)
             return null
@@ -166,6 +182,11 @@ class Seam {
         return Session.classLoader.loadClass(name)
     }
 
+    @Memoized(maxCacheSize = 1000)
+    protected static String uriOfFolder(Path folder) {
+        return FilesEx.toUriString(folder).replaceFirst('/?\\z', '/')
+    }
+
     @CompileStatic
     protected static Object read(Object owner, String name) {
         return field(owner, name).get(owner)
@@ -173,7 +194,7 @@ class Seam {
 
     @CompileStatic
     protected static Field field(Object owner, String name) {
-        String key = "${owner?.getClass()?.name}.$name"
+        String key = owner?.getClass()?.name + '.' + name
         for (Class kind = owner?.getClass(); kind && !FIELDS.containsKey(key); kind = kind.superclass) {
             kind.declaredFields.find { it.name == name }?.with { FIELDS[key] = it.tap { accessible = true } }
         }
@@ -185,10 +206,6 @@ class Seam {
 
     /** `overwrite` is null where it is false only because the task was cached. */
     private Map optionsOf(rule) {
-        def (last, known) = lastRule
-        if (rule.is(last)) {
-            return known
-        }
         def (task, tags) = [read(rule, 'task'), read(rule, 'tags')]
         def options = RULE_FIELDS.collectEntries { [it, read(rule, it)] }
         if (rule.overwrite == false && task?.cached) {
@@ -197,9 +214,7 @@ class Seam {
             options.overwrite = same.any { it.overwrite == false } ? false : null
         }
         boolean hasTags = tags != null && rule.path.fileSystem.provider().scheme != 'file'
-        options = plain(options + [tags: hasTags ? rule.resolveTags(tags) : null, task: task?.hash])
-        lastRule = [rule, options]
-        return options
+        return plain(options + [tags: hasTags ? rule.resolveTags(tags) : null, task: task?.hash])
     }
 
     @TupleConstructor

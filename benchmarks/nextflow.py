@@ -26,10 +26,17 @@ from tests.nextflow.releases import QUIET_ENV
 from tests.nextflow.runs import s3_config
 
 PIPELINE = Path(__file__).with_suffix(".nf")
-OFF, DEFAULT, OUTHAUL = "publishing off", "Nextflow", "outhaul"
+OFF, NO_COPIES, DEFAULT, OUTHAUL = "publishing off", "publishing on, but no copies", "Nextflow", "outhaul"
 THREADS, CONNECTIONS = "Nextflow, 256 threads", "Nextflow, 256 threads and connections"
+WAYS = [OFF, NO_COPIES, DEFAULT, THREADS, CONNECTIONS, OUTHAUL]
 POOL = "threadPool.PublishDir.minThreads = 256\nthreadPool.PublishDir.maxThreads = 256\n"
-TUNING = {THREADS: POOL, CONNECTIONS: POOL + "aws.client.maxConnections = 256\n"}
+# What Nextflow does for a rule before it copies, which no plugin can spare it.
+SAVE_NOTHING = "[path: { params.outdir + '/' + sample }, mode: 'copy', saveAs: { null }]"
+TUNING = {
+    NO_COPIES: f"process {{ withName: SAMPLE {{ publishDir = {SAVE_NOTHING} }} }}\n",
+    THREADS: POOL,
+    CONNECTIONS: POOL + "aws.client.maxConnections = 256\n",
+}
 WRAPPER = [sys.executable, "-m", "outhaul", "nextflow"]
 
 
@@ -65,7 +72,7 @@ def run(s3: StandIn, way: str, work: str, tasks: int) -> Figures:
                 process.wait(0.25)
         wall_s = time.perf_counter() - began_s
         found = s3.compare(work, results)
-        if process.returncode or (way != OFF and (found.missing or found.wrong)):
+        if process.returncode or (way not in (OFF, NO_COPIES) and (found.missing or found.wrong)):
             log.seek(0)
             sys.exit(f"{way} failed, with {len(found.missing):,} files missing:\n{log.read().decode()}")
     s3.remove_bucket(results)
@@ -102,7 +109,7 @@ def main() -> None:
     with run_standin() as s3:
         for name in options.workloads:
             workload = WORKLOADS[name]
-            added = race(s3, workload, [OFF, DEFAULT, THREADS, CONNECTIONS, OUTHAUL], options.rounds)
+            added = race(s3, workload, WAYS, options.rounds)
             tenfold = workload._replace(files_a_task=10 * workload.files_a_task)
             grown = race(s3, tenfold, [OFF, CONNECTIONS, OUTHAUL], options.rounds)
             ours = added[OUTHAUL]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.nextflow.runs import s3_config
 from tests.nextflow.trees import in_bucket, make
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "nextflow"
@@ -160,8 +161,7 @@ def test_the_module_publishes_from_tasks_whatever_the_names(release, minio, poin
     example = (tmp_path / "batches.nf").read_text()
     (tmp_path / "batches.nf").write_text(example.replace("workflow {", "workflow EXAMPLE {"))
     (tmp_path / "nextflow.config").write_text(
-        f"aws.client.endpoint = '{minio.url}'\n"
-        "process { withName: 'EXAMPLE:.*_BATCH' { ext.args = '--tag route=module' } }\n"
+        s3_config(minio) + "process { withName: 'EXAMPLE:.*_BATCH' { ext.args = '--tag route=module' } }\n"
     )
 
     finish(start_nextflow(release, tmp_path, "main.nf", "--outdir", f"s3://{results}/run 1"))

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+from tests.nextflow.runs import s3_config
+
 PIPELINE = """
 process MADE {
     publishDir "s3://${params.results}/made", mode: 'copy'
@@ -44,9 +46,7 @@ def test_nextflow_publishes_files_and_directories_to_and_from_s3(release, minio,
     for key in "made/a b+c.txt", "made/tree/stale", "stored/x y+z.bam", "stored/tree/stale", "kept/x y+z.bam":
         minio.client.put_object(Bucket=results, Key=key, Body=b"old")
     (tmp_path / "main.nf").write_text(PIPELINE)
-    (tmp_path / "nextflow.config").write_text(
-        f"aws.client.endpoint = '{minio.url}'\naws.client.s3PathStyleAccess = true\n"
-    )
+    (tmp_path / "nextflow.config").write_text(s3_config(minio))
 
     command = ["nextflow", "run", "main.nf", "--work", work, "--results", results]
     ran = subprocess.run(command, cwd=tmp_path, env=os.environ | release.env, capture_output=True, text=True)

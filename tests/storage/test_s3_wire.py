@@ -231,6 +231,16 @@ def test_a_connection_that_closed_while_idle_costs_nothing(wire):
     assert (wire.run(copy(store)).etag, len(wire.heads)) == ("abc", 2)
 
 
+@pytest.mark.parametrize("headers", [[], ["Connection: close"]])
+def test_a_connection_on_which_a_body_was_refused_is_not_used_again(wire, headers):
+    """MinIO hangs up just after such a 412, unannounced, so the next request would race with that."""
+    store = wire.store(error(412, "PreconditionFailed", *headers, message="x" * 100_000), GOOD, GOOD)
+    refusal = wire.fails(store.write("s3://bucket/a", b"data", ABSENT, Properties()))
+    assert (refusal.fault, refusal.code) == (Fault.PRECONDITION, "PreconditionFailed")
+    assert wire.run(copy(store)) == wire.run(copy(store))
+    assert (len(wire.heads), wire.connections) == (3, 2)
+
+
 @native_only
 def test_a_request_that_meets_a_closing_connection_is_resent_once(wire):
     store = wire.store(GOOD, HANG_UP, GOOD, HANG_UP, HANG_UP)

@@ -10,6 +10,7 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -109,6 +110,8 @@ class SdkTransport:
     def _exchange(self, request: AWSPreparedRequest, call: Call) -> Reply:
         request.stream_output = True
         response = self._http_session(request.url).send(request)
+        if call.body and response.status_code >= 300:
+            _retire(response.raw.connection)
         body = response.raw.read(call.max_reply_bytes + 1, decode_content=False)
         if len(body) > call.max_reply_bytes:
             response.raw.close()
@@ -182,3 +185,13 @@ class SdkTransport:
     def _take(self, request: AWSPreparedRequest, event_name: str, **_: Any) -> None:
         if event_name.endswith(f".{self._current.call.operation}"):
             raise _Signed(request)
+
+
+def _retire(connection: HTTPConnection) -> None:
+    """Keep the socket out of the pool: a server that refused a body may hang up unannounced, as MinIO does.
+
+    The reply can still be read, for it holds the socket open until then.
+    """
+    if connection.sock:
+        connection.sock.close()
+        connection.sock = None

@@ -50,6 +50,7 @@ class RunKeywords(TypedDict, total=False):
     processes: int | None
     fusion_mount: PathLike | None
     fail_on_error: bool | None
+    strict: bool | None
     max_attempts: int | None
     retry_delay: Time | None
     retry_max_delay: Time | None

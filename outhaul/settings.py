@@ -129,6 +129,7 @@ class Settings(FileOptions, FleetOptions):
     job_dir: Place | None = _option(None, "Write a task folder for each copy job under this URL.")
     with_tower: bool = _option(False, "Report to Seqera Platform, with TOWER_ACCESS_TOKEN.")
     fail_on_error: bool = _option(True, "Exit 1 if any file fails.")
+    strict: bool = _option(False, "Fail on any warning that something asked for was not done.")
     dry_run: bool = _option(False, "Show what would be done, and write nothing.")
 
     engine: Annotated[Engine, _reading(str.lower)] = _option(

@@ -33,6 +33,10 @@ class UnreachableError(OuthaulError):
     exit_code = 3
 
 
+class Shortfall(str):
+    """The text of a warning that something asked for was not done. Under `--strict` it is a failure."""
+
+
 class Fault(StrEnum):
     """Why a store's request failed, sorted by what to do next."""
 

@@ -20,7 +20,10 @@ SPEED = [
     *("engine", "max_rate", "batch_size", "batch_bytes", "batch_wait"),
     *("multipart_threshold", "part_size", "processes", "fusion_mount"),
 ]
-RETRY = ["fail_on_error", "max_attempts", "retry_delay", "retry_max_delay", "retry_jitter", "stall_timeout"]
+RETRY = [
+    *("fail_on_error", "strict", "max_attempts"),
+    *("retry_delay", "retry_max_delay", "retry_jitter", "stall_timeout"),
+]
 WORKERS = ["broker", "queue", "shared_path", *FleetOptions.model_fields]
 OUTPUT = ["as_json", "quiet", "verbose"]
 
@@ -28,7 +31,7 @@ OF_RESUME = [*RECORDS, *SPEED, *RETRY, *WORKERS, *CONNECTION, *ACCESS, *OUTPUT]
 OF_PUBLISH = ["dry_run", *INPUT, *FILES, "run_name", "labels", *OF_RESUME]
 OF_NEXTFLOW = [
     *("run_name", "labels", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"),
-    *(field for field in OF_RESUME if field not in ("fail_on_error", "as_json")),
+    *(field for field in OF_RESUME if field not in ("fail_on_error", "strict", "as_json")),
 ]
 SHORT = {"quiet": "-q", "verbose": "-v"}
 

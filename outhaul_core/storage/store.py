@@ -13,6 +13,8 @@ from outhaul_core.errors import StoreError
 # A write's `expect` is the ETag that the target must have, or one of these.
 ABSENT = ""
 ANYTHING = "*"
+# The one `trouble` that a copy may get past: some stores read an archive as they do any other class.
+ARCHIVED = "it is archived, so restore it first"
 
 
 class Entry(NamedTuple):
@@ -23,6 +25,7 @@ class Entry(NamedTuple):
     etag: str  # without quotes; changes whenever the bytes do
     modified: str  # ISO 8601 in UTC, left as text because it is seldom read
     is_link: bool = False  # a symbolic link on a file system; listings never follow one
+    trouble: str = ""  # why it cannot be read, where the listing shows that already
 
 
 class Page(NamedTuple):

@@ -37,7 +37,7 @@ class Links:
         """The URLs of those that are links, and with an error, of those that could be and cannot be told."""
         links: dict[str, StoreError | None] = {entry.url: None for entry in entries if entry.is_link}
         small: dict[str, list[str]] = {}
-        for url, size, _, _, _ in entries:
+        for url, size, _, _, _, _ in entries:
             if 0 < size < PATH_MAX and url[0] != "/":
                 small.setdefault(urls.folder(url) + LIST_OF_LINKS, []).append(url)
         lists: Found = (

@@ -49,7 +49,7 @@ def read_page(body: bytes, root_url: str, prefix: str) -> Page:
     # What starts both the least and the greatest key starts them all.
     if keys and not (min(keys).startswith(prefix) and max(keys).startswith(prefix)):
         raise BadReply("the page holds a key outside the prefix that was asked for")
-    rows = zip([root_url + key for key in keys], map(int, sizes), etags, dates, repeat(False))
+    rows = zip([root_url + key for key in keys], map(int, sizes), etags, dates, repeat(False), repeat(""))
     entries: list[Entry] = list(map(tuple.__new__, repeat(Entry), rows))  # Entry(...) takes twice as long
     token = (
         documents.required(envelope, "NextContinuationToken") if documents.is_truncated(envelope) else None

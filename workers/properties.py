@@ -7,22 +7,34 @@ from dataclasses import replace
 
 from outhaul_core import urls
 from outhaul_core.request import WriteOptions
+from outhaul_core.storage.s3.headers import REDIRECT
 from outhaul_core.storage.store import ObjectInfo, Properties
 
 # A lifecycle rule on the work bucket expires what carries these.
 FUSION_TAGS = ("nextflow.io/temporary", "nextflow.io/metadata")
 
+_ONLY_ON_S3 = ("expires", REDIRECT)
 _TEXT = (".bed", ".fa", ".fasta", ".fastq", ".fq", ".gff", ".gtf", ".log", ".sam", ".vcf")
 _CONTENT_TYPES = dict.fromkeys(_TEXT, "text/plain") | {
     ".bgz": "application/gzip",
     ".bz2": "application/x-bzip2",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    # Never the inner type with a Content-Encoding, which a client would undo on download.
     ".gz": "application/gzip",
     ".js": "text/javascript",
     ".md": "text/markdown",
+    ".mjs": "text/javascript",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
     ".tgz": "application/gzip",
+    ".ttf": "font/ttf",
+    ".webp": "image/webp",
+    ".woff": "font/woff",
+    ".woff2": "font/woff2",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     ".xz": "application/x-xz",
     ".yaml": "application/yaml",
     ".yml": "application/yaml",
+    ".zst": "application/zstd",
 }
 
 
@@ -41,7 +53,7 @@ def from_options(options: WriteOptions) -> Properties:
 def spelled_out(options: WriteOptions, source: ObjectInfo, source_tags: Mapping[str, str]) -> Properties:
     """The same result for a write that carries nothing over."""
     headers = dict(source.headers)
-    wanted = options.content_type
+    wanted = options.content_type or ("auto" if urls.is_local(source.entry.url) else None)
     if content_type := guess_content_type(source.entry.url) if wanted == "auto" else wanted:
         headers["content-type"] = content_type
     kept = {key: value for key, value in source_tags.items() if key not in FUSION_TAGS}
@@ -55,6 +67,8 @@ def looks_right(target: ObjectInfo, tags: Mapping[str, str], wanted: Properties)
     headers, wanted_headers = dict(target.headers), dict(wanted.headers or {})
     if "content-type" not in wanted_headers:
         headers.pop("content-type", None)  # every store has a default
+    if urls.scheme(target.entry.url) != "s3":
+        wanted_headers = {name: value for name, value in wanted_headers.items() if name not in _ONLY_ON_S3}
     # Only on S3 is the default class known; elsewhere it is the bucket's own.
     default_class = "STANDARD" if urls.scheme(target.entry.url) == "s3" else target.storage_class or ""
     return (

@@ -15,6 +15,7 @@ import shutil
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.jobs import Outcome
+from outhaul_core.storage.s3.headers import REDIRECT
 from outhaul_core.storage.s3.wire import is_access_point, is_directory_bucket
 from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties, Written
 from outhaul_core.storage.stores import endpoint_url
@@ -170,6 +171,8 @@ async def _is_safe_now(errand: Errand, wanted: Properties) -> bool:
         if error.fault is Fault.DENIED:
             return False
         raise
+    if REDIRECT in source.headers:
+        return False
     if errand.options.keep_source_tags:
         return not any(key in tags for key in FUSION_TAGS) and wanted.tags.items() <= tags.items()
     return tags == (await evidence.wanted_properties(errand, source)).tags

@@ -10,6 +10,8 @@ from outhaul_core.storage.s3 import checksums
 from outhaul_core.storage.s3.wire import BadReply, NoReply, Reply, header_text
 from outhaul_core.storage.store import Entry, ObjectInfo, Properties
 
+# Amazon's CopyObject carries every kept header over by itself, but this one.
+REDIRECT = "x-amz-website-redirect-location"
 KEPT = (
     "cache-control",
     "content-disposition",
@@ -17,6 +19,7 @@ KEPT = (
     "content-language",
     "content-type",
     "expires",
+    REDIRECT,
 )
 METADATA = "x-amz-meta-"
 

@@ -6,6 +6,7 @@ import time
 
 import uvloop
 
+from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores
 from publisher.listing import walk
@@ -15,6 +16,7 @@ async def count_keys(url: str) -> dict[str, float]:
     stores = Stores(Connection())
     try:
         store, keys, start = stores.source(url), 0, time.perf_counter()
+        assert isinstance(store, S3Store)
         async for page in walk(store, url):
             keys += len(page.entries)
         return {"keys": keys, "seconds": time.perf_counter() - start}

@@ -1,23 +1,25 @@
 """Finding many named objects in as few requests as their shape allows.
 
 A page of listing answers for every name in its range, so neighbours share requests. Where the names prove
-to be far apart, each folder is tried alone, and then each name.
+to be far apart, each folder is tried alone, and then each name. Where a listing cannot start at a name, the
+names are shared among longer and longer prefixes, until each can be listed to its end.
 """
 
 import bisect
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.store import Entry
+from outhaul_core.storage.store import Entry, Split
 from publisher.crew import for_each
 from publisher.reach import Site
+from publisher.stems import branches, ends_in_dots, stem_of
 
 # A listing costs as much as twelve looks, and takes as long as seven.
 LOOKS_FOR_A_LISTING = 8
+LOOKS_FOR_A_FULL_PAGE = 32
 DENSE = 4
 AT_ONCE = 64
 
@@ -45,36 +47,68 @@ def exactly(found: Found, url: str) -> Entry | None:
 
 async def _find(site: Site, probes: list[str], found: Found) -> None:
     are_few = len(probes) <= LOOKS_FOR_A_LISTING and not any(probe.endswith("/") for probe in probes)
-    if not site.seeks or are_few or len(probes) == 1:
+    split = site.split(probes[0])
+    if split is Split.NEVER or are_few or len(probes) == 1:
         return await for_each(probes, lambda probe: _find_one(site, probe, found), AT_ONCE)
     try:
-        answered = await _find_by_page(site, probes, found)
+        groups = await (_find_by_page if split is Split.BY_RANGE else _find_by_stem)(site, probes, found)
     except StoreError as error:
         if error.fault is not Fault.DENIED:  # a role may be allowed narrower listings, or only looks
             return found.update(dict.fromkeys(probes, error))
-        answered = 0
-    rest = probes[answered:]
-    if answered >= DENSE:
-        size = max(math.ceil(0.9 * answered), math.ceil(len(rest) / 16))
-        groups = [rest[start : start + size] for start in range(0, len(rest), size)]
-    else:
-        groups = _set_apart(rest)
+        groups = _set_apart(probes)
     return await for_each(groups, lambda group: _find(site, group, found), AT_ONCE)
 
 
-async def _find_by_page(site: Site, probes: list[str], found: Found) -> int:
-    """List from the first probe on. Returns how many of them the page answers."""
-    prefix = os.path.commonprefix(probes)
+async def _find_by_page(site: Site, probes: list[str], found: Found) -> list[list[str]]:
+    """List from the first probe on. Returns those that the page does not answer, in groups."""
+    prefix = stem_of(probes)
     entries, token = await site.list(prefix, "" if prefix == probes[0] else _just_before(probes[0]))
+    answered = len(probes) if token is None else bisect.bisect_right(probes, entries[-1].url)
+    found.update(_matches(probes[:answered], entries))
+    rest = probes[answered:]
+    if answered < DENSE:
+        return _set_apart(rest)
+    size = max(math.ceil(0.9 * answered), math.ceil(len(rest) / 16))
+    return [rest[start : start + size] for start in range(0, len(rest), size)]
+
+
+async def _find_by_stem(site: Site, probes: list[str], found: Found) -> list[list[str]]:
+    """List what starts as the probes do, while that is cheaper than dividing them. Returns the rest.
+
+    Only the end of the listing shows that a name is absent. The order of keys guides nothing but the cost.
+    """
+    stem, rest, token, spent = stem_of(probes), probes, None, 0
+    if ends_in_dots(stem):
+        return branches(probes)
+    while True:
+        page = await site.list(stem, token=token)
+        entries, token = sorted(page.entries), page.token
+        found.update(matches := _matches(rest, entries))
+        rest = [probe for probe in rest if probe not in matches]
+        if token is None or not rest:
+            return []
+        if _are_far_apart(probes, entries):
+            return _set_apart(rest)
+        spent += LOOKS_FOR_A_FULL_PAGE
+        groups = branches(rest)
+        if sum(min(len(group), LOOKS_FOR_A_LISTING) for group in groups) <= spent + LOOKS_FOR_A_FULL_PAGE:
+            return groups
+
+
+def _matches(probes: list[str], entries: list[Entry]) -> dict[str, Entry]:
     listed = [entry.url for entry in entries]
-    answered = len(probes) if token is None else bisect.bisect_right(probes, listed[-1])
-    for probe in probes[:answered]:
-        index = bisect.bisect_left(listed, probe)
-        if index < len(listed) and (
-            listed[index] == probe or (probe[-1] == "/" and listed[index].startswith(probe))
-        ):
-            found[probe] = entries[index]
-    return answered
+    return {
+        probe: entries[index]
+        for probe in probes
+        if (index := bisect.bisect_left(listed, probe)) < len(listed)
+        and (listed[index] == probe or (probe[-1] == "/" and listed[index].startswith(probe)))
+    }
+
+
+def _are_far_apart(probes: list[str], entries: list[Entry]) -> bool:
+    """Whether most of a page lies among the probes, and yet passes hardly any."""
+    passed = bisect.bisect_right(probes, entries[-1].url) - bisect.bisect_left(probes, entries[0].url)
+    return passed < DENSE and probes[0] <= entries[len(entries) // 2].url
 
 
 async def _find_one(site: Site, probe: str, found: Found) -> None:

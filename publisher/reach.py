@@ -5,10 +5,12 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
+from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
 from outhaul_core.pacer import Pacers, RateLimit
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.store import Entry, ObjectInfo, Page, Store, Upload
+from outhaul_core.storage.file_drafts import DRAFT_NAME
+from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split, Store, Upload
 from outhaul_core.storage.stores import Stores
 from outhaul_core.units import format_duration
 
@@ -80,15 +82,28 @@ class Site:
     def __init__(self, reach: Reach, store: Store) -> None:
         self._reach = reach
         self.store = store
-        self.seeks = store.seeks
+        self._s3 = reach.stores.s3_behind(store)
+
+    def split(self, url: str) -> Split:
+        return self._s3.split(url) if self._s3 else Split.NEVER
 
     async def ask(self, url: str, request: Callable[[Store], Awaitable[T]]) -> T:
         return await self._reach.ask(self.store, url, lambda: request(self.store))
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
-        async with self._reach.listings:
-            self._reach.pages += 1
-            return await self.ask(prefix, lambda store: store.list(prefix, after, token))
+        return await self._page(prefix, lambda: self.store.list(prefix, after, token))
+
+    async def list_level(self, prefix: str, token: object | None = None) -> Level:
+        """Only for a store whose listings can be split."""
+        s3 = self._s3
+        assert s3
+        level = await self._page(prefix, lambda: s3.list_level(prefix, token))
+        if s3 is self.store:
+            return level
+        # A mount's own listing hides its drafts too.
+        return level._replace(
+            entries=[e for e in level.entries if not DRAFT_NAME.fullmatch(urls.name(e.url))]
+        )
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         return await self.ask(url, lambda store: store.stat(url, checksum))
@@ -101,6 +116,11 @@ class Site:
 
     async def abort_upload(self, upload: Upload) -> None:
         await self.ask(upload.url, lambda store: store.abort_upload(upload))
+
+    async def _page(self, prefix: str, request: Callable[[], Awaitable[T]]) -> T:
+        async with self._reach.listings:
+            self._reach.pages += 1
+            return await self._reach.ask(self.store, prefix, request)
 
 
 async def _trouble_with(store: Store, bucket: str) -> StoreError | None:

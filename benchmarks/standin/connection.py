@@ -22,7 +22,7 @@ Handler = Callable[["Connection", str, str, dict[str, str], bytes], None]
 def _opening(status: int, second: int) -> str:
     return (
         f"HTTP/1.1 {status} {responses.get(status, 'Unknown')}\r\nDate: {formatdate(second, usegmt=True)}\r\n"
-        "Server: standin\r\nx-amz-request-id: STANDIN\r\n"
+        "Server: AmazonS3\r\nx-amz-request-id: STANDIN\r\n"
     )
 
 

@@ -6,6 +6,7 @@ Objects are named by the canonical URLs of `outhaul_core.urls`. A store makes ea
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from outhaul_core.errors import StoreError
@@ -31,6 +32,22 @@ class Entry(NamedTuple):
 class Page(NamedTuple):
     entries: list[Entry]  # empty only on the last page
     token: object | None  # fetches the next page; None on the last
+
+
+class Level(NamedTuple):
+    """A page of a listing that stops at the next slash. Any page may be empty."""
+
+    entries: list[Entry]
+    folders: list[str]  # URLs, each with its slash
+    token: object | None
+
+
+class Split(Enum):
+    """How a long listing can be shared among requests that run at once."""
+
+    NEVER = auto()
+    BY_PREFIX = auto()  # any text is a prefix, but only a token leads on, and pages may be in any order
+    BY_RANGE = auto()  # keys are in order, and a listing starts cheaply after any of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +126,7 @@ class Connection:
 class Store(Protocol):
     engine: str  # its name in receipts
     max_requests: int  # how many requests it can usefully have in flight
-    seeks: bool  # listings are in key order, take any text as a prefix, and start cheaply at `after`
+    seeks: bool  # listings take any text as a prefix, and an `after`, which may cost the pages before it
 
     async def check(self, url: str) -> None:
         """Make the cheapest request to the bucket of `url`. A denial passes: the bucket answered."""

@@ -60,6 +60,7 @@ class Stores:
         self._credentials: dict[str | None, Credentials] = {}
         self._clients: dict[tuple[object, ...], Client] = {}
         self._made: dict[object, Store] = {}
+        self._mounted: dict[Store, Store] = {}
         # By the URL's root.
         self._sources: dict[str, Store] = {}
         self._targets: dict[str, Store] = {}
@@ -74,6 +75,11 @@ class Stores:
         root = urls.root(url)
         return self._targets.get(root) or self._targets.setdefault(root, self._target_store(root))
 
+    def s3_behind(self, store: Store) -> S3Store | None:
+        """The store itself if it is S3, or the S3 that it is a mount of."""
+        behind = self._mounted.get(store, store)
+        return behind if isinstance(behind, S3Store) else None
+
     def same_store(self, source_url: str, target_url: str) -> bool:
         """Whether the target's store can `copy` the source without its bytes passing through this process."""
         scheme = urls.scheme(source_url)
@@ -81,7 +87,14 @@ class Stores:
 
     async def close(self) -> None:
         stores = list(self._made.values())
-        for made in (self._made, self._clients, self._credentials, self._sources, self._targets):
+        for made in (
+            self._made,
+            self._mounted,
+            self._clients,
+            self._credentials,
+            self._sources,
+            self._targets,
+        ):
             made.clear()
         for store in stores:
             await store.close()
@@ -92,7 +105,9 @@ class Stores:
             return store
         from outhaul_core.storage.mount import MountStore
 
-        return self._once(("fusion", id(store)), lambda: MountStore(store, self._fusion_mount))
+        mount = self._once(("fusion", id(store)), lambda: MountStore(store, self._fusion_mount))
+        self._mounted[mount] = store
+        return mount
 
     def _store(self, root: str, connection: Connection) -> Store:
         match urls.scheme(root):

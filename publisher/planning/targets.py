@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from outhaul_core.errors import StoreError
-from outhaul_core.storage.store import Page
+from outhaul_core.storage.store import Page, Split
 from publisher.listing import Stretch, up_to
 from publisher.lookup import Found, look_up
 from publisher.reach import Reach
@@ -37,13 +37,16 @@ class TargetFolder:
     async def existing(self, targets: Sequence[str], stretch: Stretch | None) -> Found:
         """Those of `targets` that exist. `stretch` lists their sources, unless a link led to them."""
         first_page = await asyncio.shield(self._first_page)
+        split = self._site.split(self._folder)
         if self._whole is not None or _shows_everything(first_page):
             if self._whole is None:
                 self._whole = {
                     entry.url: entry for entry in first_page.entries if entry.url[-1] != "/" or entry.size
                 }
             found = {url: self._whole[url] for url in targets if url in self._whole} if self._whole else {}
-        elif stretch and stretch.is_exact and self._site.seeks:
+        elif stretch and stretch.is_exact and stretch.stem and split is not Split.NEVER:
+            found = await self._compare_stem(targets, self._mapped(stretch.stem), first_page)
+        elif stretch and stretch.is_exact and split is Split.BY_RANGE:
             page = (
                 await self._site.list(self._folder, self._mapped(stretch.after))
                 if stretch.after
@@ -64,6 +67,15 @@ class TargetFolder:
         self._saw_strangers |= len(there) > len(found) or not is_covered
         if reached is not None and not is_covered:
             found |= await look_up(self._reach.target, [url for url in targets if url > reached])
+        return found
+
+    async def _compare_stem(self, targets: Sequence[str], stem: str, first_page: Page) -> Found:
+        page = first_page if stem == self._folder else await self._site.list(stem)
+        there = {entry.url: entry for entry in page.entries}
+        found: Found = {url: there[url] for url in targets if url in there}
+        self._saw_strangers |= len(there) > len(found) or page.token is not None
+        if page.token is not None:
+            found |= await look_up(self._reach.target, [url for url in targets if url not in there])
         return found
 
     def _mapped(self, source_url: str) -> str:

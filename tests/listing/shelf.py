@@ -1,19 +1,21 @@
-"""A store that only lists and looks, with small pages, and counts what it is asked."""
+"""Stores that only list and look, with small pages, and count what they are asked."""
 
 import asyncio
 import bisect
 import random
+from types import SimpleNamespace
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.store import Entry, ObjectInfo, Page
-from publisher.reach import Reach, Site
+from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split
+from publisher.reach import Reach
 
 ROOT = "s3://bucket/"
 
 
 class Shelf:
-    seeks = True
+    """As orderly as Amazon S3."""
+
     max_requests = 1024
 
     def __init__(self, keys, page_size=1000, may_list=lambda prefix: True):
@@ -21,6 +23,9 @@ class Shelf:
         self.page_size, self.may_list = page_size, may_list
         self.listings = self.looks = 0
         self._chance = random.Random(0)
+
+    def split(self, url):
+        return Split.BY_RANGE
 
     async def list(self, prefix, after="", token=None):
         self.listings += 1
@@ -39,9 +44,54 @@ class Shelf:
         index = bisect.bisect_left(self.urls, url)
         return ObjectInfo(Entry(url, 1, "etag", "")) if self.urls[index : index + 1] == [url] else None
 
-    def site_of(self):
-        site = Site(Reach(None, RetryPolicy()), self)
-        return lambda _: site
+    def reach(self):
+        stores = SimpleNamespace(source=lambda _: self, target=lambda _: self, s3_behind=lambda store: store)
+        return Reach(stores, RetryPolicy())
+
+
+class AwkwardShelf(Shelf):
+    """As awkward as MinIO. With a `seed`, its pages are also short, and its keys in no order."""
+
+    def __init__(self, keys, page_size=1000, may_list=lambda prefix: True, seed=None):
+        super().__init__(keys, page_size, may_list)
+        self.seed = seed
+        self.in_flight = self.most_in_flight = 0
+
+    def split(self, url):
+        return Split.BY_PREFIX
+
+    async def list(self, prefix, after="", token=None):
+        assert not after, "it would answer with a short page, marked as the last"
+        names, token = await self._page(prefix, token, self._under(prefix), least=1)
+        return Page([Entry(url, 1, "etag", "") for url in names], token)
+
+    async def list_level(self, prefix, token=None):
+        children = {prefix + "".join(url[len(prefix) :].partition("/")[:2]) for url in self._under(prefix)}
+        names, token = await self._page(prefix, token, sorted(children), least=0)
+        folders = [name for name in names if name.endswith("/") and name != prefix]
+        return Level([Entry(url, 1, "etag", "") for url in sorted({*names} - {*folders})], folders, token)
+
+    def _under(self, prefix):
+        start = bisect.bisect_left(self.urls, prefix)
+        return self.urls[start : bisect.bisect_right(self.urls, prefix, key=lambda url: url[: len(prefix)])]
+
+    async def _page(self, prefix, token, names, least):
+        self.listings += 1
+        if prefix.rpartition("/")[2].strip() in (".", ".."):
+            raise StoreError(Fault.PERMANENT, "XMinioInvalidResourceName", "bad components")
+        if not self.may_list(prefix):
+            raise StoreError(Fault.DENIED, "AccessDenied", "no listing")
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        for _ in range(self._chance.randrange(5, 10)):
+            await asyncio.sleep(0)
+        self.in_flight -= 1
+        size = self.page_size
+        if self.seed is not None:
+            random.Random(self.seed).shuffle(names)
+            size = self._chance.randint(least, size)
+        start = token or 0
+        return names[start : start + size], start + size if start + size < len(names) else None
 
 
 def hashed(count, files_in_a_folder=4):

@@ -21,6 +21,7 @@ class Client:
     def __init__(self, transport: Transport, credentials: Credentials, region: str) -> None:
         self.transport = transport
         self.clock_offset_s = 0.0  # the store's clock minus ours
+        self.on_amazon: set[str] = set()  # the buckets whose server has said that it is Amazon S3
         self._credentials = credentials
         self._default_region = region
         self._regions: dict[str, str] = {}
@@ -36,6 +37,8 @@ class Client:
                 keys = self._credentials.at_hand() or await self._credentials.replace(None)
                 region, offset_s = self._regions.get(call.bucket, self._default_region), self.clock_offset_s
                 reply = await self.transport.send(call, region, keys, offset_s)
+                if call.operation in ON_BUCKET and reply.header(b"server") == "AmazonS3":
+                    self.on_amazon.add(call.bucket)
                 # An object's own bytes may look like an error document.
                 if 200 <= reply.status < 300 and (
                     call.operation == "GetObject" or not documents.is_error(reply.body)

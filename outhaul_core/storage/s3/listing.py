@@ -8,12 +8,15 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from itertools import repeat
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from outhaul_core.storage.s3 import documents
 from outhaul_core.storage.s3.headers import bare_etag
 from outhaul_core.storage.s3.wire import BadReply
-from outhaul_core.storage.store import Entry, Page
+from outhaul_core.storage.store import Entry, Level, Page
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 _ROOT = "ListBucketResult"
 _QUOTE = '(?:&quot;|&#34;|")'
@@ -40,8 +43,28 @@ class _Columns(NamedTuple):
 
 def read_page(body: bytes, root_url: str, prefix: str) -> Page:
     """There may be no entries and yet a token. `root_url` is the bucket's, with its slash."""
-    envelope, keys, sizes, etags, dates = _scan(body) or _parse(body)
-    if envelope.get("KeyCount", str(len(keys))).strip() != str(len(keys)) or "CommonPrefixes" in envelope:
+    columns = _scan(body) or _parse(body)
+    if "CommonPrefixes" in columns.envelope:
+        raise BadReply("the page holds folders in place of their objects")
+    return _page(columns, root_url, prefix, 0)
+
+
+def read_level(body: bytes, root_url: str, prefix: str) -> Level:
+    """A page that was asked for with a slash as its delimiter."""
+    tree = documents.parse(body, _ROOT)
+    columns = _columns(tree)
+    names = (documents.required(documents.children(each), "Prefix") for each in tree.iter("CommonPrefixes"))
+    folders = [documents.decoded_key(name, columns.envelope) for name in names]
+    if not all(folder.startswith(prefix) and folder.endswith("/") for folder in folders):
+        raise BadReply("the page holds a folder outside the prefix that was asked for")
+    entries, token = _page(columns, root_url, prefix, len(folders))
+    return Level(entries, [root_url + folder for folder in folders], token)
+
+
+def _page(columns: _Columns, root_url: str, prefix: str, folders: int) -> Page:
+    envelope, keys, sizes, etags, dates = columns
+    # Stores differ on whether a folder counts.
+    if envelope.get("KeyCount", str(len(keys))).strip() not in (str(len(keys)), str(len(keys) + folders)):
         raise BadReply("the page does not hold as many objects as it says")
     joined = "".join(keys)
     if "%" in joined or "+" in joined:
@@ -91,7 +114,10 @@ def _scan(body: bytes) -> _Columns | None:
 
 
 def _parse(body: bytes) -> _Columns:
-    tree = documents.parse(body, _ROOT)
+    return _columns(documents.parse(body, _ROOT))
+
+
+def _columns(tree: "Element") -> _Columns:
     entries = [documents.children(element) for element in tree.findall("Contents")]
     if len(entries) != sum(1 for _ in tree.iter("Key")):
         raise BadReply("the page holds an object that is out of place")

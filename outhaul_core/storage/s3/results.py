@@ -4,7 +4,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault
 from outhaul_core.storage.s3 import checksums, documents, headers, listing
 from outhaul_core.storage.s3.wire import BadReply, NoReply, Reply
-from outhaul_core.storage.store import Page, Part, Upload, Written, WrittenPart
+from outhaul_core.storage.store import Level, Page, Part, Upload, Written, WrittenPart
 
 
 def nothing(reply: Reply) -> None:
@@ -19,6 +19,13 @@ def no_content(reply: Reply) -> None:
 def page(prefix: str, after: str, token: object | None, reply: Reply) -> Page:
     found = listing.read_page(reply.body, urls.root(prefix), urls.split(prefix)[1])
     if (token is not None and found.token == token) or (found.entries and found.entries[0].url <= after):
+        raise BadReply("the listing does not go on from where it was asked to")
+    return found
+
+
+def level(prefix: str, token: object | None, reply: Reply) -> Level:
+    found = listing.read_level(reply.body, urls.root(prefix), urls.split(prefix)[1])
+    if token is not None and found.token == token:
         raise BadReply("the listing does not go on from where it was asked to")
     return found
 

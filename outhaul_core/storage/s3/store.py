@@ -20,10 +20,12 @@ from outhaul_core.storage.store import (
     ANYTHING,
     Connection,
     Entry,
+    Level,
     ObjectInfo,
     Page,
     Part,
     Properties,
+    Split,
     Upload,
     Written,
     WrittenPart,
@@ -59,19 +61,28 @@ class S3Store:
             if error.fault is not Fault.DENIED:
                 raise
 
+    def split(self, url: str) -> Split:
+        """Only Amazon is trusted with `start-after`: MinIO may answer with a short page marked as the last.
+
+        Which server this is shows in its first reply about the bucket.
+        """
+        if self._is_directory:
+            return Split.NEVER
+        return Split.BY_RANGE if urls.split(url)[0] in self._client.on_amazon else Split.BY_PREFIX
+
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
-        key_prefix = urls.split(prefix)[1]
         while True:
-            query = {"list-type": "2", "encoding-type": "url", "prefix": key_prefix}
-            if token is not None:
-                query["continuation-token"] = str(token)
-            elif after and (after_key := urls.split(after)[1]):
-                query["start-after"] = after_key
-            call = self._call("ListObjectsV2", "GET", prefix, query)
-            page = await self._client.call(call, partial(results.page, prefix, after, token))
-            if page.entries or page.token is None:
-                return page
-            token = page.token
+            start = after if after and token is None and self.split(prefix) is Split.BY_RANGE else ""
+            call = self._listing(prefix, token, {"start-after": urls.split(start)[1]} if start else {})
+            entries, token = await self._client.call(call, partial(results.page, prefix, start, token))
+            if after and not start:
+                entries = [entry for entry in entries if entry.url > after]
+            if entries or token is None:
+                return Page(entries, token)
+
+    async def list_level(self, prefix: str, token: object | None = None) -> Level:
+        call = self._listing(prefix, token, {"delimiter": "/"})
+        return await self._client.call(call, partial(results.level, prefix, token))
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         if not urls.split(url)[1]:
@@ -226,6 +237,13 @@ class S3Store:
         return Call(
             operation, method, bucket, key, query_string(query or {}), {**self._always, **(extra or {})}
         )
+
+    def _listing(self, prefix: str, token: object | None, more: dict[str, str]) -> Call:
+        query = {"list-type": "2", "encoding-type": "url", "prefix": urls.split(prefix)[1]}
+        query |= {name: value for name, value in more.items() if value}
+        if token is not None:
+            query["continuation-token"] = str(token)
+        return self._call("ListObjectsV2", "GET", prefix, query)
 
     def _object_headers(self, call: Call, properties: Properties) -> dict[str, str]:
         try:

@@ -10,6 +10,10 @@ from benchmarks.standin.buckets import Account, Bucket, after_prefix
 from benchmarks.standin.messages import Reply, Request, S3Error, document, elements, escape
 
 _UNRESERVED = (string.ascii_letters + string.digits + "-_./").encode()
+_RESTORED = (
+    "<RestoreStatus><IsRestoreInProgress>false</IsRestoreInProgress>"
+    "<RestoreExpiryDate>2099-01-01T00:00:00.000Z</RestoreExpiryDate></RestoreStatus>"
+)
 
 
 def _encoder(request: Request) -> Callable[[str], str]:
@@ -50,7 +54,7 @@ def _page(
     return keys, folders, False
 
 
-def _entries(bucket: Bucket, keys: list[str], encode: Callable[[str], str]) -> str:
+def _entries(bucket: Bucket, keys: list[str], encode: Callable[[str], str], restored: str) -> str:
     # One test of the whole page spares most listings a call for each key.
     names = map(encode, keys) if "".join(keys).encode().translate(None, _UNRESERVED) else keys
     return "".join(
@@ -58,7 +62,8 @@ def _entries(bucket: Bucket, keys: list[str], encode: Callable[[str], str]) -> s
             f"<Contents><Key>{name}</Key><LastModified>{stored.modified}</LastModified>"
             f"<ETag>&quot;{stored.etag}&quot;</ETag>"
             f"{_checksum_kind(*stored.checksum) if stored.checksum else ''}<Size>{stored.size}</Size>"
-            f"<StorageClass>{stored.traits.storage_class}</StorageClass></Contents>"
+            f"<StorageClass>{stored.traits.storage_class}</StorageClass>"
+            f"{restored if restored and stored.traits.restored else ''}</Contents>"
             for name, stored in zip(names, map(bucket.objects.__getitem__, keys), strict=True)
         ]
     )
@@ -92,7 +97,8 @@ def list_objects(account: Account, bucket: Bucket, request: Request) -> Reply:
         head += f"<NextMarker>{encode(last)}</NextMarker>"
     head += elements(MaxKeys=max_keys, EncodingType=query.get("encoding-type"), IsTruncated=last is not None)
     tail = "".join(f"<CommonPrefixes><Prefix>{encode(name)}</Prefix></CommonPrefixes>" for name in folders)
-    return document("ListBucketResult", f"{head}{_entries(bucket, keys, encode)}{tail}")
+    restored = _RESTORED if request.headers.get("x-amz-optional-object-attributes") == "RestoreStatus" else ""
+    return document("ListBucketResult", f"{head}{_entries(bucket, keys, encode, restored)}{tail}")
 
 
 def list_uploads(account: Account, bucket: Bucket, request: Request) -> Reply:

@@ -14,7 +14,8 @@ from publisher.listing import walk
 from publisher.lookup import look_up
 from publisher.reach import Reach
 
-SIBLINGS = [*(f"run/qc-raw/{n:04}" for n in range(150)), *(f"run/qc/{n:04}" for n in range(1050))]
+QC = [f"run/qc/{n:04}" for n in range(250)]
+SIBLINGS = [*(f"run/qc-raw/{n:04}" for n in range(950)), *QC]
 ODD = ["run/qc.x", "run/qc0", "run/.a/x", "run/.b/x", "run/é +%2F&/x", "run/z[1]/x", "run/m"]
 MARKERS = ["run/", "run/qc/", "run/empty/", "run/m/"]
 
@@ -87,7 +88,7 @@ def test_a_folder_beside_one_that_shares_its_stem_is_published_whole(bucket, sta
 
 
 def test_a_complete_target_loses_nothing_to_a_prune(bucket, minio, cli, tmp_path):
-    for key in SIBLINGS[150:]:
+    for key in QC:
         (path := tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     (tmp_path / "run/qc/stale").touch()
@@ -96,7 +97,7 @@ def test_a_complete_target_loses_nothing_to_a_prune(bucket, minio, cli, tmp_path
     ran = cli("publish", f"s3://{bucket}/run/", f"{tmp_path}/run/", *flags)
 
     assert ran.code == 0, ran
-    assert sorted(f"run/qc/{path.name}" for path in (tmp_path / "run/qc").iterdir()) == SIBLINGS[150:]
+    assert sorted(f"run/qc/{path.name}" for path in (tmp_path / "run/qc").iterdir()) == QC
 
 
 def test_a_listing_is_whole_and_parallel_and_never_starts_after_a_key(bucket, minio, wire):
@@ -112,7 +113,7 @@ def test_a_listing_is_whole_and_parallel_and_never_starts_after_a_key(bucket, mi
 
 @pytest.mark.parametrize(
     "keys",
-    [SIBLINGS + ODD, SIBLINGS[200:], SIBLINGS[-300:], ["run/.a/", "run/.b/"]],
+    [SIBLINGS + ODD, SIBLINGS[200:], QC[20:], ["run/.a/", "run/.b/"]],
     ids=lambda keys: keys[0],
 )
 def test_named_keys_are_all_found_in_a_few_requests(bucket, wire, keys):

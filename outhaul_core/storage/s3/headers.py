@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 from outhaul_core.errors import Fault
 from outhaul_core.storage.s3 import checksums
 from outhaul_core.storage.s3.wire import BadReply, NoReply, Reply, header_text
-from outhaul_core.storage.store import Entry, ObjectInfo, Properties
+from outhaul_core.storage.store import ARCHIVED, Entry, ObjectInfo, Properties
 
 # Amazon's CopyObject carries every kept header over by itself, but this one.
 REDIRECT = "x-amz-website-redirect-location"
@@ -22,6 +22,7 @@ KEPT = (
     REDIRECT,
 )
 METADATA = "x-amz-meta-"
+ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 _is_name = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 _has_control = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]").search
@@ -61,8 +62,11 @@ def object_info(url: str, reply: Reply, is_aws: bool) -> ObjectInfo:
     size, modified = headers.get("content-length", ""), parse_date(headers.get("last-modified"))
     if not re.fullmatch(r"[0-9]{1,19}", size) or modified is None:
         raise BadReply("the reply lacks the object's size or date")
+    is_archived = headers.get("x-amz-storage-class") in ARCHIVE_CLASSES or "x-amz-archive-status" in headers
+    is_restored = 'ongoing-request="false"' in headers.get("x-amz-restore", "")
+    etag, trouble = bare_etag(headers.get("etag")), ARCHIVED if is_archived and not is_restored else ""
     return ObjectInfo(
-        Entry(url, int(size), bare_etag(headers.get("etag")), f"{modified:%Y-%m-%dT%H:%M:%S}.000Z"),
+        Entry(url, int(size), etag, f"{modified:%Y-%m-%dT%H:%M:%S}.000Z", trouble=trouble),
         headers={name: headers[name] for name in KEPT if name in headers},
         metadata={
             name.removeprefix(METADATA): _decode_words(value) if is_aws else value

@@ -11,9 +11,9 @@ from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from outhaul_core.storage.s3 import documents
-from outhaul_core.storage.s3.headers import bare_etag
+from outhaul_core.storage.s3.headers import ARCHIVE_CLASSES, bare_etag
 from outhaul_core.storage.s3.wire import BadReply
-from outhaul_core.storage.store import Entry, Level, Page
+from outhaul_core.storage.store import ARCHIVED, Entry, Level, Page
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -39,6 +39,7 @@ class _Columns(NamedTuple):
     sizes: Sequence[str]
     etags: Sequence[str]
     dates: Sequence[str]
+    troubles: Sequence[str]  # empty if no object has any
 
 
 def read_page(body: bytes, root_url: str, prefix: str) -> Page:
@@ -62,7 +63,7 @@ def read_level(body: bytes, root_url: str, prefix: str) -> Level:
 
 
 def _page(columns: _Columns, root_url: str, prefix: str, folders: int) -> Page:
-    envelope, keys, sizes, etags, dates = columns
+    envelope, keys, sizes, etags, dates, troubles = columns
     # Stores differ on whether a folder counts.
     if envelope.get("KeyCount", str(len(keys))).strip() not in (str(len(keys)), str(len(keys) + folders)):
         raise BadReply("the page does not hold as many objects as it says")
@@ -72,7 +73,8 @@ def _page(columns: _Columns, root_url: str, prefix: str, folders: int) -> Page:
     # What starts both the least and the greatest key starts them all.
     if keys and not (min(keys).startswith(prefix) and max(keys).startswith(prefix)):
         raise BadReply("the page holds a key outside the prefix that was asked for")
-    rows = zip([root_url + key for key in keys], map(int, sizes), etags, dates, repeat(False), repeat(""))
+    urls = [root_url + key for key in keys]
+    rows = zip(urls, map(int, sizes), etags, dates, repeat(False), troubles or repeat(""))
     entries: list[Entry] = list(map(tuple.__new__, repeat(Entry), rows))  # Entry(...) takes twice as long
     token = (
         documents.required(envelope, "NextContinuationToken") if documents.is_truncated(envelope) else None
@@ -100,8 +102,8 @@ def _scan(body: bytes) -> _Columns | None:
     if pieces[0] or len(endings) > _MAX_DISTINCT_ENDINGS:
         return None
     try:
-        rests = (documents.parse(f"<Contents>{ending}".encode(), "Contents") for ending in endings)
-        if any(element.tag in _VALUES for rest in rests for element in rest.iter()):
+        rests = {ending: documents.parse(f"<Contents>{ending}".encode(), "Contents") for ending in endings}
+        if any(element.tag in _VALUES for rest in rests.values() for element in rest.iter()):
             return None
         tree = documents.parse(f"{text[:start]}<Contents/>{text[end:]}".encode(), _ROOT)
     except BadReply:
@@ -110,7 +112,10 @@ def _scan(body: bytes) -> _Columns | None:
         return None
     if "<!" in text[:start] or "<?" in text[text.find(_ROOT) : start]:
         return None
-    return _Columns(documents.children(tree), *(pieces[1 + order.index(name) :: 5] for name in _VALUES))
+    keys, sizes, etags, dates = (pieces[1 + order.index(name) :: 5] for name in _VALUES)
+    trouble_of = {ending: _trouble(rest) for ending, rest in rests.items()}
+    troubles = [trouble_of[ending] for ending in pieces[5::5]] if any(trouble_of.values()) else []
+    return _Columns(documents.children(tree), keys, sizes, etags, dates, troubles)
 
 
 def _parse(body: bytes) -> _Columns:
@@ -124,4 +129,10 @@ def _columns(tree: "Element") -> _Columns:
     keys, sizes, etags, dates = ([documents.required(entry, name) for entry in entries] for name in _VALUES)
     if not all(re.fullmatch(_VALUES["Size"], size) for size in sizes):
         raise BadReply("the page holds a size that is not a number")
-    return _Columns(documents.children(tree), keys, sizes, [bare_etag(etag) for etag in etags], dates)
+    etags, troubles = list(map(bare_etag, etags)), list(map(_trouble, tree.findall("Contents")))
+    return _Columns(documents.children(tree), keys, sizes, etags, dates, troubles if any(troubles) else [])
+
+
+def _trouble(entry: "Element") -> str:
+    is_archived = entry.findtext("StorageClass") in ARCHIVE_CLASSES
+    return ARCHIVED if is_archived and entry.findtext("RestoreStatus/IsRestoreInProgress") != "false" else ""

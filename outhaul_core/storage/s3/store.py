@@ -1,7 +1,8 @@
 """The `Store` protocol in S3's words, for any transport."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
@@ -12,6 +13,7 @@ from outhaul_core.storage.s3.wire import (
     BadReply,
     Call,
     NoReply,
+    Reply,
     query_string,
     quote_key,
 )
@@ -33,6 +35,7 @@ from outhaul_core.storage.store import (
 
 _XML = {"content-type": "application/xml"}
 _MAX_REMEMBERED_PROPERTIES = 256
+_Listed = TypeVar("_Listed", Page, Level)
 
 
 class S3Store:
@@ -45,6 +48,7 @@ class S3Store:
         self._client = client
         self._is_aws = is_aws
         self._is_directory = is_directory
+        self._has_archives = False
         self._checksums_parts = True  # until the store shows that it cannot
         self._always: dict[str, str] = {}
         if connection.request_payer:
@@ -73,16 +77,17 @@ class S3Store:
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
         while True:
             start = after if after and token is None and self.split(prefix) is Split.BY_RANGE else ""
-            call = self._listing(prefix, token, {"start-after": urls.split(start)[1]} if start else {})
-            entries, token = await self._client.call(call, partial(results.page, prefix, start, token))
+            more = {"start-after": urls.split(start)[1]} if start else {}
+            entries, token = await self._list(
+                prefix, token, more, partial(results.page, prefix, start, token)
+            )
             if after and not start:
                 entries = [entry for entry in entries if entry.url > after]
             if entries or token is None:
                 return Page(entries, token)
 
     async def list_level(self, prefix: str, token: object | None = None) -> Level:
-        call = self._listing(prefix, token, {"delimiter": "/"})
-        return await self._client.call(call, partial(results.level, prefix, token))
+        return await self._list(prefix, token, {"delimiter": "/"}, partial(results.level, prefix, token))
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         if not urls.split(url)[1]:
@@ -238,12 +243,22 @@ class S3Store:
             operation, method, bucket, key, query_string(query or {}), {**self._always, **(extra or {})}
         )
 
-    def _listing(self, prefix: str, token: object | None, more: dict[str, str]) -> Call:
+    async def _list(
+        self, prefix: str, token: object | None, more: dict[str, str], read: Callable[[Reply], _Listed]
+    ) -> _Listed:
         query = {"list-type": "2", "encoding-type": "url", "prefix": urls.split(prefix)[1]}
         query |= {name: value for name, value in more.items() if value}
         if token is not None:
             query["continuation-token"] = str(token)
-        return self._call("ListObjectsV2", "GET", prefix, query)
+        call = self._call("ListObjectsV2", "GET", prefix, query)
+        # Some stores refuse a header that they do not know, so only Amazon gets it before it is needed.
+        if not (self._has_archives or self.split(prefix) is Split.BY_RANGE):
+            listed = await self._client.call(call, read)
+            if not any(entry.trouble for entry in listed.entries):
+                return listed
+            self._has_archives = True
+        call.headers["x-amz-optional-object-attributes"] = "RestoreStatus"
+        return await self._client.call(call, read)
 
     def _object_headers(self, call: Call, properties: Properties) -> dict[str, str]:
         try:

@@ -86,6 +86,11 @@ class Layout:
         pieces = line.rsplit(self.separator, len(self._after))
         return len(pieces) > len(self._after) and _resembles(self._after[::-1], pieces[::-1])
 
+    def opens_script(self, line: str) -> bool:
+        """Whether the quote that a row's first line leaves open is that of a script or an environment."""
+        cells = split_quoted(line + '"', self.separator) or []
+        return 0 < len(cells) <= len(self.columns) and self.columns[len(cells) - 1] in MULTI_LINE
+
     def alignments(self, pieces: list[str]) -> list[list[str]]:
         """Ways to join `pieces` into one cell for each column: none, the only one, or two of several."""
         steps = 0

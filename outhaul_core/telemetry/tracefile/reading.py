@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.telemetry.record import TraceRecord
 from outhaul_core.telemetry.tracefile.cells import MISSING, CellError, CellReader, has_unit
 from outhaul_core.telemetry.tracefile.columns import COLUMNS, Kind
@@ -84,7 +84,7 @@ class TraceParser:
         except RequestError as error:
             if self._table is None:
                 raise
-            self._warn(f"{error.message}: the file ends inside this row, which is left out")
+            self._warn(Shortfall(f"{error.message}: the file ends inside this row, which is left out"))
         else:
             self._warn(f"{self._name} has no final line end: check that its last cell is whole")
 
@@ -127,6 +127,7 @@ class _Table:
         self._chars = 0
         self._first_line = 0
         self._quote_open = False
+        self._script_is_quoted = False  # then only the closing quote ends it, whatever its lines look like
         named = [column for column in layout.columns if column]
         if len(set(named)) < len(named):
             twice = next(column for column in named if named.count(column) > 1)
@@ -145,7 +146,7 @@ class _Table:
         return layout is not None and layout.known >= min(3, self.layout.known)
 
     def is_ended_by(self, line: str) -> bool:
-        if not self._lines:
+        if not self._lines or (self._script_is_quoted and self._quote_open):
             return False
         return self.is_header(line) or (self.layout.multi_line and self.layout.starts_row(line))
 
@@ -162,10 +163,17 @@ class _Table:
             raise self._error(f"starts a row of over {MAX_ROW_CHARS:,} characters")
         if len(self._lines) == 1:
             self._quote_open = '"' in line and split_quoted(line, layout.separator) == []
+            self._script_is_quoted = self._quote_open and layout.opens_script(line)
         elif self._quote_open and '"' in line:
             self._quote_open = split_quoted('"' + line, layout.separator) == []
-        if layout.multi_line:
+        if self._script_is_quoted and self._quote_open:
+            complete = False
+        elif layout.multi_line:
             complete = layout.shows_end and layout.ends_row(line)
+            if self._script_is_quoted:
+                self._script_is_quoted = False
+                cells = split_quoted("\n".join(self._lines), layout.separator)
+                complete |= len(cells or ()) == len(layout.columns)
         else:
             # Nextflow leaves the quote in a tag such as `"5 prime` open, in a row that has all its cells.
             complete = not self._quote_open or line.count(layout.separator) + 1 == len(layout.columns)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from outhaul_core.errors import UnreachableError
+from outhaul_core.errors import Shortfall, UnreachableError
 from outhaul_core.telemetry import platform_payloads as payloads
 from outhaul_core.telemetry.platform_client import PlatformClient
 from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
@@ -161,10 +161,10 @@ class PlatformReporter:
             last_sent_s = time.monotonic()
 
     def _on_cut(self, key: str) -> None:
-        self._say(f"a task's {key} was cut to the length that Seqera Platform takes")
+        self._say(f"a task's {key} was cut to the length that Seqera Platform takes", str)
 
-    def _say(self, message: str) -> None:
+    def _say(self, message: str, kind: type[str] = Shortfall) -> None:
         if message not in self._said and not self._stopped:
             self._said.add(message)
             with suppress(Exception):
-                self._warn(self._client.without_token(message))
+                self._warn(kind(self._client.without_token(message)))

@@ -11,9 +11,7 @@ from outhaul_core.telemetry.task import TaskInput, hash_in_path
 
 RUN_FILE = ".command.run"
 STAGE_FILE = ".command.stage"
-BOOKKEEPING = re.compile(
-    r"(?:\.command\.[\w.]+|\.exitcode|\.fusion(?:\.\w+)?)(?:/|\Z)|.*/\.fusion\.symlinks\Z"
-)
+NEXTFLOWS_OWN = re.compile(r"(?:\.command\.[\w.]+|\.exitcode)\Z")
 
 _HEADER = re.compile(r"^### ---\n(.*?)^### \.\.\.$", re.MULTILINE | re.DOTALL)
 _OLD_NAME = re.compile(r"^# NEXTFLOW TASK: (.*)", re.MULTILINE)
@@ -60,7 +58,7 @@ def staged_inputs(staging: str, folder: str) -> list[TaskInput]:
     inputs = {}
     for source, staged_as in _staged_pairs(staging):
         name = posixpath.normpath(staged_as.removeprefix(folder + "/"))
-        if not BOOKKEEPING.match(name):
+        if not NEXTFLOWS_OWN.match(name):
             path = _source_url(source, posixpath.dirname(f"{folder}/{name}"))
             outside = path.startswith(tuple(work_dir + other for other in _NOT_A_TASK))
             inputs[name] = TaskInput(
@@ -71,7 +69,7 @@ def staged_inputs(staging: str, folder: str) -> list[TaskInput]:
 
 def store_dir(text: str, folder: str) -> str | None:
     """The `storeDir` to which this launcher moves the outputs of the task in `folder`, if it has one."""
-    for command in _commands(text):
+    for command in _commands("\n".join(line for line in text.split("\n") if "$name" in line)):
         if len(command) == 3 and _UNSTAGE.fullmatch(command[0]) and command[1] == "$name":
             target = _source_url(command[2], folder).rstrip("/")
             # From a scratch folder, the same command brings outputs back to the task's own.

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import islice
 
 from outhaul_core import files, urls
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import OuthaulError, RequestError, Shortfall
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.folders import Folders, map_in_order
 from outhaul_core.telemetry.lineage import LineageStore
@@ -107,7 +107,7 @@ def _enriched(tasks: Iterable[Task], enrich: Enrich, warn: Callable[[str], None]
             records = enrich([task.record for task in batch])
             batch = [Task(record=record, meta=task.meta) for task, record in zip(batch, records, strict=True)]
         except Exception as error:  # a failed lookup never costs a task
-            warn(f"spot interruptions are left unknown: {files.without_secrets(str(error))}")
+            warn(Shortfall(f"spot interruptions are left unknown: {files.without_secrets(str(error))}"))
             yield from batch
             yield from remaining
             return

@@ -2,15 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from outhaul_core.errors import RequestError
 from outhaul_core.globs import compile_glob
-from outhaul_core.telemetry.command_run import BOOKKEEPING
 from outhaul_core.telemetry.folders import Entry
 from outhaul_core.urls import with_parents
 
+# Fusion's files, which a task cannot see, and the one that ingest adds.
+NEVER_AN_OUTPUT = re.compile(r"(?:\.command\.meta\.json|\.fusion(?:\.\w+)?)(?:/|\Z)|.*/\.fusion\.symlinks\Z")
 _WILDCARD = re.compile(r"[*?]|\{.*,.*\}|\[.+\]")
 _ESCAPE = re.compile(r"\\(.)")
 
@@ -22,61 +23,76 @@ class Output(NamedTuple):
     checksum: str | None = None
 
 
+class Declared(NamedTuple):
+    """One pattern of a process's `output:` block."""
+
+    text: str
+    is_glob: bool
+
+    @classmethod
+    def of(cls, typed: str) -> "Declared":
+        pattern = posixpath.normpath(typed)
+        if _WILDCARD.search(_ESCAPE.sub("_", pattern)):
+            try:
+                compile_glob(pattern)
+                return cls(pattern, True)
+            except RequestError:
+                pass  # then it can only be a name, declared with `glob: false`
+        return cls(_ESCAPE.sub(r"\1", pattern), False)
+
+    def takes(self, name: str, is_directory: bool, is_staged: bool) -> bool:
+        # A glob's own text is a name too, under `glob: false`, which the launcher does not record.
+        if name == self.text or (self.text == "." and "/" not in name):
+            return True
+        if not self.is_glob or is_staged or (is_directory and "**" in self.text):
+            return False
+        is_hidden = posixpath.basename(name).startswith(".") and not self.text.startswith(".")
+        return not is_hidden and compile_glob(self.text)(name)
+
+    def may_lie_in(self, directory: str) -> bool:
+        if not self.is_glob:
+            return self.text.startswith(directory + "/")
+        return "**" in self.text or self.text.count("/") > directory.count("/")
+
+
 class OutputRules:
     """With no declared patterns to go by (None), all that the task left at the top of its folder counts."""
 
     def __init__(self, declared: Iterable[str] | None, staged: Iterable[str]) -> None:
         self._staged = set(staged)
-        self._literals: set[str] = set()
-        self._globs: list[tuple[str, Callable[[str], bool]]] = []
-        for typed in ["*"] if declared is None else declared:
-            pattern = posixpath.normpath(typed)
-            for glob in ("*", ".*") if pattern == "." else (pattern,):
-                self._add(glob)
-
-    def passed_through(self) -> list[str]:
-        """Staged inputs that a pattern names outright. Nextflow takes those as outputs too."""
-        return sorted(self._literals & self._staged)
+        self._declared = list(dict.fromkeys(map(Declared.of, ["*"] if declared is None else declared)))
+        self._names = {each.text for each in self._declared}
+        self._wide = [each for each in self._declared if each.is_glob or each.text == "."]
 
     def may_lie_in(self, directory: str) -> bool:
-        if directory in self._staged or BOOKKEEPING.match(directory):
-            return False
-        return (
+        return not NEVER_AN_OUTPUT.match(directory) and (
             any(self._takes(above, True) for above in with_parents(directory))
-            or any(literal.startswith(directory + "/") for literal in self._literals)
-            or any("**" in glob or glob.count("/") > directory.count("/") for glob, _ in self._globs)
+            or any(each.may_lie_in(directory) for each in self._declared)
         )
 
     def select(self, entries: Mapping[str, Entry]) -> list[Output]:
         outputs: dict[str, Output] = {}
         for name, entry in sorted(entries.items()):  # a directory sorts before what it holds
-            chain = with_parents(name)
-            if BOOKKEEPING.match(name) or not self._staged.isdisjoint(chain):
+            if NEVER_AN_OUTPUT.match(name):
                 continue
-            if holder := next((outputs[above] for above in chain[1:] if above in outputs), None):
+            if holder := next((outputs[above] for above in with_parents(name)[1:] if above in outputs), None):
                 outputs[holder.name] = holder._replace(size=(holder.size or 0) + (entry.size or 0))
             elif self._takes(name, entry.is_directory):
                 outputs[name] = Output(name, *entry)
-        # A directory made only to stage inputs in is no output.
-        staging = {above for name in self._staged for above in with_parents(name)} - self._literals
-        return [output for output in outputs.values() if output.size or output.name not in staging]
+        return list(outputs.values())
 
-    def _add(self, pattern: str) -> None:
-        if _WILDCARD.search(_ESCAPE.sub("_", pattern)):
-            try:
-                self._globs.append((pattern, compile_glob(pattern)))
-                return
-            except RequestError:
-                pass  # then it can only be a name, declared with `glob: false`
-        self._literals.add(_ESCAPE.sub(r"\1", pattern))
+    def absent(self, entries: Mapping[str, Entry]) -> list[Declared]:
+        """The patterns that nothing answers to. The launcher does not say which of them are optional."""
+        return [
+            each
+            for each in self._declared
+            if each.text not in entries
+            and not any(
+                each.takes(name, entry.is_directory, name in self._staged) for name, entry in entries.items()
+            )
+        ]
 
     def _takes(self, name: str, is_directory: bool) -> bool:
-        hidden = posixpath.basename(name).startswith(".")
-        return name in self._literals or any(
-            # The name itself is for `glob: false`, which the launcher does not record.
-            name == glob
-            or (
-                matches(name) and (not hidden or glob.startswith(".")) and not (is_directory and "**" in glob)
-            )
-            for glob, matches in self._globs
+        return name in self._names or any(
+            each.takes(name, is_directory, name in self._staged) for each in self._wide
         )

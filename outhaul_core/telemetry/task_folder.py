@@ -12,7 +12,13 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry.command_run import STAGE_FILE, parse_command_run, staged_inputs
+from outhaul_core.telemetry.command_run import (
+    RUN_FILE,
+    STAGE_FILE,
+    parse_command_run,
+    staged_inputs,
+    store_dir,
+)
 from outhaul_core.telemetry.command_trace import (
     TRACE_FILE,
     parse_command_trace,
@@ -28,7 +34,6 @@ from outhaul_core.telemetry.task import META_FILE, TaskInput, TaskMeta, TaskOutp
 
 LOG_END_BYTES = 1 << 20  # of a longer log, this much is read at each end
 MAX_FILE_BYTES = 64 << 20
-_RUN_FILE = ".command.run"
 _LOGS = (".command.log", ".command.out", ".command.err")
 
 
@@ -37,16 +42,29 @@ class TaskFolder:
     """What a folder told. None means "could not be read", and `problems` says why; [] means "has none"."""
 
     url: str
+    exists: bool = False
     name: str | None = None
     container: str | None = None
     declared_outputs: list[str] | None = None  # also None, with no problem, before Nextflow 24.04
     staged_inputs: list[TaskInput] | None = None
     outputs: list[Output] | None = None  # where none are declared, all that the task left
-    passed_through: list[str] = field(default_factory=list)  # staged inputs declared as outputs by name
+    entries: dict[str, Entry] = field(default_factory=dict)  # all that lies where an output could
+    store: str | None = None  # the `storeDir` that holds the outputs
+    origins: dict[str, str] = field(default_factory=dict)  # of staged directories that are Fusion's links
     measured: dict[str, Any] = field(default_factory=dict)  # TraceRecord fields
     features: dict[str, Feature] = field(default_factory=dict)
     stored_meta: TaskMeta | None = None
     problems: list[str] = field(default_factory=list)
+
+    @property
+    def rules(self) -> OutputRules:
+        return OutputRules(self.declared_outputs, (staged.name for staged in self.staged_inputs or ()))
+
+    def path_of(self, output: str) -> str:
+        for name in urls.with_parents(output):
+            if name in self.origins:
+                return self.origins[name] + output.removeprefix(name)
+        return f"{self.store or self.url}/{output}"
 
     @property
     def meta(self) -> TaskMeta | None:
@@ -54,7 +72,7 @@ class TaskFolder:
         if self.stored_meta or not full_hash or self.staged_inputs is None:
             return self.stored_meta
         outputs = [
-            TaskOutput(name=name, path=f"{self.url}/{name}", size=size, checksum=checksum)
+            TaskOutput(name=name, path=self.path_of(name), size=size, checksum=checksum)
             for name, size, _, checksum in self.outputs or ()
             if urls.is_text(name)
         ]
@@ -74,9 +92,10 @@ class TaskFolderReader:
         *,
         fusion: bool = False,
         finished: bool = False,
+        folders: S3Folders | None = None,
     ) -> None:
         self.work_dir = urls.parse(work_dir).rstrip("/") if work_dir else None
-        self.folders = S3Folders(connection)
+        self.folders = folders or S3Folders(connection)
         self._fusion = fusion
         self._finished = finished
         self._listings: dict[str, list[str]] = {}
@@ -87,7 +106,7 @@ class TaskFolderReader:
         self.folders.forget()
         if self.work_dir is None:
             if not record.workdir:
-                raise RequestError("the trace has no workdir column", "give --work-dir")
+                raise RequestError("its record has no workdir", "give --work-dir")
             return urls.parse(record.workdir).rstrip("/")
         digits = hash_in_path(record.workdir or "") or (record.hash or "").replace("/", "")
         if not re.fullmatch("[0-9a-f]{8,32}", digits):
@@ -114,10 +133,11 @@ class TaskFolderReader:
         with _noting(folder, "its listing"):
             # A local folder is walked later, and only where its outputs can be.
             entries = self.folders.tree(url, enter=lambda name: name == ".fusion")
+            folder.exists = True
             if details:
                 self._read_details(folder, entries)
-            if not folder.stored_meta or _RUN_FILE in entries:
-                with _noting(folder, _RUN_FILE):
+            if not folder.stored_meta or RUN_FILE in entries:
+                with _noting(folder, RUN_FILE):
                     self._read_inputs_and_outputs(folder, entries)
         return folder
 
@@ -130,15 +150,36 @@ class TaskFolderReader:
         return folder.features
 
     def _read_inputs_and_outputs(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
-        launcher = parse_command_run(self._whole(folder, entries, _RUN_FILE).decode(errors="replace"))
-        folder.name, folder.container, folder.declared_outputs, staging = launcher
+        text = self._whole(folder, entries, RUN_FILE).decode(errors="replace")
+        folder.name, folder.container, folder.declared_outputs, staging = parse_command_run(text)
         if STAGE_FILE in staging:
             staging += "\n" + self._whole(folder, entries, STAGE_FILE).decode(errors="replace")
         folder.staged_inputs = staged_inputs(staging, folder.url)
-        rules = OutputRules(folder.declared_outputs, (staged.name for staged in folder.staged_inputs))
-        if urls.is_local(folder.url):
-            entries = self.folders.tree(folder.url, rules.may_lie_in)
-        folder.outputs, folder.passed_through = rules.select(entries), rules.passed_through()
+        rules, stored = folder.rules, {}
+        if store := store_dir(text, folder.url):
+            with suppress(NoSuchFileError):
+                stored = self.folders.tree(store, rules.may_lie_in)
+        if rules.select(stored):
+            folder.store, folder.entries = store, stored
+        elif urls.is_local(folder.url):
+            folder.entries = self.folders.tree(folder.url, rules.may_lie_in)
+        else:
+            folder.entries = entries | self._behind_links(folder, entries)
+        folder.outputs = rules.select(folder.entries)
+
+    def _behind_links(self, folder: TaskFolder, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """Under Fusion a staged directory is a small object, and what a task adds lies at its origin."""
+        named = {above for each in folder.declared_outputs or () for above in urls.with_parents(each)}
+        behind = {}
+        for staged in folder.staged_inputs or ():
+            is_object = staged.name in entries and not entries[staged.name].is_directory
+            if is_object and staged.name in named and urls.scheme(staged.path) == urls.scheme(folder.url):
+                with suppress(NoSuchFileError):  # it is a file
+                    tree = self.folders.tree(origin := staged.path.rstrip("/"))
+                    behind[staged.name] = Entry(0, is_directory=True)
+                    behind |= {f"{staged.name}/{name}": entry for name, entry in tree.items()}
+                    folder.origins[staged.name] = origin
+        return behind
 
     def _read_details(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
         if self._fusion and FUSION_TRACE in entries:

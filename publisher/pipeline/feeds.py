@@ -1,16 +1,14 @@
 """Where finished tasks are heard of: a trace file that grows, or a lineage store."""
 
-import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import IO
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError, open_url
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry.lineage import LineageStore
+from outhaul_core.telemetry.lineage import LineageStore, LineageTask
 from outhaul_core.telemetry.record import SUCCEEDED, TraceRecord
 from outhaul_core.telemetry.task import Task
 from outhaul_core.telemetry.tracefile import TraceParser
@@ -124,9 +122,8 @@ class TraceFeed:
 class LineageFeed:
     def __init__(self, url: str, connection: Connection | None) -> None:
         self._store = LineageStore(url, lambda _: None, connection)  # what it warns of becomes a Problem
-        self._connection = connection
         self._count = 0
-        self._owners: dict[str, tuple[str | None, int]] = {}  # by target: a task's hash, and when it ended
+        self._owners: dict[str, tuple[str | None, int]] = {}  # by target: a task's run, and when it ended
 
     def poll(self, final: bool) -> Iterator[Task | Problem]:
         """The tasks that are new, the latest first, so that those claim their targets first."""
@@ -138,24 +135,14 @@ class LineageFeed:
             return
         for task in sorted(tasks, key=lambda task: -(task.record.complete or 0)):
             self._count += 1
-            yield Task(record=task.record.model_copy(update={"task_id": self._count}), meta=task.meta)
+            yield task.model_copy(update={"record": task.record.model_copy(update={"task_id": self._count})})
         if final:
             yield from (
                 Problem(f"{self._store.url}/{key}", why) for key, why in self._store.unreadable.items()
             )
 
-    def is_superseded(self, task: Task, target: str) -> bool:
+    def is_superseded(self, task: LineageTask, target: str) -> bool:
         """A store keeps every run. A task that a later run redid gives way; two of one run collide."""
         ended_ms = task.record.complete or 0
-        owner, owner_ended_ms = self._owners.setdefault(target, (task.full_hash, ended_ms))
-        if ended_ms >= owner_ended_ms:
-            return False
-        runs = {self._run_of(owner), self._run_of(task.full_hash)}
-        return len(runs) == 2 and None not in runs
-
-    def _run_of(self, full_hash: str | None) -> str | None:
-        url = f"{self._store.url}/{full_hash}/.data.json"
-        with suppress(OuthaulError, ValueError, KeyError), open_url(url, "rb", self._connection) as file:
-            record = json.load(file)
-            return record.get("spec", record)["workflowRun"] or None
-        return None
+        run, run_ended_ms = self._owners.setdefault(target, (task.run, ended_ms))
+        return ended_ms < run_ended_ms and bool(run and task.run) and run != task.run

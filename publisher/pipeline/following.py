@@ -1,25 +1,31 @@
 """The loop that turns a pipeline's finished tasks into requests."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import OuthaulError, RequestError, Shortfall
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
+from outhaul_core.telemetry.lineage import LineageTask
 from outhaul_core.telemetry.record import SUCCEEDED
 from outhaul_core.telemetry.task import Task
 from outhaul_core.telemetry.task_folder import TaskFolderReader
+from publisher.ledger.location import state_folder
 from publisher.ledger.rows import Problem
 from publisher.pipeline.feeds import LineageFeed, TraceFeed
+from publisher.pipeline.moved import FoldersBeforeMoves, moved_sources
 from publisher.pipeline.rules import Rule
 from publisher.pipeline.selection import Selection, select
 
 POLL_S = 0.2
 _THREADS = 192  # a task on S3 is two round trips, and a thousand can end at once
 _TASKS_AHEAD = 2048
+_ABSENCES_NAMED = 10  # for each process: a thousand samples may each lack an optional file
+_NAME_THE_WORK_DIR = "repeat the command, with --work-dir naming the folder that Nextflow worked in"
 
 Event = Request | Task | Problem
 
@@ -31,13 +37,15 @@ def follow(
     lineage: str | None = None,
     work_dir: str | None = None,
     connection: Connection | None = None,
+    state_dir: str | None = None,
     keep_going: Callable[[], bool],
     warn: Callable[[str], None],
 ) -> Iterator[Event]:
     """Each task that ends, once, and after it the requests and problems that it gives rise to.
 
     It blocks, polling while `keep_going()`, and then makes one last pass. A trace or a store that is
-    unusable as a whole, or still absent by then, raises.
+    unusable as a whole, or still absent by then, raises. So does a wrong work directory, and before anything
+    is yielded, so that it begins no run. The ledger in `state_dir` tells what earlier runs have moved.
     """
     feed: TraceFeed | LineageFeed
     if trace and not lineage:
@@ -46,7 +54,8 @@ def follow(
         feed = LineageFeed(lineage, connection)
     else:
         raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
-    reader = TaskFolderReader(work_dir, connection)
+    folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir, warn)))
+    reader = TaskFolderReader(work_dir, folders=folders)
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
     with closing(reader.folders):
         try:
@@ -74,14 +83,31 @@ class _Follower:
         self._processes: set[str] = set()
         self._selecting: set[Rule] = set()
         self._matching: set[Rule] = set()
+        self._absent: defaultdict[str | None, dict[str, list[str]]] = defaultdict(dict)  # by process, output
+        self._has_seen_a_folder = False
+        self._first_unreadable: Problem | None = None
 
     def events(self, keep_going: Callable[[], bool]) -> Iterator[Event]:
+        held: list[Event] = []
+        for event in self._events(keep_going):
+            held.append(event)
+            if self._has_seen_a_folder:
+                yield from held
+                held.clear()
+        if self._first_unreadable and not self._has_seen_a_folder:
+            raise RequestError(
+                f"no task's folder could be read: {self._first_unreadable.message}", _NAME_THE_WORK_DIR
+            )
+        yield from held
+        self._warn_of_idle_rules()
+        self._warn_of_absent_outputs()
+
+    def _events(self, keep_going: Callable[[], bool]) -> Iterator[Event]:
         while keep_going():
             yield from self._take(self._feed.poll(final=False), final=False)
             time.sleep(POLL_S)
         yield from self._take(self._feed.poll(final=True), final=True)
         yield from self._take(self._deferred, final=True)
-        self._warn_of_idle_rules()
 
     def _take(self, news: Iterable[Task | Problem], final: bool) -> Iterator[Event]:
         for result in self._look_at(iter(news)):
@@ -89,12 +115,24 @@ class _Follower:
                 yield result
                 continue
             task, selection = result
+            self._note_folder(selection)
             if selection.unreadable and not final:  # a network file system can lag behind the trace
                 if not self._deferred:
                     self._warn(f"{selection.unreadable.message} (such tasks are tried again at the end)")
                 self._deferred.append(task)
             else:
-                yield from self._report(selection)
+                yield from self._report(task, selection)
+
+    def _note_folder(self, selection: Selection) -> None:
+        self._has_seen_a_folder |= selection.has_folder or bool(selection.found)
+        if self._has_seen_a_folder or self._first_unreadable or not selection.unreadable:
+            return
+        self._first_unreadable, work_dir, exists = selection.unreadable, self._reader.work_dir, True
+        # Nextflow makes it before any task, so there is no need to wait for the pipeline's end.
+        with suppress(OuthaulError):
+            exists = not work_dir or self._reader.folders.exists(work_dir)
+        if not exists:
+            raise RequestError(f"the work directory {work_dir} does not exist", _NAME_THE_WORK_DIR)
 
     def _look_at(self, news: Iterator[Task | Problem]) -> Iterator[tuple[Task, Selection] | Problem]:
         def look(item: Task | Problem) -> tuple[Task, Selection] | Problem:
@@ -103,7 +141,7 @@ class _Follower:
         while batch := list(islice(news, _TASKS_AHEAD)):
             yield from self._pool.map(look, batch)
 
-    def _report(self, selection: Selection) -> Iterator[Event]:
+    def _report(self, heard_of: Task, selection: Selection) -> Iterator[Event]:
         task = selection.task
         if task.record.status in SUCCEEDED and task.record.process:
             self._processes.add(task.record.process)
@@ -111,14 +149,20 @@ class _Follower:
         self._matching.update(selection.matching)
         for warning in selection.warnings:
             self._say_once(warning)
+        for output in selection.absent:
+            self._absent[task.record.process].setdefault(output, []).append(str(task.record.name))
         yield task
         for found in [selection.unreadable] if selection.unreadable else selection.found:
             if (
                 isinstance(found, Request)
                 and isinstance(self._feed, LineageFeed)
-                and self._feed.is_superseded(task, found.target)
+                and isinstance(heard_of, LineageTask)
+                and self._feed.is_superseded(heard_of, found.target)
             ):
-                self._say_once(f"{task.record.process} ran again in a later run, whose outputs are published")
+                self._say_once(
+                    f"{task.record.process} has outputs for one target from several runs, and those made "
+                    "last are published; a -resume that went back to older ones shows only in its trace"
+                )
             else:
                 yield found
 
@@ -127,11 +171,19 @@ class _Follower:
         seen = ", ".join(names[:10]) + (", …" if len(names) > 10 else "") or "none"
         for rule in self._rules:
             if rule not in self._selecting:
-                self._warn(f"{rule.label} matched no task; the processes that succeeded: {seen}")
+                self._say_once(f"{rule.label} matched no task; the processes that succeeded: {seen}")
             elif rule not in self._matching:
-                self._warn(f"{rule.label} matched no output; a pattern must match an output's whole path")
+                self._say_once(f"{rule.label} matched no output; a pattern must match an output's whole path")
+
+    def _warn_of_absent_outputs(self) -> None:
+        for process, absent in self._absent.items():
+            for output, (first, *others) in islice(absent.items(), _ABSENCES_NAMED):
+                tasks = f"{first} and {len(others):,} more" if others else first
+                self._say_once(f"the output {output} of {tasks} is absent; unless it is optional, it is lost")
+            if len(absent) > _ABSENCES_NAMED:
+                self._say_once(f"{len(absent) - _ABSENCES_NAMED:,} more outputs of {process} are absent")
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            self._warn(message)
+            self._warn(Shortfall(message))

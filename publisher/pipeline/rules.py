@@ -9,9 +9,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.globs import compile_glob
 from outhaul_core.request import FileOptions, OneOrMore
+from outhaul_core.telemetry.outputs import Declared
 from outhaul_core.text import read_toml
 from outhaul_core.validation import bare_spelling, explain, shown, unknown_key
 from publisher.pipeline.templates import Template, Values, file_values
@@ -41,6 +42,13 @@ class Rule:
         matches = not self.pattern or any(compile_glob(glob)(file) for glob in self.pattern)
         return matches and not self.excludes(file)
 
+    def may_take(self, declared: Declared) -> bool:
+        """Whether it could have taken an output that is absent, and known only as it was declared."""
+        if not declared.is_glob:
+            return self.takes(declared.text)
+        may_match = not self.pattern or any(_may_overlap(glob, declared.text) for glob in self.pattern)
+        return may_match and not self.excludes(declared.text)
+
     def excludes(self, file: str) -> bool:
         return matcher(self.exclude)(file)
 
@@ -54,6 +62,23 @@ class Rule:
         if ".." in target[self.path.start.rfind("/") + 1 :].split("/"):
             raise RequestError(f"its target {shown(target)} holds '..'", "take that field out of the rule")
         return urls.parse_target(target)
+
+
+def _may_overlap(glob: str, other: str) -> bool:
+    """False only where two globs begin or end with different text."""
+    return any(
+        (ours[0].startswith(theirs[0]) or theirs[0].startswith(ours[0]))
+        and (ours[-1].endswith(theirs[-1]) or theirs[-1].endswith(ours[-1]))
+        for ours in _fixed_parts(glob)
+        for theirs in _fixed_parts(other)
+    )
+
+
+def _fixed_parts(glob: str) -> list[list[str]]:
+    """The text around its wildcards, for each choice in its last braces."""
+    choice = re.fullmatch(r"(.*)\{([^{}\\]*)\}([^{}]*)", glob)
+    globs = [choice[1] + each + choice[3] for each in choice[2].split(",")] if choice else [glob]
+    return [re.split(r"[*?\[\]{}\\]", each) for each in globs]
 
 
 class _Table(BaseModel):
@@ -99,7 +124,7 @@ def read_rules(
         if rule:
             rules.append(rule)
     if not rules:
-        warn(f"no rule in {name} is enabled, so there is nothing to publish")
+        warn(Shortfall(f"no rule in {name} is enabled, so there is nothing to publish"))
     return rules
 
 

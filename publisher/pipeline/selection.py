@@ -1,18 +1,20 @@
 """What the rules ask for from one finished task."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.request import FileOptions, Request
-from outhaul_core.telemetry.command_run import BOOKKEEPING, RUN_FILE, store_dir
+from outhaul_core.telemetry.command_run import NEXTFLOWS_OWN
 from outhaul_core.telemetry.folders import Entry
-from outhaul_core.telemetry.outputs import Output, OutputRules
+from outhaul_core.telemetry.lineage import LineageTask
+from outhaul_core.telemetry.outputs import NEVER_AN_OUTPUT, Declared, Output
 from outhaul_core.telemetry.record import SUCCEEDED, process_in
-from outhaul_core.telemetry.task import Task, TaskOutput, hash_in_path
-from outhaul_core.telemetry.task_folder import MAX_FILE_BYTES, TaskFolder, TaskFolderReader
+from outhaul_core.telemetry.task import Task, hash_in_path
+from outhaul_core.telemetry.task_folder import TaskFolder, TaskFolderReader
 from outhaul_core.urls import with_parents
 from publisher.ledger.rows import Problem
 from publisher.pipeline.rules import Rule
@@ -22,28 +24,37 @@ from publisher.pipeline.templates import task_values
 @dataclass
 class Selection:
     task: Task
+    has_folder: bool
     unreadable: Problem | None = None  # a second look may do better
     found: list[Request | Problem] = field(default_factory=list)
     selecting: list[Rule] = field(default_factory=list)  # the rules for its process
-    matching: set[Rule] = field(default_factory=set)  # those that took an output
-    warnings: list[str] = field(default_factory=list)
+    matching: set[Rule] = field(default_factory=set)  # those that took an output, or would have
+    absent: list[str] = field(default_factory=list)  # outputs as declared, which a rule might have taken
+    warnings: list[str] = field(default_factory=list)  # each tells of something that is not done
 
 
 def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selection:
-    """Reads the task's folder. A task that has `meta` comes from a lineage store, and knows its outputs."""
+    """Reads the task's folder."""
     folder = _read_folder(task, reader)
     name = task.record.name or folder.name
     process = task.record.process or process_in(name)
+    status = _status(task, folder, reader)
     record = task.record.model_copy(
-        update={"name": name, "process": process, "workdir": folder.url or task.record.workdir}
+        update={
+            "name": name,
+            "process": process,
+            "status": status,
+            "workdir": folder.url or task.record.workdir,
+        }
     )
-    selection = Selection(Task(record=record, meta=task.meta or folder.meta))
-    if record.status not in SUCCEEDED:
-        return selection
-    selection.selecting = [rule for rule in rules if not process or rule.selects(process)]
-    if selection.selecting:
+    is_listed = isinstance(task, LineageTask) and task.lists_every_file
+    meta = task.meta if is_listed else folder.meta or task.meta
+    selection = Selection(Task(record=record, meta=meta), folder.exists)
+    selecting = [rule for rule in rules if not process or rule.selects(process)]
+    if selecting and status in SUCCEEDED:
+        selection.selecting = selecting
         try:
-            _Chooser(selection, folder, reader, from_lineage=task.meta is not None).choose()
+            _Chooser(task, selection, folder, reader).choose()
         except OuthaulError as error:
             where = folder.url or f"task {record.hash}"
             selection.unreadable = Problem(
@@ -54,96 +65,114 @@ def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selec
 
 def _read_folder(task: Task, reader: TaskFolderReader) -> TaskFolder:
     try:
-        url = reader.locate(task.record)
+        url = reader.locate(task.record.model_copy(update={"hash": task.full_hash or task.record.hash}))
     except OuthaulError as error:
         return TaskFolder("", problems=[str(error)])
     return reader.read(url, details=False)
 
 
+def _status(task: Task, folder: TaskFolder, reader: TaskFolderReader) -> str | None:
+    """A typed process has no output on record if it failed, but also if it has only topics."""
+    status = task.record.status
+    if not isinstance(task, LineageTask) or task.lists_every_file or not folder.declared_outputs:
+        return status
+    if status is None and len(_lacking(task, folder)) <= task.empty_values:
+        with suppress(OuthaulError):
+            return (
+                "COMPLETED"
+                if reader.folders.read(f"{folder.url}/.exitcode", 16).strip() == b"0"
+                else "FAILED"
+            )
+    return status
+
+
+def _lacking(task: Task, folder: TaskFolder) -> list[Declared]:
+    """What was declared, and is neither there nor on record."""
+    recorded = {output.name: Entry(None) for output in task.meta.outputs} if task.meta else {}
+    return folder.rules.absent(recorded | folder.entries) if folder.declared_outputs else []
+
+
 class _Chooser:
     def __init__(
-        self, selection: Selection, folder: TaskFolder, reader: TaskFolderReader, from_lineage: bool
+        self, task: Task, selection: Selection, folder: TaskFolder, reader: TaskFolderReader
     ) -> None:
+        self._task = task
         self._selection = selection
         self._record = selection.task.record
         self._folder = folder
-        self._home = folder.url  # where the outputs lie
         self._reader = reader
-        self._from_lineage = from_lineage
-        self._staged = {staged.name for staged in folder.staged_inputs or ()}
-        self._hash = selection.task.full_hash or hash_in_path(folder.url)
+        self._hash = task.full_hash or hash_in_path(folder.url)
+        # The store's word on a file is taken, but for the task's own folder, which may have been moved since.
+        self._stored = {
+            output.name: output.path
+            for output in (task.meta.outputs if task.meta else ())
+            if hash_in_path(output.path) != self._hash
+        }
         self._trees: dict[str, dict[str, Entry]] = {}
 
     def choose(self) -> None:
-        outputs = self._outputs()
-        for rule in self._selection.selecting:
-            if self._folder.declared_outputs is None and not self._from_lineage and not rule.pattern:
+        selection, is_traced = self._selection, not isinstance(self._task, LineageTask)
+        outputs = (
+            self._recorded_outputs(self._task)
+            if isinstance(self._task, LineageTask)
+            else self._declared_outputs()
+        )
+        # A lineage store lists what was made, so there a file that is lost fails.
+        lacking = _lacking(self._task, self._folder) if is_traced else []
+        selection.absent = [
+            each.text for each in lacking if any(rule.may_take(each) for rule in selection.selecting)
+        ]
+        for rule in selection.selecting:
+            if self._folder.declared_outputs is None and is_traced and not rule.pattern:
                 message = (
                     f"before 24.04 Nextflow does not record a task's outputs; give {rule.label} a pattern"
                 )
-                self._selection.found.append(Problem(self._folder.url, message))
+                selection.found.append(Problem(self._folder.url, message))
                 continue
             taken = {name for name in outputs if rule.takes(name)}
+            if taken or any(map(rule.may_take, lacking)):
+                selection.matching.add(rule)
             for name in sorted(taken):
                 if taken.isdisjoint(with_parents(name)[1:]):
-                    self._selection.matching.add(rule)
                     self._publish(rule, outputs[name])
-            if any(map(rule.takes, self._folder.passed_through)):
-                self._warn("declares a staged input as an output, and staged inputs are not published")
 
-    def _outputs(self) -> dict[str, Output]:
+    def _declared_outputs(self) -> dict[str, Output]:
         """Every output, those inside an output directory too."""
-        folder, meta = self._folder, self._selection.task.meta
-        listed = {output.name: output for output in folder.outputs or ()}
-        if self._from_lineage and meta and meta.outputs:
-            name, path = meta.outputs[0].name, meta.outputs[0].path
-            if path.endswith(f"/{name}") and hash_in_path(path) != self._hash:  # a `storeDir` holds them
-                self._home = path.removesuffix(f"/{name}")
-        if self._from_lineage and meta and self._home:
-            names = [output.name for output in meta.outputs if not self._is_never_published(output.name)]
-            return {name: listed.get(name, Output(name, None, is_directory=True)) for name in names}
-        if folder.outputs is None or not self._record.process:
-            raise RequestError(
-                "; ".join(folder.problems) or "it has no name", "is the work directory intact?"
-            )
-        declared = folder.declared_outputs or ()
-        if declared and not listed:
-            listed = {output.name: output for output in self._stored_outputs()}
-        if declared and not listed and not folder.passed_through:
-            self._warn(
-                "has a task with none of its declared outputs; unless they are optional, they are lost"
-            )
-        if any("/" in pattern.strip("/") or "**" in pattern for pattern in declared):
-            rules = OutputRules(declared, self._staged)
-            directories = [output.name for output in listed.values() if output.is_directory]
-            entries = {name: entry for top in directories for name, entry in self._tree(top).items()}
-            while inner := rules.select(entries):  # each round uncovers the next level
-                listed |= {output.name: output for output in inner}
-                entries = {name: entry for name, entry in entries.items() if name not in listed}
-        return listed
-
-    def _stored_outputs(self) -> list[Output]:
-        """With `storeDir`, a task ends by moving its outputs there, and they are published from there."""
-        folders, task = self._reader.folders, self._selection.task
-        launcher = folders.read(f"{self._folder.url}/{RUN_FILE}", MAX_FILE_BYTES).decode(errors="replace")
-        if not (store := store_dir(launcher, self._folder.url)):
-            return []
-        self._home = store
-        rules = OutputRules(self._folder.declared_outputs, self._staged)
-        try:
-            outputs = rules.select(folders.tree(store, rules.may_lie_in))
-        except NoSuchFileError:
-            return []
-        if task.meta:
-            made = [
-                TaskOutput(name=name, path=f"{store}/{name}", size=size, checksum=checksum)
-                for name, size, _, checksum in outputs
-                if urls.is_text(name)
-            ]
-            self._selection.task = Task(
-                record=task.record, meta=task.meta.model_copy(update={"outputs": made})
-            )
+        if self._folder.outputs is None or not self._record.process:
+            raise self._unreadable()
+        outputs: dict[str, Output] = {}
+        rules, entries, found = self._folder.rules, self._folder.entries, self._folder.outputs
+        while found:  # each round uncovers the next level
+            outputs |= {output.name: output for output in found}
+            entries = {name: entry for name, entry in entries.items() if name not in outputs}
+            found = rules.select(entries)
         return outputs
+
+    def _recorded_outputs(self, task: LineageTask) -> dict[str, Output]:
+        names = [output.name for output in task.meta.outputs] if task.meta else []
+        if not self._folder.exists and any(name not in self._stored for name in names):
+            raise self._unreadable()
+        listed = {output.name: output for output in self._folder.outputs or ()}
+        outputs = {
+            name: listed.get(name, Output(name, None, is_directory=True))
+            for name in names
+            if not NEVER_AN_OUTPUT.match(name)
+        }
+        if not task.lists_every_file and len(lacking := _lacking(task, self._folder)) > task.empty_values:
+            # A typed process's record just stops at an output that is missing, and never shows a topic.
+            raise RequestError(
+                f"it lacks {lacking[0].text}, so it may have failed", "--from-trace knows whether it did"
+            )
+        is_native = task.record.script is None  # an `exec:` task has no launcher to declare its outputs
+        return outputs if task.lists_every_file or is_native else outputs | self._declared_outputs()
+
+    def _unreadable(self) -> RequestError:
+        hint = "is its folder intact? An exec: task needs --from-lineage" if self._folder.exists else ""
+        return RequestError("; ".join(self._folder.problems) or "it has no name", hint)
+
+    def _path_of(self, name: str) -> str:
+        holder = next((above for above in with_parents(name) if above in self._stored), None)
+        return self._stored[holder] + name.removeprefix(holder) if holder else self._folder.path_of(name)
 
     def _publish(self, rule: Rule, output: Output) -> None:
         name, process = self._record.name, self._record.process or ""
@@ -157,30 +186,38 @@ class _Chooser:
                 inside = part.name.removeprefix(output.name)
                 self._selection.found.append(self._request(part, target + inside, rule.options))
         except RequestError as error:
-            source = f"{self._home}/{output.name}".encode(errors="backslashreplace").decode()
+            source = self._path_of(output.name).encode(errors="backslashreplace").decode()
             self._selection.found.append(Problem(source, f"{rule.label}: {error}"))
 
     def _parts(self, rule: Rule, output: Output) -> Iterator[Output]:
         """The output; or, of a directory with something to leave out, the largest pieces without it."""
-        holds_staged = any(name.startswith(output.name + "/") for name in self._staged)
-        entries = self._tree(output.name) if output.is_directory and (rule.exclude or holds_staged) else {}
-        left_out = {name for name in entries if name in self._staged or rule.excludes(name)}
+        entries = self._tree(output.name) if output.is_directory and rule.exclude else {}
+        left_out = {name for name in entries if rule.excludes(name)}
         opened = {parent for name in left_out for parent in with_parents(name)[1:]}
         if not left_out:
             yield output
         for name, entry in entries.items():
             is_whole = name not in opened and left_out.isdisjoint(with_parents(name))
-            if is_whole and name.rpartition("/")[0] in opened and not BOOKKEEPING.match(name):
+            if is_whole and name.rpartition("/")[0] in opened and not NEVER_AN_OUTPUT.match(name):
                 yield Output(name, *entry)
 
     def _request(self, part: Output, target: str, options: FileOptions) -> Request:
-        source = urls.parse(f"{self._home}/{part.name}")
-        # In a store, or behind a link to a directory, lie files that others need: a move must leave them.
-        is_borrowed = options.mode == "move" and not (
-            self._home == self._folder.url and urls.is_within(source, urls.parse(self._home + "/"))
+        source = urls.parse(self._path_of(part.name))
+        # Others need what lies in a store or behind a link to a directory, and Nextflow's own files.
+        is_borrowed = options.mode == "move" and (
+            not (self._folder.url and urls.is_within(source, urls.parse(self._folder.url + "/")))
+            or bool(NEXTFLOWS_OWN.match(part.name))
         )
+        if is_borrowed:
+            self._warn(
+                "has outputs that are copied and not moved, as they are Nextflow's or lie outside its folder"
+            )
         # It was seen just now, so if it names nothing, it is an empty directory and no failure.
-        may_be_empty = part.is_directory and part.size == 0
+        may_be_empty = (
+            part.is_directory
+            and part.size == 0
+            and all(entry.is_directory for entry in self._tree(part.name).values())
+        )
         if is_borrowed or may_be_empty:
             changes = ({"mode": "copy"} if is_borrowed else {}) | (
                 {"optional": "true"} if may_be_empty else {}
@@ -191,16 +228,11 @@ class _Chooser:
     def _tree(self, directory: str) -> dict[str, Entry]:
         if directory not in self._trees:
             try:
-                entries = self._reader.folders.tree(
-                    f"{self._home}/{directory}", lambda name: f"{directory}/{name}" not in self._staged
-                )
+                entries = self._reader.folders.tree(self._path_of(directory))
             except NoSuchFileError:  # a file, or gone: its copy will say which
                 entries = {}
             self._trees[directory] = {f"{directory}/{name}": entry for name, entry in entries.items()}
         return self._trees[directory]
-
-    def _is_never_published(self, name: str) -> bool:
-        return bool(BOOKKEEPING.match(name)) or not self._staged.isdisjoint(with_parents(name))
 
     def _warn(self, what: str) -> None:
         self._selection.warnings.append(f"{self._record.process} {what}")

@@ -48,9 +48,9 @@ def test_the_snakemake_workflow_publishes_its_results(moto, point_at, tmp_path, 
     snakefile, target = EXAMPLES / "snakemake/Snakefile", f"target=s3://{results}/run 1/"
     run("snakemake", "--snakefile", snakefile, "--cores", "2", "--config", target, cwd=tmp_path)
 
-    counts = {f"run 1/{sample}.txt": f"{sample} 42\n" for sample in ("s1", "s2", "s3")}
+    counts = {f"run 1/counts/{sample}.txt": f"{sample} 42\n" for sample in ("s1", "s2", "s3")}
     assert contents(moto, results) == counts | {"run 1/summary.txt": "".join(counts.values())}
-    assert tags(moto, results, "run 1/s1.txt") == {"pipeline": "counts"}
+    assert tags(moto, results, "run 1/counts/s1.txt") == {"pipeline": "counts"}
     assert [row["status"] for row in receipt(tmp_path)] == ["copied"] * 4
 
 
@@ -112,8 +112,15 @@ def test_the_follow_routes_config_and_rules_are_enough(moto, point_at, tmp_path,
     pipeline = Replay(tmp_path, f"s3://{work}/run1", moto.client, config["fields"].split(","))
     pipeline.task("RNA:ALIGN", {"s1.bam": b"reads", "s1.log": b"chatter"}, tag="s1")
     pipeline.task("RNA:MULTIQC", {"report.html": b"plots"})
+    for sample in "s1", "s2":
+        pipeline.task("RNA:FASTQC", {f"{sample}.html": b"qc", "versions.yml": b"0.12"}, tag=sample)
 
     result = outhaul.publish(from_trace=config["file"], rules="publish.toml")
 
-    assert contents(moto, results) == {"run1/bams/s1/s1.bam": "reads", "run1/multiqc/report.html": "plots"}
+    assert contents(moto, results) == {
+        "run1/bams/s1/s1.bam": "reads",
+        "run1/multiqc/report.html": "plots",
+        "run1/fastqc/s1.html": "qc",
+        "run1/fastqc/s2.html": "qc",
+    }
     assert not result.warnings

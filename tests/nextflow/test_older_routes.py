@@ -1,19 +1,25 @@
 """The routes that need no plugin, and their examples, on a running Nextflow."""
 
+import contextlib
 import csv
 import os
+import re
+import select
 import shutil
 import subprocess
+import sys
+import textwrap
 import time
 from pathlib import Path
 
 import pytest
 
 from tests.nextflow.runs import s3_config
-from tests.nextflow.trees import in_bucket, make
+from tests.nextflow.trees import EMPTY_FOLDER, in_bucket, make
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "nextflow"
 FOLLOWED = Path(__file__).parent / "rig" / "followed"
+MANUAL = Path(__file__).parents[2] / "docs" / "rules.md"
 SAMPLES = "s1", "it's (样本) 2"
 AWKWARD_NAMES = [
     "$(touch ran) `touch ran` $HOME.txt",
@@ -41,10 +47,36 @@ def finish(nextflow):
     assert nextflow.returncode == 0, said
 
 
+def typed_into_a_shell(keys, folder, env):
+    """The exit code of an interactive Bash, with job control, and all that its terminal showed."""
+    keyboard, terminal = os.openpty()
+    take_terminal = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting', '-i'])"
+    shell = subprocess.Popen([sys.executable, "-Sc", take_terminal], stdin=terminal, cwd=folder, env=env)
+    os.close(terminal)
+    shown = b""
+    try:
+        os.write(keyboard, keys.encode())
+        deadline_s = time.monotonic() + 150
+        with contextlib.suppress(OSError):  # how Linux says that the shell has gone
+            while (
+                time.monotonic() < deadline_s
+                and select.select([keyboard], [], [], 150)[0]
+                and (more := os.read(keyboard, 65536))
+            ):
+                shown += more
+    finally:
+        os.close(keyboard)  # a hang-up, which the shell passes on to its jobs
+    return shell.wait(30), shown.decode(errors="replace")
+
+
+def only_warns_of_the_optional_log(said):
+    return said.count("warning") == 1 and "the output *.log of RNA:ALIGN" in said
+
+
 def test_following_a_run_publishes_what_nextflow_would(release, command, minio, point_at, tmp_path):
     results = point_at(minio).bucket()
     shutil.copytree(FOLLOWED, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "reads").mkdir()
+    make(tmp_path, {"reads": EMPTY_FOLDER, "extra/reads/notes.txt": "notes"})
     for name in "ref.fa", *(f"reads/{sample}.fq" for sample in SAMPLES):
         (tmp_path / name).write_text(f"{name}\n")
     rules = (EXAMPLES / "publish.toml").read_text().replace("s3://results/", f"s3://{results}/")
@@ -72,10 +104,11 @@ def test_following_a_run_publishes_what_nextflow_would(release, command, minio, 
     finish(nextflow)
     _, said = follower.communicate(timeout=60)
 
-    assert follower.returncode == 0 and "warning" not in said, said
+    assert follower.returncode == 0 and only_warns_of_the_optional_log(said), said
     assert not any((tmp_path / name).exists() for name in ("own", "by-directive", "unused"))
     ours = files_in(tmp_path / "ours")
     assert ours["FASTQC/s1.html"] == "attempt 2\n" and ours["FETCH/genes.db"] == "genes\n"
+    assert {"ANNOTATE/ref.fa", "ANNOTATE/reads/notes.txt", "ANNOTATE/.command.out"} < ours.keys()
     published = {
         **{f"bams/{s}/{s}.{end}": f"ALIGN/{s}.{end}" for s in SAMPLES for end in ("bam", "bai")},
         **{f"fastqc/{sample}.html": f"FASTQC/{sample}.html" for sample in SAMPLES},
@@ -99,20 +132,58 @@ def test_following_a_run_publishes_what_nextflow_would(release, command, minio, 
     finish(nextflow)
     _, said = follower.communicate(timeout=60)
 
-    assert follower.returncode == 0 and "warning" not in said, said
+    assert follower.returncode == 0 and only_warns_of_the_optional_log(said), said
     assert files_in(tmp_path / "own") == ours == files_in(tmp_path / "ours")
     assert {name: (tmp_path / "ours" / name).stat().st_mtime_ns for name in ours} == before
 
     # An ingest into a ledger that knows nothing gives Nextflow's trace back, with what the folders add.
     fresh = {"OUTHAUL_STATE_DIR": str(tmp_path / "fresh")}
     ingest = command("ingest", "default.txt", "--work-dir", "work", "--json", env=fresh)
-    assert ingest.json["statuses"] == {"CACHED": 7, "FAILED": 1} and "warning" not in ingest.err
+    assert ingest.json["statuses"] == {"CACHED": 8, "FAILED": 1} and "warning" not in ingest.err
     assert command("trace", env=fresh).out == (tmp_path / "default.txt").read_text()
     rows = command("trace", "--format", "jsonl", env=fresh).rows
     assert [row["features"] for row in rows if row["process"] == "RNA:ALIGN"] == [{"reads": 42}] * 2
     [report] = tmp_path.glob("work/*/*/plots/b.svg")
     assert command("publish", report, "again/", env=fresh).code == 0
     assert f"input {tmp_path}/ref.fa" in command("why", "again/b.svg", env=fresh).out
+
+
+def test_the_manuals_recipe_works_in_a_terminal(one_release, moto, point_at, tmp_path):
+    results = point_at(moto).bucket()
+    blocks = re.findall(r"^ +```\w+\n(.*?)^ +```", MANUAL.read_text(), re.MULTILINE | re.DOTALL)
+    config, rules, recipe = map(textwrap.dedent, blocks)
+    assert rules in (EXAMPLES / "publish.toml").read_text()
+    module = """
+        process FASTQC {
+            publishDir 'own'
+            input: val sample
+            output: tuple path("${sample}.html"), path('versions.yml')
+            script: "echo qc > ${sample}.html; echo 0.12 > versions.yml"
+        }
+    """
+    pipeline = """
+        include { FASTQC; FASTQC as QC_RAW } from './module.nf'
+        process BROKEN {
+            input: val reports
+            script: 'exit 3'
+        }
+        workflow {
+            BROKEN(FASTQC(channel.of('s1', 's2')).mix(QC_RAW('raw')).collect())
+        }
+    """
+    rules = rules.replace("s3://results/", f"s3://{results}/")
+    make(
+        tmp_path, {"outhaul.config": config, "publish.toml": rules, "module.nf": module, "main.nf": pipeline}
+    )
+    env = os.environ | one_release.env | {"TERM": "xterm", "HISTFILE": os.devnull}
+    del env["NXF_ANSI_LOG"]
+
+    code, shown = typed_into_a_shell(f"stty tostop\n{recipe}exit\n", tmp_path, env)
+
+    # The alias is not matched, and the pipeline's failure is the recipe's, though outhaul succeeded.
+    assert in_bucket(moto, results) == {"run1/fastqc/s1.html": "qc\n", "run1/fastqc/s2.html": "qc\n"}, shown
+    assert code == 1 and "succeeded:" in shown and "Stopped" not in shown
+    assert "exit status (3)" in (tmp_path / "nextflow.out").read_text() and not (tmp_path / "own").exists()
 
 
 def test_following_a_lineage_store_publishes_what_nextflow_does(one_release, command, tmp_path):
@@ -122,7 +193,13 @@ def test_following_a_lineage_store_publishes_what_nextflow_does(one_release, com
     make(
         tmp_path, {"ref.fa": "ref", "reads/s1.fq": "s1", "go": "last", "on.config": "lineage.enabled = true"}
     )
-    make(tmp_path, {"publish.toml": f'[[publish]]\npath = "{tmp_path}/ours/{{process}}"\n'})
+    make(
+        tmp_path,
+        {
+            "extra/reads/notes.txt": "notes",
+            "publish.toml": f'[[publish]]\npath = "{tmp_path}/ours/{{process}}"\n',
+        },
+    )
 
     nextflow = start_nextflow(one_release, tmp_path, "main.nf", "-c", "on.config")
     words = "--from-lineage", ".lineage", "--rules", "publish.toml", "--follow", "--until-pid", nextflow.pid

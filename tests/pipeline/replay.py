@@ -47,7 +47,7 @@ class Replay:
         """Start a run, whose trace replaces the last. What succeeded is cached, but for `without`."""
         self._runs += 1
         self._run_hash = _digest(f"run {self._runs}")
-        self._record(self._run_hash, "WorkflowRun", {"name": f"replay_{self._runs}", "params": []})
+        self.record(self._run_hash, "WorkflowRun", {"name": f"replay_{self._runs}", "params": []})
         (self.lineage / ".history").mkdir(exist_ok=True)
         self.trace.write_text("\t".join(self._fields) + "\n")
         for task in self.tasks:
@@ -179,23 +179,21 @@ class Replay:
         names = [*directories, *files, *(name for name in row["inputs"] if name in declared)]
         inputs = [self._input_id(source) for source in row["inputs"].values()]
         spec = {"name": row["name"], "script": "true\n", "container": None, "workflowRun": run}
-        self._record(
-            task.hash, "TaskRun", spec | {"input": [{"type": "path", "name": "in", "value": inputs}]}
-        )
+        self.record(task.hash, "TaskRun", spec | {"input": [{"type": "path", "name": "in", "value": inputs}]})
         made = {"taskRun": lid, "workflowRun": run, "createdAt": ended, "labels": None}
         for name in names:
             checksum = {"value": _digest(task / name), "algorithm": "nextflow", "mode": "standard"}
             file = {"path": task / name, "size": len(row["outputs"].get(name, b"")), "checksum": checksum}
-            self._record(f"{task.hash}/{name}", "FileOutput", made | file | {"source": lid})
+            self.record(f"{task.hash}/{name}", "FileOutput", made | file | {"source": lid})
         output = [{"type": "path", "name": "out", "value": [f"{lid}/{name}" for name in names]}]
-        self._record(f"{task.hash}#output", "TaskOutput", made | {"output": output})
+        self.record(f"{task.hash}#output", "TaskOutput", made | {"output": output})
 
     def _input_id(self, source):
         if not source.startswith(self.work_dir + "/"):
             return {"path": source, "checksum": None}
         return "lid://" + source.removeprefix(self.work_dir + "/").replace("/", "", 1)
 
-    def _record(self, key, kind, spec):
+    def record(self, key, kind, spec):
         (self.lineage / key).mkdir(parents=True, exist_ok=True)
         record = {"version": "lineage/v1beta1", "kind": kind, "spec": spec}
         (self.lineage / key / ".data.json").write_text(json.dumps(record))

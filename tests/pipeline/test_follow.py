@@ -69,7 +69,7 @@ def test_only_declared_outputs_of_tasks_that_succeeded_are_published(request, ru
         "RNA:ALIGN",
         files("s1.bam", "qc/a b.html"),
         tag="s1",
-        declared=["*.bam", "qc/*.html", ".command.log"],
+        declared=["*.bam", "qc/*.html"],
         inputs={"ref.bam": index / "ref.bam"},
         scratch=files("tmp.sam", ".hidden.bam"),
     )
@@ -104,22 +104,15 @@ def test_an_output_inside_another_goes_alone_only_if_the_outer_does_not_match(ru
 
 
 @both_routes
-def test_a_directory_goes_without_its_staged_and_excluded_files(run, route):
+def test_a_directory_goes_without_its_excluded_files(run, route):
     outputs = files("out/a", "out/keep/b", "out/x/c", "out/x/d.tmp")
     run.task("A", outputs, declared=["out"], inputs={"out/in.fq": "/data/in.fq"})
     assert list(Followed(run, f'{ALL}exclude = "**.tmp"', route).published) == [
         "out/a",
+        "out/in.fq",
         "out/keep",
         "out/x/c",
     ]
-
-
-@both_routes
-def test_an_input_declared_as_an_output_stays_and_that_is_said(run, route):
-    run.task("A", files("a.bai"), declared=["a.bam", "a.bai"], inputs={"a.bam": "/data/a.bam"})
-    followed = Followed(run, route=route)
-    assert list(followed.published) == ["a.bai"]
-    assert ["staged input" in warning for warning in followed.warnings] == [True]
 
 
 def test_a_move_never_reaches_through_a_link_to_a_directory(run, tmp_path):
@@ -178,7 +171,7 @@ def test_in_a_lineage_store_a_later_run_wins_but_two_tasks_of_one_run_both_ask(r
     new, rival = run.task("A", files("a")), run.task("B", files("a"))
     followed = Followed(run, route="lineage")
     assert {request.source for request in followed.of(Request)} == {new / "a", rival / "a", old / "only-old"}
-    assert followed.warnings == ["A ran again in a later run, whose outputs are published"]
+    assert ["those made last are published" in warning for warning in followed.warnings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -242,11 +235,6 @@ def test_an_output_with_no_valid_target_is_a_problem(run):
     assert [problem.source for problem in followed.of(Problem)] == [untagged / "a", odd / r"c\udce9"]
 
 
-def test_outputs_that_have_vanished_are_warned_of(run):
-    Path(run.task("A", files("a")) / "a").unlink()
-    assert "none of its declared outputs" in Followed(run).warnings[0]
-
-
 def test_an_old_nextflow_needs_a_pattern_in_place_of_declared_outputs(run):
     task = run.task("A", files("a.bam"), scratch=files("tmp"))
     Path(task / ".command.run").write_text("# NEXTFLOW TASK: A\nnxf_stage() {\n    true\n}\n")
@@ -286,7 +274,9 @@ def test_a_task_on_s3_costs_two_requests_and_survives_a_passing_fault(tmp_path, 
 def test_a_task_missing_from_s3_is_a_problem(tmp_path, standin, point_at):
     run = Replay(tmp_path, f"s3://{point_at(standin).bucket()}/work", standin.client)
     run.task("A", files("a"))
-    followed = Followed(run, work_dir=run.work_dir + "-wrong")
+    run.task("B", files("b"))
+    run.trace.write_text(run.trace.read_text().replace(run.tasks[1].row["hash"], "00/000000"))
+    followed = Followed(run)
     assert ["check --work-dir" in problem.message for problem in followed.of(Problem)] == [True]
 
 
@@ -311,7 +301,7 @@ def test_outputs_are_copied_from_a_store_dir_even_by_a_rule_that_moves(run, tmp_
     assert followed.published == {"a.db": f"{store}/a.db", "more/b.txt": f"{store}/more/b.txt"}
     assert {request.options.mode for request in followed.of(Request)} == {"copy"}
     assert [output.path for output in followed.of(Task)[0].meta.outputs] == [f"{store}/a.db", f"{store}/more"]
-    assert not followed.warnings
+    assert ["copied and not moved" in warning for warning in followed.warnings] == [True]
 
 
 def test_a_lineage_store_names_the_store_dir_and_a_move_leaves_it_whole(run, tmp_path):
@@ -334,7 +324,7 @@ def test_a_store_dir_that_was_never_made_is_a_warning(run, tmp_path):
     followed = Followed(run)
 
     assert not followed.published and not followed.of(Problem)
-    assert "none of its declared outputs" in followed.warnings[0]
+    assert "*.db of FETCH is absent" in followed.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,20 @@ process FETCH {
     'echo genes > genes.db'
 }
 
+process ANNOTATE {
+    input:
+    path reference
+    path reads
+
+    output:
+    path reference
+    path 'reads/*.txt'
+    path '.command.out'
+
+    script:
+    'echo said'
+}
+
 process BROKEN {
     errorStrategy 'ignore'
 
@@ -123,5 +137,6 @@ workflow RNA {
 workflow {
     RNA()
     FETCH()
+    ANNOTATE(file('ref.fa'), file('extra/reads'))
     BROKEN()
 }

@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -10,13 +11,15 @@ from outhaul.configuration import field_of, flag_of
 from outhaul.keywords import PathLike
 from outhaul.settings import Settings
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import Request, SaveAs
 from outhaul_core.telemetry.task import Task
 from publisher.ledger.rows import Problem
 
 Arrival = Request | Problem | Task
 Warn = Callable[[str], None]
+
+MAX_BAD_ROWS = 10_000
 
 _OF_PIPELINES = ("rules", "work_dir", "follow", "until_pid", "until_file")
 # The ways to say what to publish, and the options that belong to each.
@@ -37,7 +40,7 @@ class Input(NamedTuple):
             if isinstance(arrival, Request):
                 yield arrival
             elif isinstance(arrival, Problem):
-                warn(f"{arrival.source}: {arrival.message}")
+                warn(Shortfall(f"{arrival.source}: {arrival.message}"))
 
 
 def input_of(
@@ -95,15 +98,20 @@ def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None)
     # A file that is merely redirected has an end in sight, so it can be checked whole like any other.
     is_stream = name == "-" and not stat.S_ISREG(os.fstat(0).st_mode) and not settings.dry_run
 
+    shown = "standard input" if name == "-" else name
+    bad_rows: deque[Problem] = deque()  # since the last good one
+
+    def note(error: RequestError) -> None:
+        if len(bad_rows) >= MAX_BAD_ROWS:
+            raise RequestError(
+                f"{shown} has over {MAX_BAD_ROWS:,} bad rows one after another, and is read no further",
+                "is it a manifest, and in the format that was assumed? See --manifest-format",
+            )
+        warn(Shortfall(error))
+        bad_rows.append(Problem(shown, str(error)))
+
     def arrivals() -> Iterator[Arrival]:
         from outhaul_core.files import open_url
-
-        bad_rows: list[Problem] = []
-        shown = "standard input" if name == "-" else name
-
-        def note(error: RequestError) -> None:
-            warn(str(error))
-            bad_rows.append(Problem(shown, str(error)))
 
         # A reader of its own, since one that is blocked on sys.stdin would hold the interpreter's exit up.
         with (
@@ -114,7 +122,7 @@ def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None)
                 cast(BinaryIO, file), shown, options, settings.to, warn, settings.manifest_format, on_bad_row
             ):
                 while bad_rows:
-                    yield bad_rows.pop(0)
+                    yield bad_rows.popleft()
                 yield request._replace(save_as=save_as) if save_as else request
         yield from bad_rows
 

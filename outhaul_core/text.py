@@ -13,6 +13,7 @@ from outhaul_core.errors import RequestError
 
 MAX_LINE_CHARS = 1 << 20
 MAX_TOML_CHARS = 1 << 20
+MAX_KEY_PARTS = 20
 _CHUNK_BYTES = 1 << 16
 
 _BYTE_ORDER_MARKS = {
@@ -33,6 +34,13 @@ _NOT_TEXT = {
 _UNDECODED = re.compile("[\udc80-\udcff]+")
 _NOT_WESTERN = re.compile("[\udc80-\udcff]{4}|[\udc81\udc83\udc8d\udc8f\udc90\udc9d]")
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
+_TOML_TEXT = re.compile(  # strings of the four kinds, closed or not, and comments
+    r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
+)
+# tomllib spends time and memory on the square of a key's parts.
+_LONG_KEY = re.compile(rf"(?:\.[^.=,\n]*+){{{MAX_KEY_PARTS}}}")
+_HUGE_NUMBER = re.compile(r"\b0[xob]\w{100}")  # tomllib reads these, and Python then refuses to print them
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _PLAIN_NUMBER = re.compile(r"-|-\d+(\.\d+)?([eE][+-]?\d+)?")
 
@@ -130,8 +138,10 @@ def read_toml(path: str | os.PathLike[str], warn: Callable[[str], None]) -> dict
                 lines.append(line.rstrip("\r\n"))
     except OSError as error:
         raise RequestError(f"cannot read {name}: {error.strerror}", "check the path") from None
+    text = "\n".join(lines) + "\n"
+    _refuse_excess(text, name)
     try:
-        return tomllib.loads("\n".join(lines) + "\n")
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise _toml_error(str(error), name, lines) from None
     except (RecursionError, ValueError):
@@ -169,6 +179,17 @@ def _as_western(text: str) -> str:
         return found[0].encode(errors="surrogateescape").decode("cp1252")
 
     return text if _NOT_WESTERN.search(text) else _UNDECODED.sub(recode, text)
+
+
+def _refuse_excess(text: str, name: str) -> None:
+    bare = _TOML_TEXT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    for pattern, fault, hint in (
+        (_LONG_KEY, f"a key has over {MAX_KEY_PARTS} parts", "quote a name that holds dots"),
+        (_HUGE_NUMBER, "a number has 100 digits or more", "quote it, if it is text"),
+    ):
+        if found := pattern.search(bare):
+            number = bare.count("\n", 0, found.start()) + 1
+            raise RequestError(f"{name}, line {number}: {fault}", hint)
 
 
 def _toml_error(message: str, name: str, lines: list[str]) -> RequestError:

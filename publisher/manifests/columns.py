@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from outhaul_core.errors import RequestError
@@ -40,7 +41,7 @@ class Columns(NamedTuple):
     target: int | None
     task: int | None
     options: tuple[tuple[str, int], ...]
-    ignored: tuple[str, ...]
+    ignored: tuple[tuple[str, int], ...]
     is_receipt: bool
 
 
@@ -62,11 +63,11 @@ def read_columns(keys: Sequence[str]) -> Columns:
             if places.setdefault(field, place) != place:
                 raise RequestError(f"{field} is given twice", "keep one")
         elif key and not key.startswith("_") and not is_receipt:
-            if hint := _likely_meaning(key):
+            if hint := _likely_meaning(key[:100]):
                 raise RequestError(
                     f"unknown field {shown(key)}", f"{hint} (begin a field of your own with _)"
                 )
-            ignored.append(key)
+            ignored.append((key, place))
     if "source" not in places:
         found = ", ".join(shown(key) for key in keys[:8]) or "none"
         raise RequestError(f"there is no source among the fields ({found})", "name the files' field source")
@@ -76,13 +77,14 @@ def read_columns(keys: Sequence[str]) -> Columns:
     )
 
 
+@lru_cache(4096)
 def _likely_meaning(key: str) -> str | None:
-    spelling = bare_spelling(key[:100])
+    spelling = bare_spelling(key)
     if spelling in _NOT_PER_ROW:
         return _NOT_PER_ROW[spelling]
     shuffled = (known for known in _BY_SPELLING if sorted(known) == sorted(spelling))
     # `target_dir` or `tags.project`, say.
-    first_word = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", key[:100])[0].lower()
+    first_word = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", key)[0].lower()
     extended = first_word if _BY_SPELLING.get(first_word) in ("target", "tags", "overwrite", "sse") else None
     near = nearest(spelling, _BY_SPELLING, cutoff=0.8) or next(shuffled, extended)
     if near is None and len(spelling) <= 4:  # too short for a ratio to notice one wrong letter

@@ -8,13 +8,15 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions, Request
+from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import explain, shown
-from publisher.manifests.columns import FIELDS, Columns, read_columns
+from publisher.manifests.columns import FIELDS, Columns, field_of, read_columns
 
 MAX_DEPTH = 20
 MAX_ENTRIES = 1000  # in a row, or in one of its options
+MAX_OPTION_CHARS = 65_536  # in all of a row's options, which YAML's aliases could multiply
 _REMEMBERED = 4096
 _MAX_FIELDS_NAMED = 20
 
@@ -26,6 +28,10 @@ _TASK_FOLDER = re.compile(r"(?:.*/)?([0-9a-f]{2})/([0-9a-f]{30})/?")
 
 Row = tuple[int, tuple[str, ...], Sequence[Any]]  # its line, its keys and their values
 SOURCE_ONLY = ("source",)
+
+
+class BadNodeError(RequestError):
+    """A fault in JSON or YAML that does not yet name its line."""
 
 
 class _Pairs(tuple[tuple[str, Any], ...]):
@@ -43,6 +49,7 @@ class Manifest:
     ) -> None:
         self.name = name
         self.on_bad_row = on_bad_row
+        self._is_cut = False
         self._defaults = defaults
         self._folder = to and urls.as_folder(to)
         self._warn = warn
@@ -53,18 +60,39 @@ class Manifest:
         self._options = lru_cache(_REMEMBERED)(self._read_options)
 
     def requests(self, rows: Iterable[Row]) -> Iterator[Request]:
-        is_empty = True
+        is_empty, deletes = True, _deletes(self._defaults)
         for line, keys, values in rows:
-            is_empty = False
             try:
-                request = self._request(self.columns(keys), values)
+                columns = self.columns(keys)
+                request = self._request(columns, values)
             except RequestError as error:
+                is_empty = False
                 self.refuse(line, error)
-            else:
-                if request:
-                    yield request
+                continue
+            if columns.ignored:
+                self._look_for_inner_rows(line, columns, values)
+            if request:
+                is_empty, deletes = False, deletes or _deletes(request.options)
+                if self._is_cut and deletes:
+                    break  # half of a path is another path: a parent folder, or someone else's file
+                yield request
+        if self._is_cut:
+            cut = f"{self.name} ends without a line end, so it may have been cut short"
+            if deletes:
+                raise RequestError(
+                    f"{cut}: its last row is left out, and nothing is moved or pruned",
+                    "if it is whole, end its last line and publish it again",
+                )
+            self._warn(f"{cut}; its last row is published as it stands")
         if is_empty:
-            self._warn(f"{self.name} lists no files, so there is nothing to publish")
+            self._warn(Shortfall(f"{self.name} lists no files, so there is nothing to publish"))
+
+    def watch_end(self, pieces: Iterable[str]) -> Iterator[str]:
+        """The text of a pipe, whose writer may die in mid-line."""
+        last = "\n"
+        for last in filter(None, pieces):
+            yield last
+        self._is_cut = not last.endswith(("\n", "\r", "\x1a"))
 
     def at(self, line: int, error: RequestError) -> RequestError:
         return RequestError(f"{self.name}, line {line}: {error.message}", error.hint)
@@ -74,6 +102,16 @@ class Manifest:
         if self.on_bad_row is None:
             raise self.at(line, error) from None
         self.on_bad_row(self.at(line, error))
+
+    def leave_out(self, line: int, doubt: RequestError) -> None:
+        """Say that something which may be a row is not published."""
+        self._warn(Shortfall(self.at(line, doubt)))
+
+    def _look_for_inner_rows(self, line: int, columns: Columns, values: Sequence[Any]) -> None:
+        for key, at in columns.ignored:
+            if isinstance(values[at], list | dict) and (key == "files" or _holds_rows(values[at])):
+                fault = f"the rows under {shown(key)} are not published"
+                self.leave_out(line, RequestError(fault, "a manifest is a list of flat rows"))
 
     def _request(self, columns: Columns, values: Sequence[Any]) -> Request | None:
         options: FileOptions | None = self._defaults
@@ -104,7 +142,7 @@ class Manifest:
             self._say_once(
                 f"{self.name} is a receipt: rows of every status are published, with this run's options"
             )
-        for key in columns.ignored:
+        for key, _ in columns.ignored:
             self._say_once(f"{self.name}: ignoring {shown(key)}, which is not a field of a manifest")
         return columns
 
@@ -115,6 +153,8 @@ class Manifest:
 
     def _read_options(self, cells: tuple[tuple[str, Any], ...]) -> FileOptions | None:
         """None for a row that is not enabled."""
+        if _chars_in(cells) > MAX_OPTION_CHARS:
+            raise RequestError(f"the row's options are over {MAX_OPTION_CHARS:,} characters", "shorten them")
         given = {
             name: dict(value) if isinstance(value, _Pairs) else value
             for name, value in cells
@@ -143,8 +183,25 @@ def entry_row(line: int, entry: Any) -> Row:
     )
 
 
-def too_deep() -> RequestError:
-    return RequestError(f"values nest over {MAX_DEPTH} deep", "a manifest is a list of flat rows")
+def too_deep() -> BadNodeError:
+    return BadNodeError(f"values nest over {MAX_DEPTH} deep", "a manifest is a list of flat rows")
+
+
+def too_long() -> BadNodeError:
+    return BadNodeError(f"a row is over {MAX_LINE_CHARS:,} characters", "a manifest is a list of flat rows")
+
+
+def _deletes(options: FileOptions) -> bool:
+    return options.mode == "move" or options.prune
+
+
+def _holds_rows(value: list[Any] | dict[str, Any]) -> bool:
+    first = value[0] if value and isinstance(value, list) else value
+    return isinstance(first, dict) and "source" in map(field_of, first)
+
+
+def _chars_in(value: Any) -> int:
+    return sum(map(_chars_in, value)) if isinstance(value, tuple) else len(str(value))
 
 
 def _path(value: Any, field: str) -> str:

@@ -37,19 +37,22 @@ def read_manifest(
 
     A row's options override `defaults`. `to` is the folder for rows with no target, or a relative one.
     A bad row raises `RequestError`, unless `on_bad_row` takes it. A fault that leaves the rest
-    unreadable, such as a bad header or broken YAML, always raises.
+    unreadable, such as a bad header or broken YAML, always raises. So does a pipe that ends in mid-line,
+    if anything was to be moved or pruned.
     """
     if format is not None and format.lower() not in FORMATS:
         raise unknown_key(format, FORMATS, "", "manifest format")
     manifest = Manifest(urls.without_credentials(name), defaults, to, warn, on_bad_row)
-    rows = _rows(decode(file, manifest.name, warn), format and format.lower(), manifest)
+    rows = _rows(decode(file, manifest.name, warn), format and format.lower(), manifest, not file.seekable())
     return manifest.requests(rows)
 
 
-def _rows(pieces: Iterator[str], stated: str | None, manifest: Manifest) -> Iterator[Row]:
+def _rows(pieces: Iterator[str], stated: str | None, manifest: Manifest, is_pipe: bool) -> Iterator[Row]:
     head, first_line = _peek(pieces)
     pieces = chain([head], pieces)
     kind = stated or _guess_format(manifest.name, first_line)
+    if is_pipe and kind != "json":  # a JSON document shows its own end
+        pieces = manifest.watch_end(pieces)
     if kind == "json":
         yield from json_rows.read_document(pieces, manifest)
     elif kind == "yaml":

@@ -4,19 +4,23 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import chain
+from operator import eq
 
 from outhaul_core.errors import RequestError
+from outhaul_core.validation import shown
+from publisher.manifests import guesses
 from publisher.manifests.cells import PADDING, split_cells
 from publisher.manifests.columns import field_of, is_field
-from publisher.manifests.manifest import NOT_PATHS, SOURCE_ONLY, Manifest, Row
+from publisher.manifests.guesses import DELIMITERS, is_absolute
+from publisher.manifests.manifest import SOURCE_ONLY, Manifest, Row
 
 MAX_TITLE_LINES = 50
 _MAX_HEADER_CHARS = 65_536
-_DELIMITERS = "\t,;|"
 _PAIR = ("source", "target")
-_ABSOLUTE = re.compile(r'"?(\w+://|\.{0,2}/|~/)')
-_RELATIVE = re.compile(r"[^\s,;|]*[./][^\s,;|]*")
+_RELATIVE = re.compile(r"[^\s,;|./]*+[./][^\s,;|]*+")
 _SECOND_PATH = re.compile(r"""\t|[\s,;|]["']?(\w+://|/\w)""")
+_HASH_CELL = re.compile(r"[^\s,;|]*+[\t,;|]")  # as in `#1,a.txt`, and not in `# a remark, say`
+_SORT_HINT = "put the header first, and sort only the rows under it; begin a title with # and a space"
 
 Lines = Iterator[tuple[int, str]]
 
@@ -27,19 +31,28 @@ def read(lines: Lines, manifest: Manifest, usual_delimiter: str | None) -> Itera
     It reads no further than it must to tell them apart, since the next line of a pipe may be hours away.
     """
     held: list[tuple[int, str]] = []
+    remarks: list[tuple[int, str]] = []  # those that the columns may yet show to be rows
     for number, line in lines:
+        if not (text := line.strip(PADDING + DELIMITERS)):
+            continue
         if header := _as_header(line, usual_delimiter):
-            return _read_table(lines, manifest, *header, header_line=number)
-        text = line.strip(PADDING + _DELIMITERS)
-        if text and not _is_comment(text):
+            keys, delimiter = header
+            source_at = _source_column(keys, number, manifest)
+            _pass_over_title(sorted(held + remarks), manifest, keys, delimiter)
+            if not usual_delimiter and sum(map(is_field, keys)) == 1:
+                _doubt_header(number, keys[source_at], manifest)
+            return _read_table(lines, manifest, keys, delimiter, has_header=True)
+        if not guesses.is_comment(line.strip(PADDING)):
             held.append((number, line))
             if len(held) > MAX_TITLE_LINES or _names_a_file(text, usual_delimiter):
                 break
+        elif len(remarks) < MAX_TITLE_LINES and _may_be_no_remark(text):
+            remarks.append((number, line))
     for number, line in held:
         _refuse_header_without_source(number, line, manifest, usual_delimiter)
-    lines = chain(held, lines)
-    if held and (delimiter := _pair_delimiter(held[-1][1])):
-        return _read_table(lines, manifest, _PAIR, delimiter)
+    lines = chain(sorted(held + remarks), lines)
+    if held and (pair_delimiter := _pair_delimiter(held[-1][1])):
+        return _read_table(lines, manifest, _PAIR, pair_delimiter)
     if usual_delimiter:
         return _read_table(lines, manifest, SOURCE_ONLY, usual_delimiter)
     return read_list(lines, manifest)
@@ -48,9 +61,9 @@ def read(lines: Lines, manifest: Manifest, usual_delimiter: str | None) -> Itera
 def read_list(lines: Lines, manifest: Manifest) -> Iterator[Row]:
     for number, line in lines:
         text = line.strip(PADDING)
-        if not text or _is_comment(text):
-            continue
         try:
+            if not text or (text[0] in "#`" and guesses.is_commented_out(text, "\n", 0)):
+                continue
             if text[0] != '"' and _SECOND_PATH.search(text):
                 raise RequestError(
                     "the line seems to hold more than a source",
@@ -64,34 +77,74 @@ def read_list(lines: Lines, manifest: Manifest) -> Iterator[Row]:
 
 
 def _read_table(
-    lines: Lines, manifest: Manifest, keys: tuple[str, ...], delimiter: str, header_line: int = 0
+    lines: Lines, manifest: Manifest, keys: tuple[str, ...], delimiter: str, has_header: bool = False
 ) -> Iterator[Row]:
+    further: list[str] = []
+
     def next_line() -> str:
         # In an open stream, one stray quote must not swallow the rows after it.
-        return "" if manifest.on_bad_row else next(lines, (0, ""))[1]
+        further.append("" if manifest.on_bad_row else next(lines, (0, ""))[1])
+        return further[-1]
 
-    source_at = _source_column(keys, header_line, manifest)
+    source_at = manifest.columns(keys).source
     for number, line in lines:
+        if line.isspace():
+            continue
+        # Tables joined with cat repeat their header, perhaps in another order.
+        header = None if "/" in line else _as_header(line, delimiter)
         try:
-            if line.lstrip(" \ufeff")[:1] in "#`" and _is_commented_out(line, delimiter, source_at):
+            is_marked = line.lstrip(" \ufeff")[:1] in "#`" and not (header and keys[0].startswith("#"))
+            if is_marked and guesses.is_commented_out(line, delimiter, source_at):
                 continue
+            further.clear()
             cells = split_cells(line, delimiter, next_line)
+            if further and "\n" not in guesses.cell(cells, source_at):  # else it fails as a missing file
+                guesses.refuse_swallowed_rows([line, *further], delimiter, len(keys), source_at)
             if not any(cells):
                 continue
-            # Tables joined with cat repeat their header, perhaps in another order.
-            is_header = "/" not in line and _as_header(line, delimiter)
-            if not is_header and len(cells) != len(keys):
+            if not header and len(cells) != len(keys):
                 cells = _fitted(cells, len(keys), delimiter)
         except RequestError as error:
             manifest.refuse(number, error)
             continue
-        if is_header and all(is_field(key) or key in keys for key in is_header[0]):
-            keys, delimiter = is_header
+        if header and not has_header and not all(map(eq, map(field_of, header[0]), keys)):
+            # The rows so far were read by a guess, which may have had them the wrong way round.
+            raise manifest.at(number, RequestError("the header stands below rows", _SORT_HINT))
+        if header and all(is_field(key) or key in keys for key in header[0]):
+            _doubt_header(number, guesses.cell(cells, source_at), manifest, is_new=header[0] != keys)
+            (keys, delimiter), has_header = header, True
             source_at = _source_column(keys, number, manifest)
-        elif is_header and len(cells) != len(keys):
+        elif header and len(cells) != len(keys):
             manifest.refuse(number, RequestError("a second header has other columns", "use one header"))
         else:
             yield number, keys, cells
+
+
+def _pass_over_title(
+    title: list[tuple[int, str]], manifest: Manifest, keys: tuple[str, ...], delimiter: str
+) -> None:
+    columns = manifest.columns(keys)
+    for number, line in title:
+        cells = guesses.rough_cells(line, delimiter)
+        is_remark = guesses.is_comment(line.strip(PADDING))
+        if is_remark and not columns.source and not os.path.lexists(cells[0]):
+            continue
+        if guesses.is_row(cells, columns.source, len(keys)):
+            raise manifest.at(number, RequestError("a row stands above the header", _SORT_HINT))
+        if not is_remark and guesses.may_be_a_row(cells, columns):
+            manifest.leave_out(number, RequestError("it is taken for a title, but may be a row", _SORT_HINT))
+
+
+def _doubt_header(number: int, source: str, manifest: Manifest, is_new: bool = False) -> None:
+    """`source` is the cell that would be published if the header were a row. A folder may be called src."""
+    if os.path.lexists(source):
+        doubt = RequestError(
+            f"it reads as a header, but a file is called {shown(source)} too",
+            "write ./ before a file's name, or keep one header",
+        )
+        if is_new:
+            raise manifest.at(number, doubt)
+        manifest.leave_out(number, doubt)
 
 
 def _source_column(keys: tuple[str, ...], line: int, manifest: Manifest) -> int:
@@ -110,22 +163,12 @@ def _fitted(cells: list[str], width: int, delimiter: str) -> list[str]:
     return cells[:width] + [""] * (width - len(cells))
 
 
-def _is_comment(text: str) -> bool:
-    """So is the fence around a table that was pasted from Markdown."""
-    return text.startswith(("#", "```")) and re.split(r"[\t,;|]", text, maxsplit=1)[0] not in NOT_PATHS
-
-
-def _is_commented_out(line: str, delimiter: str, source_at: int) -> bool:
-    if source_at and any("/" in cell for cell in line.split(delimiter)[source_at:]):
-        raise RequestError(
-            "the line begins with #, and may be a row or a comment",
-            "quote its first cell, or delete the line",
-        )
-    return _is_comment(line.strip(PADDING))
+def _may_be_no_remark(text: str) -> bool:
+    return bool(_HASH_CELL.match(text)) or os.path.lexists(text)
 
 
 def _names_a_file(text: str, usual_delimiter: str | None) -> bool:
-    if _ABSOLUTE.match(text):
+    if is_absolute(text):
         return True
     return not usual_delimiter and bool(_RELATIVE.fullmatch(text) or os.path.lexists(text))
 
@@ -134,7 +177,7 @@ def _splits(line: str, usual_delimiter: str | None) -> Iterator[tuple[tuple[str,
     """The line's cells under each delimiter that it may have, less the empty ones at its end."""
     if len(line) > _MAX_HEADER_CHARS:
         return
-    for delimiter in [found for found in _DELIMITERS if found in line] or [usual_delimiter or "\t"]:
+    for delimiter in [found for found in DELIMITERS if found in line] or [usual_delimiter or "\t"]:
         try:
             cells = split_cells(line, delimiter)
         except RequestError:
@@ -150,7 +193,8 @@ def _as_header(line: str, usual_delimiter: str | None) -> tuple[tuple[str, ...],
         is_remark = line.lstrip(PADDING)[:1] == "#" and not (len(cells) > 1 and all(map(is_field, cells[1:])))
         # Alone on a line, `src` is more likely a folder to publish.
         if names_source and not is_remark and (len(cells) > 1 or cells[0].lower() == "source"):
-            return cells, delimiter
+            holds_path = any(is_absolute(cell) or cell.endswith("/") for cell in cells)
+            return None if holds_path else (cells, delimiter)
     return None
 
 
@@ -164,6 +208,6 @@ def _refuse_header_without_source(number: int, line: str, manifest: Manifest, de
 
 def _pair_delimiter(line: str) -> str | None:
     for cells, delimiter in _splits(line, None):
-        if len(cells) == 2 and _ABSOLUTE.match(cells[1]):
+        if len(cells) == 2 and is_absolute(cells[1]):
             return delimiter
     return None

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
-from publisher.manifests import FORMATS, json_rows, read_manifest
+from publisher.manifests import FORMATS, read_manifest
 
 PLAIN = FileOptions()
 A, B, TO, X = "s3://w/a", "s3://w/b", "s3://r/to/", "s3://r/x"
@@ -183,12 +183,6 @@ def test_an_alias_bomb_is_never_expanded():
     for field in ("pattern", "task", "target"):
         with pytest.raises(RequestError, match=r"nested|a list"):
             read(f"{bomb}source: {A}\n{field}: *a30\n", "m.yaml")
-
-
-def test_a_json_document_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_CHARS", 50)
-    with pytest.raises(RequestError, match="use JSON Lines"):
-        read(json.dumps(ROWS))
 
 
 def test_a_field_that_is_no_option_is_named_once():

@@ -165,6 +165,8 @@ def _explain(error: json.JSONDecodeError, column: int) -> RequestError:
         hint = 'use straight double quotes (")'
     elif found in "/#":
         hint = "JSON has no comments"
+    elif found == "`":
+        hint = "remove the Markdown fence"
     elif found in "}]":
         hint = "remove the comma before it, or add the value that is missing"
     elif "escape" in error.msg:

@@ -1,5 +1,6 @@
 """One manifest being read: what its rows mean, whatever their format."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -121,6 +122,8 @@ class Manifest:
             return None
         source = urls.parse(_path(values[columns.source], "source"))
         target = self._target(None if columns.target is None else values[columns.target])
+        if not (source.isascii() and target.isascii()):
+            _require_spelling(source, target)
         return Request(source, target, options, None if columns.task is None else _task(values[columns.task]))
 
     def _target(self, value: Any) -> str:
@@ -215,6 +218,16 @@ def _path(value: Any, field: str) -> str:
         else "give one path"
     )
     raise RequestError(f"the {field} cannot be {shown(value)}", hint)
+
+
+def _require_spelling(*paths: str) -> None:
+    for path in filter(urls.is_local, paths):
+        try:
+            os.fsencode(path)
+        except UnicodeEncodeError as error:
+            raise RequestError(
+                f"{shown(path)} cannot be a file's name in this locale's {error.encoding}", "set PYTHONUTF8=1"
+            ) from None
 
 
 def _task(value: Any) -> str | None:

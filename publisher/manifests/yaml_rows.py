@@ -40,7 +40,7 @@ def read(lines: Iterator[str], manifest: Manifest) -> Iterator[Row]:
         yield from parser.rows()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        fault = RequestError(f"not valid YAML: {one_line(error.problem or '')}", _QUOTE_IT)
+        fault = RequestError(f"not valid YAML: {one_line(error.problem or '')}", stream.hint)
         raise manifest.at(min(mark.line + 1, stream.line) if mark else stream.line, fault) from None
     except (yaml.YAMLError, UnicodeError):
         fault = RequestError("not valid YAML: it holds a control character", "remove it")
@@ -55,10 +55,15 @@ class _Stream:
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines
         self.line = self.row_chars = 0
+        self.hint = _QUOTE_IT  # the likeliest cure, should the parser fail
 
     def read(self, _size: int = 0, /) -> str:
         text = next(self._lines, "")
         self.line += bool(text)
+        if text.startswith("```"):
+            self.hint = "remove the Markdown fence"
+        elif ":\u00a0" in text:
+            self.hint = f"replace the no-break space on line {self.line} with a plain one"
         if not text.lstrip().startswith("#"):
             self.row_chars += len(text)
         if self.row_chars > 2 * MAX_LINE_CHARS:  # the parser reads a line ahead

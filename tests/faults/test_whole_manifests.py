@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import sys
 import threading
 import tracemalloc
 from pathlib import Path
@@ -124,6 +125,13 @@ def test_joined_tables_and_long_notes_lose_nothing(text):
 
 def test_a_first_row_whose_source_is_called_src_is_no_header():
     assert read(f"src,{X}\n{A},{X}2\n") == [os.path.abspath("src"), A]
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="names are UTF-8 there in any locale")
+def test_a_name_that_the_locale_cannot_spell_is_refused(command):
+    Path("m.csv").write_text("source,target\nw/cd/3.txt,Zürich\n", encoding="utf-8")
+    ran = command("publish", "--manifest", "m.csv", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert ran.code == 2 and "line 2" in ran.err and "set PYTHONUTF8=1" in ran.err
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from outhaul.advice import Standing
 from outhaul.configuration import field_of, load_settings
 from outhaul.driver import Driver, Warnings
 from outhaul.placement import worker_config
@@ -29,7 +30,7 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warn: Warnings) ->
     if first.state_url:
         wanted = _fetch(first, wanted, folder, warn)
     with Ledger.existing(folder) as ledger:
-        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger)
+        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger, warn)
         if later := _overtaken_by(ledger, run):
             raise RequestError(
                 f"run {run.run} is not resumed, since run {later} has published to its targets since",
@@ -47,16 +48,25 @@ def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings)
     return run_apart(fetch(settings, wanted, folder, warn))
 
 
-def _the_unfinished_run(ledger: Ledger) -> RunRow:
+def _the_unfinished_run(ledger: Ledger, warn: Warnings) -> RunRow:
     runs = [run for run in ledger.runs() if run.kind == "publish"]
-    unfinished = [
-        run for run in runs if run.state in ("failed", "interrupted") and not _overtaken_by(ledger, run)
+    stopped = [
+        Standing.of(ledger, run)
+        for run in runs
+        if run.state in ("failed", "interrupted") and not _overtaken_by(ledger, run)
     ]
+    unfinished = [each.run for each in stopped if each.is_unfinished]
     if len(unfinished) > 1:
         listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
         raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
+    if unfinished:
+        return unfinished[0]
     # With none, the latest is gone through again: it may have sources left to delete, or still be running.
-    return (unfinished or runs or [ledger.find_publish(None, "resume")])[-1]
+    latest = (runs or [ledger.find_publish(None, "resume")])[-1]
+    if passed_over := [each for each in stopped if each.run.id != latest.id and not each.is_made_up_for]:
+        run = passed_over[-1].run
+        warn(f"run {run.run} did not succeed, and is resumed only by name; see `outhaul status {run.run}`")
+    return latest
 
 
 def _overtaken_by(ledger: Ledger, run: RunRow) -> str | None:

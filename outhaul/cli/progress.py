@@ -106,7 +106,7 @@ def _watch_live(driver: "Driver", gauge: Gauge) -> None:
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
         while not driver.finished.done():
             share, facts = gauge.read()
-            lines = Text("\n".join(packed(facts, console.width)))
+            lines = Text("\n".join(packed([*facts, f"run {driver.run}"], console.width)))
             lines.highlight_regex(r"(?<![\d,])[1-9][\d,]* failed", "bold red")
             bar = ProgressBar(1, share, width=min(60, console.width))
             live.update(Group(bar, Text(), lines), refresh=True)

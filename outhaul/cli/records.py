@@ -83,7 +83,7 @@ def status(run: Run = None, *, given: Given) -> None:
       outhaul status
       outhaul status nightly --json
     """
-    from outhaul.cli.summaries import can_resume, counts_of, resume_command, unfinished_files
+    from outhaul.cli.summaries import counts_in, next_step, unfinished_files
 
     with opened(given) as (ledger, settings):
         found = ledger.find(run)
@@ -92,12 +92,13 @@ def status(run: Run = None, *, given: Given) -> None:
         if found.kind == "ingest":
             return print(f"ingested: {ledger.ingest_summary(found).counted} (run {found.run})")
         summary = ledger.summary(found)
-        lines = [f"{summary.state}: {counts_of(summary)} (run {summary.run})"]
+        lines = [f"{summary.state}: {counts_in(ledger, summary)} (run {summary.run})"]
         lines += unfinished_files(ledger, summary, settings)
+        step = next_step(ledger, summary, settings)
     if summary.error:
         lines.append(f"error: {summary.error}")
-    if can_resume(summary):
-        lines.append(f"next: {resume_command(summary.run, settings)}")
+    if step:
+        lines.append(f"next: {step}")
     return print("\n".join(map(printable, lines)))
 
 

@@ -59,12 +59,12 @@ def _without_values_of_switches(paths: list[str], given: Mapping[str, Any]) -> l
 
 def _see_through(driver: "Driver") -> int:
     from outhaul.cli.progress import watch
-    from outhaul.cli.summaries import as_json, resume_command, show_ending
+    from outhaul.cli.summaries import as_json, show_ending
 
     settings, signals = driver.settings, _stop_on_signals(driver)
     watch(driver)
     if fault := driver.finished.exception():
-        fault.add_note(resume_command(driver.run, settings))
+        fault.add_note(_step_after_a_halt(driver))
         raise fault
     result, error = driver.result(), driver.finished.result().error
     show_ending(result, error, driver)
@@ -76,17 +76,23 @@ def _see_through(driver: "Driver") -> int:
     return 0 if code == 1 and not settings.fail_on_error else code
 
 
+def _step_after_a_halt(driver: "Driver") -> str:
+    """Found without the ledger, which may be what has failed."""
+    from outhaul.advice import WHOLE_INPUT_AGAIN, resume_command
+
+    has_all_input = driver.head.plan.run.input_closed or driver.inbox.closed_cleanly
+    return resume_command(driver.run, driver.settings) if has_all_input else WHOLE_INPUT_AGAIN
+
+
 def _stop_on_signals(driver: "Driver") -> list[int]:
     """The first stops the run cleanly, and a second at once. The list fills as they come."""
-    from outhaul.cli.summaries import resume_command
-
     signals: list[int] = []
 
     def stop(number: int, _: object) -> None:
         signals.append(number)
         if len(signals) == 1 or number == signal.SIGHUP:  # a lost terminal sends several
             return driver.interrupt()
-        terminal.say_from_handler(f"stopped at once; next: {resume_command(driver.run, driver.settings)}")
+        terminal.say_from_handler(f"stopped at once; next: {_step_after_a_halt(driver)}")
         os._exit(128 + number)
 
     for number in signal.SIGINT, signal.SIGTERM:

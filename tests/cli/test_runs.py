@@ -30,11 +30,11 @@ def test_a_failed_run_names_its_files_and_commands_that_work_as_printed(s3, cli)
     s3.seed(RUN, {f"secret/{number}\x1b[2J\n": 1 for number in range(12)})
     s3.fault("error", status=403, operation="CopyObject", prefix="out/secret/")
     ran = cli("publish", RUN, OUT, "--state-dir", "my state", "-q")
-    *named, more, following = ran.err.splitlines()[1:]
-    assert ran.code == 1 and len(named) == 10 and "\x1b" not in ran.err
-    assert all("secret/" in line and "AccessDenied" in line for line in named)
+    cause, folder, more, following = ran.err.splitlines()[1:]
+    assert ran.code == 1 and "\x1b" not in ran.err
+    assert "AccessDenied" in cause and f"12 in {RUN}secret/, such as {RUN}secret/" in folder
     assert cli("status", "--state-dir", "my state").out == ran.err
-    assert len(cli(*shlex.split(more.removeprefix("  and 2 more: outhaul"))).rows) == 12
+    assert len(cli(*shlex.split(more.removeprefix("  to list them: outhaul"))).rows) == 12
 
     s3.clear_faults()
     assert cli(*shlex.split(following.removeprefix("next: outhaul"))).code == 0
@@ -60,11 +60,12 @@ def test_no_fail_on_error_turns_exit_1_into_0_and_nothing_else(s3, cli):
 
 
 def test_a_bare_resume_takes_the_one_unfinished_run_and_lists_several(s3, cli):
-    runs = [cli("publish", f"s3://work/{name}", OUT, "--json").json["run"] for name in ("x", "y")]
+    s3.fault("error", status=403, operation="CopyObject", regex="[xy]/a.bam")
+    runs = [cli("publish", RUN, f"s3://results/{name}/", "--json").json["run"] for name in ("x", "y")]
     cli("publish", RUN, OUT)
     ran = cli("resume")
     assert ran.code == 2 and all(run in ran.err for run in runs)
-    s3.seed("work", {"x": 1, "y": 1})
+    s3.clear_faults()
     assert cli("resume", runs[1]).code == 0
     assert cli("resume", "--json").json.items() > {"run": runs[0], "state": "succeeded"}.items()
 

@@ -113,7 +113,8 @@ def test_a_narrow_terminal_shows_every_fact_whole_and_warnings_above_them(s3, co
     assert process.wait(120) == 1 and bool(re.search(r"\x1b\[[\d;]*3[1-38][;m]", text)) != bool(no_color)
     assert text.rfind("\x1b[?25h") > text.rfind("\x1b[?25l")  # the cursor is back
     lines = re.split(r"[\r\n]+", re.sub(r"\x1b\[[\d;?]*\w", "", text))
-    for fact in "2 failed", "300 B/500 B", "files/s", "1 worker":
+    run = command("status", "--json").json["run"]
+    for fact in "2 failed", "300 B/500 B", "files/s", "1 worker", f"run {run}":
         assert any(fact in line and len(line) <= 30 for line in lines), fact
     assert any(re.match("warning: .*s4://a/line/that/is/longer/than/the/terminal/is/wide", x) for x in lines)
 

@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from outhaul_core.files import open_url
+from outhaul_core.remedies import Remedy, publishing_again, remedy_for_error
 from outhaul_core.storage.store import Connection
 from outhaul_core.telemetry.dag import Graph, to_svg
 from outhaul_core.telemetry.predict.rows import process_of
@@ -52,6 +53,7 @@ def write_report(
     tasks = [record for record in attempts if record.process != COPY_PROCESS]
     digest = receipt.digest(receipt_rows)
     run = answer.reconciled(summary, digest)
+    remedy = max(digest.remedy, remedy_for_error(run.error))
     failures = answer.task_failures(tasks)
     drawing = to_svg(graph) if graph and graph.nodes else ""
 
@@ -66,6 +68,7 @@ def write_report(
         run=run,
         run_argument=shlex.quote(run.run),
         verdict=answer.verdict(run, tasks, failures),
+        other_step=publishing_again(remedy) if remedy is not Remedy.RESUME else None,
         receipt=digest,
         page_rows=receipt.PAGE_ROWS,
         task_failures=failures,

@@ -3,12 +3,12 @@
 import base64
 import gzip
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from outhaul_core.remedies import Remedy, remedy_for
+from outhaul_core.tallies import Cause, Causes
 from outhaul_core.telemetry.report.wording import clip
 
 MAX_PACKED_BYTES = 5_000_000
@@ -17,15 +17,7 @@ MAX_UNPACKED_BYTES = 64_000_000  # what the browser must hold and search
 PAGE_ROWS = 50
 _BLOCK_ROWS = 500
 _MAX_TEXT = 1200  # a key is at most 1,024 bytes
-_MAX_CAUSES = 500
-_EXAMPLES = 5
-_OTHER_CAUSES = "other causes"
 _ORDER = {"failed": 0, "pending": 1}
-_PARTICULARS = re.compile(
-    r"""\b[a-z][a-z0-9]{1,5}://[^\s'"]*[^\s'":;,.)]"""  # an address
-    r"|\b(?=[A-Za-z]*\d)[0-9A-Za-z+/=-]{16,}"  # a request id or an ETag
-    r"|\b\d{4,}\b"  # a size; an HTTP status is shorter, and is part of the cause
-)
 
 
 class Line(NamedTuple):
@@ -39,13 +31,6 @@ class Line(NamedTuple):
     engine: str | None
     job: int | str | None
     error: str  # or the reason for a skip
-
-
-@dataclass(slots=True)
-class Cause:
-    text: str
-    files: int = 0
-    examples: list[Line] = field(default_factory=list)
 
 
 class _Block(NamedTuple):
@@ -81,7 +66,8 @@ class _Shelf:
 
 class Digest(NamedTuple):
     counts: Counter[str]
-    causes: list[Cause]  # the commonest first
+    causes: list[Cause[Line]]  # the commonest first
+    remedy: Remedy  # that mends them all
     first: list[Line]
     blocks: list[str]  # base64 of gzipped JSON
     kept: int
@@ -98,7 +84,7 @@ class Digest(NamedTuple):
 def digest(rows: Iterable[Any]) -> Digest:
     """`rows` are mappings or objects with a receipt's fields. Memory does not grow with their number."""
     counts: Counter[str] = Counter()
-    causes: dict[str, Cause] = {}
+    causes, remedy = Causes[Line](), Remedy.RESUME
     shelves = [_Shelf(), _Shelf(), _Shelf()]
     for row in rows:
         status = str(getattr(row, "status", None) or row["status"])
@@ -110,13 +96,15 @@ def digest(rows: Iterable[Any]) -> Digest:
         if not shelf.full:
             shelf.add(line)
         if status == "failed":
-            _count_cause(causes, line)
+            causes.add(line)
+            remedy = max(remedy, remedy_for(line))
     for shelf in shelves:
         shelf.pack()
     blocks = _that_fit([block for shelf in shelves for block in shelf.blocks])
     return Digest(
         counts=counts,
-        causes=sorted(causes.values(), key=lambda cause: (cause.text == _OTHER_CAUSES, -cause.files)),
+        causes=causes.commonest(),
+        remedy=remedy,
         first=[line for shelf in shelves for line in shelf.first][:PAGE_ROWS],
         blocks=[block.packed for block in blocks],
         kept=sum(block.rows for block in blocks),
@@ -144,19 +132,3 @@ def _line(row: Any, status: str) -> Line:
     texts = (get("source"), get("target"), get("error") or get("reason"))
     source, target, error = (clip(text or "", _MAX_TEXT) for text in texts)
     return Line(status, source, target, get("size"), get("attempts"), get("engine"), get("job"), error)
-
-
-def _count_cause(causes: dict[str, Cause], line: Line) -> None:
-    text = line.error or "no reason was recorded"
-    # Names may hold spaces, so the row's own go first, the longer before one that may begin it.
-    for name in sorted((line.source, line.target), key=len, reverse=True):
-        if "/" in name:
-            text = text.replace(name, "…")
-    if text not in causes:
-        text = _PARTICULARS.sub("…", text)
-        if text not in causes and len(causes) >= _MAX_CAUSES:
-            text = _OTHER_CAUSES
-    cause = causes.get(text) or causes.setdefault(text, Cause(text))
-    cause.files += 1
-    if len(cause.examples) < _EXAMPLES:
-        cause.examples.append(line)

@@ -9,14 +9,20 @@ from typing import Any, NamedTuple, get_args
 from outhaul.configuration import load_settings
 from outhaul.placement import worker_config
 from outhaul.settings import Settings
-from outhaul.wiring import open_reach, run_apart
+from outhaul.wiring import open_reach, own_files, run_apart
 from outhaul_core.errors import RequestError
 from publisher.contents import Kind, Published, Verdict
+from publisher.ledger.aftermath import replacements
+from publisher.ledger.census import Census
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import RunRow
+from publisher.recounting import Findings, recount
 from publisher.verification import Verification
 
 PROBLEMS_KEPT = 1000
+SOURCES_NAMED = 5
+PROBLEMS_AT_ONCE = 20_000  # finding what later runs did to them takes a pass over those runs
+FAILING: tuple[Kind, ...] = "missing", "changed", "unpublished", "left_out"
 
 
 class Problem(NamedTuple):
@@ -33,17 +39,31 @@ class Audit:
     is_whole: bool  # the receipt names every file that was asked for
     counts: Counter[Kind] = field(default_factory=Counter)
     problems: list[Problem] = field(default_factory=list)
+    newer: int = 0  # files that came to a source after the run began
+    uncounted: int = 0  # sources that could not be counted anew
+    warnings: list[str] = field(default_factory=list)  # about the first of those
+    replaced_by: Counter[str] = field(default_factory=Counter)  # later runs, and the problems they explain
+    unexplained: Counter[Kind] = field(default_factory=Counter)
+    lost: int = 0  # of the unexplained, those that were moved, and so have no source
 
     @property
     def state(self) -> str:
-        if not self.is_whole or self.counts["missing"] + self.counts["changed"] + self.counts["unpublished"]:
+        if not self.is_whole or any(self.counts[kind] for kind in FAILING):
             return "failed"
         return "inconclusive" if self.counts["unverifiable"] else "passed"
 
     def as_json(self) -> dict[str, Any]:
         head = {"run": self.run, "state": self.state, "deep": self.deep, "complete": self.is_whole}
         counts: dict[str, int] = {kind: self.counts[kind] for kind in get_args(Kind)}
-        return {**head, **counts, "problems": [problem._asdict() for problem in self.problems]}
+        return {
+            **head,
+            **counts,
+            "newer": self.newer,
+            "uncounted": self.uncounted,
+            "replaced_by": sorted(self.replaced_by),
+            "warnings": self.warnings,
+            "problems": [problem._asdict() for problem in self.problems],
+        }
 
 
 def audit(
@@ -57,22 +77,66 @@ def audit(
     """`tell` hears of every problem, and the result keeps the first thousand."""
     run = ledger.find_publish(wanted, "verify")
     settings = _settings_for(run, given, warn)
-    result = Audit(run.run, deep, bool(run.input_closed and run.planning_ended))
-
-    def count(row: Published, verdict: Verdict) -> None:
-        result.counts[verdict.kind] += 1
-        if verdict.kind not in ("verified", "left_alone"):
-            problem = Problem(verdict.kind, row.source, row.target, verdict.detail)
-            tell(problem)
-            if len(result.problems) < PROBLEMS_KEPT:
-                result.problems.append(problem)
+    clerk = _Clerk(ledger, run, deep, tell)
 
     async def verify() -> None:
         async with contextlib.aclosing(open_reach(settings, warn)) as reach:
-            await Verification(ledger, run, reach, deep, count).run()
+            await Verification(ledger, run, reach, deep, clerk.note_verdict).run()
+            findings = Findings(clerk.note_left_out, clerk.note_newer, clerk.note_uncounted)
+            await recount(Census(ledger, run), reach, own_files(settings, ledger.folder), findings)
 
-    run_apart(verify())
-    return result
+    try:
+        run_apart(verify())
+    finally:
+        clerk.tell_problems()
+    return clerk.result
+
+
+class _Clerk:
+    """Adds the findings up, and tells each problem with the later run that explains it."""
+
+    def __init__(self, ledger: Ledger, run: RunRow, deep: bool, tell: Callable[[Problem], None]) -> None:
+        self.result = Audit(run.run, deep, bool(run.input_closed and run.planning_ended))
+        self._ledger, self._run, self._tell = ledger, run, tell
+        self._untold: list[tuple[Problem, bool]] = []
+
+    def note_verdict(self, row: Published, verdict: Verdict) -> None:
+        self._note(Problem(verdict.kind, row.source, row.target, verdict.detail), row.status == "moved")
+
+    def note_left_out(self, source: str, target: str) -> None:
+        self._note(Problem("left_out", source, target, f"the run has no record of {source}"), False)
+
+    def note_newer(self) -> None:
+        self.result.newer += 1
+
+    def note_uncounted(self, source: str, why: str) -> None:
+        self.result.uncounted += 1
+        if len(self.result.warnings) < SOURCES_NAMED:
+            self.result.warnings.append(f"{source} was not recounted, so files may have been left out: {why}")
+
+    def tell_problems(self) -> None:
+        result, untold, self._untold = self.result, self._untold, []
+        targets = [problem.target for problem, _ in untold if problem.verdict in FAILING]
+        replaced = replacements(self._ledger, self._run, targets) if targets else {}
+        for problem, was_moved in untold:
+            if later := replaced.get(problem.target):
+                result.replaced_by[later.run] += 1
+                was_there = problem.verdict in ("missing", "changed") or later.how != "replaced"
+                deed = later.how if was_there else "published"
+                problem = problem._replace(detail=f"run {later.run} has {deed} it since")
+            else:
+                result.unexplained[problem.verdict] += 1
+                result.lost += was_moved and problem.verdict in FAILING
+            self._tell(problem)
+            if len(result.problems) < PROBLEMS_KEPT:
+                result.problems.append(problem)
+
+    def _note(self, finding: Problem, was_moved: bool) -> None:
+        self.result.counts[finding.verdict] += 1
+        if finding.verdict not in ("verified", "left_alone"):
+            self._untold.append((finding, was_moved))
+            if len(self._untold) >= PROBLEMS_AT_ONCE:
+                self.tell_problems()
 
 
 def _settings_for(run: RunRow, given: Mapping[str, Any], warn: Callable[[str], None]) -> Settings:

@@ -18,7 +18,7 @@ from publisher.reach import Reach, Site
 STRETCH_BYTES = 4 << 20
 STRETCHES_AT_ONCE = 32
 
-Kind = Literal["verified", "left_alone", "missing", "changed", "unpublished", "unverifiable"]
+Kind = Literal["verified", "left_alone", "missing", "changed", "unpublished", "left_out", "unverifiable"]
 
 
 class Verdict(NamedTuple):

@@ -1,6 +1,7 @@
 """`outhaul verify`."""
 
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,10 +11,13 @@ from outhaul.cli.flags import Given, with_flags
 from outhaul.cli.options import ACCESS, CONNECTION
 from outhaul.cli.records import Run, opened
 from outhaul.cli.terminal import print_lines, printable, say
+from outhaul_core.units import format_count
 
 if TYPE_CHECKING:
-    from outhaul.audit import Problem
+    from outhaul.audit import Audit, Problem
+    from outhaul.settings import Settings
     from publisher.contents import Kind
+    from publisher.ledger.ledger import Ledger
 
 # The exit code and the colour of each state.
 _ENDINGS = {"passed": (0, terminal.GREEN), "failed": (1, terminal.RED), "inconclusive": (3, terminal.YELLOW)}
@@ -23,6 +27,7 @@ _WORDS: dict["Kind", str] = {
     "missing": "missing",
     "changed": "changed",
     "unpublished": "never published",
+    "left_out": "left out",
     "unverifiable": "unverifiable",
 }
 
@@ -36,9 +41,9 @@ def verify(
     *,
     given: Given,
 ) -> int:
-    """Compare a run's receipt with what the target holds now.
+    """Compare a run's receipt with what the target holds now, and count its sources anew.
 
-    Exits 1 if a file is missing, changed or was never published, and 3 if one cannot be checked.
+    Exits 1 if a file is missing, changed, never published or left out, and 3 if one cannot be checked.
 
     Examples:
       outhaul verify
@@ -50,24 +55,50 @@ def verify(
         result = audit(
             ledger, run, deep, given, terminal.warn, (lambda _: None) if settings.as_json else _show
         )
+        steps = list(_next_steps(result, ledger, settings))
     if settings.as_json:
         print_lines([json.dumps(result.as_json())])
+    for warning in result.warnings:
+        terminal.warn(warning)
     code, colour = _ENDINGS[result.state]
-    counts = ", ".join(
-        f"{result.counts[kind]:,} {words}"
-        for kind, words in _WORDS.items()
-        if result.counts[kind] or kind == "verified"
-    )
-    say(f"{counts} (run {result.run}, by {'content' if deep else 'listing'})", f"{result.state}:", colour)
+    how = "content" if deep else "listing"
+    say(f"{', '.join(_counts(result))} (run {result.run}, by {how})", f"{result.state}:", colour)
     if not result.is_whole:
         terminal.show_error("the run has not planned all of its input, so its receipt may lack files")
-    if result.counts["unpublished"] or not result.is_whole:
-        from outhaul.cli.summaries import resume_command
-
-        say(resume_command(result.run, settings), "next:", terminal.YELLOW)
-    if result.counts["missing"] or result.counts["changed"]:
-        say("publish those files again, with --overwrite true", "next:", terminal.YELLOW)
+    for step in steps:
+        say(step, "next:", terminal.YELLOW)
     return code
+
+
+def _counts(result: "Audit") -> Iterator[str]:
+    for kind, words in _WORDS.items():
+        if result.counts[kind] or kind == "verified":
+            yield f"{result.counts[kind]:,} {words}"
+    if result.newer:
+        yield f"{result.newer:,} new at the source since the run began"
+    if result.uncounted:
+        yield f"{format_count(result.uncounted, 'source')} not recounted"
+
+
+def _next_steps(result: "Audit", ledger: "Ledger", settings: "Settings") -> Iterator[str]:
+    from outhaul.advice import Standing, command
+
+    run, left = ledger.find(result.run), result.unexplained
+    spoilt = left["missing"] + left["changed"] - result.lost
+    if result.lost:
+        yield "restore the moved files from a backup or an older version, since their sources are gone"
+    if result.replaced_by:  # to repeat this run, or to resume it, would undo the later one
+        if spoilt + left["unpublished"] + left["left_out"]:
+            yield "publish anew only the files above that name no later run"
+        yield command(["verify", max(result.replaced_by, key=lambda later: ledger.find(later).id)], settings)
+    elif spoilt:
+        yield "publish those files again, with --overwrite true"
+    elif run.state == "running" and result.state == "failed":
+        yield "verify again once the run has ended"
+    elif left["left_out"]:
+        yield "publish again; what has arrived is not copied twice"
+    elif left["unpublished"] or not result.is_whole:
+        yield from filter(None, [Standing.of(ledger, run).next_step(settings)])
 
 
 def _show(problem: "Problem") -> None:

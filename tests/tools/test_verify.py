@@ -22,7 +22,8 @@ def test_an_untouched_run_passes_by_listing_alone(s3, cli, monkeypatch):
     s3.clear_counts()
     ran = cli("verify", "--json")
     assert (ran.code, ran.json["state"], ran.json["verified"]) == (0, "passed", 2500)
-    assert s3.count(["HeadObject", "GetObject"]) == 0 and s3.count("ListObjectsV2") <= 4
+    assert s3.count(["HeadObject", "GetObject"]) == 0
+    assert s3.count("ListObjectsV2", bucket="results") <= 4 and s3.count("ListObjectsV2", bucket="work") == 3
 
 
 @pytest.mark.parametrize("how", [[], ["--deep"]])

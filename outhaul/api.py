@@ -74,7 +74,7 @@ class Publisher:
         self._option_sets: dict[str, FileOptions] = {}
         self._vetter = Vetter(warn)
         self._process = os.getpid()
-        self._is_closed = False
+        self._is_closed = self._is_cancelled = False
         self._driver = Driver.stream(settings, warn)
         self._resolver = Resolver(self._driver.folder, self.run, settings.fail_on_error)
         self._driver.finished.add_done_callback(lambda _: self._abandon_futures())
@@ -129,16 +129,24 @@ class Publisher:
         """End the input, wait for every copy, and then delete the sources of moves."""
         return self._close(cleanly=True)
 
+    def cancel(self) -> Result:
+        """Stop now, from any thread. Nothing is deleted, and `resume` copies what is left."""
+        self._refuse_forks()
+        self._is_cancelled = True
+        self._driver.interrupt()
+        self._close_quietly()
+        return self.result
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if error is None:
+        if error is None and not self._is_cancelled:
             self.close()
             return
-        if isinstance(error, KeyboardInterrupt):
+        if error is not None and _means_stop(error):
             self._driver.interrupt()
         self._close_quietly()
 
@@ -187,6 +195,13 @@ class Publisher:
         for future in list(inbox.watchers.values()):
             future.abandon(error)
         self._resolver.stop()
+
+
+def _means_stop(error: BaseException) -> bool:
+    """As Ctrl-C, a cancelled task and a timeout do. A script that exits 0 must have its files there."""
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return isinstance(error, TimeoutError) or not isinstance(error, Exception | GeneratorExit)
 
 
 def _wait_for(driver: Driver) -> Result:

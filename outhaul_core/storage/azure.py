@@ -23,7 +23,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_core.storage.threads import checkpoint
+from outhaul_core.storage.threads import checkpoint, pause
 
 _MAX_PUT_BYTES = 5000 << 20
 _FAULTS = {
@@ -198,13 +198,15 @@ class AzureStore(CloudStore):
 
 
 def _await_copy(blob: Any, reply: Mapping[str, Any], target: str) -> Written:
-    wait_s = 0.05
+    wait_s, before = 0.05, None
     try:
         while (now := blob.get_blob_properties()).copy.status == "pending" and now.copy.id == reply[
             "copy_id"
         ]:
-            checkpoint(wait_s)
-            wait_s = min(2 * wait_s, 5)
+            if now.copy != before:  # it tells how many bytes are done
+                checkpoint()
+            pause(wait_s)
+            wait_s, before = min(2 * wait_s, 1), now.copy
     except BaseException:
         # Left running, the copy would block the next attempt and land with nobody to record it.
         with suppress(Exception):

@@ -166,11 +166,11 @@ class CloudStore(ABC):
 
 
 def widen_pool(session: Any) -> Any:
-    """Let a `requests` session keep a connection for every thread."""
-    from requests.adapters import HTTPAdapter
+    """Let a `requests` session keep a connection for every thread, and tell of bodies as they move."""
+    from outhaul_core.storage.cloud_bodies import WatchingAdapter
 
     for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(pool_maxsize=CloudStore.max_requests))
+        session.mount(scheme, WatchingAdapter(pool_maxsize=CloudStore.max_requests))
     return session
 
 

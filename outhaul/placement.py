@@ -1,5 +1,6 @@
 """From settings to where a run's jobs go."""
 
+import os
 from collections.abc import Callable
 
 from outhaul.settings import Settings
@@ -33,7 +34,7 @@ class Placement:
     ) -> None:
         self.is_all_here = settings.broker is None
         self._settings, self._run, self._stores = settings, run, stores
-        self._backlog, self._warn = backlog, warn
+        self._backlog, self.warn = backlog, warn
 
     def runs_here(self, transfer: Transfer) -> bool:
         source, target = transfer.source, transfer.target
@@ -41,16 +42,29 @@ class Placement:
             target[0] == "/" and not self._is_shared(target)
         )
 
+    def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
+        """The inode of the nearest folder that exists above each shared target."""
+        if self.is_all_here or not self._settings.shared_path:
+            return {}
+        inodes = {}
+        for folder in {os.path.dirname(each.target) for each in transfers if each.target[0] == "/"}:
+            while folder != "/" and folder not in inodes and self._is_shared(folder):
+                try:
+                    inodes[folder] = os.stat(folder).st_ino
+                except OSError:
+                    folder = os.path.dirname(folder)
+        return inodes
+
     def executor(self, here: bool) -> Executor:
         settings = self._settings
         if settings.broker and not here:
             from workers.wire.executor import CeleryExecutor
 
-            return CeleryExecutor(settings.broker, settings.queue, self._run, self._warn)
+            return CeleryExecutor(settings.broker, settings.queue, self._run, self.warn)
         from workers.embedded import EmbeddedExecutor
 
         processes = settings.processes or (settings.workers if self.is_all_here else 1)
-        return EmbeddedExecutor(worker_config(settings), self._warn, self._stores, processes, self._backlog)
+        return EmbeddedExecutor(worker_config(settings), self.warn, self._stores, processes, self._backlog)
 
     def _is_shared(self, path: str) -> bool:
         return any(urls.is_within(path, folder) for folder in self._settings.shared_path)

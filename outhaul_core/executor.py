@@ -12,6 +12,7 @@ JOBS_PER_WORKER = 8
 class Capacity(NamedTuple):
     workers: int
     jobs: int  # how many attempts to keep out at once
+    names: frozenset[str] = frozenset()  # of the workers that can be sent a job by name
 
 
 class Lost(NamedTuple):
@@ -27,6 +28,7 @@ class Refused(NamedTuple):
 
     attempt: AttemptId
     why: str
+    worker: str | None = None
 
 
 Event = Capacity | Report | Lost | Refused
@@ -43,7 +45,8 @@ class Executor(Protocol):
     async def start(self, listener: Listener) -> None:
         """Raises `UnreachableError` if there is no way to reach workers."""
 
-    def submit(self, job: Job) -> None: ...
+    def submit(self, job: Job, worker: str | None = None) -> None:
+        """To any worker, or to one of `Capacity.names`."""
 
     def cancel(self, attempt: AttemptId) -> None: ...
 

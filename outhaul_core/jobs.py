@@ -135,6 +135,8 @@ class Job(_Message):
     transfers: Annotated[list[Transfer], Field(max_length=MAX_STEPS)] = []
     parts: Annotated[list[PartCopy], Field(max_length=MAX_STEPS)] = []
     completions: Annotated[list[Completion], Field(max_length=MAX_STEPS)] = []
+    # The inode, on the head, of a folder above each local target: a worker that lacks the mount has another.
+    folders: Annotated[dict[Url, Annotated[int, Field(ge=0)]], Field(max_length=MAX_STEPS)] = {}
 
     @property
     def steps(self) -> list[Step]:
@@ -162,9 +164,9 @@ class Report(_Message):
     opened: list[Opened] = []
     parts: list[PartCopied] = []
     gone: list[UploadGone] = []
-    answered: Count = 0  # requests answered so far: it moves even while one long step goes on
+    answered: Count = 0  # requests answered so far, and stretches of long ones: it moves as bytes do
     throttles: Count = 0
-    waiting_on: str | None = None  # the last throttle or outage, to explain a stall
+    waiting_on: str | None = None  # the throttle or outage since the last answer, to explain a stall
     record: TraceRecord | None = None
     final: bool = False
 

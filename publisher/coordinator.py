@@ -39,6 +39,7 @@ from publisher.instructions import (
     Supply,
 )
 from publisher.parts import PartRule
+from publisher.roster import Roster, Trail
 from publisher.vigil import Vigil
 
 # A job that has lost this many workers is a suspect. Suspects run one at a time, and split at each loss.
@@ -47,6 +48,7 @@ SPLIT_INTO = 8
 # A single step that has lost this many runs with no other job out, so that one more loss can only be its own.
 ALONE_AFTER = 3
 PAUSE_AFTER_REFUSAL_S = 0.5
+CUT_OFF_AFTER_S = 5  # how long a job waits on one worker's way to the store, if there is another worker
 RATE_FOR_A_JOB = 250  # under --max-rate, one job is kept out for each so many requests a second
 
 _KEEPS_BEING_ABORTED = "its upload keeps being aborted or altered; check lifecycle rules, then resume"
@@ -63,9 +65,10 @@ class Rules:
     parts: PartRule = field(default_factory=PartRule)
     stall_timeout_s: float = 600
     max_rate: float | None = None
+    max_attempts: int = 5
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Job:
     number: int
     kind: StepKind
@@ -73,9 +76,13 @@ class _Job:
     losses: int = 0
     attempts: int = 0
     stalled_at: int = 0  # the answers that an earlier attempt had, so that to get them again is no progress
+    stalls: int = 0  # since a step last ended
+    trail: Trail = field(default_factory=Trail)
     # Of the attempt that is out:
     size: int = 0
     requests_per_s: float = 0
+    worker: str | None = None
+    outage: str | None = None
     record: TraceRecord | None = None
     answered: int = 0
     claimed_s: float | None = None
@@ -94,6 +101,8 @@ class Coordinator:
         self._out: dict[AttemptId, _Job] = {}
         self._supply = Supply(more_is_coming=True)
         self._vigil = Vigil(rules.stall_timeout_s, has_succeeded)
+        self._roster = Roster()
+        self._aside = 0  # how many workers are
         self._paused_until_s = -math.inf
         self._was_idle = True
         self.capacity = Capacity(0, 0)
@@ -117,20 +126,20 @@ class Coordinator:
     def hear(self, event: Event | Supply, now_s: float) -> list[Instruction]:
         if isinstance(event, Supply):
             self._supply = event._replace(small=(), large=())
+            self._vigil.note_rest_of_run(event.has_succeeded, event.may_yet_succeed)
             self._waiting["copy"].add(event.small, now_s)
             for large in event.large:
                 self._assemblies.add(large)
             return []
         if isinstance(event, Capacity):
-            self.capacity = event
+            self.capacity, self._roster.present = event, event.names
             return []
         if (job := self._out.get(event.attempt)) is None:
             return []
         if isinstance(event, Report):
             return self._on_report(job, event, now_s)
         if isinstance(event, Refused):
-            self._vigil.note_refusal(event.why, now_s)
-            self._paused_until_s = now_s + PAUSE_AFTER_REFUSAL_S
+            self._on_refusal(job, event, now_s)
             event = Lost(event.attempt, event.why, worker_died=False)
         return self._end(event.attempt, now_s, event)
 
@@ -139,15 +148,8 @@ class Coordinator:
         if self._was_idle:
             self._vigil.note_progress(now_s)
         self._was_idle = self.is_idle
-        instructions: list[Instruction] = []
-        for attempt, job in list(self._out.items()):
-            # Half the timeout, so that another worker has its chance before the run is given up.
-            if now_s - job.progress_s > self._rules.stall_timeout_s / 2:
-                job.stalled_at = job.answered
-                instructions += [
-                    Cancel(attempt),
-                    *self._end(attempt, now_s, Lost(attempt, "it stalled", False)),
-                ]
+        self._aside = len(self._roster.aside(now_s))
+        instructions = [*self._take_back_stalled(now_s), *self._give_up_on_failures()]
         is_finished = self.is_idle and not (self._supply.more_is_coming or self._supply.still_to_come)
         if self._vigil.take_last_chance():
             self._queue_scouts()
@@ -158,7 +160,7 @@ class Coordinator:
             self._queue(self._assemblies.begin(workers), now_s)
             is_alone = any(job.losses >= ALONE_AFTER for job in (*self._out.values(), *self._again))
             while not (is_alone and self._out) and (job_to_send := self._next_job(now_s)):
-                instructions.append(self._dispatch(job_to_send))
+                instructions.append(self._address(self._dispatch(job_to_send), now_s))
         return instructions
 
     def abandon(self, now_s: float) -> list[Instruction]:
@@ -166,26 +168,94 @@ class Coordinator:
         lost = [Lost(attempt, "the run stopped", worker_died=False) for attempt in self._out]
         return [instruction for each in lost for instruction in self._end(each.attempt, now_s, each)]
 
+    def _take_back_stalled(self, now_s: float) -> list[Instruction]:
+        instructions: list[Instruction] = []
+        for attempt, job in list(self._out.items()):
+            if self._has_stalled(job, now_s):
+                job.stalled_at, job.stalls = job.answered, job.stalls + 1
+                if job.worker:
+                    self._roster.note_stall(job.trail, job.worker, self._complaint_of_stall(job, now_s))
+                instructions += [
+                    Cancel(attempt),
+                    *self._end(attempt, now_s, Lost(attempt, "it stalled", False)),
+                ]
+        return instructions
+
+    def _has_stalled(self, job: _Job, now_s: float) -> bool:
+        still_s = now_s - job.progress_s
+        is_cut_off = job.outage and still_s > CUT_OFF_AFTER_S
+        if is_cut_off and job.worker and self._roster.can_do_without(job.trail, job.worker, now_s):
+            return True
+        # Half the timeout, so that another worker has its chance before the run is given up.
+        return still_s > self._rules.stall_timeout_s / 2
+
+    def _complaint_of_stall(self, job: _Job, now_s: float) -> str | None:
+        """None if the job may only have waited its turn, behind others that the worker is getting on with."""
+        is_busy = any(
+            other.worker == job.worker and other.answered and not self._has_stalled(other, now_s)
+            for other in self._out.values()
+        )
+        return job.outage or (None if is_busy else "it took a job and made no progress")
+
+    def _give_up_on_failures(self) -> list[Instruction]:
+        """Settle those that were held for another worker, where none is left to ask."""
+        instructions: list[Instruction] = []
+        for job in list(self._again) if self.capacity.workers else ():
+            if failures := self._roster.last_words(job.trail, job.trail.failures):
+                instructions += self._settle(job, failures)
+                if not job.unfinished:
+                    self._again.remove(job)
+        return instructions
+
+    def _on_refusal(self, job: _Job, refused: Refused, now_s: float) -> None:
+        if refused.worker:
+            self._roster.note_refusal(
+                job.trail, refused.worker, refused.why.removeprefix(f"{refused.worker}: ")
+            )
+        if not refused.worker or self._roster.is_refused_by_all(job.trail):
+            self._vigil.note_refusal(refused.why, now_s)
+            self._paused_until_s = now_s + PAUSE_AFTER_REFUSAL_S
+
     def _on_report(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
         if job.claimed_s is None:
             job.claimed_s = job.progress_s = now_s
             self._vigil.note_claim()
+        job.record = report.record or job.record
+        job.worker = (job.record and job.record.worker) or job.worker
+        job.outage = None if report.throttles else report.waiting_on
         unfinished_before = len(job.unfinished)
-        instructions = self._settle(job, report.outcomes)
+        instructions = self._judge(job, report, now_s)
         if job.kind != "copy":
             instructions += self._assemble(job, report, now_s)
         if len(job.unfinished) < unfinished_before:
-            job.stalled_at = 0
+            job.stalled_at = job.stalls = 0
         if report.answered > job.answered or len(job.unfinished) < unfinished_before:
             job.answered, job.progress_s = max(job.answered, report.answered), now_s
             if job.answered > job.stalled_at or not job.stalled_at:
                 self._vigil.note_progress(now_s)
+            elif job.stalls == 1:
+                self._vigil.note_catching_up(now_s)
         self._vigil.waiting_on = report.waiting_on or self._vigil.waiting_on
-        job.record = report.record or job.record
         if report.final:
             self._waiting[job.kind].note_duration(job.size, now_s - job.claimed_s)
             instructions += self._end(report.attempt, now_s)
         return instructions
+
+    def _judge(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
+        """Settle a report's outcomes, but for failures that another worker might not meet."""
+        roster, trail, worker = self._roster, job.trail, job.worker
+        if not (worker and roster.present):
+            return self._settle(job, report.outcomes)
+        outcomes = [each for each in report.outcomes if each.status != "failed"]
+        done = [each.id for results in (outcomes, report.opened, report.parts) for each in results]
+        set_aside = roster.note_successes(trail, worker, done, now_s)
+        for failure in (each for each in report.outcomes if each.status == "failed"):
+            if failure.cause is None and 0 < self._rules.max_attempts <= failure.attempts:
+                outcomes.append(failure)  # retries never multiply
+            else:
+                roster.note_failure(trail, worker, failure)
+                outcomes += roster.last_words(trail, [failure.id])
+        return [*set_aside, *self._settle(job, outcomes)]
 
     def _settle(self, job: _Job, reported: list[Outcome]) -> list[Instruction]:
         outcomes, steps = [], []
@@ -245,6 +315,8 @@ class Coordinator:
         steps = list(job.unfinished.values())
         if not steps:
             return instructions
+        for settled in job.trail.failures.keys() - {each.id for each in transfers_of(steps)}:
+            del job.trail.failures[settled]
         if not (lost and lost.worker_died) or job.losses < SUSPECT_AFTER:
             self._again.append(job)
         elif len(steps) > 1:
@@ -279,7 +351,8 @@ class Coordinator:
 
     @property
     def _most_out(self) -> int:
-        max_rate, jobs = self._rules.max_rate, self.capacity.jobs
+        max_rate, (workers, jobs, _) = self._rules.max_rate, self.capacity
+        jobs -= self._aside and jobs * self._aside // workers
         return min(jobs, math.ceil(max_rate / RATE_FOR_A_JOB)) if max_rate else jobs
 
     @property
@@ -328,10 +401,14 @@ class Coordinator:
         attempt = AttemptId(job.number, job.attempts + 1)
         size = len(job.unfinished)
         rate = (self._rules.max_rate or 0) / max(1, self._most_out)
-        self._out[attempt] = _Job(
-            job.number, job.kind, job.unfinished, job.losses, attempt.number, job.stalled_at, size, rate
-        )
+        history = job.losses, attempt.number, job.stalled_at, job.stalls, job.trail
+        self._out[attempt] = _Job(job.number, job.kind, job.unfinished, *history, size, rate)
         return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate or None)
+
+    def _address(self, dispatch: Dispatch, now_s: float) -> Dispatch:
+        job = self._out[dispatch.attempt]
+        job.worker = self._roster.choose(job.trail, (each.worker for each in self._out.values()), now_s)
+        return dispatch._replace(worker=job.worker)
 
 
 def _by_key(steps: list[Step]) -> dict[_Key, Step]:

@@ -7,9 +7,10 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+from outhaul_core.clock import WakingClock
 from outhaul_core.executor import Event, Executor
 from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of
 from outhaul_core.request import WriteOptions
@@ -26,6 +27,7 @@ from publisher.instructions import (
     KeepParts,
     KeepUpload,
     Large,
+    SetAside,
     Settle,
     Stop,
     Supply,
@@ -48,7 +50,12 @@ class Placement(Protocol):
 
     def runs_here(self, transfer: Transfer) -> bool: ...
 
+    def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
+        """For `Job.folders`."""
+
     def executor(self, here: bool) -> Executor: ...
+
+    def warn(self, message: str, /) -> None: ...
 
 
 class EndedAttempt(NamedTuple):
@@ -74,7 +81,9 @@ class Dispatcher:
         inbox: Inbox | None,
         attempt_ended: Callable[[EndedAttempt], None],
     ) -> None:
-        self._plan, self._rules, self._terms, self._placement = plan, rules, terms, placement
+        self._plan, self._terms, self._placement = plan, terms, placement
+        self._rules = replace(rules, max_attempts=terms.retry.max_attempts)
+        self._now_s = WakingClock()
         self._inbox, self._attempt_ended = inbox, attempt_ended
         self.progress = Progress(plan)
         last_job, attempts = self.progress.last_numbers()
@@ -104,7 +113,7 @@ class Dispatcher:
             if self.may_send:
                 await self._supply()
             for lane in self._lanes.values():
-                self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(time.monotonic())])
+                self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(self._now_s())])
             self.workers = main.coordinator.capacity.workers
             if self.planning_ended and not self._plan.counts.pending and self._is_idle:
                 return
@@ -121,7 +130,7 @@ class Dispatcher:
         """Stop the jobs that are out, and commit what they had done."""
         await asyncio.gather(*(lane.executor.close() for lane in self._lanes.values()))
         for lane in self._lanes.values():
-            self._commit([*self._hear(lane), *lane.coordinator.abandon(time.monotonic())])
+            self._commit([*self._hear(lane), *lane.coordinator.abandon(self._now_s())])
         self.bytes_in_parts = 0
 
     @property
@@ -130,9 +139,8 @@ class Dispatcher:
 
     async def _lane(self, here: bool) -> _Lane:
         if here not in self._lanes:
-            counts = self._plan.counts
             # That every local file fails says nothing of the files that workers copy.
-            has_succeeded = counts.copied + counts.skipped > 0 or here != self._placement.is_all_here
+            has_succeeded = here != self._placement.is_all_here
             has_succeeded |= self._plan.run.is_nextflow  # each output's `failOnError` decides
             coordinator = Coordinator(self._rules, self._job_numbers, has_succeeded)
             self._lanes[here] = lane = _Lane(coordinator, self._placement.executor(here), deque())
@@ -154,12 +162,23 @@ class Dispatcher:
         large = self.progress.next_large(LARGE_HELD - sum(each.large_held for each in coordinators))
         self._held += len(small) + len(large)
         still_to_come = self._plan.counts.pending - self._held
-        for here, supply in self._by_lane(Supply(small, large, still_to_come, self.more_is_coming)):
+        has_succeeded = self._plan.counts.copied + self._plan.counts.skipped > 0
+        whole = Supply(small, large, still_to_come, self.more_is_coming, has_succeeded)
+        for here, supply in self._by_lane(whole):
             self.has_work_for_workers |= not here and bool(supply.small or supply.large)
             if here in self._lanes or supply.small or supply.large:
-                (await self._lane(here)).coordinator.hear(supply, time.monotonic())
+                lane = await self._lane(here)
+                may_yet_succeed = not has_succeeded and self._has_work_besides(lane)
+                lane.coordinator.hear(supply._replace(may_yet_succeed=may_yet_succeed), self._now_s())
         if len(small) == wanted:
             self.wake.set()
+
+    def _has_work_besides(self, lane: _Lane) -> bool:
+        """Until a file has failed the answer hardly matters, so the ledger is not searched for it."""
+        is_planning = not self.planning_ended and (not self._plan.counts.failed or self._plan.has_unplanned())
+        return is_planning or any(
+            not each.coordinator.is_idle for each in self._lanes.values() if each is not lane
+        )
 
     def _by_lane(self, supply: Supply) -> list[tuple[bool, Supply]]:
         if self._placement.is_all_here:
@@ -180,16 +199,19 @@ class Dispatcher:
             if isinstance(event, Report):
                 self.steps_done += len(event.outcomes) + len(event.parts) + len(event.opened)
                 self.throttled_at_s = time.monotonic() if event.throttles else self.throttled_at_s
-            instructions += lane.coordinator.hear(event, time.monotonic())
+            instructions += lane.coordinator.hear(event, self._now_s())
         return instructions
 
     def _carry_out(self, lane: _Lane, instructions: list[Instruction]) -> None:
         self._commit(instructions)
         for instruction in instructions:
             if isinstance(instruction, Dispatch):
-                lane.executor.submit(self._job_for(instruction))
+                lane.executor.submit(self._job_for(instruction), instruction.worker)
             elif isinstance(instruction, Cancel):
                 lane.executor.cancel(instruction.attempt)
+            elif isinstance(instruction, SetAside):
+                worker, why = instruction
+                self._placement.warn(f"the worker {worker} is set aside, and others do its work: {why}")
             elif isinstance(instruction, Stop):
                 raise instruction.error
 
@@ -241,16 +263,18 @@ class Dispatcher:
         self.settled(settle)
 
     def _job_for(self, dispatch: Dispatch) -> Job:
-        attempt, kind, steps, requests_per_s = dispatch
+        attempt, kind, steps, requests_per_s, _ = dispatch
         lists: dict[str, object] = {"transfers": [], "parts": [], "completions": []}
         lists[{"parts": "parts", "complete": "completions"}.get(kind, "transfers")] = steps
-        options = self._options_of({each.options for each in transfers_of(steps)})
+        transfers = transfers_of(steps)
+        options = self._options_of({each.options for each in transfers})
         return Job.model_construct(
             terms=self._terms,
             attempt=attempt,
             kind=kind,
             options=options,
             requests_per_s=requests_per_s,
+            folders=self._placement.shared_folders(transfers),
             **lists,  # type: ignore[arg-type]
         )
 

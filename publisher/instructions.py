@@ -31,6 +31,8 @@ class Supply(NamedTuple):
     large: Sequence[Large] = ()
     still_to_come: int = 0  # planned, and not yet supplied
     more_is_coming: bool = False  # worth holding a part-filled job for
+    has_succeeded: bool = False  # a file of the run has been copied or skipped, by whatever means
+    may_yet_succeed: bool = False  # one still may be, by the planner or under another coordinator
 
 
 # Every instruction of one turn is committed to the ledger before any job of that turn leaves.
@@ -41,6 +43,7 @@ class Dispatch(NamedTuple):
     kind: StepKind
     steps: list[Step]
     requests_per_s: float | None
+    worker: str | None = None  # None for any
 
 
 class Cancel(NamedTuple):
@@ -74,8 +77,15 @@ class EndAttempt(NamedTuple):
     worker_died: bool = False
 
 
+class SetAside(NamedTuple):
+    """This worker could not do what another then did."""
+
+    worker: str
+    why: str
+
+
 class Stop(NamedTuple):
     error: UnreachableError
 
 
-Instruction = Dispatch | Cancel | Settle | KeepUpload | KeepParts | EndAttempt | Stop
+Instruction = Dispatch | Cancel | Settle | KeepUpload | KeepParts | EndAttempt | SetAside | Stop

@@ -19,12 +19,21 @@ class Vigil:
         self._streak = self._settled = 0
         self._refused_since_s: float | None = None
         self._refusal = ""
-        self._had_last_chance = False
+        self._had_last_chance = self._may_yet_succeed = False
+        self._spared_until_s = 0.0
         self.waiting_on: str | None = None
 
     def note_progress(self, now_s: float) -> None:
         self._progress_s = now_s
         self._refused_since_s = None
+
+    def note_catching_up(self, now_s: float) -> None:
+        """A job that stalled is moving again, though over old ground."""
+        self._spared_until_s = now_s + self._stall_timeout_s / 4
+
+    def note_rest_of_run(self, has_succeeded: bool, may_yet_succeed: bool) -> None:
+        self._has_succeeded |= has_succeeded
+        self._may_yet_succeed = may_yet_succeed
 
     def note_claim(self) -> None:
         self._refused_since_s = None
@@ -63,6 +72,9 @@ class Vigil:
         if first := self._first_of_streak:
             all_failed = is_finished and self._streak == self._settled > 1 and self._is_general
             if all_failed or (self.is_alarmed and not running + queued):
+                if self._may_yet_succeed and not self._is_hopeless:
+                    self.note_progress(now_s)  # it is waiting on others, who keep their own time
+                    return None
                 return EveryFileFails(f"every file fails for one cause: {first.note}", first.cause or "")
         if (
             self._refused_since_s is not None
@@ -70,7 +82,7 @@ class Vigil:
             and not running
         ):
             return UnreachableError(f"the workers refuse this run: {self._refusal}")
-        if now_s - self._progress_s > self._stall_timeout_s:
+        if now_s - self._progress_s > self._stall_timeout_s and now_s > self._spared_until_s:
             waited = format_duration(self._stall_timeout_s * 1000)
             if not workers:
                 return UnreachableError(
@@ -85,8 +97,12 @@ class Vigil:
     @property
     def _is_general(self) -> bool:
         """A denial is taken for one folder's trouble once any file has gone through."""
+        return self._is_hopeless or not self._has_succeeded
+
+    @property
+    def _is_hopeless(self) -> bool:
         cause = (self._first_of_streak and self._first_of_streak.cause) or ""
-        return cause.startswith(Fault.UNREACHABLE) or not self._has_succeeded
+        return cause.startswith(Fault.UNREACHABLE)
 
 
 class EveryFileFails(UnreachableError):

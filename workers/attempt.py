@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import AsyncGenerator
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, StoreError
 from outhaul_core.jobs import (
     Completion,
@@ -21,6 +24,7 @@ from outhaul_core.jobs import (
     transfers_of,
     workload,
 )
+from outhaul_core.storage import progress
 from outhaul_core.storage.store import Upload
 from outhaul_core.telemetry.record import Feature
 from workers import steps
@@ -103,6 +107,7 @@ class Attempt:
         return self.bench.leaving and (self.bench.in_flight == 0 or time.monotonic() > self._leave_by_s)
 
     async def _run(self, step: Step) -> None:
+        progress.listener.set(self.bench.note_progress)
         try:
             result = await self._result_of(step)
         except HandedBack:
@@ -131,6 +136,7 @@ class Attempt:
         try:
             if self._config.allow is not None:
                 self._keep_to_fence(errand)
+                self._require_shared_folder(errand.transfer.target)
             return await self._job.terms.retry.run(lambda: self._try(errand, step))
         except StoreError as error:
             return errand.failed(error)
@@ -157,6 +163,25 @@ class Attempt:
                     f"this worker may not touch {url}",
                     "add it to the worker's --allow",
                 )
+
+    def _require_shared_folder(self, target: str) -> None:
+        """Or the file would land on this machine's own disk, and be reported as published."""
+        folders = self._job.folders
+        if not (folders and urls.is_local(target)):
+            return
+        if not (
+            folder := next((str(each) for each in PurePath(target).parents if str(each) in folders), None)
+        ):
+            return
+        with contextlib.suppress(OSError):
+            if os.stat(folder).st_ino == folders[folder]:
+                return
+        raise StoreError(
+            Fault.UNREACHABLE,
+            "NotShared",
+            f"this worker does not see the head's {folder}",
+            "mount it there at the same path, or leave it out of --shared-path",
+        )
 
     async def _abort_unreported(self, opened: list[Opened]) -> None:
         """An upload that the head never heard of is this worker's to abort: the head may have gone."""

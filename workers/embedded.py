@@ -79,7 +79,7 @@ class EmbeddedExecutor:
         self._announce()
         self._growing = asyncio.create_task(self._grow())
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job, worker: str | None = None) -> None:
         # The head has work of its own, so a sibling comes first among equals.
         ready: list[Sibling | InProcess] = [*(each for each in self._siblings if each.is_ready), self._here]
         min(ready, key=lambda process: len(process.attempts)).submit(job)

@@ -59,6 +59,11 @@ class Workbench:
         self.in_flight = self.peak_in_flight = 0
         self.waiting_on: str | None = None
 
+    def note_progress(self) -> None:
+        """A request was answered, or a long one has got further. Also called from a store's threads."""
+        self.answered += 1
+        self.waiting_on = None
+
 
 class Errand:
     __slots__ = (
@@ -91,7 +96,7 @@ class Errand:
             result = await self.bench.pacers[store].send(url, request, self)
         finally:
             self._landed()
-        self.bench.answered += 1
+        self.bench.note_progress()
         return result
 
     async def sending(self) -> None:

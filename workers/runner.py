@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.jobs import Job, Report, Terms
 from outhaul_core.pacer import Pacers
-from outhaul_core.storage.stores import Stores
+from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.telemetry.gpu import copy_job_gpu_metrics
 from outhaul_core.telemetry.meter import Meter
 from outhaul_core.telemetry.record import TraceRecord
@@ -124,10 +124,7 @@ class Runner:
                 "give both one --endpoint-url or, if they are one store, one --store-name",
             )
         if terms.source_store not in (None, source_store):
-            raise RequestError(
-                f"the run reads from {terms.source_store}, but this worker from {source_store or store}",
-                "start it with the run's --source-endpoint-url and a --source-profile of its own",
-            )
+            raise _other_source(terms.source_store, source_store or store_identity(self._config.connection))
 
     def _s5cmd_for(self, job: Job) -> "S5cmd | None":
         if job.terms.engine != "s5cmd" or job.kind != "copy":
@@ -135,3 +132,15 @@ class Runner:
         from workers.s5cmd import S5cmd
 
         return S5cmd(replace(self._config.connection, request_payer=job.terms.request_payer))
+
+
+def _other_source(of_run: str | None, of_worker: str) -> RequestError:
+    if of_run == of_worker:
+        return RequestError(
+            "the run has a --source-profile or a --source-endpoint-url, and this worker has neither",
+            "start it with --source-profile, naming a profile on its machine that can read the sources",
+        )
+    return RequestError(
+        f"the run reads from {of_run}, but this worker from {of_worker}",
+        "start it with the run's --source-endpoint-url and a --source-profile of its own",
+    )

@@ -44,7 +44,7 @@ class Scene:
 
     def worker(self, name: str) -> subprocess.Popen[bytes]:
         worker = self.start("worker", f"--broker={self.redis.url}", name=name)
-        present = f"{socket.gethostname()}:{worker.pid}"
+        present = f"default@{socket.gethostname()}:{worker.pid}"
         self.s3.wait_until(lambda: self.redis.client.zscore("outhaul:workers:default", present), 90)
         return worker
 

@@ -19,7 +19,7 @@ def test_two_workers_publish_3000_files_and_12_gib_and_the_head_copies_nothing(
     workers.add()
     site.s3.generate(site.work, 3000)
     site.s3.seed(site.work, {"huge.bam": 12 << 30, "denied": 1})
-    site.s3.fault("error", status=403, operation="CopyObject", key="out/denied", times=1)
+    site.s3.fault("error", status=403, operation="CopyObject", key="out/denied", times=2)  # once on each
 
     first = site.publish(broker=broker, fail_on_error=False)
     result = outhaul.resume()
@@ -31,8 +31,8 @@ def test_two_workers_publish_3000_files_and_12_gib_and_the_head_copies_nothing(
     rows, trace = list(result.receipt()), list(result.trace())
     assert sorted(row.target for row in rows) == [site.results + key for key in site.s3.keys(site.work)]
     assert {row.job for row in rows} <= {record.features["job"] for record in trace}
-    assert len(trace) == result.jobs
-    assert Counter(record.status for record in trace) == {"COMPLETED": result.jobs - 1, "FAILED": 1}
+    assert len(trace) == result.jobs + 1
+    assert Counter(record.status for record in trace) == {"COMPLETED": result.jobs - 1, "FAILED": 2}
     for record in trace:
         assert record.submit <= record.start <= record.complete and record.peak_rss > 10 << 20
         assert record.features["requests"] >= record.features["files"]

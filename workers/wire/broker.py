@@ -60,6 +60,11 @@ def queue_key(queue: str) -> str:
     return PREFIX + queue
 
 
+def own_queue(queue: str, worker: str) -> str:
+    """Where a head sends the jobs that it wants this worker, and no other, to take."""
+    return f"{queue}@{worker}"
+
+
 def workers_key(queue: str) -> str:
     return f"{PREFIX}workers:{queue}"
 

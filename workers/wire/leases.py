@@ -37,9 +37,9 @@ _ARRIVE = f"""
 redis.call('ZADD', KEYS[1], redis.call('TIME')[1] + {PRESENCE_S}, ARGV[1])
 redis.call('EXPIRE', KEYS[1], {PRESENCE_S})
 """
-_COUNT_PRESENT = """
+_PRESENT = """
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', redis.call('TIME')[1] - 1)
-return redis.call('ZCARD', KEYS[1])
+return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
 _LOOK = f"""
 local states = {{}}
@@ -92,11 +92,21 @@ class Lease:
 
 
 async def arrive(client: redis.Redis, queue: str, worker: str) -> None:
-    await client.eval(_ARRIVE, 1, broker.workers_key(queue), worker)
+    await client.eval(_ARRIVE, 1, broker.workers_key(queue), broker.own_queue(queue, worker))
+
+
+async def depart(client: redis.Redis, queue: str, worker: str) -> None:
+    await client.zrem(broker.workers_key(queue), broker.own_queue(queue, worker))
+
+
+async def present(client: redis.Redis, queue: str) -> frozenset[str]:
+    """Each worker's own queue, or its bare name if it is of a release that has none."""
+    members = await client.eval(_PRESENT, 1, broker.workers_key(queue))
+    return frozenset(member.decode(errors="replace") for member in members)
 
 
 async def count_present(client: redis.Redis, queue: str) -> int:
-    return int(await client.eval(_COUNT_PRESENT, 1, broker.workers_key(queue)))
+    return len(await present(client, queue))
 
 
 async def stay(client: redis.Redis, head: str) -> bool:

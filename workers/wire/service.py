@@ -49,7 +49,7 @@ class Service:
         self.runner.hand_back(grace_s)
         self._is_leaving = True
         with contextlib.suppress(*broker.AWAY):
-            await self._redis.zrem(broker.workers_key(self._queue), self.runner.name)
+            await leases.depart(self._redis, self._queue, self.runner.name)
 
     async def close(self) -> None:
         await self.runner.close()
@@ -76,10 +76,14 @@ class Service:
             self._served_s = time.monotonic()
 
     async def _run(self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, object]) -> None:
+        told: tuple[int, bool] = 0, False
         async with contextlib.aclosing(self.runner.run(attempt)) as reports:
             async for report in reports:
-                if not _has_news(report) and time.monotonic() - lease.renewed_s < leases.RENEW_EVERY_S:
+                state = report.answered, report.waiting_on is not None
+                is_due = time.monotonic() - lease.renewed_s >= leases.RENEW_EVERY_S
+                if not (is_due or state != told or _has_news(report)):
                     continue
+                told = state
                 if not await lease.report("report", report.model_dump_json(exclude_defaults=True)):
                     log.info("job dropped: the lease is not this worker's", extra=where)
                     return

@@ -57,7 +57,7 @@ class Worker:
         logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.ERROR)
         controller = app.WorkController(  # type: ignore[operator,unused-ignore]
             hostname=f"outhaul@{self._service.runner.name}",
-            queues=[self._queue],
+            queues=[self._queue, broker.own_queue(self._queue, self._service.runner.name)],
             pool_cls="threads",
             concurrency=JOBS_PER_WORKER,
             without_mingle=True,

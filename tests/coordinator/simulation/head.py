@@ -3,7 +3,7 @@
 import itertools
 
 from outhaul_core.jobs import Report
-from publisher.instructions import Cancel, Dispatch, Stop, Supply
+from publisher.instructions import Cancel, Dispatch, SetAside, Stop, Supply
 
 
 class Head:
@@ -55,6 +55,8 @@ class Head:
             elif isinstance(instruction, Cancel):
                 self._world.count("job stalled")
                 self.leases.discard(instruction.attempt)
+            elif isinstance(instruction, SetAside):
+                self._world.count("worker set aside")
             elif isinstance(instruction, Stop):
                 self._history.promises.stopped(instruction.error)
                 self._world.count("run stopped")

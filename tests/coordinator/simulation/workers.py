@@ -1,12 +1,14 @@
 """Model workers and their wire. Each step is the real one from workers/steps.py, resumed by hand."""
 
 import contextlib
+import itertools
 import types
 from types import SimpleNamespace
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.executor import Capacity, Lost, Refused
 from outhaul_core.jobs import Opened, Outcome, PartCopied, Report, UploadGone, transfer_of
+from outhaul_core.telemetry.record import TraceRecord
 from tests.coordinator.simulation.s3 import Client
 from workers import steps
 from workers.errand import Errand, HandedBack, Workbench
@@ -21,7 +23,9 @@ def _pause():
 
 
 class Worker:
-    def __init__(self):
+    def __init__(self, name, is_denied):
+        self.name, self.is_denied = name, is_denied
+        self.record = TraceRecord(worker=name)
         self.attempts = []
         self.is_alive = True
         self.wakes_s = 0.0
@@ -31,11 +35,15 @@ class Fleet:
     def __init__(self, history):
         self._history, self._world = history, history.world
         self._jobs_each = self._world.rng.choice([1, 2, 8])
-        self._workers = [Worker() for _ in range(self._world.rng.randint(1, 3))]
+        self._numbers = itertools.count(1)
+        self._workers = [self._new_worker() for _ in range(self._world.rng.randint(1, 3))]
 
     @property
     def capacity(self):
-        return Capacity(len(self._workers), len(self._workers) * self._jobs_each)
+        if self._workers and all(worker.is_denied for worker in self._workers):
+            self._history.promises.may_fail |= self._history.ledger.transfers.keys()
+        names = frozenset(worker.name for worker in self._workers)
+        return Capacity(len(names), len(names) * self._jobs_each, names)
 
     def submit(self, head, dispatch):
         client = Client(self._world, self._history.s3)
@@ -70,18 +78,24 @@ class Fleet:
             if by_chance:
                 self._history.promises.may_be_blamed |= attempt.transfer_ids
 
+    def _new_worker(self):
+        return Worker(f"worker-{next(self._numbers)}", self._world.suffers("worker denied"))
+
     def _replace(self):
-        self._workers.append(Worker())
+        self._workers.append(self._new_worker())
         self._announce()
 
     def _announce(self):
         self._history.head.receive(self.capacity)
 
     def _claim(self, head, dispatch, client):
-        awake = [worker for worker in self._workers if worker.wakes_s <= self._world.now_s]
+        asked = [worker for worker in self._workers if dispatch.worker in (None, worker.name)]
+        awake = [worker for worker in asked if worker.wakes_s <= self._world.now_s]
         if dispatch.attempt not in head.leases:
             return
-        if not awake:
+        if dispatch.worker and not asked:
+            self._world.after(4, head.lose, Lost(dispatch.attempt, "its message vanished", False))
+        elif not awake:
             self._world.after(2, self._claim, head, dispatch, client)
         elif self._world.suffers("job refused"):
             head.lose(Refused(dispatch.attempt, "it uses another store"))
@@ -173,6 +187,8 @@ class Attempt:
 
     def _try(self, errand, step):
         errand.attempts += 1
+        if self._worker.is_denied:
+            raise StoreError(Fault.DENIED, "AccessDenied", "this worker's role is denied")
         match self.dispatch.kind:
             case "copy":
                 return steps.copy(errand)
@@ -187,7 +203,8 @@ class Attempt:
         news = {
             name: [each for each in self._results if type(each) is kind] for name, kind in _FIELDS.items()
         }
-        report = Report(attempt=attempt, answered=self.bench.answered, final=is_final, **news)
+        answered, record = self.bench.answered, self._worker.record
+        report = Report(attempt=attempt, answered=answered, record=record, final=is_final, **news)
         self._results = []
         for _ in range(0 if world.suffers("report lost") else 1 + world.suffers("report repeated")):
             longest_s = 2 * LEASE_S if world.suffers("report late") else 0.05

@@ -18,6 +18,7 @@ FAULTS = {
     "worker killed": 0.015,
     "worker frozen": 0.015,
     "worker leaves": 0.015,
+    "worker denied": 0.3,
     "head killed": 0.02,
     "head killed while finishing": 0.15,
     "source replaced": 0.008,

@@ -78,11 +78,8 @@ def _status(task: Task, folder: TaskFolder, reader: TaskFolderReader) -> str | N
         return status
     if status is None and len(_lacking(task, folder)) <= task.empty_values:
         with suppress(OuthaulError):
-            return (
-                "COMPLETED"
-                if reader.folders.read(f"{folder.url}/.exitcode", 16).strip() == b"0"
-                else "FAILED"
-            )
+            exit_code = reader.folders.read(f"{folder.url}/.exitcode", 16).strip()
+            return "COMPLETED" if exit_code == b"0" else "FAILED"
     return status
 
 

@@ -364,6 +364,7 @@ def test_a_repeated_move_fails_if_a_target_has_gone_since(run, publish, lost):
 )
 def test_a_quoted_script_is_read_in_any_column_whatever_its_lines_look_like(script, separator):
     cells = {"hash": "9c/41d07b", "task_id": 1, "status": "COMPLETED", "exit": 0, "env": 'A="1"\nB=2\n'}
+    cells["tag"] = "two\nlines"
     others = [name for name in COLUMNS if name != "script"]
     for at in range(0, len(others) + 1, 3):
         out = io.StringIO()

@@ -86,9 +86,9 @@ class Layout:
         pieces = line.rsplit(self.separator, len(self._after))
         return len(pieces) > len(self._after) and _resembles(self._after[::-1], pieces[::-1])
 
-    def opens_script(self, line: str) -> bool:
-        """Whether the quote that a row's first line leaves open is that of a script or an environment."""
-        cells = split_quoted(line + '"', self.separator) or []
+    def opens_script(self, start: str) -> bool:
+        """Whether the quote that the start of a row leaves open is that of a script or an environment."""
+        cells = split_quoted(start + '"', self.separator) or []
         return 0 < len(cells) <= len(self.columns) and self.columns[len(cells) - 1] in MULTI_LINE
 
     def alignments(self, pieces: list[str]) -> list[list[str]]:

@@ -163,9 +163,11 @@ class _Table:
             raise self._error(f"starts a row of over {MAX_ROW_CHARS:,} characters")
         if len(self._lines) == 1:
             self._quote_open = '"' in line and split_quoted(line, layout.separator) == []
-            self._script_is_quoted = self._quote_open and layout.opens_script(line)
+            self._script_is_quoted = False
         elif self._quote_open and '"' in line:
             self._quote_open = split_quoted('"' + line, layout.separator) == []
+        if layout.multi_line and self._quote_open and not self._script_is_quoted and '"' in line:
+            self._script_is_quoted = layout.opens_script("\n".join(self._lines))
         if self._script_is_quoted and self._quote_open:
             complete = False
         elif layout.multi_line:

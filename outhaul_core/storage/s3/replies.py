@@ -2,7 +2,8 @@
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from outhaul_core.storage.s3.wire import BadReply, NoReply, Reply
+from outhaul_core.storage import progress
+from outhaul_core.storage.s3.wire import PROGRESS_BYTES, BadReply, NoReply, Reply
 
 MAX_HEAD_BYTES = 256 * 1024
 
@@ -12,10 +13,12 @@ class ReplyReader:
         "_body",
         "_headers",
         "_is_head",
+        "_note_progress",
         "_parser",
         "_reply",
         "_room",
         "_status",
+        "_unnoted",
         "begun",
         "reusable",
     )
@@ -25,7 +28,8 @@ class ReplyReader:
         self.reusable = False  # the connection may carry another request
         self._is_head = is_head
         self._room = max_body_bytes + MAX_HEAD_BYTES
-        self._status = 0
+        self._note_progress = progress.listener.get()  # `feed` is not called in the asker's context
+        self._status = self._unnoted = 0
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
         self._reply: Reply | None = None
@@ -47,6 +51,11 @@ class ReplyReader:
             del (
                 self._parser
             )  # it points back here, and a cycle for each request would keep the collector busy
+        elif (unnoted := self._unnoted + len(data)) < PROGRESS_BYTES:
+            self._unnoted = unnoted
+        else:
+            self._unnoted = 0
+            self._note_progress()
         return self._reply
 
     def end(self) -> Reply:

@@ -8,7 +8,6 @@ can run, and the reply is judged by the same readers as the native transport's.
 import asyncio
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from http.client import HTTPConnection
 from typing import Any
@@ -22,9 +21,20 @@ from botocore.config import Config
 from botocore.httpsession import URLLib3Session
 
 from outhaul_core.errors import Fault
+from outhaul_core.storage import progress
 from outhaul_core.storage.s3.pool import connection_limit
 from outhaul_core.storage.s3.settings import Settings, new_session, proxies_for
-from outhaul_core.storage.s3.wire import CONNECT_TIMEOUT_S, ON_BUCKET, BadReply, Call, Keys, NoReply, Reply
+from outhaul_core.storage.s3.wire import (
+    CONNECT_TIMEOUT_S,
+    ON_BUCKET,
+    PROGRESS_BYTES,
+    BadReply,
+    Call,
+    Keys,
+    NoReply,
+    Reply,
+)
+from outhaul_core.storage.threads import Threads
 
 # boto3 spends some 2 ms of CPU on a request, so more threads would only queue for the interpreter.
 MAX_THREADS = 64
@@ -60,18 +70,21 @@ class SdkTransport:
         self._settings = settings
         self._timeout_s = timeout_s
         self._session = boto3.Session(botocore_session=new_session(profile))
-        self._threads = ThreadPoolExecutor(self.max_requests, "outhaul-boto3")
+        self._threads = Threads(self.max_requests, self.engine)
         self._lock = threading.Lock()  # a session is not safe for threads; its clients are
         self._clients: dict[str, tuple[Keys, Any]] = {}
         self._http: dict[str, URLLib3Session] = {}
         self._current = threading.local()
 
     async def send(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> Reply:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._send, call, region, keys, clock_offset_s)
+        sending = asyncio.ensure_future(self._threads.run(self._send, call, region, keys, clock_offset_s))
+        try:
+            return await asyncio.shield(sending)
+        finally:
+            sending.cancel()  # and not awaited, since a request leaves nothing to clear up
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
         for http in list(self._http.values()):
             http.close()
 
@@ -112,10 +125,13 @@ class SdkTransport:
         response = self._http_session(request.url).send(request)
         if call.body and response.status_code >= 300:
             _retire(response.raw.connection)
-        body = response.raw.read(call.max_reply_bytes + 1, decode_content=False)
-        if len(body) > call.max_reply_bytes:
-            response.raw.close()
-            raise BadReply("the reply is larger than any that S3 sends")
+        body = bytearray()
+        while chunk := response.raw.read(PROGRESS_BYTES, decode_content=False):
+            body += chunk
+            progress.note()
+            if len(body) > call.max_reply_bytes:
+                response.raw.close()
+                raise BadReply("the reply is larger than any that S3 sends")
         if response.raw.length_remaining:
             response.raw.close()
             raise NoReply("ConnectionError", "the connection closed in mid-reply")
@@ -124,7 +140,7 @@ class SdkTransport:
             name.lower().encode("latin-1"): value.encode("latin-1")
             for name, value in response.headers.items()
         }
-        return Reply(response.status_code, headers, body)
+        return Reply(response.status_code, headers, bytes(body))
 
     def _http_session(self, url: str) -> URLLib3Session:
         host = urlsplit(url).netloc

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage import progress
 from outhaul_core.storage.s3 import checksums, documents, faults, headers, results
 from outhaul_core.storage.s3.client import Client
 from outhaul_core.storage.s3.wire import (
@@ -85,6 +86,7 @@ class S3Store:
                 entries = [entry for entry in entries if entry.url > after]
             if entries or token is None:
                 return Page(entries, token)
+            progress.note()
 
     async def list_level(self, prefix: str, token: object | None = None) -> Level:
         return await self._list(prefix, token, {"delimiter": "/"}, partial(results.level, prefix, token))
@@ -190,6 +192,7 @@ class S3Store:
             call = self._call("ListMultipartUploads", "GET", url, query)
             uploads, markers = await self._client.call(call, partial(results.uploads, markers))
             found += uploads
+            progress.note()
         earliest = int(since + self._client.clock_offset_s)  # S3 tells whole seconds
         return [Upload(url, upload.id) for upload in found if upload.key == key and upload.began >= earliest]
 
@@ -200,6 +203,7 @@ class S3Store:
         batch = [entry for entry in entries if entry.url not in singles]
         staying = await self._delete_batch(batch) if batch else {}
         for url, entry in singles.items():
+            progress.note()
             call = self._call("DeleteObject", "DELETE", url, extra={"if-match": f'"{entry.etag}"'})
             try:
                 await self._client.call(call, results.no_content)

@@ -9,6 +9,8 @@ from outhaul_core.errors import Fault
 CONNECT_TIMEOUT_S = 5.0
 # A page of 1,000 keys of 1,024 bytes, every byte escaped, is under half of this.
 MAX_DOCUMENT_BYTES = 16 * 2**20
+# So much more of a reply counts as progress. A trickle does not.
+PROGRESS_BYTES = 16 * 1024
 # Their `Call.key` is not part of the path. It only tells messages what was asked about.
 ON_BUCKET = frozenset({"HeadBucket", "ListObjectsV2", "ListMultipartUploads", "DeleteObjects"})
 

@@ -24,6 +24,7 @@ from outhaul.wiring import (
     terms_of,
     with_broker,
 )
+from outhaul_core.errors import Shortfall
 from outhaul_core.request import Request
 from publisher.head import Ending, Head
 from publisher.inbox import Inbox
@@ -41,9 +42,13 @@ class Warnings:
 
     def __init__(self, tell: Callable[[str], None] = lambda _: None) -> None:
         self.kept: dict[str, None] = {}
+        self.shortfalls: list[str] = []
         self._tell = tell
 
     def __call__(self, message: str) -> None:
+        is_new_shortfall = isinstance(message, Shortfall) and message not in self.shortfalls
+        if is_new_shortfall and len(self.shortfalls) < MOST_WARNINGS:
+            self.shortfalls.append(message)
         if len(self.kept) >= MOST_WARNINGS and message not in self.kept:
             message = f"warnings past the first {MOST_WARNINGS} are left out"
         if message not in self.kept:
@@ -133,8 +138,9 @@ class Driver:
             from publisher.publishdir.head import OutputHead
 
             kind = OutputHead
+        shortfalls = self.warn.shortfalls if settings.strict and kind is Head else None
         self.head = kind(
-            plan, self._reach, rules, terms, placement, self.warn, inbox, self._companions, spared
+            plan, self._reach, rules, terms, placement, self.warn, inbox, self._companions, spared, shortfalls
         )
         threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()
 

@@ -54,6 +54,7 @@ def input_of(
     """`given` are the caller's own options, whose choice of input wins over a file's or a variable's."""
     asked = {field_of(key) for key, value in given.items() if value}
     route = _route(settings, asked | {"paths"} if sources or target is not None else asked)
+    _refuse_receipt_over_input(settings)
     if route.startswith("from_"):
         if save_as:
             raise RequestError("save_as does not go with rules", "rename files in the rules file")
@@ -68,6 +69,12 @@ def input_of(
     into = urls.as_folder(into) if len(sources) > 1 else into
     requests = [Request(urls.parse(source), into, options, None, save_as) for source in sources]
     return Input(requests, is_stream=False)
+
+
+def _refuse_receipt_over_input(settings: Settings) -> None:
+    for field in ("manifest", "rules", "from_trace") if settings.receipt else ():
+        if (path := getattr(settings, field)) and settings.receipt in (path, os.path.realpath(path)):
+            raise RequestError(f"the receipt would replace {path}, the {flag_of(field)}", "name another file")
 
 
 def _route(settings: Settings, asked: Set[str | None]) -> str:

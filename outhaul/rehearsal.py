@@ -12,6 +12,7 @@ from outhaul.history import estimate_time
 from outhaul.result import Result
 from outhaul.settings import Settings
 from outhaul.wiring import open_reach, option_table, own_files, rules_of, run_apart, stored_form
+from outhaul_core.errors import RequestError, under_strict
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity
 from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
 from outhaul_core.request import Request
@@ -53,7 +54,7 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
         earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
         begin = new_run_id(), settings.run_name, stored_form(settings)
         plan = take_whole(ledger, requests, Vetter(warn), option_table(settings), begin, earlier)
-        run_apart(_plan(plan, reach, rules, own_files(settings, folder), warn))
+        run_apart(_plan(plan, reach, rules, own_files(settings, folder), warn, settings.strict))
         counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
         [(largest, large, refused)] = ledger.db.all(
             "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0), total(in_parts),"
@@ -70,6 +71,7 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
             bytes=counts.bytes + counts.pending_bytes,
             pending=0,
             jobs=jobs,
+            error=under_strict(warn.shortfalls) if settings.strict and warn.shortfalls else None,
         )
     return Rehearsal(
         **summary._asdict(),
@@ -84,14 +86,19 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
     )
 
 
-async def _plan(plan: Plan, reach: Reach, rules: Rules, spared: list[str], warn: Warnings) -> None:
+async def _plan(
+    plan: Plan, reach: Reach, rules: Rules, spared: list[str], warn: Warnings, is_strict: bool
+) -> None:
     async with contextlib.aclosing(reach):
         await reach.make_contact(plan.buckets("source"), plan.buckets("target"))
         planner = Planner(plan, reach, rules.parts, warn)
+        planner.admission.tries_archives = False
         if needs_whole_plan(plan):
             planner.admission.watch_sources()
         await planner.plan_all()
         planner.warn_of_unmatched()
+        if is_strict and warn.shortfalls:
+            raise RequestError(under_strict(warn.shortfalls))
         pruner = Pruner(plan, reach, spared, warn)
         if not plan.counts.failed:
             await pruner.prune(for_real=False)

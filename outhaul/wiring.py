@@ -89,7 +89,7 @@ def with_broker(settings: Settings) -> Settings:
 
 def stored_form(settings: Settings) -> dict[str, Any]:
     """What the ledger keeps of a run's settings. A broker's URL is kept only if it can hold no password."""
-    stored = settings.model_dump(mode="json", exclude=_NOT_STORED, exclude_defaults=True)
+    stored = settings.model_dump(mode="json", exclude=_NOT_STORED, exclude_unset=True)
     stored["stores"] = worker_config(settings).identities
     if endpoint := endpoint_url(settings.connection):
         stored["endpoint_url"] = endpoint

@@ -1,5 +1,6 @@
 """Every error that outhaul raises on purpose, under one root."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -35,6 +36,10 @@ class UnreachableError(OuthaulError):
 
 class Shortfall(str):
     """The text of a warning that something asked for was not done. Under `--strict` it is a failure."""
+
+
+def under_strict(shortfalls: Sequence[str]) -> str:
+    return f"under --strict, {shortfalls[0]}"
 
 
 class Fault(StrEnum):

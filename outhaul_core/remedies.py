@@ -11,7 +11,8 @@ _UNLISTABLE_TARGET = "needs no look at the target"
 _FAULTS_OF_THE_REQUEST = re.compile(
     r"^… (does not exist|holds no files|is gone)|^there is no file |\bNoSuch(Bucket|Key|AccessPoint)\b"
     r"|\bInvalid(BucketName|Tag|StorageClass)\b|--(overwrite|mode|acl|storage-class|checksum-algorithm)\b"
-    r"|; (exclude it|shorten it|choose another target)|^the input is incomplete"
+    r"|; (exclude it|shorten it|choose another target|delete by hand)|holds the source|"
+    r"^the input is incomplete"
 )
 
 

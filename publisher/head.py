@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict
 from outhaul_core.jobs import Terms
 from outhaul_core.telemetry.task import Task
 from publisher.coordinator import Rules
 from publisher.crew import crew_of
 from publisher.dispatcher import Dispatcher, EndedAttempt, Placement
-from publisher.finishing.moves import delete_sources
+from publisher.finishing.checksums import warn_of_missing_checksums
+from publisher.finishing.folders import make_folders
+from publisher.finishing.moves import delete_sources, has_sources_left
 from publisher.finishing.pruning import Pruner
 from publisher.finishing.sweeping import open_uploads, sweep
 from publisher.inbox import Inbox
@@ -67,13 +69,19 @@ class Head:
         inbox: Inbox | None = None,
         companions: Sequence[Companion] = (),
         own_files: Sequence[str] = (),
+        shortfalls: Sequence[str] | None = None,
     ) -> None:
-        """`own_files` are what the run writes besides its targets, which pruning must spare."""
+        """`own_files` are what the run writes besides its targets, which pruning must spare.
+
+        A strict run has `shortfalls`, which fill as `warn` hears of them.
+        """
         self.plan, self.reach, self.warn = plan, reach, warn
         self.dispatcher = Dispatcher(plan, rules, terms, placement, inbox, self._attempt_ended)
         self.phase = "planning"
         self._inbox, self._companions, self._own_files = inbox, companions, own_files
         self._planner = self._planner_kind(plan, reach, rules.parts, warn, self._entered, inbox)
+        self._shortfalls = shortfalls
+        self.had_ended = plan.run.state == "succeeded" and not has_sources_left(plan)
         self._is_held = self.was_refused = False
         self._began_s = time.monotonic() - plan.run.seconds
 
@@ -82,8 +90,8 @@ class Head:
         return time.monotonic() - self._began_s
 
     @property
-    def _moves(self) -> bool:
-        return any(options.mode == "move" for options in self.plan.options.by_id.values())
+    def _may_have_written(self) -> bool:
+        return self.phase == "finishing" or self.dispatcher.progress.last_numbers()[1] > 0
 
     async def run(self, interrupted: asyncio.Event) -> Ending:
         """Raises only if the ledger cannot be written."""
@@ -139,17 +147,30 @@ class Head:
             is_tangled = plan.run.is_stream or needs_whole_plan(plan)
             if is_tangled:
                 planner.admission.watch_sources()
-            planner.admission.is_strict = dispatcher.is_first and not plan.run.is_stream
-            self._is_held = is_tangled and planner.admission.is_strict
-            dispatcher.may_send = not planner.admission.is_strict
+            planner.admission.may_refuse = dispatcher.is_first and not plan.run.is_stream
+            self._is_held = (is_tangled or self._shortfalls is not None) and planner.admission.may_refuse
+            dispatcher.may_send = not planner.admission.may_refuse
             await planner.plan_all(in_order=plan.run.is_stream)
         planner.warn_of_unmatched()
+        self._fail_shortfalls_of_input()
         if not plan.has_unplanned():
             plan.mark("planning_ended")
         self.phase = "copying"
         dispatcher.may_send = dispatcher.planning_ended = True
         dispatcher.more_is_coming = False
         dispatcher.wake.set()
+
+    def _fail_shortfalls_of_input(self) -> None:
+        """They are kept as failures, since a resume would not meet them again."""
+        if not self._shortfalls:
+            return
+        counts = self.plan.counts
+        is_before_writes = self._planner.admission.may_refuse or not (
+            counts.pending or self._may_have_written
+        )
+        self._enter_problems([Problem("--strict", message) for message in self._shortfalls])
+        if is_before_writes:
+            raise RequestError(under_strict(self._shortfalls))
 
     async def _plan_stream(self, inbox: Inbox) -> None:
         arrived, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -194,18 +215,19 @@ class Head:
         if tasks := [item for item in items if isinstance(item, Task)]:
             self.plan.ledger.add_tasks(self.plan.run, tasks)
         if problems := [item for item in items if isinstance(item, Problem)]:
-            rows = [
-                PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=message)
-                for source, message in problems
-            ]
-            self._planner.admission.enter(rows)
+            self._enter_problems(problems)
+
+    def _enter_problems(self, problems: Sequence[Problem]) -> None:
+        self._planner.admission.enter(
+            [PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=why) for source, why in problems]
+        )
 
     async def _make_contact(self) -> None:
         await self.reach.make_contact(*map(self.plan.buckets, ("source", "target")))
 
     def _entered(self) -> None:
         if not self._is_held:
-            self._planner.admission.is_strict = False
+            self._planner.admission.may_refuse = False
             self.dispatcher.may_send = True
             self.dispatcher.wake.set()
 
@@ -222,28 +244,40 @@ class Head:
         plan = self.plan
         self.phase = "finishing"
         await sweep(plan.db, plan.run, self.reach, self.warn)
+        unmade = await asyncio.to_thread(make_folders, plan.folders())
+        warn_of_missing_checksums(plan, self.warn)
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)
         pruner = Pruner(plan, self.reach, self._own_files, self.warn)
-        if self._moves or pruner.is_asked_for:
+        if plan.options.has_moves or pruner.is_asked_for:
             for companion in self._companions:
                 await companion.before_deleting(self)
-        if self._moves:
+        if plan.options.has_moves and not self._shortfalls:
             await delete_sources(plan, self.reach, self.warn)
             plan.counts = plan.ledger.count(plan.run)
-        if plan.counts.failed:
+        if plan.counts.failed or unmade or self._shortfalls:
             if pruner.is_asked_for:
-                self.warn("nothing was pruned, since some files failed")
-            return Ending("failed")
-        await pruner.prune()
-        await pruner.mention()
+                self.warn("nothing was pruned, since the run has failed")
+            return Ending("failed", unmade or (None if plan.counts.failed else self._shortfall))
+        if not plan.run.is_finished:
+            await pruner.prune()
+            await pruner.mention()
+        if self._shortfalls:
+            return Ending("failed", self._shortfall)
+        plan.note_finished()
         return Ending("succeeded")
+
+    @property
+    def _shortfall(self) -> OuthaulError | None:
+        return OuthaulError(under_strict(self._shortfalls)) if self._shortfalls else None
 
     async def _end(self, ending: Ending) -> Ending:
         plan, run = self.plan, self.plan.run
         if self._inbox:
             self._take(self._inbox)  # so that resume has every request that was accepted
-        if isinstance(ending.error, RequestError) and self._planner.admission.is_strict:
+        if isinstance(ending.error, RequestError) and self._may_have_written:
+            ending = Ending("failed", UnreachableError(ending.error.message, ending.error.hint))
+        elif isinstance(ending.error, RequestError) and self._planner.admission.may_refuse:
             plan.ledger.forget(run)  # before any write, so there is nothing to resume
             self.was_refused = True
             return ending
@@ -263,6 +297,8 @@ class Head:
                     self.warn(str(error))
                     continue
                 self._record(ending := Ending("failed", error))
+        if ending.state == "succeeded" and self._shortfalls:
+            self._record(ending := Ending("failed", self._shortfall))
         return ending
 
     def _record(self, ending: Ending) -> None:

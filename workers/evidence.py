@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from datetime import datetime
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
@@ -14,8 +15,10 @@ COMPARED_BYTES = 8 << 20
 
 
 async def wanted_properties(errand: Errand, source: ObjectInfo) -> Properties:
-    keeps_tags = errand.options.keep_source_tags and not urls.is_local(errand.transfer.target)
-    tags = await errand.tags(errand.source, source.entry.url) if keeps_tags else {}
+    if urls.is_local(errand.transfer.target):
+        seconds = int(datetime.fromisoformat(source.entry.modified).timestamp())
+        return Properties(checksum_algorithm=errand.options.checksum_algorithm, modified_ns=seconds * 10**9)
+    tags = await errand.tags(errand.source, source.entry.url) if errand.options.keep_source_tags else {}
     return properties.spelled_out(errand.options, source, tags)
 
 

@@ -7,6 +7,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.jobs import Completion, Opened, Outcome, PartCopied, PartCopy, UploadGone
 from outhaul_core.request import LINK_MODES
+from outhaul_core.storage.s3.headers import REDIRECT
 from outhaul_core.storage.store import Properties, Upload, Written, WrittenPart
 from workers import evidence
 from workers.errand import Errand
@@ -99,13 +100,18 @@ async def _complete(errand: Errand, upload_id: str, parts: Sequence[WrittenPart]
 
 
 async def _copy_inside(errand: Errand) -> Written:
-    _, source, target, _, etag, expect, _, options_key = errand.transfer
+    _, source, target, size, etag, expect, _, options_key = errand.transfer
     options, store = errand.options, errand.target
     if options.mode not in ("copy", "move") and urls.is_local(target):
         return await _link(errand)
     wanted: Properties = errand.bench.properties[options_key]
-    if options.content_type or options.keep_source_tags:
-        wanted = await evidence.wanted_properties(errand, await errand.planned_source())
+    must_spell_out = options.content_type or options.keep_source_tags
+    # Amazon's CopyObject drops a website redirect. That is nearly always on an empty object, so only those
+    # cost a look.
+    if must_spell_out or (not size and urls.scheme(target) == "s3"):
+        info = await errand.planned_source()
+        if must_spell_out or REDIRECT in info.headers:
+            wanted = await evidence.wanted_properties(errand, info)
     return await errand.ask(store, target, lambda: store.copy(source, etag, target, expect, wanted))
 
 

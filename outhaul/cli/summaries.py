@@ -131,7 +131,11 @@ def show_rehearsal(rehearsal: "Rehearsal", settings: Settings) -> int:
     )
     seconds, note = rehearsal.estimated_seconds, rehearsal.estimate_note
     say(f"about {format_duration(seconds * 1000)}, {note}" if seconds else note, "time:")
-    return 2 if rehearsal.refused else int(rehearsal.failed > 0 and settings.fail_on_error)
+    if rehearsal.error:
+        terminal.show_error(rehearsal.error)
+    return (
+        2 if rehearsal.refused else int(bool(rehearsal.failed or rehearsal.error) and settings.fail_on_error)
+    )
 
 
 def _planned(rehearsal: "Rehearsal") -> Iterator[str]:

@@ -3,17 +3,25 @@
 import asyncio
 import io
 import json
+import os
+import shutil
 import tempfile
+from typing import IO
 
 from outhaul.companions.storing import properties_for, store_file
 from outhaul.settings import Settings
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError
+from outhaul_core.errors import OuthaulError, Shortfall, StoreError
 from outhaul_core.jobs import AttemptId
+from outhaul_core.storage.file_faults import sorted_faults
+from outhaul_core.storage.file_versions import date_of
+from outhaul_core.storage.store import Entry
 from outhaul_core.telemetry.command_trace import job_folder_files
 from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
+from outhaul_core.units import format_count
 from publisher.crew import for_each
 from publisher.dispatcher import EndedAttempt
+from publisher.gate import Gate
 from publisher.head import Companion, Ending, Head
 from publisher.ledger.plan import Plan
 from publisher.receipts import CONTENT_TYPES, write_receipt
@@ -32,19 +40,47 @@ class StoredReceipt(Companion):
     async def run_ended(self, head: Head, ending: Ending) -> None:
         if ending.state == "interrupted" or (ending.error and ending.error.exit_code != 1):
             return  # the copies are not done, and resume will write it
-        if head.plan.owned([self._url]):
-            raise OuthaulError(
-                f"the receipt would replace the published file {self._url}", "resume with another --receipt"
-            )
         with tempfile.TemporaryFile() as file:
             text = io.TextIOWrapper(file, "utf-8", newline="")
             write_receipt(head.plan.ledger.receipt(head.plan.run), text, self._format)
             text.flush()
-            properties = properties_for(self._settings, self._url, CONTENT_TYPES[self._format])
             try:
-                await store_file(head.reach, self._url, file, properties)
+                await self._store(head, file)
             except OuthaulError as error:
                 raise OuthaulError(f"the receipt could not be stored: {error.message}", error.hint) from error
+
+    async def _store(self, head: Head, file: IO[bytes]) -> None:
+        url, run = self._url, head.plan.run
+        if _is_a_stream(url):
+            with sorted_faults(f"write {url}"):
+                await asyncio.to_thread(_pour, file, url)
+            return
+        there = await _look(head, url)
+        is_written = there and there.modified[:19] >= date_of(int(run.started) * 10**9)[:19]
+        if is_written and head.had_ended and self._settings.receipt == run.settings.get("receipt"):
+            return  # a later run's may be there by now
+        Gate(head.plan, head.reach).check_own_file(url, exists=there is not None)
+        properties = properties_for(self._settings, url, CONTENT_TYPES[self._format])
+        await store_file(head.reach, url, file, properties)
+
+
+async def _look(head: Head, url: str) -> Entry | None:
+    try:
+        info = await head.reach.target(url).stat(url)
+    except StoreError:  # a role may write and not look, and what is unseen may be there
+        return Entry(url, 0, "", "")
+    return info.entry if info else None
+
+
+def _is_a_stream(url: str) -> bool:
+    is_special = os.path.exists(url) and not (os.path.isfile(url) or os.path.isdir(url))
+    return is_special or url in ("/dev/stdout", "/dev/stderr")
+
+
+def _pour(file: IO[bytes], path: str) -> None:
+    file.seek(0)
+    with open(path, "ab") as stream:
+        shutil.copyfileobj(file, stream)
 
 
 class JobFolders(Companion):
@@ -69,7 +105,8 @@ class JobFolders(Companion):
         try:
             await asyncio.wait_for(self._write_all(head), LAST_FOLDERS_S)
         except TimeoutError:
-            head.warn(f"{len(self._unwritten):,} jobs have no folder in {self._job_dir}, which was too slow")
+            jobs = format_count(len(self._unwritten), "job")
+            head.warn(Shortfall(f"{jobs} left no folder in {self._job_dir}, which was too slow"))
 
     async def _write_all(self, head: Head) -> None:
         await for_each(list(self._unwritten), lambda attempt: self._write(head, attempt), 16)
@@ -82,7 +119,7 @@ class JobFolders(Companion):
                 await store_file(head.reach, url, io.BytesIO(content), properties)
         except OuthaulError as error:
             if self._plan:
-                head.warn(f"no more job folders will be written: {error}")
+                head.warn(Shortfall(f"no more job folders will be written: {error}"))
             self._plan = None
         del self._unwritten[attempt]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from outhaul_core import urls
-from outhaul_core.storage.file_versions import changed, etag_of, look
+from outhaul_core.storage.file_versions import changed, etag_of, look, not_a_file
 from outhaul_core.storage.store import ABSENT, ANYTHING
 
 # A digest of the target's name, which may itself be too long to extend; the epoch millisecond; a random part.
@@ -42,20 +42,21 @@ def names_in(folder: str) -> list[str]:
 def prepare(target: str, expect: str) -> str:
     """The path for a new draft, once its folder exists and nothing forbids the write."""
     _require_expected(target, expect)
-    folder = urls.folder(target)
-    if not os.path.isdir(folder):
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except (FileExistsError, FileNotFoundError, NotADirectoryError):
-            obstacle = folder.rstrip("/")
-            while not os.path.lexists(obstacle):
-                obstacle = os.path.dirname(obstacle)
-            if os.path.isdir(obstacle):
-                raise
-            raise OSError(
-                errno.ENOTDIR, "a file or a broken link is where a folder above it should be"
-            ) from None
+    make_folder(folder := urls.folder(target))
     return folder + new_name(target)
+
+
+def make_folder(folder: str) -> None:
+    """With those above it. `os.makedirs` calls itself for each, and so fails in a deep tree."""
+    absent = []
+    while not os.path.isdir(folder):
+        absent.append(folder.rstrip("/"))
+        folder = os.path.dirname(absent[-1])
+    for path in reversed(absent):
+        with suppress(FileExistsError):
+            os.mkdir(path)
+        if not os.path.isdir(path):
+            raise OSError(errno.ENOTDIR, "a file or a broken link is where a folder above it should be")
 
 
 @contextmanager
@@ -73,12 +74,12 @@ def discard(draft: str) -> None:
         os.unlink(draft)
 
 
-def seal(descriptor: int) -> None:
-    """Get a draft's bytes onto the disk."""
+def seal(descriptor: int, modified_ns: int | None) -> None:
+    """Date a draft, and get its bytes onto the disk."""
     # The kernel's file clock is coarse and inodes are reused, so two quick writes could share an ETag.
     now_ns = time.time_ns()
     with where_supported():
-        os.utime(descriptor, ns=(now_ns, now_ns))
+        os.utime(descriptor, ns=(now_ns, now_ns if modified_ns is None else modified_ns))
     os.fsync(descriptor)
 
 
@@ -123,6 +124,8 @@ def _require_expected(target: str, expect: str) -> None:
     status = look(target)
     if target.endswith("/") or (status and stat.S_ISDIR(status.st_mode)):
         raise OSError(errno.EISDIR, "the target is a folder")
+    if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+        raise not_a_file(target)
     if expect not in (ANYTHING, etag_of(status) if status else ABSENT):
         raise changed(target)
 

@@ -32,7 +32,9 @@ def write_part(upload: Upload, part: Part, data: bytes) -> WrittenPart:
     return WrittenPart(part.number, f"{part.offset}+{len(data)}")
 
 
-def complete(upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str) -> Written:
+def complete(
+    upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, modified_ns: int | None
+) -> Written:
     digest = Digest(upload.checksum_algorithm)
     with _opened(upload, fcntl.LOCK_EX) as file:
         # A part that was never written would read as zeros, so the size alone proves nothing.
@@ -41,7 +43,7 @@ def complete(upload: Upload, parts: Sequence[WrittenPart], size: int, expect: st
         while digest.algorithm and (chunk := file.read(1 << 20)):
             checkpoint()
             digest.update(chunk)
-        file_drafts.seal(file.fileno())
+        file_drafts.seal(file.fileno(), modified_ns)
         etag = file_drafts.place(_draft(upload), upload.url, expect)
         abort(upload)
     return Written(etag, checksum=digest.checksum())

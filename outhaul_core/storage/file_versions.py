@@ -17,9 +17,15 @@ def etag_of(status: os.stat_result) -> str:
 
 
 def entry_of(path: str, status: os.stat_result) -> Entry:
-    seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
-    modified = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds // 10**6:03}Z"
-    return Entry(path, status.st_size, etag_of(status), modified, stat.S_ISLNK(status.st_mode))
+    """Its date is the change time, which `cp -p`, `mv` and `touch` cannot set back."""
+    is_link = stat.S_ISLNK(status.st_mode)
+    trouble = "" if is_link or stat.S_ISREG(status.st_mode) else str(not_a_file(path))
+    return Entry(path, status.st_size, etag_of(status), date_of(status.st_ctime_ns), is_link, trouble)
+
+
+def date_of(epoch_ns: int) -> str:
+    seconds, nanoseconds = divmod(epoch_ns, 10**9)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds:09}Z"
 
 
 def look(path: str) -> os.stat_result | None:
@@ -41,12 +47,7 @@ def require_version(path: str, etag: str) -> os.stat_result:
     if etag_of(status) != etag:
         raise changed(path)
     if not stat.S_ISLNK(status.st_mode) and not stat.S_ISREG(status.st_mode):
-        raise StoreError(
-            Fault.PERMANENT,
-            "NotAFile",
-            f"{path} is a pipe, a socket or a device, not a file",
-            "exclude it",
-        )
+        raise not_a_file(path)
     return status
 
 
@@ -80,6 +81,11 @@ def changed(path: str) -> StoreError:
         f"{path} is not as it was when it was planned",
         "publish again once nothing else writes to it",
     )
+
+
+def not_a_file(path: str) -> StoreError:
+    message = f"{path} is a pipe, a socket or a device, not a file"
+    return StoreError(Fault.PERMANENT, "NotAFile", message, "exclude it")
 
 
 def are_one_file(one: str, other: str) -> bool:

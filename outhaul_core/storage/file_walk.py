@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.file_drafts import DRAFT_NAME
@@ -41,34 +40,40 @@ class Walk:
         return Page(entries, Walk(self._entries) if len(entries) == PAGE_ENTRIES else None)
 
 
-def entries_under(folder: str) -> Iterator[Entry]:
-    """Depth first, holding one open directory a level, so that memory is flat however wide a folder is."""
-    levels: list[tuple[str, Any]] = []
-    try:
-        _descend(folder, levels)
-        while levels:
-            path, children = levels[-1]
-            with sorted_faults(f"list {path}"):
-                for child in children:
-                    if child.is_dir(follow_symlinks=False):
-                        _descend(child.path, levels)
-                        break
-                    if DRAFT_NAME.fullmatch(child.name):
-                        continue
+def entries_under(root: str, enters: Callable[[str], bool] = lambda _: True) -> Iterator[Entry]:
+    """Files and links, with one directory open at a time.
+
+    An empty folder is given as S3 gives its marker: with a final slash. So is one below `root` that cannot
+    be read or is not entered, with its `trouble`, since what it holds is unknown.
+    """
+    folders: list[str] = []
+    yield from _entries_in(os.path.join(root, ""), folders)
+    while folders:
+        folder = folders.pop() + "/"
+        try:
+            if enters(folder):
+                yield from _entries_in(folder, folders)
+            else:
+                yield Entry(folder, 0, "", "", trouble="it was not entered")
+        except StoreError as error:
+            yield Entry(folder, 0, "", "", trouble=str(error))
+
+
+def _entries_in(folder: str, folders: list[str]) -> Iterator[Entry]:
+    with sorted_faults(f"list {folder}"):
+        try:
+            children, is_empty = os.scandir(folder), True
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        with children:
+            for child in children:
+                is_empty = False
+                if child.is_dir(follow_symlinks=False):
+                    folders.append(child.path)
+                elif not DRAFT_NAME.fullmatch(child.name):
                     try:
                         yield entry_of(child.path, child.stat(follow_symlinks=False))
                     except FileNotFoundError:
                         continue  # removed since the folder was read
-                else:
-                    levels.pop()
-    finally:
-        for _, children in levels:
-            children.close()
-
-
-def _descend(folder: str, levels: list[tuple[str, Any]]) -> None:
-    with sorted_faults(f"list {folder}"):
-        try:
-            levels.append((folder, os.scandir(folder)))
-        except (FileNotFoundError, NotADirectoryError):
-            return
+        if is_empty:
+            yield entry_of(folder, os.stat(folder))._replace(size=0, trouble="")

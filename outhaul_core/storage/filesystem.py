@@ -1,4 +1,4 @@
-"""Local files as a `Store`. They keep bytes and permission bits, but no headers, metadata or tags."""
+"""Local files as a `Store`. They keep bytes, permission bits and a date, but no headers, metadata or tags."""
 
 import asyncio
 import os
@@ -62,9 +62,7 @@ class FileSystemStore:
         return await self._run(f"read {url}", _read, url, etag, offset, size)
 
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
-        return await self._run(
-            f"write {url}", _write, url, data, expect, Digest(properties.checksum_algorithm)
-        )
+        return await self._run(f"write {url}", _write, url, data, expect, properties)
 
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
         digest = Digest(properties.checksum_algorithm)
@@ -87,7 +85,9 @@ class FileSystemStore:
     async def complete_upload(
         self, upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, properties: Properties
     ) -> Written:
-        return await self._run(f"write {upload.url}", file_uploads.complete, upload, parts, size, expect)
+        return await self._run(
+            f"write {upload.url}", file_uploads.complete, upload, parts, size, expect, properties.modified_ns
+        )
 
     async def abort_upload(self, upload: Upload) -> None:
         await self._run(f"discard the upload to {upload.url}", file_uploads.abort, upload)
@@ -103,10 +103,6 @@ class FileSystemStore:
 
     async def delete(self, entries: Sequence[Entry]) -> Mapping[str, StoreError]:
         return await self._threads.run(_delete, entries)
-
-    async def remove_empty_folders(self, folder: str) -> None:
-        """Remove every folder in `folder` that holds no file, and `folder` too if it then is empty."""
-        await self._threads.run(_remove_empty_folders, folder.rstrip("/"))
 
     async def close(self) -> None:
         self._threads.close()
@@ -134,13 +130,14 @@ def _read(path: str, etag: str, offset: int, size: int) -> bytes:
     return data
 
 
-def _write(target: str, data: bytes, expect: str, digest: Digest) -> Written:
+def _write(target: str, data: bytes, expect: str, properties: Properties) -> Written:
+    digest = Digest(properties.checksum_algorithm)
     digest.update(data)
     with file_drafts.drafting(target, expect) as draft:
         with open(draft, "xb") as file:
             file.write(data)
             file.flush()
-            file_drafts.seal(file.fileno())
+            file_drafts.seal(file.fileno(), properties.modified_ns)
         checkpoint()
         return Written(file_drafts.place(draft, target, expect), checksum=digest.checksum())
 
@@ -154,7 +151,7 @@ def _copy(source: str, etag: str, target: str, expect: str, digest: Digest) -> W
                 os.fchmod(file.fileno(), status.st_mode & 0o777)
             if copy_bytes(reader, file.fileno(), digest) != status.st_size:
                 raise changed(source)
-            file_drafts.seal(file.fileno())
+            file_drafts.seal(file.fileno(), status.st_mtime_ns)
         checkpoint()
         return Written(file_drafts.place(draft, target, expect), checksum=digest.checksum())
 
@@ -236,10 +233,3 @@ def _delete(entries: Sequence[Entry]) -> dict[str, StoreError]:
         except StoreError as error:
             staying[entry.url] = error
     return staying
-
-
-def _remove_empty_folders(folder: str) -> None:
-    if not os.path.islink(folder):
-        for path, _, _ in os.walk(folder, topdown=False):
-            with suppress(OSError):  # it holds something, or is not ours to remove
-                os.rmdir(path)

@@ -78,6 +78,7 @@ class Properties:
     sse_kms_key_id: str | None = None
     acl: str | None = None
     checksum_algorithm: str | None = None  # upper case, as S3 spells it
+    modified_ns: int | None = None  # the date to give a local file; no other store lets it be set
 
 
 class Written(NamedTuple):

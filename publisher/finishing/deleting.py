@@ -1,7 +1,7 @@
-"""Deleting in batches, each object only at the ETag that it was seen with."""
+"""How the gate deletes: in batches, each object only at the ETag that it was seen with."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
@@ -11,12 +11,12 @@ from publisher.reach import Site
 BATCH = 1000
 
 
-async def delete(site: Site, entries: Iterable[Entry]) -> dict[str, StoreError]:
+async def delete(site_of: Callable[[str], Site], entries: Iterable[Entry]) -> dict[str, StoreError]:
     """Returns those that stay, by URL. Keys that fail for a passing reason are sent again, together."""
     stay: dict[str, StoreError] = {}
-    for _, group in itertools.groupby(sorted(entries), lambda entry: urls.root(entry.url)):
+    for root, group in itertools.groupby(sorted(entries), lambda entry: urls.root(entry.url)):
         while batch := list(itertools.islice(group, BATCH)):
-            stay |= await _delete_batch(site, batch)
+            stay |= await _delete_batch(site_of(root), batch)
     return stay
 
 

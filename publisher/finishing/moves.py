@@ -2,35 +2,23 @@
 
 import os
 from collections.abc import Callable, Coroutine, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any
 
 from outhaul_core import urls
-from outhaul_core.errors import StoreError
-from outhaul_core.storage.file_versions import are_one_file
+from outhaul_core.errors import Shortfall, StoreError
 from outhaul_core.storage.store import Entry
+from outhaul_core.units import format_count
 from publisher.crew import for_each
-from publisher.finishing.deleting import BATCH, delete
+from publisher.finishing.deleting import BATCH
+from publisher.gate import Gate
 from publisher.ledger.plan import Plan
-from publisher.ledger.rows import OWNER, WHOLE_REQUEST
-from publisher.lookup import Found, exactly, look_up
+from publisher.ledger.rows import OWNER, WHOLE_REQUEST, Copied
+from publisher.lookup import look_up
 from publisher.planning.links import Links
 from publisher.reach import Reach
 
-if TYPE_CHECKING:
-    from outhaul_core.storage.filesystem import FileSystemStore
-
 BATCHES_AT_ONCE = 8
 LEFT = "source left behind: "
-
-
-class _Copied(NamedTuple):
-    id: int
-    source: str
-    source_etag: str
-    link: str
-    target: str
-    target_etag: str
-    size: int
 
 
 async def delete_sources(plan: Plan, reach: Reach, warn: Callable[[str], None]) -> None:
@@ -41,42 +29,58 @@ async def delete_sources(plan: Plan, reach: Reach, warn: Callable[[str], None]) 
         await _Move(plan, reach, moving).finish(warn)
 
 
+def has_sources_left(plan: Plan) -> bool:
+    query = "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE ? LIMIT 1"
+    return bool(plan.db.value(query, plan.run.id, LEFT + "%"))
+
+
 class _Move:
     def __init__(self, plan: Plan, reach: Reach, moving: str) -> None:
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
         self._is_moving = f"options IN ({moving})"
-        self._links = Links(reach)
+        self._links, self._gate = Links(reach), Gate(plan, reach)
 
     async def finish(self, warn: Callable[[str], None]) -> None:
         await self._for_copied(self._confirm_targets)
+        self._gate.claims.survey(with_sources=False)
         self._note_needed_sources()
         await self._for_copied(self._delete)
         self._db.run("DROP TABLE needed")
-        await self._remove_emptied_folders()
+        self._remove_emptied_folders()
         [(count, example)] = self._db.all(
             "SELECT count(*), min(note) FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE ?",
             *(self._run, LEFT + "%"),
         )
         if count:
-            warn(f"{count:,} copied, but with the {example}; the receipt names each, and resume tries again")
+            advice = "the receipt names each, and resume tries again"
+            warn(Shortfall(f"{count:,} copied, but with the {example}; {advice}"))
+        [(count, example)] = self._db.all(
+            f"SELECT count(*), min(source) FROM transfers WHERE run = ? AND {self._is_moving}"
+            f" AND status = 'skipped' AND role = {OWNER}",
+            self._run,
+        )
+        if count:
+            why = "since --overwrite leaves the target alone"
+            warn(Shortfall(f"{format_count(count, 'source')} not moved, {why}, such as {example}"))
 
-    async def _for_copied(self, work: Callable[[list[_Copied]], Coroutine[Any, Any, None]]) -> None:
-        def batches() -> Iterator[list[_Copied]]:
+    async def _for_copied(self, work: Callable[[list[Copied]], Coroutine[Any, Any, None]]) -> None:
+        def batches() -> Iterator[list[Copied]]:
             query = (
-                f"SELECT {', '.join(_Copied._fields)} FROM transfers WHERE run = ? AND id > ?"
+                f"SELECT {', '.join(Copied._fields)} FROM transfers WHERE run = ? AND id > ?"
                 f" AND status = 'copied' AND role = {OWNER} AND {self._is_moving} ORDER BY id LIMIT {BATCH}"
             )
             after = 0
             while rows := self._db.all(query, self._run, after):
                 after = rows[-1][0]
-                yield list(map(_Copied._make, rows))
+                yield list(map(Copied._make, rows))
 
         await for_each(batches(), work, BATCHES_AT_ONCE)
 
-    async def _confirm_targets(self, batch: list[_Copied]) -> None:
-        """The copy may be days old, and a target may have been replaced or deleted since."""
+    async def _confirm_targets(self, batch: list[Copied]) -> None:
         found = await look_up(self._reach.target, [row.target for row in batch])
-        doubts = [(doubt, self._run, row.id) for row in batch if (doubt := _doubt_about(row, found))]
+        doubts = [
+            (why, self._run, row.id) for row in batch if (why := await self._gate.doubt_about(row, found))
+        ]
         with self._db.transaction():
             self._db.run_many(
                 "UPDATE transfers SET status = 'failed', proven = 0, note = ? WHERE run = ? AND id = ?",
@@ -101,26 +105,17 @@ class _Move:
             return True
         return bool(self._unplanned) and not self._unplanned.isdisjoint(urls.with_parents(url)[1:])
 
-    async def _delete(self, batch: list[_Copied]) -> None:
+    async def _delete(self, batch: list[Copied]) -> None:
         doomed = {row.link or row.source: row for row in batch}
-        kept = dict.fromkeys(self._plan.owned(doomed), "it is a target of this run")
-        kept |= {url: "another of its transfers has not succeeded" for url in doomed if self._is_needed(url)}
+        kept = {url: "another of its transfers has not succeeded" for url in doomed if self._is_needed(url)}
         # Looked at first, since some stores ignore the condition on a delete.
         found = await look_up(self._reach.source, doomed.keys() - kept.keys())
         kept |= {url: str(error) for url, error in found.items() if isinstance(error, StoreError)}
         there = [entry for url, entry in found.items() if isinstance(entry, Entry) and entry.url == url]
         links = await self._links.among([entry for entry in there if doomed[entry.url].link])
-        by_store: dict[str, list[Entry]] = {}
-        for entry in there:
-            row = doomed[entry.url]
-            if links.get(entry.url, True) is None if row.link else entry.etag == row.source_etag:
-                by_store.setdefault(urls.root(entry.url), []).append(entry)
-            else:
-                kept[entry.url] = "it has changed since it was copied"
-        for root, entries in by_store.items():
-            kept |= {
-                url: str(error) for url, error in (await delete(self._reach.source(root), entries)).items()
-            }
+        no_longer_links = {url for url, *_ in there if doomed[url].link and links.get(url, True) is not None}
+        kept |= dict.fromkeys(no_longer_links, "it has changed since it was copied")
+        kept |= await self._gate.delete_sources([entry for entry in there if entry.url not in kept], doomed)
         whys = ((kept.get(row.link or row.source), row.id) for row in batch)
         with self._db.transaction():
             self._db.run_many(
@@ -131,23 +126,22 @@ class _Move:
                 ],
             )
 
-    async def _remove_emptied_folders(self) -> None:
-        for (source,) in self._db.all(
-            f"SELECT source FROM requests WHERE run = ? AND {self._is_moving}"
-            " AND folder IS NOT NULL AND source LIKE '/%' AND source NOT LIKE '%/'",
-            self._run,
-        ):
-            if os.path.isdir(source) and not os.path.islink(source):
-                await cast("FileSystemStore", self._reach.stores.source(source)).remove_empty_folders(source)
-
-
-def _doubt_about(row: _Copied, targets: Found) -> str | None:
-    try:
-        there = exactly(targets, row.target)
-    except StoreError as error:
-        return f"the source was kept, since its target could not be confirmed: {error}"
-    if there is None or (there.etag, there.size) != (row.target_etag, row.size) or there.is_link:
-        return f"{row.target} is no longer what was copied there, so the source was kept; resume looks again"
-    if urls.is_local(row.target) and urls.is_local(row.source) and are_one_file(row.source, row.target):
-        return f"{row.target} is the source itself, under another name; choose another target"
-    return None
+    def _remove_emptied_folders(self) -> None:
+        """Of a directory that was named itself, and not by its contents: those whose files or self moved."""
+        of_moves = f"run = ? AND {self._is_moving} AND source LIKE '/%'"
+        query = (
+            f"SELECT source FROM requests WHERE {of_moves} AND folder IS NOT NULL AND source NOT LIKE '%/'"
+        )
+        if not (roots := {source for (source,) in self._db.all(query, self._run)}):
+            return
+        query = f"SELECT iif(link = '', source, link) FROM transfers WHERE {of_moves} AND status = 'moved'"
+        left = {urls.folder(url) for (url,) in self._db.each(query, self._run)}
+        left |= {
+            source for target, source in self._plan.folders().items() if source and os.path.isdir(target)
+        }
+        emptied = set[str]()
+        for folder in left:
+            above = urls.with_parents(folder[:-1])
+            outermost = max((index for index, path in enumerate(above) if path in roots), default=-1)
+            emptied.update(above[: outermost + 1])
+        self._gate.remove_empty(emptied)

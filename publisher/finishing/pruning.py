@@ -2,34 +2,35 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Sequence
-from datetime import UTC, datetime
 
 from outhaul_core import urls
-from outhaul_core.errors import StoreError
+from outhaul_core.errors import Shortfall, StoreError
+from outhaul_core.storage.file_versions import date_of
 from outhaul_core.storage.store import Entry
 from outhaul_core.units import format_count
 from publisher.crew import for_each
-from publisher.finishing.deleting import delete
+from publisher.gate import Gate
 from publisher.ledger.plan import Plan
 from publisher.listing import walk
-from publisher.planning.naming import Namer, names_of
+from publisher.planning.naming import Namer
 from publisher.reach import Reach
 
 COUNTED_AT_MOST = 1000
 FOLDERS_AT_ONCE = 16
-FOLDERS_NAMED = 5
+NAMED = 5
 
 
 class Pruner:
     def __init__(self, plan: Plan, reach: Reach, spared: Sequence[str], warn: Callable[[str], None]) -> None:
         """`spared` are the run's own files, such as its receipt."""
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
-        self._spared, self._warn = spared, warn
+        self._spared, self._warn, self._gate = spared, warn, Gate(plan, reach)
         self._sources: set[str] = set()
-        self._began = f"{datetime.fromtimestamp(plan.run.started, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:23]
+        self._began = date_of(int(plan.run.started * 10**9))[:23]
         self._filters: dict[str, list[Namer]] = {}
         self._to_prune: set[str] = set()
         self._suspect: set[str] = set()
+        self._from_buckets: set[str] = set()
         for source, folder, target, number, strangers in self._db.all(
             "SELECT source, folder, target, options, strangers FROM requests"
             " WHERE run = ? AND folder IS NOT NULL",
@@ -41,6 +42,8 @@ class Pruner:
                 self._filters.setdefault(folder, []).append(namer)
             if options.prune or strangers:
                 (self._to_prune if options.prune else self._suspect).add(folder)
+            if not urls.is_local(source):
+                self._from_buckets.add(folder)
 
     @property
     def is_asked_for(self) -> bool:
@@ -50,12 +53,7 @@ class Pruner:
         """Call it only after closed input and no failure. Unless `for_real`, it only records."""
         if not self._to_prune:
             return
-        self._db.run("CREATE TEMP TABLE IF NOT EXISTS read (url TEXT PRIMARY KEY) WITHOUT ROWID")
-        for column in "source", "link":
-            self._db.run(
-                f"INSERT OR IGNORE INTO read SELECT {column} FROM transfers WHERE run = ? AND {column} != ''",
-                self._run,
-            )
+        self._gate.claims.survey(with_sources=True)
         outermost = [
             folder
             for folder in self._to_prune
@@ -72,79 +70,115 @@ class Pruner:
             with contextlib.suppress(StoreError):  # advice is worth no failure
                 async with contextlib.aclosing(self._stale(folder)) as batches:
                     async for batch in batches:
-                        if len(stale := stale + batch) >= COUNTED_AT_MOST:
+                        files = [entry for entry in batch if not _is_folder(entry)]
+                        only_copies = self._only_copies(files)
+                        stale += (entry for entry in files if entry.url not in only_copies)
+                        if len(stale) >= COUNTED_AT_MOST:
                             break
             if stale:
                 found.append((folder, len(stale), min(stale).url))
 
-        await for_each(self._suspect - self._to_prune, count, FOLDERS_AT_ONCE)
-        for folder, files, example in sorted(found)[:FOLDERS_NAMED]:
+        if unpruned := self._suspect - self._to_prune:
+            self._gate.claims.survey(with_sources=False)
+        await for_each(unpruned, count, FOLDERS_AT_ONCE)
+        for folder, files, example in sorted(found)[:NAMED]:
             how_many = "at least " * (files >= COUNTED_AT_MOST) + format_count(files, "stale file")
             self._warn(
                 f"{folder} holds {how_many} that the source lacks, such as {example}; --prune removes them"
             )
-        if len(found) > FOLDERS_NAMED:
-            self._warn(f"{len(found) - FOLDERS_NAMED:,} more folders hold stale files")
+        if len(found) > NAMED:
+            self._warn(f"{len(found) - NAMED:,} more folders hold stale files")
 
     async def _prune(self, folder: str, for_real: bool) -> bool:
         """Whether it was wholly pruned."""
         # Finite input was refused for this at the start. A stream, or a link, shows it only now.
-        for name in names_of(folder):
-            query = "SELECT url FROM read WHERE url >= ? AND url < ? LIMIT 1"
-            if source := self._db.value(query, name, name[:-1] + "0"):
-                self._warn(f"{folder} was not pruned, since it holds the source {source}")
-                return False
+        claims = self._gate.claims
+        if source := claims.first_read_under(claims.names([folder])[folder]):
+            self._warn(Shortfall(f"{folder} was not pruned, since it holds the source {source}"))
+            return False
+        left, named, emptied, faults = 0, list[str](), set[str](), list[str]()
         try:
             async with contextlib.aclosing(self._stale(folder)) as batches:
                 async for batch in batches:
-                    stay = await delete(self._reach.target(folder), batch) if for_real else {}
-                    gone = [(self._run, url, size, etag) for url, size, etag, *_ in batch if url not in stay]
-                    with self._db.transaction():
-                        self._db.run_many("INSERT INTO pruned VALUES (?, ?, ?, ?)", gone)
-                    if stay:
-                        raise next(iter(stay.values()))
+                    faults += (entry.trouble for entry in batch if _is_folder(entry) and entry.trouble)
+                    only_copies = self._only_copies(batch)
+                    left, named = left + len(only_copies), sorted([*named, *only_copies])[:NAMED]
+                    doomed = [entry for entry in batch if entry.url not in only_copies]
+                    await self._delete([entry for entry in doomed if not _is_folder(entry)], for_real)
+                    emptied |= {urls.folder(entry.url) for entry in doomed if urls.is_local(folder)}
         except StoreError as error:
-            self._warn(f"{folder} was not wholly pruned: {error}")
-            return False
-        return True
+            faults.append(str(error))
+        if for_real:
+            self._remove_stale_folders(folder, emptied)
+        if faults:
+            self._warn(Shortfall(f"{folder} was not wholly pruned: {faults[0]}"))
+        if left:
+            self._warn(
+                Shortfall(
+                    f"{format_count(left, 'stale file')} kept, since a move may have left no other copy: "
+                    f"{', '.join(named)}{', …' * (left > NAMED)}; delete by hand what is not wanted"
+                )
+            )
+        return not faults
+
+    async def _delete(self, files: Sequence[Entry], for_real: bool) -> None:
+        stay = await self._gate.delete_stale(files) if for_real else {}
+        gone = [(self._run, url, size, etag) for url, size, etag, *_ in files if url not in stay]
+        with self._db.transaction():
+            self._db.run_many("INSERT INTO pruned VALUES (?, ?, ?, ?)", gone)
+        if stay:
+            raise next(iter(stay.values()))
+
+    def _remove_stale_folders(self, root: str, emptied: set[str]) -> None:
+        inside = {f"{path}/" for each in emptied for path in urls.with_parents(each[:-1]) if path > root[:-1]}
+        unwanted = [Entry(path, 0, "", "") for path in inside]
+        unwanted = [entry for entry in unwanted if not self._is_spared(entry)]
+        self._gate.remove_empty(entry.url for entry in self._gate.unclaimed(unwanted, self._spared))
 
     async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
-        own_files = [
-            folder + own[len(name) :]
-            for name in names_of(folder)
-            for own in self._spared
-            if urls.is_within(own, name[:-1])
-        ] + [own for own in self._spared if urls.is_within(folder, own)]
         async with contextlib.aclosing(walk(self._reach.target(folder), folder)) as stretches:
             async for stretch in stretches:
                 entries = [entry for entry in stretch.entries if urls.is_text(entry.url)]
-                ours = self._plan.owned(entry.url for entry in entries)
-                others = [e for e in entries if e.url not in ours and not self._is_spared(e, own_files)]
+                others = [e for e in self._gate.unclaimed(entries, self._spared) if not self._is_spared(e)]
                 moved = self._moved_from_our_sources(others)
                 if stale := [entry for entry in others if (entry.url, entry.etag) not in moved]:
                     yield stale
 
+    def _only_copies(self, stale: Sequence[Entry]) -> set[str]:
+        return self._gate.only_copies([e for e in stale if not _is_folder(e)], self._plan.options.has_moves)
+
     def _moved_from_our_sources(self, entries: Sequence[Entry]) -> set[tuple[str, str]]:
-        """The directory lacks these only because an earlier run moved them, and this is their one copy."""
+        """The directory lacks these only because an earlier run moved them, so they are not stale."""
         return {
             (target, etag)
             for source, target, etag in self._plan.moves_to(entry.url for entry in entries)
             if not self._sources.isdisjoint([*_folders_above(source), urls.as_folder(source)])
         }
 
-    def _is_spared(self, entry: Entry, own_files: Sequence[str]) -> bool:
-        url = entry.url
+    def _is_spared(self, entry: Entry) -> bool:
+        url, is_unseen = entry.url, _is_folder(entry) and entry.trouble
         return (
-            (url.endswith("/") and not entry.size)
+            (_is_folder(entry) and not is_unseen and self._keeps_folder(entry))
             or entry.modified[:23] > self._began
-            or any(urls.is_within(url, own) for own in own_files)
-            or (entry.is_link and self._plan.owns_under(url))
             or any(
-                namer.takes and not namer.takes(namer.path_of(url))
+                not (namer.may_take_under if is_unseen else namer.selects)(url)
                 for folder in (_folders_above(url) if self._filters else ())
                 for namer in self._filters.get(folder, ())
             )
         )
+
+    def _keeps_folder(self, folder: Entry) -> bool:
+        """Folders are pruned only where they are published. One that was found empty may have been moved."""
+        return (
+            not urls.is_local(folder.url)
+            or not self._from_buckets.isdisjoint(_folders_above(folder.url))
+            or bool(folder.etag and self._plan.options.has_moves)
+            or self._plan.has_folder(folder.url)
+        )
+
+
+def _is_folder(entry: Entry) -> bool:
+    return entry.url.endswith("/") and not entry.size
 
 
 def _folders_above(url: str) -> list[str]:

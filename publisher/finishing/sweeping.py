@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from outhaul_core.errors import StoreError
-from outhaul_core.storage.store import Upload
 from publisher.crew import for_each
+from publisher.gate import discard_drafts
 from publisher.ledger.database import Database, Row
 from publisher.ledger.rows import RunRow
 from publisher.reach import Reach
@@ -22,16 +22,9 @@ async def sweep(db: Database, run: RunRow, reach: Reach, warn: Callable[[str], N
 
     async def close(row: Row) -> None:
         transfer, url, asks, upload_id = row
-        site = reach.target(url)
+        since_s = run.started - CLOCK_MARGIN_S if asks > 1 or not upload_id else None
         try:
-            if upload_id:
-                await site.abort_upload(Upload(url, upload_id))
-            # An upload whose id was lost can be told from another writer's only by its key and age. If this
-            # aborts another run's, that run begins it again.
-            if asks > 1 or not upload_id:
-                since = run.started - CLOCK_MARGIN_S
-                for upload in await site.open_uploads(url, since):
-                    await site.abort_upload(upload)
+            await discard_drafts(reach.target(url), url, upload_id, since_s)
         except StoreError as error:
             errors.append(error)
             return

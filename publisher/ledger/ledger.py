@@ -37,7 +37,7 @@ class NoRuns(RequestError):
 
 
 def new_run_id() -> str:
-    suffix = "".join(secrets.choice("0123456789abcdefghjkmnpqrstvwxyz") for _ in range(4))
+    suffix = "".join(secrets.choice("0123456789abcdefghjkmnpqrstvwxyz") for _ in range(8))
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{suffix}"
 
 

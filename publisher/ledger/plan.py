@@ -5,14 +5,13 @@ import json
 import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from outhaul_core.request import FileOptions, Request, SaveAs
+from outhaul_core.storage.store import Entry
 from publisher.ledger.database import Database
 from publisher.ledger.ledger import Ledger
 from publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Proof, RequestRow, RunRow
-
-# A target's date may be this much later than the ledger's record of it: the two clocks differ.
-CLOCK_MARGIN_S = 5
 
 REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
 _INSERT = (
@@ -21,8 +20,7 @@ _INSERT = (
 )
 _PROOF = f"""
     SELECT target, proven, source, source_etag, source_modified, fingerprint, target_etag,
-        coalesce(target_version, ''), coalesce(checksum, ''),
-        strftime('%Y-%m-%dT%H:%M:%S', max(time) + {CLOCK_MARGIN_S}, 'unixepoch')
+        coalesce(target_version, ''), coalesce(checksum, ''), max(time)
     FROM json_each(?) wanted CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}
     JOIN options o ON o.run = t.run AND o.id = t.options
     WHERE proven OR status != 'skipped'
@@ -41,6 +39,14 @@ class OptionTable:
         self._by_json: dict[str, int] = {}
         self._last: tuple[FileOptions | None, int] = None, 0
         self._unsaved: list[tuple[int, str, str, bool]] = []
+
+    @property
+    def has_moves(self) -> bool:
+        return any(options.mode == "move" for options in self.by_id.values())
+
+    @property
+    def has_prunes(self) -> bool:
+        return any(options.prune for options in self.by_id.values())
 
     def id_of(self, options: FileOptions) -> int:
         if options is not self._last[0]:
@@ -214,6 +220,40 @@ class Plan:
             json.dumps(list(targets)),
         )
 
+    def moved_here(self, entries: Sequence[Entry]) -> set[str]:
+        """Those that a move of any run has left. A local one is known by its ETag, which has its inode."""
+        left = {(target, etag) for _, target, etag in self.moves_to(entry.url for entry in entries)}
+        return {
+            url
+            for url, _, etag, *_ in entries
+            if (url, etag) in left or (url[0] == "/" and etag in self._moved_to_disk)
+        }
+
+    @cached_property
+    def _moved_to_disk(self) -> set[str]:
+        rows = self._proofs.each(
+            "SELECT target_etag FROM options o CROSS JOIN transfers t ON t.run = o.run AND t.options = o.id"
+            " WHERE moves AND status IN ('copied', 'moved') AND target LIKE '/%'"
+        )
+        return {etag for (etag,) in rows}
+
+    def add_folders(self, folders: Iterable[tuple[str, str | None]]) -> None:
+        """Empty folders to be made. Each comes with its source, if a move is to remove that."""
+        rows = [(self.run.id, *folder) for folder in folders]
+        self.db.run_many("INSERT OR IGNORE INTO bypassed VALUES (?, ?, 0, ?)", rows)
+
+    def folders(self) -> dict[str, str | None]:
+        query = "SELECT url, source FROM bypassed WHERE run = ? AND url LIKE '%/'"
+        return dict(map(tuple, self.db.all(query, self.run.id)))
+
+    def has_folder(self, url: str) -> bool:
+        return bool(self.db.value("SELECT 1 FROM bypassed WHERE run = ? AND url = ?", self.run.id, url))
+
+    def note_finished(self) -> None:
+        """Its pruning is over, so that no later head of this run deletes what has come since."""
+        query = "UPDATE runs SET settings = json_set(settings, '$.finished', json('true')) WHERE id = ?"
+        self.db.run(query, self.run.id)
+
     def owns_under(self, folder: str) -> bool:
         """Whether any of this run's targets lies in `folder`, which has no final slash."""
         query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
@@ -223,6 +263,8 @@ class Plan:
         """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
         db, run = self.db, self.run.id
         with db.transaction():
+            if self.run.is_finished:
+                self.note_finished()
             db.run(
                 "UPDATE runs SET state = 'running', error = NULL, counts = NULL,"
                 " settings = json_set(settings, '$.resumed', json('true')) WHERE id = ?",

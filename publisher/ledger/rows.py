@@ -60,7 +60,21 @@ class Proof(NamedTuple):
     target_etag: str
     target_version: str
     checksum: str
-    not_after: str  # ISO 8601 to the second: a target written later is someone else's
+    time: float  # when it was recorded: a target written later is someone else's
+
+
+class Copied(NamedTuple):
+    """A move's transfer whose source is still to be deleted."""
+
+    id: int
+    source: str
+    source_etag: str
+    source_modified: str
+    link: str
+    target: str
+    target_etag: str
+    size: int
+    time: float
 
 
 class ReceiptRow(NamedTuple):
@@ -129,6 +143,11 @@ class RunRow(NamedTuple):
     @property
     def has_broker(self) -> bool:
         return any(self.settings.get(key) for key in ("broker", "broker_address", "broker_secret"))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it had once been seen through, pruning and all, when this row was read."""
+        return self.state == "succeeded" or "finished" in self.settings
 
     @property
     def is_nextflow(self) -> bool:

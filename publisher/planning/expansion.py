@@ -2,20 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError
+from outhaul_core.storage.file_walk import Walk, entries_under
 from outhaul_core.storage.store import Entry
+from publisher.claims import is_ledger
 from publisher.crew import crew_of
-from publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, RequestRow
+from publisher.ledger.rows import RIVAL, WHOLE_REQUEST, PlannedRow, RequestRow
 from publisher.listing import CHAINS, Stretch, walk
 from publisher.lookup import Found, look_up
 from publisher.planning.admission import Admission, File
 from publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
-from publisher.planning.naming import Namer, matcher, reach_of, with_bytes_escaped
+from publisher.planning.naming import Namer, peers_selector, reach_of, unfit, with_bytes_escaped
 from publisher.planning.targets import TargetFolder
-from publisher.reach import Reach
+from publisher.reach import Reach, Site
+
+_WITHOUT_A_LOOK = "; or publish again with --overwrite true, which needs no look at the target"
 
 
 class Expansion:
@@ -28,16 +32,18 @@ class Expansion:
         links: Links,
         admission: Admission,
         entered: Callable[[], None],
-        state_folder: str,
+        warn: Callable[[str], None],
     ) -> None:
         self.request = request
         self.landing = reach_of(request.source, request.target, request.options.base)
         self.seen = self.selected = 0
         self.saw_folder = False
+        self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
         self.target_folder: TargetFolder | None = None
         self._reach, self._links, self._admission, self._entered = reach, links, admission, entered
-        self._state_folder = state_folder
+        self._plan, self._warn = admission.plan, warn
         self._namer = Namer(request.target, request.options, request.save_as)
+        self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
 
     @property
     def follows_links(self) -> bool:
@@ -56,21 +62,34 @@ class Expansion:
         self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
     ) -> None:
         """Add the file to `into`, unless it is left out or refused."""
-        self.seen += 1
-        if self._namer.takes and not self._namer.takes(self._namer.path_of(landing)):
+        if not self._takes(landing):
             return
-        self.selected += 1
+        request, source = self.request, entry.url
         try:
-            if entry.url[0] == "/" and not urls.is_text(entry.url + landing):
-                entry, landing = (
-                    entry._replace(url=with_bytes_escaped(entry.url)),
-                    with_bytes_escaped(landing),
-                )
-                raise RequestError(f"the name of {entry.url}, or of a link to it, is not UTF-8", "rename it")
-            if target := self._namer.place(landing):
-                into.append(File(self.request, entry, target, link))
+            target = self._namer.place(landing) if urls.is_text(landing) else landing
         except RequestError as error:
-            refused.append(self._admission.refuse(self.request, entry.url, landing, error))
+            refused.append(self._admission.refuse(request, source, landing, error))
+            return
+        if not target:
+            return
+        if why := unfit(target) or (source[0] == "/" and unfit(source)):
+            source, target, why = map(with_bytes_escaped, (source, target, why))
+            refused.append(
+                PlannedRow(request.id, source, target, request.options_id, "failed", RIVAL, note=why)
+            )
+        else:
+            into.append(File(request, entry, target, link))
+
+    def _takes(self, landing: str) -> bool:
+        self.seen += 1
+        if takes := self._namer.takes:
+            is_taken = takes(path := self._namer.path_of(landing))
+            if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
+                self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
+            if not is_taken:
+                return False
+        self.selected += 1
+        return True
 
     async def follow(
         self, link: Entry, landing: str, via: str, trail: tuple[str, ...] = ()
@@ -82,11 +101,11 @@ class Expansion:
                 return end
             if len(trail) >= MAX_HOPS or any(url.startswith(end) for url in (*trail, link.url)):
                 raise broken(link.url, "leads to a folder that holds it")
+            if trail:
+                await self._walk(end, urls.as_folder(landing), via or link.url, (*trail, link.url))
         except StoreError as error:
             return self.failure(link.url, landing, via, error)
-        if trail:
-            await self._walk(end, urls.as_folder(landing), via or link.url, (*trail, link.url))
-        else:
+        if not trail:
             await self.expand(end, via or link.url, (link.url,))
         return None
 
@@ -99,11 +118,20 @@ class Expansion:
         row = PlannedRow(request.id, source, landing, request.options_id, "failed", link=via, note=str(error))
         if placed and not self._namer.takes:
             return row._replace(target=placed[0].target)
-        is_excluded = matcher(request.options.exclude)(self._namer.path_of(landing))
-        if not placed and (is_excluded or error.code == BROKEN_LINK):
+        if not placed and not self._namer.may_take_under(landing):
             return None
         # It may lead to a directory with wanted files in it, and only the whole request can select them.
-        return row._replace(role=WHOLE_REQUEST)
+        if placed or error.code != BROKEN_LINK or self._plan.options.has_prunes:
+            return self._unseen(source, landing, str(error))._replace(link=with_bytes_escaped(via))
+        if self._namer.takes:
+            self._warn(Shortfall(f"files may have been left out, since {error}"))
+        return None
+
+    def _unseen(self, source: str, landing: str, why: str) -> PlannedRow:
+        """The failure of a place that may hold wanted files. A resume plans the request again."""
+        source, landing, why = map(with_bytes_escaped, (source, landing, why))
+        request = self.request
+        return PlannedRow(request.id, source, landing, request.options_id, "failed", WHOLE_REQUEST, note=why)
 
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
         """Plan the request as the directory `folder`."""
@@ -116,7 +144,11 @@ class Expansion:
         self.saw_folder |= urls.is_local(folder) and os.path.isdir(folder)
 
     async def _walk(self, folder: str, landing: str, via: str, trail: tuple[str, ...]) -> None:
-        stretches = walk(self._reach.source(folder), folder)
+        def enters(below: str) -> bool:
+            return not self._namer.excludes_all_under(landing + below[len(folder) :])
+
+        site = self._reach.source(folder)
+        stretches = _walk_disk(site, folder, enters) if urls.is_local(folder) else walk(site, folder)
         async with contextlib.aclosing(stretches), crew_of(CHAINS) as crew:
             async for stretch in stretches:
                 await crew.start(self._plan_stretch, stretch, folder, landing, via, trail)
@@ -132,13 +164,15 @@ class Expansion:
             if (entry.size or entry.url[-1] != "/")
             and not ("/.fusion" in entry.url and is_bookkeeping(entry.url, start - 1))
         ]
-        if self._state_folder.startswith(folder):  # the ledger is no result, and changes under the copy
-            entries = [entry for entry in entries if not entry.url.startswith(self._state_folder)]
+        files: list[File] = []
+        rows: list[PlannedRow] = []
+        if urls.is_local(folder):
+            # The ledger is no result, and changes under the copy.
+            entries = [entry for entry in entries if not is_ledger(entry.url, self._plan.state_folder)]
+            rows += self._plan_folders(stretch.entries, folder, landing, via)
         if urls.is_local(landing) and not urls.is_local(folder):
             entries = await self._without_bare_markers(entries)
         links = await self._links.among(entries, stretch) if self.follows_links else {}
-        files: list[File] = []
-        rows: list[PlannedRow] = []
 
         async def follow(link: Entry, at: str) -> None:
             error = links[link.url]
@@ -159,6 +193,30 @@ class Expansion:
         self._admission.enter(rows + self._admission.rows_for(files, existing))
         self._entered()
 
+    def _plan_folders(self, entries: list[Entry], folder: str, landing: str, via: str) -> list[PlannedRow]:
+        """Note those that are empty, and fail those that could not be read."""
+        failures, empty = [], []
+        for url, *_, trouble in entries:
+            if (
+                url[-1] != "/"
+                or is_ledger(url, self._plan.state_folder)
+                or is_bookkeeping(url, len(folder) - 1)
+            ):
+                continue
+            at = landing + url[len(folder) :]
+            if trouble:
+                self.seen += 1
+                failures += [self._unseen(url, at, trouble)] if self._namer.may_take_under(at) else []
+            elif at != urls.as_folder(self.landing) and self._namer.selects(at) and urls.is_text(url + at):
+                empty.append((at, None if via else url))
+        if empty and self._publishes_folders:
+            self._plan.add_folders(empty)
+        return failures
+
+    @property
+    def _publishes_folders(self) -> bool:
+        return urls.is_local(self.landing) and not self.request.save_as
+
     async def _without_bare_markers(self, entries: list[Entry]) -> list[Entry]:
         """An empty object `qc` beside keys under `qc/` marks a folder. As a file it would block it."""
         under = await look_up(self._reach.source, [entry.url + "/" for entry in entries if not entry.size])
@@ -173,7 +231,14 @@ class Expansion:
             existing = await self.target_folder.existing(targets, stretch)
         except StoreError as error:
             if not is_unconditional:
-                way_out = "; --overwrite true needs no look at the target" * (error.fault is Fault.DENIED)
+                way_out = _WITHOUT_A_LOOK * (error.fault is Fault.DENIED)
                 raise StoreError(error.fault, error.code, error.message, error.hint + way_out) from None
         # With `true` the look is only for stale files, so a role that may not list can still publish.
         return {} if is_unconditional else existing
+
+
+async def _walk_disk(site: Site, folder: str, enters: Callable[[str], bool]) -> AsyncGenerator[Stretch]:
+    token: object = Walk(entries_under(folder, enters))
+    while token:
+        entries, token = await site.list(folder, token=token)
+        yield Stretch(entries)

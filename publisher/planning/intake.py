@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.abilities import refuse_unsupported
 from publisher.ledger.ledger import Ledger
@@ -45,9 +45,8 @@ class Vetter:
         refuse_unsupported(options, target)
         suited = options
         if options.mode not in ("copy", "move") and not (scheme == "file" and from_local):
-            self._warn(
-                f"mode {options.mode} works only between local paths, so files on object stores are copied"
-            )
+            why = f"mode {options.mode} works only between local paths, so files on object stores are copied"
+            self._warn(Shortfall(why))
             suited = FileOptions.model_validate(options.model_dump() | {"mode": "copy"})
         self._last = options, scheme, from_local, suited
         return suited

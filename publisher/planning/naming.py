@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
@@ -10,6 +11,8 @@ from outhaul_core.globs import compile_glob
 from outhaul_core.request import FileOptions, SaveAs
 
 _NOT_A_FILE_NAME = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
+_ANY_NAME = "\0" * 3  # in effect, only a glob that takes every name takes this
+_STAR = re.compile(r"(?<!\\)\*")
 _ABSOLUTE = re.compile(r"/|[A-Za-z0-9]+://")
 
 
@@ -35,12 +38,38 @@ def with_bytes_escaped(text: str) -> str:
     return os.fsencode(text).decode(errors="backslashreplace")
 
 
+def unfit(target: str) -> str | None:
+    """Why its store cannot hold a file of this name."""
+    if not urls.is_text(target):
+        return f"the name {target} is not UTF-8; exclude it, or rename it"
+    if urls.is_local(target) and _NOT_A_FILE_NAME.search(target[1:]):
+        why = "would climb out of its folder, or is no name for a file"
+        return f"{target} {why}; exclude it, or publish it to a bucket"
+    if urls.key_is_too_long(target):
+        return f"the key of {target[:80]}… would be over {urls.MAX_KEY_BYTES:,} bytes; shorten it"
+    return None
+
+
 def selector(options: FileOptions) -> Callable[[str], bool] | None:
     """Whether a path under the target is taken. None takes all."""
-    if not (options.pattern or options.exclude):
-        return None
-    wants, excludes = matcher(options.pattern), matcher(options.exclude)
-    return lambda path: (not options.pattern or wants(path)) and not excludes(path)
+    return _selector(options.pattern, options.exclude) if options.pattern or options.exclude else None
+
+
+@lru_cache(maxsize=256)
+def peers_selector(patterns: tuple[str, ...], excludes: tuple[str, ...]) -> Callable[[str], bool] | None:
+    """As the AWS CLI and s5cmd would read these globs, if that is otherwise."""
+    deep = at_any_depth(patterns), at_any_depth(excludes)
+    return _selector(*deep) if deep != (patterns, excludes) else None
+
+
+def at_any_depth(globs: Sequence[str]) -> tuple[str, ...]:
+    """A glob with a slash or a double star shows that its writer knows the rule, and is left alone."""
+    return tuple(glob if "/" in glob or "**" in glob else _STAR.sub("**", glob) for glob in globs)
+
+
+def _selector(patterns: Sequence[str], excludes: Sequence[str]) -> Callable[[str], bool]:
+    wants, leaves_out = matcher(patterns), matcher(excludes)
+    return lambda path: (not patterns or wants(path)) and not leaves_out(path)
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
@@ -56,28 +85,28 @@ class Namer:
         self._target = target
         self._root = urls.as_folder(target)
         self.takes = selector(options)
-        self._save_as = save_as
+        self._options, self._save_as = options, save_as
 
     def path_of(self, landing: str) -> str:
         return urls.name(landing) if landing == self._target else landing[len(self._root) :]
 
+    def selects(self, landing: str) -> bool:
+        return not self.takes or self.takes(self.path_of(landing).removesuffix("/"))
+
+    def excludes_all_under(self, landing: str) -> bool:
+        return matcher(self._options.exclude)(f"{self.path_of(landing).removesuffix('/')}/{_ANY_NAME}")
+
+    def may_take_under(self, landing: str) -> bool:
+        """Whether a folder that lands there could hold a file that is wanted."""
+        if not self.takes or landing.rstrip("/") == self._root[:-1]:
+            return True
+        depth = self.path_of(landing).removesuffix("/").count("/")
+        may_match = any("**" in glob or glob.count("/") > depth for glob in self._options.pattern)
+        return (may_match or self.selects(landing)) and not self.excludes_all_under(landing)
+
     def place(self, landing: str) -> str | None:
-        """The file's target, or None if `save_as` drops it. Raises `RequestError` for one that cannot be."""
-        target = self._renamed(landing, self._save_as) if self._save_as else landing
-        if target is None:
-            return None
-        if urls.is_local(target):
-            if _NOT_A_FILE_NAME.search(target[1:]):
-                raise RequestError(
-                    f"{target} would climb out of its folder, or is no name for a file",
-                    "exclude it, or publish it to a bucket",
-                )
-        elif urls.key_is_too_long(target):
-            raise RequestError(
-                f"the key of {target[:80]}… would be over {urls.MAX_KEY_BYTES:,} bytes",
-                "choose a shorter target",
-            )
-        return target
+        """The file's target, or None if `save_as` drops it. Raises `RequestError` for a fault of that."""
+        return self._renamed(landing, self._save_as) if self._save_as else landing
 
     def _renamed(self, landing: str, save_as: SaveAs) -> str | None:
         path = self.path_of(landing)

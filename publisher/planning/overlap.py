@@ -45,9 +45,11 @@ def meet(ours: Iterable[Span], theirs: Iterable[Span]) -> bool:
 
 def needs_whole_plan(plan: Plan) -> bool:
     """Whether a refusal could show only in the files, so that all must be planned before the first write."""
-    names_may_be_refused = plan.db.value(
-        "SELECT 1 FROM requests WHERE run = ?"
-        " AND (renamed OR target LIKE '/%' AND source NOT LIKE '/%') LIMIT 1",
-        plan.run.id,
+    receipt = plan.run.settings.get("receipt") or ""
+    is_unforeseeable = plan.db.value(
+        # On a disk, a link can make any two paths one.
+        "SELECT 1 FROM requests WHERE run = ?1 AND (renamed OR target LIKE '/%'"
+        " OR source LIKE '/%' AND ?2 LIKE '/%' OR instr(?2 || '/', rtrim(source, '/') || '/') = 1) LIMIT 1",
+        *(plan.run.id, receipt),
     )
-    return bool(names_may_be_refused) or overlap(plan.db.each(_SPANS, plan.run.id))
+    return bool(is_unforeseeable) or overlap(plan.db.each(_SPANS, plan.run.id))

@@ -13,9 +13,13 @@
 from typing import NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.request import FileOptions
+from outhaul_core.request import LINK_MODES, FileOptions
+from outhaul_core.storage.file_versions import date_of
 from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
 from publisher.ledger.rows import Proof
+
+# An object's date may be this much later than the ledger's record of it: the two clocks differ.
+CLOCK_MARGIN_S = 5
 
 
 class Verdict(NamedTuple):
@@ -38,7 +42,7 @@ def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) 
     if is_proven:
         return Verdict("copied" if moving else "skipped", "already published", proven=1)
     # A link in the target's place holds no bytes of its own, and a link that we make is not compared.
-    if target.is_link or options.mode in ("link", "symlink", "rellink") or source.is_link:
+    if target.is_link or options.mode in LINK_MODES or source.is_link:
         return Verdict("pending", expect=target.etag)
     guards_target = moving and overwrite is None
     if source.size != target.size:
@@ -58,16 +62,40 @@ def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) 
 
 def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptions, fingerprint: str) -> bool:
     """Whether the ledger shows that `target` is this very source, published with these options."""
+    if not proof or (proof.source, proof.source_etag) != (source.url, source.etag):
+        return False
+    if options.mode in LINK_MODES:  # a link shows whatever its source holds now
+        is_untouched = target.etag == proof.target_etag
+    else:
+        is_untouched = is_as_read(source, proof.source_modified, proof.time) and is_as_written(
+            target, proof.target_etag, proof.time
+        )
     return (
-        proof is not None
-        and proof[:5] == (source.url, source.etag, source.modified[:19], fingerprint, target.etag)
-        # Someone may have written the same bytes since, with other tags.
-        and target.modified[:19] <= proof.not_after
+        is_untouched
+        and proof.fingerprint == fingerprint
         # A source's tags can change and leave no trace in its identity.
         and not options.keep_source_tags
-        # A local ETag is a size and a date, and these two modes were asked to trust only content.
+        # Local files are proven by dates, and these two modes were asked to trust only content.
         and not (
             options.overwrite in ("deep", "sha256")
             and (urls.is_local(source.url) or urls.is_local(target.url))
         )
     )
+
+
+def recorded_date(source: Entry) -> str:
+    """An object's is cut to the second, which is all that a look at it tells."""
+    return source.modified if urls.is_local(source.url) else source.modified[:19]
+
+
+def is_as_read(source: Entry, recorded: str, record_s: float) -> bool:
+    """Whether a source has the date of its record, which was made at `record_s`."""
+    if urls.is_local(source.url) and not recorded.endswith("Z"):  # format 1 kept no change time
+        return is_as_written(source, source.etag, record_s)
+    return recorded_date(source) == recorded
+
+
+def is_as_written(target: Entry, etag: str, record_s: float) -> bool:
+    """Someone may have written since: the same bytes with other tags, or on a disk, others with that date."""
+    latest_s = record_s if urls.is_local(target.url) else record_s + CLOCK_MARGIN_S
+    return target.etag == etag and target.modified <= date_of(int(latest_s * 10**9))

@@ -1,13 +1,14 @@
 """Turns a run's requests into transfers in the ledger. The ledger is the queue, so memory stays flat."""
 
 import asyncio
-from collections import Counter
+import os
 from collections.abc import Callable, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.storage.store import Entry
 from publisher.crew import Crew, crew_of
+from publisher.gate import Gate
 from publisher.ledger.plan import Plan
 from publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
 from publisher.lookup import Found, exactly, look_up
@@ -17,6 +18,7 @@ from publisher.planning.expansion import Expansion
 from publisher.planning.links import Links
 from publisher.planning.naming import reach_of
 from publisher.planning.overlap import Span, meet, overlap, spans_of
+from publisher.planning.tally import GlobTally
 from publisher.reach import Reach
 
 REQUESTS_IN_A_ROUND = 2000
@@ -39,14 +41,13 @@ class Planner:
         onlooker: Onlooker | None = None,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
-        self.admission = self._admission_kind(plan, parts, onlooker)
+        self.admission = self._admission_kind(plan, Gate(plan, reach), parts, onlooker)
         self._plan, self._reach, self._warn, self._entered = plan, reach, warn, entered
         self._links = Links(reach)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
         self._after = 0
         self._rounds: dict[asyncio.Task[object], list[Span]] = {}
-        self._seen: Counter[tuple[str, ...]] = Counter()
-        self._selected: Counter[tuple[str, ...]] = Counter()
+        self._globs = GlobTally()
 
     async def plan_all(self, in_order: bool = False) -> None:
         async with crew_of(ROUNDS_AT_ONCE) as crew:
@@ -62,13 +63,8 @@ class Planner:
         return has_moved
 
     def warn_of_unmatched(self) -> None:
-        for globs, seen in self._seen.items():
-            if seen and not self._selected[globs]:
-                self._warn(
-                    f"nothing was published for {' '.join(globs)}: "
-                    f"it takes none of the {seen:,} files found; "
-                    "a pattern sees the path under the target, and only ** crosses a slash"
-                )
+        for warning in self._globs.warnings():
+            self._warn(warning)
 
     async def _start(self, crew: Crew, requests: Sequence[RequestRow], in_order: bool) -> None:
         spans = _spans(requests) if in_order else []
@@ -106,7 +102,7 @@ class Planner:
         rows: list[PlannedRow] = []
         for request in requests:
             expansion = self._expansion_kind(
-                request, self._reach, self._links, self.admission, self._entered, self._plan.state_folder
+                request, self._reach, self._links, self.admission, self._entered, self._warn
             )
             try:
                 if entry := _as_object(request, found):
@@ -124,7 +120,7 @@ class Planner:
         for expansion, entry in objects:
             if entry.url not in links or not expansion.follows_links:
                 expansion.place(entry, expansion.landing, expansion.request.link or "", files, rows)
-                self._count(expansion)
+                self._globs.count(expansion)
             elif doubt := links[entry.url]:
                 rows.append(whole_row(expansion, "failed", str(doubt)))
             else:
@@ -167,7 +163,7 @@ class Planner:
                     rows += await self._rows_for_nothing(expansion)
             except StoreError as error:
                 rows.append(whole_row(expansion, "failed", str(error)))
-        self._count(expansion)
+        self._globs.count(expansion)
         await self._enter_objects(files, rows, ())
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
         self.admission.announce(request.id)
@@ -176,7 +172,10 @@ class Planner:
         request = expansion.request
         if request.options.source_type == "object":
             return
-        await expansion.expand(urls.as_folder(request.source), request.link or "")
+        folder, via = request.source, request.link or ""
+        if urls.is_local(folder) and os.path.islink(folder):  # a move takes the link, not what lies behind it
+            folder, via = os.path.realpath(folder), via or folder
+        await expansion.expand(urls.as_folder(folder), via)
         stem = request.source.removesuffix("/")
         if expansion.saw_folder or stem == request.source or request.source == urls.root(request.source):
             return
@@ -229,16 +228,6 @@ class Planner:
             )
             for source, target, size, etag, target_etag in moved.values()
         ]
-
-    def _count(self, expansion: Expansion) -> None:
-        options = expansion.request.options
-        globs = (
-            *(f"--pattern {each!r}" for each in options.pattern),
-            *(f"--exclude {each!r}" for each in options.exclude),
-        )
-        if globs:
-            self._seen[globs] += expansion.seen
-            self._selected[globs] += expansion.selected
 
 
 def _spans(requests: Sequence[RequestRow]) -> list[Span]:

@@ -14,6 +14,7 @@ from outhaul_core.errors import OuthaulError, UnreachableError
 from outhaul_core.request import Request
 from outhaul_core.telemetry.task import Task
 from outhaul_core.units import format_count
+from publisher.finishing.checksums import warn_of_missing_checksums
 from publisher.finishing.moves import delete_sources
 from publisher.finishing.sweeping import sweep
 from publisher.head import INCOMPLETE, Ending, Head
@@ -193,10 +194,11 @@ class OutputHead(Head):
         self.phase = "finishing"
         await sweep(plan.db, plan.run, self.reach, self.warn)
         self._warn_of_doubts()
+        warn_of_missing_checksums(plan, self.warn)
         if not plan.is_whole:
             return Ending("failed", UNFINISHED)
         pruner = OutputPruner(plan, self.reach, self._own_files, self.warn)
-        if self._moves or pruner.is_asked_for:
+        if plan.options.has_moves or pruner.is_asked_for:
             for companion in self._companions:
                 await companion.before_deleting(self)
             if not self.may_delete:

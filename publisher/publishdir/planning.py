@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
 from outhaul_core.request import FileOptions
+from outhaul_core.storage.file_drafts import make_folder
 from outhaul_core.storage.file_faults import sorted_faults
 from outhaul_core.storage.store import ANYTHING, Entry, Properties
 from publisher.crew import for_each
+from publisher.gate import Gate
 from publisher.inbox import Inbox
 from publisher.ledger.outputs import Outputs
 from publisher.ledger.plan import Plan
@@ -30,8 +32,8 @@ FOLDERS_AT_ONCE = 32
 
 
 class OutputAdmission(Admission):
-    def __init__(self, plan: Plan, parts: PartRule, inbox: Inbox | None) -> None:
-        super().__init__(plan, parts, inbox)
+    def __init__(self, plan: Plan, gate: Gate, parts: PartRule, inbox: Inbox | None) -> None:
+        super().__init__(plan, gate, parts, inbox)
         self.outputs, self.succession = Outputs(plan), Succession(plan, parts, inbox)
         self.cached: set[int] = set()  # the requests that keep a target only because their task was cached
         self.doubtful: set[str] = set()  # targets that those kept, and that seem out of date
@@ -60,7 +62,7 @@ class OutputAdmission(Admission):
             return True
         if request.options.overwrite == "false":
             return False
-        obstacles.remove(obstacle, self._plan, request.source, *sources)
+        self._gate.clear_way(obstacle, (request.source, *sources))
         self._removed.add(obstacle)
         return True
 
@@ -70,17 +72,21 @@ class OutputAdmission(Admission):
         kept = request.options.model_dump(exclude={"content_type", "storage_class", "tags"})
         of_upload = {"content_type": "auto", "tags": request.options.tags}
         options = FileOptions.model_validate(kept | of_upload if is_upload else kept)
-        number = self._plan.options.id_of(options)
-        self._plan.options.save(self._db, self._plan.run)
+        number = self.plan.options.id_of(options)
+        self.plan.options.save(self._db, self.plan.run)
         return request._replace(options=options, options_id=number)
 
     def _row_for(
-        self, file: File, there: Entry | StoreError | None, proofs: Mapping[str, Proof]
+        self,
+        file: File,
+        there: Entry | StoreError | None,
+        proofs: Mapping[str, Proof],
+        names: Mapping[str, str],
     ) -> PlannedRow:
-        row, (request, source, target, _) = super()._row_for(file, there, proofs), file
+        row, (request, source, target, _) = super()._row_for(file, there, proofs, names), file
         if request.options.overwrite != "false" or not isinstance(there, Entry) or there.is_link:
             return row
-        proof, fingerprint = proofs.get(target), self._plan.options.fingerprints[request.options_id]
+        proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]
         if proof and overwrite.proves(proof, source, there, request.options, fingerprint):
             return row._replace(
                 proven=1,
@@ -102,6 +108,10 @@ class OutputExpansion(Expansion):
     _admission: OutputAdmission
 
     @property
+    def _publishes_folders(self) -> bool:
+        return False  # not at the end of the run, but before the output is answered
+
+    @property
     def landing_folder(self) -> str | None:
         return urls.as_folder(self.landing) if self.saw_folder else None
 
@@ -111,7 +121,7 @@ class OutputExpansion(Expansion):
         if not (self.saw_folder and self.target_folder) or self.landing == urls.root(self.landing):
             return False
         if urls.is_local(self.landing):
-            return True  # a stale folder may be empty, and so in no listing
+            return True  # a stale folder may be empty, and so no stranger
         folder = self.target_folder
         return folder.holds_others if urls.is_local(self.request.source) else folder.may_hold_stale_files
 
@@ -127,16 +137,12 @@ class OutputExpansion(Expansion):
         self.request = self._admission.for_contents(self.request)
         await super().expand(folder, via, trail)
 
-    async def _walk(self, folder: str, landing: str, via: str, trail: tuple[str, ...]) -> None:
-        await super()._walk(folder, landing, via, trail)
-        if urls.is_local(folder):
-            await self._make_folders(await asyncio.to_thread(_empty_folders_in, folder), folder, landing)
-
     async def _plan_stretch(
         self, stretch: Stretch, folder: str, landing: str, via: str, trail: tuple[str, ...]
     ) -> None:
         await super()._plan_stretch(stretch, folder, landing, via, trail)
-        pairs = itertools.pairwise([*(entry.url for entry in stretch.entries), ""])
+        entries = [entry for entry in stretch.entries if not (entry.trouble and entry.url[-1] == "/")]
+        pairs = itertools.pairwise([*(entry.url for entry in entries), ""])
         markers = [url for url, following in pairs if url[-1] == "/" and not following.startswith(url)]
         await self._make_folders(markers, folder, landing)
 
@@ -154,7 +160,7 @@ class OutputExpansion(Expansion):
             await self._reach.target(target).ask(target, lambda s3: s3.write(target, b"", ANYTHING, marker))
         elif ".." not in target.split("/") and self._admission.make_way(self.request, target):
             with sorted_faults(f"make the folder {target}"):
-                os.makedirs(target, exist_ok=True)
+                make_folder(target)
 
 
 class OutputPlanner(Planner):
@@ -177,7 +183,3 @@ class OutputPlanner(Planner):
         if expansion.saw_folder:
             return [whole_row(expansion, "skipped", "the folder was made, and holds no files")]
         return [whole_row(expansion, "failed", f"{expansion.request.source} is gone; run its task again")]
-
-
-def _empty_folders_in(folder: str) -> list[str]:
-    return [urls.as_folder(path) for path, folders, files in os.walk(folder) if not folders and not files]

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
-from datetime import UTC, datetime
 
 from outhaul_core import urls
 from outhaul_core.storage.store import Entry
@@ -33,46 +32,29 @@ class OutputPruner(Pruner):
     async def _prune(self, folder: str, for_real: bool) -> bool:
         if urls.is_local(folder) and os.path.realpath(folder) != folder[:-1]:
             return True  # Nextflow has put a link there since, and it leads into a task's folder
-        # Found first, since pruning a folder makes it look new.
-        old_folders = self._old_folders_in(folder) if urls.is_local(folder) else []
-        if not await super()._prune(folder, for_real):
+        if not (is_pruned := await super()._prune(folder, for_real)):
             self._unpruned.append(folder)
-            return False
-        for path in old_folders:
-            with contextlib.suppress(OSError):  # it holds something
-                os.rmdir(path)
-        return True
+        return is_pruned
 
     async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
         """An object with the folder's name goes first, since MinIO lists nothing beneath one."""
         name = folder[:-1]
-        is_needed = self._plan.owned([name]) or self._db.value("SELECT 1 FROM read WHERE url = ?", name)
-        namesake = None if is_needed or urls.is_local(name) else await self._reach.target(name).stat(name)
-        if namesake and not self._is_spared(namesake.entry, self._spared):
+        may_be_stale = not urls.is_local(name) and self._gate.unclaimed(
+            [Entry(name, 0, "", "")], self._spared
+        )
+        namesake = await self._reach.target(name).stat(name) if may_be_stale else None
+        if namesake and not self._is_spared(namesake.entry):
             yield [namesake.entry]
         async with contextlib.aclosing(super()._stale(folder)) as batches:
             async for batch in batches:
                 yield batch
 
-    def _old_folders_in(self, folder: str) -> list[str]:
-        return [
-            path
-            for path, _, _ in os.walk(folder, topdown=False)
-            if path != folder
-            and urls.is_text(path)
-            and not (self._has_changed(path) or self._outputs.is_bypassed(path + "/"))
-        ]
+    def _only_copies(self, stale: Sequence[Entry]) -> set[str]:
+        """The pipeline asked for the directory to be replaced, however it came to be there."""
+        return set()
 
-    def _is_spared(self, entry: Entry, own_files: Sequence[str]) -> bool:
-        return (
-            super()._is_spared(entry, own_files)
-            or self._outputs.is_bypassed(entry.url)
-            or (urls.is_local(entry.url) and self._has_changed(entry.url))
-        )
+    def _is_spared(self, entry: Entry) -> bool:
+        return super()._is_spared(entry) or self._outputs.is_bypassed(entry.url)
 
-    def _has_changed(self, path: str) -> bool:
-        """Since the run began. A file that was moved or linked here keeps its old date, but not its ctime."""
-        try:
-            return datetime.fromtimestamp(os.lstat(path).st_ctime, UTC).isoformat() > self._began
-        except OSError:
-            return True
+    def _keeps_folder(self, folder: Entry) -> bool:
+        return not urls.is_local(folder.url)

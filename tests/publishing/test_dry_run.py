@@ -5,20 +5,21 @@ import pytest
 from tests.publishing.scene import IN_PARTS, MIB, WRITES, counts, errors, plant, publish, tree
 
 
-@pytest.mark.parametrize("has_ledger", [False, True])
-def test_a_dry_run_foretells_the_real_one_and_writes_nowhere(s3, tmp_path, has_ledger):
+@pytest.mark.parametrize(("has_ledger", "mode"), [(False, "copy"), (True, "move")])
+def test_a_dry_run_foretells_the_real_one_and_writes_nowhere(s3, tmp_path, has_ledger, mode):
     s3.seed(s3.W, {"same": b"s", "new": 10, "big": 11 * MIB})
     s3.seed(s3.R, {"same": b"s", "stale": 1}, age_s=60)
     if has_ledger:
         publish(s3.W + "same", s3.R)
-    options = {"overwrite": "lenient", "mode": "move", "prune": True, "receipt": "receipt.csv", **IN_PARTS}
+    options = {"overwrite": "lenient", "mode": mode, "prune": True, "receipt": "receipt.csv", **IN_PARTS}
     options |= {"job_dir": s3.R + "jobs/", "state_url": f"s3://{s3.results}/state/"}
     before = tree(tmp_path), sorted(tmp_path.rglob("*"))
     s3.clear_counts()
     dry = publish(s3.W, s3.R, dry_run=True, **options)
     assert s3.count(WRITES) == 0 and (tree(tmp_path), sorted(tmp_path.rglob("*"))) == before
     real = publish(s3.W, s3.R, **options)
-    assert (counts(dry), dry.bytes, dry.pruned) == (counts(real), real.bytes, 1) and real.pruned == 1
+    assert (counts(dry), dry.bytes, dry.pruned) == (counts(real), real.bytes, real.pruned)
+    assert real.pruned == (mode == "copy")
     assert dry.state == "dry-run" and dry.jobs >= 4
 
 

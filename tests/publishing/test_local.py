@@ -47,7 +47,8 @@ def test_real_files_replace_the_links_of_an_earlier_publish(work, out, earlier, 
 @pytest.mark.parametrize("mode", ["move", "symlink", "link"])
 def test_a_target_folder_that_is_a_link_to_the_source_loses_nothing(work, mode, overwrite):
     plant(work.parent, {"out": "work"})
-    assert publish("work/", "out", mode=mode, overwrite=overwrite).copied == 0
+    with pytest.raises(outhaul.RequestError) if mode == "move" else contextlib.nullcontext():
+        assert publish("work/", "out", mode=mode, overwrite=overwrite).copied == 0
     assert tree(work) == FILES
 
 
@@ -83,9 +84,9 @@ def test_a_file_in_the_way_of_a_folder_fails_and_stays(work, out):
 
 
 @pytest.mark.parametrize(
-    ("overwrite", "copied"), [("standard", 0), ("lenient", 0), ("deep", 1), ("sha256", 1)]
+    ("overwrite", "copied"), [("standard", 1), ("lenient", 0), ("deep", 1), ("sha256", 1)]
 )
-def test_only_content_shows_a_change_that_kept_size_and_date(work, out, overwrite, copied):
+def test_a_change_that_kept_size_and_date_escapes_only_lenient(work, out, overwrite, copied):
     publish(work, "out")
     was = (out / "a").stat()
     (out / "a").write_bytes(b"b")

@@ -41,7 +41,7 @@ def model(source, target, broken, mode, overwrite, pattern, exclude, prune):
         result[path] = new
         if mode == "move":
             del left[path]
-    if prune and source and not failed:
+    if prune and source and not failed and mode == "copy":  # no record shows any to be a mere copy
         result = {path: data for path, data in result.items() if path in source or path not in taken}
     return left, result, failed if source else 1
 

@@ -17,7 +17,7 @@ def s3(s3):
     [
         ({}, ["a", "b.log"]),
         ({"overwrite": False}, ["a", "b.log"]),
-        ({"mode": "move", "overwrite": True}, ["a", "b.log"]),
+        ({"mode": "move", "overwrite": True}, ["a", "b.log", "deep/old.log", "old"]),
         ({"exclude": "**.log"}, ["a", "deep/old.log"]),
         ({"pattern": "**.log"}, ["a", "b.log", "old"]),
     ],
@@ -56,8 +56,9 @@ def test_repeating_a_half_finished_move_does_not_prune_the_half_that_moved(s3, m
     s3.fault("error", operation="CopyObject", key="run1/qc/b.log")
     assert counts(publish(s3.W + "qc", s3.R, prune=True, mode="move", overwrite=True)) == (1, 0, 1)
     s3.clear_faults()
-    assert publish(s3.W + "qc", s3.R, prune=True, mode=mode, overwrite=True).pruned == 2
-    assert s3.read(s3.R + "qc/") == {"a": b"a", "b.log": b"b"}
+    result = publish(s3.W + "qc", s3.R, prune=True, mode=mode, overwrite=True)
+    assert result.pruned == (2 if mode == "copy" else 0) and s3.R + "qc/a" not in "".join(result.warnings)
+    assert s3.read(s3.R + "qc/").items() >= {"a": b"a", "b.log": b"b"}.items()
 
 
 def test_a_stream_does_not_prune_a_folder_that_holds_a_source(s3):

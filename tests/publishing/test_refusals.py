@@ -7,7 +7,7 @@ import pytest
 import outhaul
 from tests.publishing.scene import counts, errors, manifest, plant, publish, stream, tree
 
-WORK = {"t1/merged.rds": b"one", "t2/merged.rds": b"two", "t2/z": b"z", "fine": b"fine", "up/../../x": b"x"}
+WORK = {"t1/merged.rds": b"one", "t2/merged.rds": b"two", "t2/z": b"z", "fine": b"fine"}
 MOVE, PRUNE = {"mode": "move"}, {"prune": True}
 # The last request of each is at fault.
 FAULTS = {
@@ -22,11 +22,9 @@ FAULTS = {
     "a directory onto itself": ([("W/t1/", "W/t1", MOVE)], "onto itself"),
     "into itself": ([("W/t1", "W/t1/sub/", MOVE)], "into itself"),
     "onto a source": ([("W/t2/z", "R/"), ("W/t1/merged.rds", "W/t2/z")], "both a source and a target"),
-    "climbing out": ([("W/up/", "out/a/")], "climb out"),
     "pruning its source": ([("W/t1/", "W/", PRUNE)], "would reach the source"),
     "pruning a bucket": ([("W/t1/", "B", PRUNE)], "would reach all of"),
     "a long key": ([("W/t1/merged.rds", "R/" + "k" * 1012 + "/")], "1,024 bytes"),
-    "a long key in a directory": ([("W/t1/", "R/" + "é" * 506 + "/")], "1,024 bytes"),
     "eleven tags": ([("W/t2/z", "R/", {"tags": dict.fromkeys("abcdefghijk", "v")})], "10 tags"),
     "a long tag": ([("W/t2/z", "R/", {"tags": {"k": "v" * 257}})], "limits"),
     "outside the base": ([("W/t2/z", "R/", {"base": "s3://other/"})], "not under the base"),

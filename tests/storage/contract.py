@@ -134,7 +134,9 @@ class Blocking:
         return found
 
     def names(self, prefix):
-        return sorted(entry.url.removeprefix(prefix) for entry in self.entries(prefix))
+        """Without the empty folders that a disk shows."""
+        found = (entry.url for entry in self.entries(prefix) if entry.url[0] != "/" or entry.url[-1] != "/")
+        return sorted(url.removeprefix(prefix) for url in found)
 
     def staged(self, url, data=b"parts", properties=PLAIN):
         """The first three arguments of `complete_upload`, for an upload of one part."""

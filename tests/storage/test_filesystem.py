@@ -37,13 +37,16 @@ class TestLocalFiles(StoreFixtures):
             with fails(Fault.PERMANENT):
                 store.copy(entry.url, entry.etag, f"{tmp_path}/b", ANYTHING, PLAIN)
 
-    def test_an_unreadable_folder_is_an_error(self, store, source, tmp_path, monkeypatch):
+    def test_an_unreadable_folder_is_never_taken_for_empty(self, store, source, tmp_path, monkeypatch):
         scandir = os.scandir
-        with monkeypatch.context() as patch, fails(Fault.DENIED):
+        with monkeypatch.context() as patch:
             patch.setattr(
-                os, "scandir", lambda at: (raising(errno.EACCES) if at[-2:] == "in" else scandir)(at)
+                os, "scandir", lambda at: (raising(errno.EACCES) if at[-3:] == "in/" else scandir)(at)
             )
-            store.list(f"{tmp_path}/")
+            [folder] = store.list(f"{tmp_path}/").entries
+            assert folder.url == f"{tmp_path}/in/" and "EACCES" in folder.trouble
+            with fails(Fault.DENIED):
+                store.list(folder.url)
 
     @pytest.mark.parametrize("target", ["in", "in/a/b", "in/a/b/c", "n" * 256])
     def test_a_target_that_cannot_be_a_file_fails_cleanly(self, store, source, tmp_path, target):
@@ -67,7 +70,7 @@ class TestLocalFiles(StoreFixtures):
     def test_a_source_that_changes_during_the_copy_is_not_published(
         self, store, source, tmp_path, monkeypatch
     ):
-        monkeypatch.setattr(file_drafts, "seal", lambda _: os.truncate(source.url, 1))
+        monkeypatch.setattr(file_drafts, "seal", lambda *_: os.truncate(source.url, 1))
         with fails(Fault.PRECONDITION):
             store.copy(source.url, source.etag, f"{tmp_path}/b", ABSENT, PLAIN)
         assert os.listdir(tmp_path) == ["in"]
@@ -76,7 +79,7 @@ class TestLocalFiles(StoreFixtures):
         self, store, source, tmp_path, monkeypatch
     ):
         reached, release = threading.Event(), threading.Event()
-        monkeypatch.setattr(file_drafts, "seal", lambda _: reached.set() or release.wait())
+        monkeypatch.setattr(file_drafts, "seal", lambda *_: reached.set() or release.wait())
 
         async def cancel_midway():
             copy = asyncio.create_task(
@@ -132,8 +135,3 @@ class TestLocalFiles(StoreFixtures):
             with fails(Fault.PERMANENT):
                 store.link(staged.url, staged.etag, source.url, ANYTHING, mode)
         assert store.stat(source.url).entry == source
-
-    def test_only_empty_folders_are_removed(self, store, source, tmp_path):
-        (tmp_path / "x/y").mkdir(parents=True)
-        store.remove_empty_folders(f"{tmp_path}/")
-        assert os.listdir(tmp_path) == ["in"]

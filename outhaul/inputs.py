@@ -149,6 +149,7 @@ def _pipeline(settings: Settings, route: str, warn: Warn) -> Iterable[Arrival]:
         lineage=settings.from_lineage if route == "from_lineage" else None,
         work_dir=settings.work_dir,
         connection=settings.source_connection or settings.connection,
+        state_dir=settings.state_dir,
         keep_going=_while_pipeline_runs(settings),
         warn=warn,
     )

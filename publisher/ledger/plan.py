@@ -199,12 +199,22 @@ class Plan:
         rows = self._proofs.all(_PROOF, json.dumps(targets)) if targets else []
         return {row[0]: Proof._make(row[2:]) for row in rows if row[1]}
 
-    def moved_before(self, source: str, reach: str) -> Iterator[tuple[str, str, int, str, str]]:
-        """Source, target, size and both ETags of each file that was moved from `source` to `reach`."""
+    def moved_before(
+        self, source: str, reach: str, is_move: bool
+    ) -> Iterator[tuple[str, str, int, str, str]]:
+        """Source, target, size and both ETags of each file that was moved from `source` to `reach`.
+
+        For a copy, those that were copied there by a run that also moved, as two rules for one output do.
+        """
+        copied_beside_a_move = (
+            "proven AND run IN (SELECT run FROM options WHERE moves)"
+            " AND (run, options) IN (SELECT run, id FROM options WHERE NOT moves)"
+        )
+        is_done = "status = 'moved'" if is_move else copied_beside_a_move
         return self._proofs.each(
             "SELECT iif(link = '', source, link) AS gone, target, size, source_etag, target_etag"
             " FROM transfers"
-            f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND status = 'moved'"
+            f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
             " AND (target = ?2 OR target >= ?2 || '/')"
             " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
             *(source.rstrip("/"), reach.rstrip("/")),

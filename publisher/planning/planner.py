@@ -190,7 +190,7 @@ class Planner:
 
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
         request = expansion.request
-        if request.options.mode == "move" and (moved := await self._moved_before(expansion)):
+        if moved := await self._moved_before(expansion):
             return moved
         if request.options.optional:
             return [whole_row(expansion, "skipped", "the source is optional, and does not exist")]
@@ -209,7 +209,8 @@ class Planner:
     async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
         """A move that is asked for again is done, if the targets are still what it left."""
         request = expansion.request
-        moved = {row[1]: row for row in self._plan.moved_before(request.source, expansion.landing)}
+        rows = self._plan.moved_before(request.source, expansion.landing, request.options.mode == "move")
+        moved = {row[1]: row for row in rows}
         found = await look_up(self._reach.target, moved)
         if not all((there := exactly(found, url)) and there.etag == row[4] for url, row in moved.items()):
             return []

@@ -326,6 +326,17 @@ def test_a_finished_move_is_repeated_as_done_and_keeps_its_receipt(run, publish,
         assert receipt_in(Path("receipt.csv").read_text()) == [(f"A/{name}", "moved") for name in names]
 
 
+def test_a_move_beside_a_copy_is_repeated_as_done_from_a_ledger_kept_elsewhere(run, publish):
+    run.task("A", files("a.bam", "qc/x"), declared=["*.bam", "qc"])
+    rule = 'mode = "move"\n[[publish]]\npath = "out/copy"'
+    for _ in range(3):
+        ran = publish("trace", "--state-dir", "elsewhere", "--receipt", "receipt.csv", rule=rule)
+        assert ran.code == 0 and "warning" not in ran.err, ran.err
+        assert len(receipt_in(Path("receipt.csv").read_text())) == 4
+    Path("out/copy/a.bam").unlink()
+    assert publish("trace", "--state-dir", "elsewhere", rule=rule).code == 1
+
+
 def test_a_finished_move_on_s3_is_repeated_as_done(cli, tmp_path, standin, point_at):
     run, results = (
         Replay(tmp_path, f"s3://{point_at(standin).bucket()}/work", standin.client),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +25,7 @@ from outhaul.wiring import (
     terms_of,
     with_broker,
 )
-from outhaul_core.errors import Shortfall
+from outhaul_core.errors import Shortfall, UnreachableError
 from outhaul_core.request import Request
 from publisher.head import Ending, Head
 from publisher.inbox import Inbox
@@ -35,6 +36,7 @@ from publisher.planning.intake import Vetter, take_whole
 from publisher.vigil import EveryFileFails
 
 MOST_WARNINGS = 100
+LEAST_OPEN_FILES = 16  # with fewer, the event loop may abort the process without a word
 
 
 class Warnings:
@@ -60,6 +62,10 @@ class Driver:
     """Make one with `whole`, `stream` or `resumed`. It then runs until `finished` is done."""
 
     def __init__(self, settings: Settings, run: str, folder: Path, warn: Warnings) -> None:
+        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) in range(LEAST_OPEN_FILES):
+            raise UnreachableError(
+                f"only {limit} files may be open at once", "raise the limit with ulimit -n"
+            )
         settings = with_broker(settings)
         self.settings, self.run, self.folder, self.warn = settings, run, folder, warn
         self.finished: Future[Ending] = Future()

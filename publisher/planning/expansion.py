@@ -36,13 +36,13 @@ class Expansion:
     ) -> None:
         self.request = request
         self.landing = reach_of(request.source, request.target, request.options.base)
-        self.seen = self.selected = 0
+        self.seen = self.selected = self.closed_folders = 0
         self.saw_folder = False
         self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
         self.target_folder: TargetFolder | None = None
         self._reach, self._links, self._admission, self._entered = reach, links, admission, entered
         self._plan, self._warn = admission.plan, warn
-        self._namer = Namer(request.target, request.options, request.save_as)
+        self.namer = Namer(request.target, request.options, request.save_as)
         self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
 
     @property
@@ -66,7 +66,7 @@ class Expansion:
             return
         request, source = self.request, entry.url
         try:
-            target = self._namer.place(landing) if urls.is_text(landing) else landing
+            target = self.namer.place(landing) if urls.is_text(landing) else landing
         except RequestError as error:
             refused.append(self._admission.refuse(request, source, landing, error))
             return
@@ -82,8 +82,8 @@ class Expansion:
 
     def _takes(self, landing: str) -> bool:
         self.seen += 1
-        if takes := self._namer.takes:
-            is_taken = takes(path := self._namer.path_of(landing))
+        if takes := self.namer.takes:
+            is_taken = takes(path := self.namer.path_of(landing))
             if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
                 self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
             if not is_taken:
@@ -116,14 +116,14 @@ class Expansion:
         if refused:
             return refused[0]
         row = PlannedRow(request.id, source, landing, request.options_id, "failed", link=via, note=str(error))
-        if placed and not self._namer.takes:
+        if placed and not self.namer.takes:
             return row._replace(target=placed[0].target)
-        if not placed and not self._namer.may_take_under(landing):
+        if not placed and not self.namer.may_take_under(landing):
             return None
         # It may lead to a directory with wanted files in it, and only the whole request can select them.
         if placed or error.code != BROKEN_LINK or self._plan.options.has_prunes:
             return self._unseen(source, landing, str(error))._replace(link=with_bytes_escaped(via))
-        if self._namer.takes:
+        if self.namer.takes:
             self._warn(Shortfall(f"files may have been left out, since {error}"))
         return None
 
@@ -145,7 +145,7 @@ class Expansion:
 
     async def _walk(self, folder: str, landing: str, via: str, trail: tuple[str, ...]) -> None:
         def enters(below: str) -> bool:
-            return not self._namer.excludes_all_under(landing + below[len(folder) :])
+            return not self.namer.excludes_all_under(landing + below[len(folder) :])
 
         site = self._reach.source(folder)
         stretches = _walk_disk(site, folder, enters) if urls.is_local(folder) else walk(site, folder)
@@ -205,9 +205,9 @@ class Expansion:
                 continue
             at = landing + url[len(folder) :]
             if trouble:
-                self.seen += 1
-                failures += [self._unseen(url, at, trouble)] if self._namer.may_take_under(at) else []
-            elif at != urls.as_folder(self.landing) and self._namer.selects(at) and urls.is_text(url + at):
+                self.closed_folders += 1
+                failures += [self._unseen(url, at, trouble)] if self.namer.may_take_under(at) else []
+            elif at != urls.as_folder(self.landing) and self.namer.selects(at) and urls.is_text(url + at):
                 empty.append((at, None if via else url))
         if empty and self._publishes_folders:
             self._plan.add_folders(empty)

@@ -159,7 +159,7 @@ class Planner:
                         expansion.place(end, expansion.landing, request.link or link.url, files, rows)
                     else:
                         rows.append(end)
-                if not expansion.seen:
+                if not expansion.selected:
                     rows += await self._rows_for_nothing(expansion)
             except StoreError as error:
                 rows.append(whole_row(expansion, "failed", str(error)))
@@ -191,7 +191,10 @@ class Planner:
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
         request = expansion.request
         if moved := await self._moved_before(expansion):
+            expansion.selected = len(moved)
             return moved
+        if expansion.seen or expansion.closed_folders:
+            return []  # its globs took nothing, which is only a warning
         if request.options.optional:
             return [whole_row(expansion, "skipped", "the source is optional, and does not exist")]
         if expansion.saw_folder:
@@ -210,7 +213,7 @@ class Planner:
         """A move that is asked for again is done, if the targets are still what it left."""
         request = expansion.request
         rows = self._plan.moved_before(request.source, expansion.landing, request.options.mode == "move")
-        moved = {row[1]: row for row in rows}
+        moved = {row[1]: row for row in rows if request.save_as or expansion.namer.selects(row[1])}
         found = await look_up(self._reach.target, moved)
         if not all((there := exactly(found, url)) and there.etag == row[4] for url, row in moved.items()):
             return []

@@ -19,7 +19,7 @@ class GlobTally:
     def count(self, expansion: Expansion) -> None:
         options = expansion.request.options
         if any(globs := (options.pattern, options.exclude)):
-            self._seen[globs] += expansion.seen
+            self._seen[globs] += expansion.seen + expansion.closed_folders
             self._selected[globs] += expansion.selected
             if expansion.misread:
                 self._misread.setdefault(globs, expansion.misread)
@@ -30,7 +30,7 @@ class GlobTally:
             if seen and not self._selected[globs]:
                 yield Shortfall(
                     f"nothing was published for {_flags(*globs)}: "
-                    f"it takes none of the {seen:,} files found; {_RULE}{cure}"
+                    f"it takes none of the {seen:,} found; {_RULE}{cure}"
                 )
             elif cure:
                 yield f"{_flags(*globs)} {self._misread[globs]}, since {_RULE}{cure}"

@@ -180,6 +180,8 @@ class OutputPlanner(Planner):
         return found
 
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
+        if expansion.closed_folders:
+            return []  # each has failed
         if expansion.saw_folder:
             return [whole_row(expansion, "skipped", "the folder was made, and holds no files")]
         return [whole_row(expansion, "failed", f"{expansion.request.source} is gone; run its task again")]

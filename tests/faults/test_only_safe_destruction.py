@@ -257,6 +257,22 @@ def test_a_move_removes_only_the_folders_that_it_emptied_or_published(s3, tmp_pa
         assert os.listdir("src") == ["locks"] and os.listdir("dst/src") == ["bams"]
 
 
+@pytest.mark.parametrize("options", [{"pattern": "*.bam"}, {"exclude": "tmp"}])
+def test_a_finished_move_that_left_other_files_keeps_its_receipt(tmp_path, options):
+    plant(tmp_path / "src", {"s.bam": b"s", "tmp/x": b"x"})
+    for _ in range(2):
+        assert publish("src/", "dst/", mode="move", receipt="r.csv", strict=True, **options).copied == 1
+        assert "s.bam,moved" in Path("r.csv").read_text()
+    assert "nothing was published" in publish("src/", "dst/", mode="move", pattern="*.typo").warnings[0]
+
+
+def test_a_source_with_only_a_folder_that_was_not_entered_prunes_nothing(tmp_path):
+    plant(tmp_path, {"dst/result": b"r"})
+    os.makedirs("src/lost+found")
+    result = publish("src/", "dst/", prune=True, exclude="lost+found")
+    assert result.pruned == 0 and "nothing was published" in result.warnings[0]
+
+
 def test_only_the_gate_destroys():
     destroying = re.compile(r"\b(unlink|os\.remove|os\.re(name|place)|rmdir|rmtree|delete|abort_upload)\(")
     head = CHECKOUT / "publisher"

@@ -83,7 +83,7 @@ def test_a_tree_1100_deep_is_moved_and_pruned(tmp_path):
     assert publish("flat/", "dst", prune=True, state_dir="other").pruned == 1 and os.listdir("dst") == ["a"]
 
 
-@pytest.mark.parametrize("limit", [12, 24])
+@pytest.mark.parametrize("limit", [9, 16, 24])
 def test_few_file_descriptors_are_enough_or_are_named(tmp_path, limit):
     files = {f"{'d/' * (number % 40)}{number}": b"%d" % number for number in range(120)}
     plant(tmp_path / "src", files)

@@ -244,7 +244,7 @@ class Coordinator:
     def _judge(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
         """Settle a report's outcomes, but for failures that another worker might not meet."""
         roster, trail, worker = self._roster, job.trail, job.worker
-        if not (worker and roster.present):
+        if not worker or (self.capacity.workers and not roster.present):  # none can be asked by name
             return self._settle(job, report.outcomes)
         outcomes = [each for each in report.outcomes if each.status != "failed"]
         done = [each.id for results in (outcomes, report.opened, report.parts) for each in results]
@@ -254,7 +254,7 @@ class Coordinator:
                 outcomes.append(failure)  # retries never multiply
             else:
                 roster.note_failure(trail, worker, failure)
-                outcomes += roster.last_words(trail, [failure.id])
+                outcomes += roster.last_words(trail, [failure.id]) if self.capacity.workers else []
         return [*set_aside, *self._settle(job, outcomes)]
 
     def _settle(self, job: _Job, reported: list[Outcome]) -> list[Instruction]:

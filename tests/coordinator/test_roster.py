@@ -70,6 +70,15 @@ def test_a_file_that_has_used_its_attempts_gets_no_more_elsewhere():
     assert run.settled("failed") == [1]
 
 
+def test_a_failure_that_is_heard_while_no_worker_is_present_waits_for_the_next():
+    run = among("a")
+    [job] = run(Supply(files(1)))
+    assert not run(Capacity(0, 0), by("a", done(job, is_denied=bool)))
+    [job] = run(Capacity(1, 9, frozenset("b")))
+    run(by("b", done(job)))
+    assert run.settled() == [1]
+
+
 def test_many_that_refuse_do_not_stop_a_run_that_one_worker_takes():
     run = among(*"abcdefghijz")
     [job] = run(Supply(files(1)))

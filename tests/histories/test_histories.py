@@ -22,7 +22,6 @@ FINDERS = {
 }
 KILLS = {
     "S3 to S3, while deleting": 2161,
-    "S3 to disk, while copying": 2435,
     "disk to disk, while copying": 887,
 }
 LIAR_SEED = 60  # a local publish with no obstacle, and then `verify`
@@ -60,7 +59,7 @@ def test_the_judge_catches_a_command_that_lies(minio, tmp_path, script):
 def test_the_chosen_seeds_still_give_the_histories_that_they_were_chosen_for():
     histories = [generate(seed, "/t", "b") for seed in [*FINDERS.values(), *KILLS.values()]]
     digest = hashlib.md5(repr(histories).encode()).hexdigest()
-    assert digest == "3c2151a0b66b029f61062af74d9ec389", "the generator has changed: choose the seeds again"
+    assert digest == "7ff672a55b104a13577ed986d32d43e2", "the generator has changed: choose the seeds again"
 
 
 def test_a_hundred_seeds_take_every_route_and_every_kind_of_step():

@@ -53,7 +53,7 @@ def play(seed, minio, program=OUTHAUL, without=()):
                 else:
                     os.makedirs(step.folder, exist_ok=True)
                     judge.before(step)
-                    ran = _run(program, step, env, proxy)
+                    ran = _run(program, step, env, proxy, root)
                     _note(outcome, step, ran, judge.after(step, ran))
             # One MinIO serves a whole campaign.
             steps.Remove(f"s3://{bucket}").do(world)
@@ -73,9 +73,9 @@ def shrink(outcome, promise, minio, program):
     return outcome
 
 
-def _run(program, command, env, proxy):
+def _run(program, command, env, proxy, root):
     if command.kill:
-        env = env | {"PYTHONPATH": TRIPWIRE, "TRIPWIRE": f"{command.kill.kind} {command.kill.count}"}
+        env = env | {"PYTHONPATH": TRIPWIRE, "TRIPWIRE": f"{command.kill.kind} {command.kill.count} {root}"}
     with subprocess.Popen(
         [program, *command.arguments],
         cwd=command.folder,

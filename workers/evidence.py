@@ -19,7 +19,7 @@ async def wanted_properties(errand: Errand, source: ObjectInfo) -> Properties:
         seconds = int(datetime.fromisoformat(source.entry.modified).timestamp())
         return Properties(checksum_algorithm=errand.options.checksum_algorithm, modified_ns=seconds * 10**9)
     tags = await errand.tags(errand.source, source.entry.url) if errand.options.keep_source_tags else {}
-    return properties.spelled_out(errand.options, source, tags)
+    return properties.spelled_out(errand.options, source, tags, errand.transfer.target)
 
 
 async def examine(errand: Errand) -> Outcome | None:

@@ -50,11 +50,17 @@ def from_options(options: WriteOptions) -> Properties:
     )
 
 
-def spelled_out(options: WriteOptions, source: ObjectInfo, source_tags: Mapping[str, str]) -> Properties:
+def spelled_out(
+    options: WriteOptions, source: ObjectInfo, source_tags: Mapping[str, str], target: str = ""
+) -> Properties:
     """The same result for a write that carries nothing over."""
     headers = dict(source.headers)
-    wanted = options.content_type or ("auto" if urls.is_local(source.entry.url) else None)
-    if content_type := guess_content_type(source.entry.url) if wanted == "auto" else wanted:
+    content_type = options.content_type
+    if content_type == "auto":
+        content_type = guess_content_type(source.entry.url)
+    elif not content_type and urls.is_local(source.entry.url):  # a link may lead to a file with any name
+        content_type = guess_content_type(source.entry.url) or guess_content_type(target)
+    if content_type:
         headers["content-type"] = content_type
     kept = {key: value for key, value in source_tags.items() if key not in FUSION_TAGS}
     return replace(from_options(options), headers=headers, metadata=source.metadata, tags=kept | options.tags)

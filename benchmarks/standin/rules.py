@@ -9,6 +9,7 @@ from benchmarks.standin import content
 from benchmarks.standin.buckets import MAX_KEY_BYTES, PLAIN, Bucket, Checksum, Stored, Traits
 from benchmarks.standin.messages import Request, S3Error
 
+REDIRECT = "x-amz-website-redirect-location"
 OBJECT_HEADERS = frozenset(
     {
         "cache-control",
@@ -17,6 +18,7 @@ OBJECT_HEADERS = frozenset(
         "content-language",
         "content-type",
         "expires",
+        REDIRECT,
     }
 )
 STORAGE_CLASSES = frozenset(
@@ -43,7 +45,8 @@ def traits_of(request: Request, bucket: Bucket, source: Traits | None = None) ->
     if len(request.key.encode()) > MAX_KEY_BYTES:
         raise S3Error("KeyTooLongError", "Your key is too long")
     if source and not replaces(request, "x-amz-metadata-directive"):
-        kept, metadata = source.headers, source.metadata
+        kept = {name: value for name, value in source.headers.items() if name != REDIRECT}  # as on Amazon S3
+        metadata = source.metadata
     else:
         kept = {name: headers[name] for name in OBJECT_HEADERS.intersection(headers)}
         metadata = {name[len(META) :]: value for name, value in headers.items() if name.startswith(META)}

@@ -11,7 +11,7 @@ from typing import IO
 from outhaul.companions.storing import properties_for, store_file
 from outhaul.settings import Settings
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, Shortfall, StoreError
+from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError
 from outhaul_core.jobs import AttemptId
 from outhaul_core.storage.file_faults import sorted_faults
 from outhaul_core.storage.file_versions import date_of
@@ -47,7 +47,8 @@ class StoredReceipt(Companion):
             try:
                 await self._store(head, file)
             except OuthaulError as error:
-                raise OuthaulError(f"the receipt could not be stored: {error.message}", error.hint) from error
+                kind = UnreachableError if isinstance(error, UnreachableError) else OuthaulError
+                raise kind(f"the receipt could not be stored: {error.message}", error.hint) from error
 
     async def _store(self, head: Head, file: IO[bytes]) -> None:
         url, run = self._url, head.plan.run

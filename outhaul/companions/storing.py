@@ -47,5 +47,5 @@ async def store_file(
         )
     except BaseException:
         with contextlib.suppress(OuthaulError):
-            await site.store.abort_upload(upload)
+            await site.abort_upload(upload)
         raise

@@ -30,6 +30,15 @@ def test_a_redirect_is_sent_with_a_whole_write_and_with_parts(moto, standin, poi
     assert sent == dict.fromkeys(("PutObject", "CreateMultipartUpload"), "/v2/a%20b.html")
 
 
+@pytest.mark.parametrize(("size", "options"), [(0, {}), (9, {"content_type": "a/b"}), (len(LARGE), IN_PARTS)])
+def test_a_redirect_survives_a_move_inside_amazon_s3(standin, point_at, size, options):
+    s3 = Scene(point_at(standin))
+    s3.put(s3.W, {"page": bytes(size)}, WebsiteRedirectLocation="/v2/", CacheControl="no-cache")
+    assert counts(publish(s3.W, s3.R, mode="move", **options)) == (1, 0, 0)
+    head = s3.client.head_object(**named(s3.R + "page"))
+    assert (head["WebsiteRedirectLocation"], head["CacheControl"]) == ("/v2/", "no-cache")
+
+
 @pytest.mark.parametrize(("engine", "copier"), [("fusion", "fusion"), ("s5cmd", "native")])
 def test_a_redirect_survives_a_move_by_another_engine(moto, point_at, programs, tmp_path, engine, copier):
     programs("s5cmd")
@@ -66,7 +75,8 @@ def test_an_upload_gets_a_type_from_its_name_unless_one_is_given(minio, point_at
         "page.html.gz": "application/gzip",
         "s1.bam": "binary/octet-stream",
     }
-    folder = f"{plant(tmp_path / 'work', dict.fromkeys(types, b'x') | {'large.HTML': LARGE})}/"
+    files = dict.fromkeys(types, b"x") | {"large.HTML": LARGE, "plot.svg": "../blob"}
+    folder = f"{plant(plant(tmp_path, {'blob': b'x'}) / 'work', files)}/"
 
     def published(**options):
         assert counts(publish(folder, s3.R, **IN_PARTS, **options)) == (5, 0, 0)

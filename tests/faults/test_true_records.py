@@ -39,6 +39,14 @@ def test_a_refusal_after_the_first_copy_leaves_a_run_to_resume(cli, tmp_path, mo
     assert cli("resume", "--max-rate", 1000).code == 0 and tree(tmp_path / "dst") == tree(tmp_path / "src")
 
 
+def test_a_receipt_that_cannot_be_stored_in_time_is_exit_3_and_is_stored_by_resume(s3, cli):
+    s3.seed(s3.W, {"a": 1})
+    s3.fault("stall", operation="PutObject")
+    assert cli("publish", s3.W, s3.R, "--receipt", s3.R + "r.csv", "--stall-timeout", "2s").code == 3
+    s3.clear_faults(), s3.release(drop=True)
+    assert cli("resume").code == 0 and b",copied," in s3.read(s3.R)["r.csv"]
+
+
 def test_every_run_gets_a_name_of_its_own():
     assert len({new_run_id() for _ in range(20_000)}) == 20_000
 

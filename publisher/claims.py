@@ -38,6 +38,8 @@ class Claims:
         for column in ("source", "link") if with_sources else ():
             for sources in self._batches(column, f"role != {WHOLE_REQUEST} AND {column} != ''"):
                 self.add({name: sources[url] for url, name in self.names(sources).items()}, {})
+                if column == "link":
+                    self.names(link + "/" for link in sources)  # notes the links that these lead through
 
     def add(self, sources: Mapping[str, str], targets: Mapping[str, str]) -> None:
         """`sources` are ETags by name, and `targets` names by URL."""

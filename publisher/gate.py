@@ -199,5 +199,11 @@ async def discard_drafts(site: Site, target: str, known: str | None, since_s: fl
         await site.abort_upload(upload)
 
 
+def remove_link(path: str) -> None:
+    """A link holds no bytes, and what it leads to stays."""
+    if os.path.islink(path):
+        os.unlink(path)
+
+
 def both_ends(url: str) -> RequestError:
     return RequestError(f"{url} is both a source and a target", "publish them in two runs, in order")

@@ -14,6 +14,7 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.validation import explain
+from publisher.gate import remove_link
 from publisher.planning.intake import Vetter
 from publisher.publishdir.head import Bypass, Output
 
@@ -69,9 +70,9 @@ class OutputReader:
         overwrite = _overwrite_of(copy["overwrite"], urls.name(source) != urls.name(target))
         options = self._options(copy, overwrite, urls.is_local(source), urls.is_local(target))
         request, _ = self._vetter.vet(Request(source, target, options, copy["task"]))
-        if urls.is_local(target) and os.path.islink(target) and os.path.isdir(target):
+        if urls.is_local(target) and os.path.isdir(target):
             with contextlib.suppress(OSError):  # planning meets it again, and fails the output
-                os.unlink(target)
+                remove_link(target)
         return Output(request, overwrite not in ("false", "lenient"), copy["overwrite"] is None)
 
     def _options(

@@ -136,9 +136,9 @@ class _Move:
             return
         query = f"SELECT iif(link = '', source, link) FROM transfers WHERE {of_moves} AND status = 'moved'"
         left = {urls.folder(url) for (url,) in self._db.each(query, self._run)}
-        left |= {
-            source for target, source in self._plan.folders().items() if source and os.path.isdir(target)
-        }
+        for target, source in self._plan.folders().items():
+            if source and (os.path.isdir(target) or not urls.is_local(target)):
+                left.add(source)
         emptied = set[str]()
         for folder in left:
             above = urls.with_parents(folder[:-1])

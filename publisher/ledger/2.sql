@@ -17,6 +17,6 @@ CREATE TABLE bypassed (
     run INTEGER NOT NULL,
     url TEXT NOT NULL,
     was_left INTEGER NOT NULL,      -- Nextflow offered it, and was told to copy it itself
-    source TEXT,                    -- where Nextflow linked, moved or copied it from
+    source TEXT,                    -- where Nextflow took it from, or the empty folder that a move removes
     PRIMARY KEY (run, url)
 ) WITHOUT ROWID;

@@ -157,7 +157,7 @@ class Admission:
         found = self.plan.owner_of(row.target)
         assert found
         number, owner = found
-        if owner.source != row.source:
+        if row.source not in (owner.source, owner.link):
             error = RequestError(
                 f"{owner.link or owner.source} and {row.link or row.source} "
                 f"would both be published to {row.target}",

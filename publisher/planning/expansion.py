@@ -10,7 +10,7 @@ from outhaul_core.storage.file_walk import Walk, entries_under
 from outhaul_core.storage.store import Entry
 from publisher.claims import is_ledger
 from publisher.crew import crew_of
-from publisher.ledger.rows import RIVAL, WHOLE_REQUEST, PlannedRow, RequestRow
+from publisher.ledger.rows import OWNER, RIVAL, WHOLE_REQUEST, PlannedRow, RequestRow
 from publisher.listing import CHAINS, Stretch, walk
 from publisher.lookup import Found, look_up
 from publisher.planning.admission import Admission, File
@@ -62,34 +62,30 @@ class Expansion:
         self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
     ) -> None:
         """Add the file to `into`, unless it is left out or refused."""
-        if not self._takes(landing):
+        self.seen += 1
+        if self.namer.takes and not self._takes(self.namer.path_of(landing), self.namer.takes):
             return
+        self.selected += 1
         request, source = self.request, entry.url
+        if source[0] == "/" and not urls.is_text(source + landing):
+            why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
+            refused.append(self._failed(source, landing, link, why, RIVAL))
+            return
         try:
-            target = self.namer.place(landing) if urls.is_text(landing) else landing
+            target = self.namer.place(landing)
         except RequestError as error:
             refused.append(self._admission.refuse(request, source, landing, error))
             return
-        if not target:
-            return
-        if why := unfit(target) or (source[0] == "/" and unfit(source)):
-            source, target, why = map(with_bytes_escaped, (source, target, why))
-            refused.append(
-                PlannedRow(request.id, source, target, request.options_id, "failed", RIVAL, note=why)
-            )
-        else:
+        if target and (unfitness := unfit(target)):
+            refused.append(self._failed(source, target, link, unfitness, RIVAL))
+        elif target:
             into.append(File(request, entry, target, link))
 
-    def _takes(self, landing: str) -> bool:
-        self.seen += 1
-        if takes := self.namer.takes:
-            is_taken = takes(path := self.namer.path_of(landing))
-            if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
-                self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
-            if not is_taken:
-                return False
-        self.selected += 1
-        return True
+    def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
+        is_taken = takes(path)
+        if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
+            self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
+        return is_taken
 
     async def follow(
         self, link: Entry, landing: str, via: str, trail: tuple[str, ...] = ()
@@ -111,27 +107,25 @@ class Expansion:
 
     def failure(self, source: str, landing: str, via: str, error: StoreError) -> PlannedRow | None:
         """The row of a file whose link could not be read, unless the file is not wanted anyway."""
-        request, placed, refused = self.request, list[File](), list[PlannedRow]()
+        placed, refused = list[File](), list[PlannedRow]()
         self.place(Entry(source, 0, "", ""), landing, via, placed, refused)
         if refused:
             return refused[0]
-        row = PlannedRow(request.id, source, landing, request.options_id, "failed", link=via, note=str(error))
         if placed and not self.namer.takes:
-            return row._replace(target=placed[0].target)
+            return self._failed(source, placed[0].target, via, str(error), OWNER)
         if not placed and not self.namer.may_take_under(landing):
             return None
         # It may lead to a directory with wanted files in it, and only the whole request can select them.
         if placed or error.code != BROKEN_LINK or self._plan.options.has_prunes:
-            return self._unseen(source, landing, str(error))._replace(link=with_bytes_escaped(via))
+            return self._failed(source, landing, via, str(error), WHOLE_REQUEST)
         if self.namer.takes:
             self._warn(Shortfall(f"files may have been left out, since {error}"))
         return None
 
-    def _unseen(self, source: str, landing: str, why: str) -> PlannedRow:
-        """The failure of a place that may hold wanted files. A resume plans the request again."""
-        source, landing, why = map(with_bytes_escaped, (source, landing, why))
+    def _failed(self, source: str, target: str, via: str, why: str, role: int) -> PlannedRow:
+        source, target, via, why = map(with_bytes_escaped, (source, target, via, why))
         request = self.request
-        return PlannedRow(request.id, source, landing, request.options_id, "failed", WHOLE_REQUEST, note=why)
+        return PlannedRow(request.id, source, target, request.options_id, "failed", role, link=via, note=why)
 
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
         """Plan the request as the directory `folder`."""
@@ -184,10 +178,11 @@ class Expansion:
 
         async with crew_of(CHAINS) as crew:
             for entry in entries:
-                if entry.url in links:
-                    await crew.start(follow, entry, landing + entry.url[start:])
+                at = landing + entry.url[start:]
+                if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
+                    await crew.start(follow, entry, at)
                 else:
-                    self.place(entry, landing + entry.url[start:], via, files, rows)
+                    self.place(entry, at, via, files, rows)
         is_own = landing == urls.as_folder(self.landing)
         existing = await self._existing(files, stretch if is_own else None)
         self._admission.enter(rows + self._admission.rows_for(files, existing))
@@ -206,7 +201,8 @@ class Expansion:
             at = landing + url[len(folder) :]
             if trouble:
                 self.closed_folders += 1
-                failures += [self._unseen(url, at, trouble)] if self.namer.may_take_under(at) else []
+                if self.namer.may_take_under(at):
+                    failures.append(self._failed(url, at, via, trouble, WHOLE_REQUEST))
             elif at != urls.as_folder(self.landing) and self.namer.selects(at) and urls.is_text(url + at):
                 empty.append((at, None if via else url))
         if empty and self._publishes_folders:

@@ -40,8 +40,6 @@ def with_bytes_escaped(text: str) -> str:
 
 def unfit(target: str) -> str | None:
     """Why its store cannot hold a file of this name."""
-    if not urls.is_text(target):
-        return f"the name {target} is not UTF-8; exclude it, or rename it"
     if urls.is_local(target) and _NOT_A_FILE_NAME.search(target[1:]):
         why = "would climb out of its folder, or is no name for a file"
         return f"{target} {why}; exclude it, or publish it to a bucket"

@@ -144,13 +144,15 @@ class OutputExpansion(Expansion):
         entries = [entry for entry in stretch.entries if not (entry.trouble and entry.url[-1] == "/")]
         pairs = itertools.pairwise([*(entry.url for entry in entries), ""])
         markers = [url for url, following in pairs if url[-1] == "/" and not following.startswith(url)]
-        await self._make_folders(markers, folder, landing)
+        await self._make_folders(markers, folder, landing, via)
 
-    async def _make_folders(self, empty: Sequence[str], folder: str, landing: str) -> None:
-        targets = [landing + each[len(folder) :] for each in empty if urls.is_text(each)]
-        await for_each(targets, self._make_folder, FOLDERS_AT_ONCE)
-        if targets:
-            self._admission.outputs.bypass((target, False, None) for target in targets)
+    async def _make_folders(self, empty: Sequence[str], folder: str, landing: str, via: str) -> None:
+        sources = {
+            landing + each[len(folder) :]: None if via else each for each in empty if urls.is_text(each)
+        }
+        await for_each(sources, self._make_folder, FOLDERS_AT_ONCE)
+        if sources:
+            self._plan.add_folders(sources.items())
 
     async def _make_folder(self, target: str) -> None:
         options = self.request.options

@@ -41,6 +41,23 @@ def test_a_folder_that_cannot_be_read_fails_alone_and_is_not_taken_for_empty(tmp
     assert resume().state == "succeeded" and tree(dst) == tree(src)
 
 
+def test_a_moved_link_stays_while_a_folder_behind_it_cannot_be_read(tmp_path):
+    plant(tmp_path, {"real/a": b"a", "real/shut/b": b"b", "src/link": "../real", "src/file": "../real/a"})
+    os.chmod("real/shut", 0)
+    assert as_a_user("publish", "src/", "dst/", "--mode", "move").returncode == 1
+    os.chmod("real/shut", 0o700)
+    assert resume().state == "succeeded" and not os.listdir("src")
+    assert tree(tmp_path / "dst") == {"link/a": b"a", "link/shut/b": b"b", "file": b"a"}
+
+
+def test_a_move_ends_well_once_the_folder_that_could_not_be_read_has_gone(tmp_path):
+    plant(tmp_path, {"real": b"r", "src/link": "../real"})
+    os.mkdir("src/shut", 0)
+    assert as_a_user("publish", "src/", "dst/", "--mode", "move").returncode == 1
+    os.rmdir("src/shut")
+    assert counts(resume()) == (1, 0, 0)
+
+
 def test_an_excluded_folder_that_cannot_be_read_costs_nothing(tmp_path):
     plant(tmp_path, {"src/a.txt": b"a", "src/lost+found/x": b"x", "dst/lost+found/y": b"y"})
     for side in "src", "dst":
@@ -51,9 +68,9 @@ def test_an_excluded_folder_that_cannot_be_read_costs_nothing(tmp_path):
     assert ran.returncode == 0 and tree(tmp_path / "dst") == {"a.txt": b"a", "lost+found/y": b"y"}
 
 
-@pytest.mark.parametrize("options", [{"exclude": "big"}, {"exclude": "big/**"}, {"exclude": "b*/*"}])
+@pytest.mark.parametrize("options", [{"exclude": "big*"}, {"exclude": ["big/**", "big-link"]}])
 def test_an_excluded_folder_is_never_entered(tmp_path, monkeypatch, options):
-    plant(tmp_path / "src", {"a.txt": b"a", "big/x": b"x"})
+    plant(tmp_path / "src", {"a.txt": b"a", "big/x": b"x", "big-link": "big"})
     entered, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: entered.append(str(path)) or scandir(path))
     assert counts(publish("src/", "dst/", **options)) == (1, 0, 0)

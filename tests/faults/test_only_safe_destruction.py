@@ -93,6 +93,11 @@ def test_what_could_not_be_looked_at_is_not_pruned(tmp_path, options):
     assert tree(tmp_path / "dst")["bams/s.bam"] == b"s"
 
 
+def test_a_prune_spares_a_link_that_a_source_is_reached_through(tmp_path):
+    plant(tmp_path, {"real/x": b"x", "dst/hop": "../real", "src/data": "../dst/hop"})
+    assert publish("src/", "dst/", prune=True).pruned == 0 and Path("src/data/x").read_bytes() == b"x"
+
+
 def test_a_broken_link_is_told_of_only_if_wanted_files_could_lie_behind_it(tmp_path):
     plant(tmp_path / "src", {"a.bam": b"a", "ref": "gone"})
     assert publish("src/", "dst/", pattern="*.bam", prune=True).warnings == ()

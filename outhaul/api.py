@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Self, Unpack
 from pydantic import ValidationError
 
 from outhaul import exiting
+from outhaul.advice import Standing
 from outhaul.configuration import field_of, load_settings
 from outhaul.driver import Driver, Warnings
 from outhaul.futures import RequestFuture, Resolver
@@ -22,8 +23,10 @@ from outhaul.settings import INPUT
 from outhaul.starting import start
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.remedies import Remedy, publishing_again
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.validation import explain
+from publisher.ledger.ledger import Ledger
 from publisher.planning.intake import Vetter
 
 OPTION_SETS_REMEMBERED = 256
@@ -216,7 +219,11 @@ def _wait_for(driver: Driver) -> Result:
         raise ending.error
     if result.state == "succeeded" or not driver.settings.fail_on_error:
         return result
-    hint = f"outhaul.resume({result.run!r}) tries again"
+    with Ledger(driver.folder) as ledger:
+        remedy = Standing.of(ledger, ledger.find(result.run)).remedy
+    hint = (
+        f"outhaul.resume({result.run!r}) tries again" if remedy is Remedy.RESUME else publishing_again(remedy)
+    )
     if first := next((row for row in result.receipt() if row.status == "failed"), None):
         raise PublishError(f"{result.failed:,} failed, such as {source_and_cause(first)}", hint, result)
     if ending.error:

@@ -29,12 +29,14 @@ class Claims:
     def survey(self, with_sources: bool) -> None:
         """Take in the transfers that the ledger has so far. One survey at a time holds for a run."""
         db = self._db
-        # The ledger has an index of targets, so only those with another name than their URL are kept here.
+        # The ledger has an index of targets, so `aliases` has only those of another name, and folders.
         for table, column in ("sources", "etag"), ("aliases", "target"):
             db.run(f"CREATE TEMP TABLE IF NOT EXISTS {table} (name TEXT PRIMARY KEY, {column}) WITHOUT ROWID")
             db.run(f"DELETE FROM {table}")
         for targets in self._batches("target", f"role = {OWNER} AND target LIKE '/%'"):
             self.add({}, self.names(targets))
+        folders = self.names(self._plan.folders())
+        db.run_many("INSERT OR IGNORE INTO aliases VALUES (?, ?)", ((folders[url], url) for url in folders))
         for column in ("source", "link") if with_sources else ():
             for sources in self._batches(column, f"role != {WHOLE_REQUEST} AND {column} != ''"):
                 self.add({name: sources[url] for url, name in self.names(sources).items()}, {})

@@ -244,7 +244,7 @@ class Head:
         plan = self.plan
         self.phase = "finishing"
         await sweep(plan.db, plan.run, self.reach, self.warn)
-        unmade = await asyncio.to_thread(make_folders, plan.folders())
+        unmade = None if plan.run.is_finished else await asyncio.to_thread(make_folders, plan.folders())
         warn_of_missing_checksums(plan, self.warn)
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)

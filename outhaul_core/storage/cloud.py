@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, StoreError
 from outhaul_core.files import without_secrets
+from outhaul_core.storage import progress
 from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
 from outhaul_core.storage.threads import Threads
 
@@ -102,6 +103,7 @@ class CloudStore(ABC):
             except StoreError as error:
                 if error.fault is not Fault.MISSING:
                     staying[entry.url] = error
+            progress.note()
 
         await asyncio.gather(*map(delete_one, entries))
         return staying

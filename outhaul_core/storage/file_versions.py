@@ -23,6 +23,11 @@ def entry_of(path: str, status: os.stat_result) -> Entry:
     return Entry(path, status.st_size, etag_of(status), date_of(status.st_ctime_ns), is_link, trouble)
 
 
+def content_date(entry: Entry) -> str:
+    """When its bytes were last written, by its own word. A local ETag ends in that."""
+    return date_of(int(entry.etag.rpartition(".")[2], 16)) if entry.url[0] == "/" else entry.modified
+
+
 def date_of(epoch_ns: int) -> str:
     seconds, nanoseconds = divmod(epoch_ns, 10**9)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds:09}Z"

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -31,6 +31,7 @@ T = TypeVar("T")
 # How much is copied between two looks at whether the caller has given up.
 _KERNEL_CHUNK_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 20
+_CHUNKS_TO_A_SYNC = 8
 
 
 class FileSystemStore:
@@ -149,29 +150,46 @@ def _copy(source: str, etag: str, target: str, expect: str, digest: Digest) -> W
         with open_version(source, etag) as reader, open(draft, "xb", buffering=0) as file:
             with file_drafts.where_supported():
                 os.fchmod(file.fileno(), status.st_mode & 0o777)
-            if copy_bytes(reader, file.fileno(), digest) != status.st_size:
+            if copy_bytes(reader, file.fileno(), digest, _write_behind) != status.st_size:
                 raise changed(source)
             file_drafts.seal(file.fileno(), status.st_mtime_ns)
         checkpoint()
         return Written(file_drafts.place(draft, target, expect), checksum=digest.checksum())
 
 
-def copy_bytes(reader: int, writer: int, digest: Digest) -> int:
+def copy_bytes(
+    reader: int, writer: int, digest: Digest, after_chunk: Callable[[int, int], None] = lambda *_: None
+) -> int:
     """Copy from one descriptor to the other, on one of a store's threads. Returns the number of bytes."""
     copied = 0
+    for count in _stretches(reader, writer, digest):
+        copied += count
+        if copied % _KERNEL_CHUNK_BYTES < count:
+            after_chunk(writer, copied // _KERNEL_CHUNK_BYTES)
+        checkpoint()
+    return copied
+
+
+def _write_behind(writer: int, chunks: int) -> None:
+    """Keep the disk close behind the copy, since one sync of gigabytes at the end would look like a stall."""
+    if chunks % _CHUNKS_TO_A_SYNC == 0:
+        os.fsync(writer)
+    elif hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(writer, 0, 0, os.POSIX_FADV_DONTNEED)  # starts the writing, and does not wait
+
+
+def _stretches(reader: int, writer: int, digest: Digest) -> Iterator[int]:
     if not digest.algorithm and hasattr(os, "copy_file_range"):
         # Reflinks and NFS's server-side copy, where on offer. The next loop goes on where this stops.
         with suppress(OSError):
             while count := os.copy_file_range(reader, writer, _KERNEL_CHUNK_BYTES):
-                copied += count
-                checkpoint()
+                yield count
     while chunk := os.read(reader, _BUFFER_BYTES):
-        checkpoint()
         digest.update(chunk)
-        copied += len(chunk)
+        count = len(chunk)
         while chunk:
             chunk = chunk[os.write(writer, chunk) :]
-    return copied
+        yield count
 
 
 def _link(source: str, etag: str, target: str, expect: str, mode: str) -> Written:

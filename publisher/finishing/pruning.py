@@ -173,7 +173,6 @@ class Pruner:
             not urls.is_local(folder.url)
             or not self._from_buckets.isdisjoint(_folders_above(folder.url))
             or bool(folder.etag and self._plan.options.has_moves)
-            or self._plan.has_folder(folder.url)
         )
 
 

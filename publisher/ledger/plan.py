@@ -256,9 +256,6 @@ class Plan:
         query = "SELECT url, source FROM bypassed WHERE run = ? AND url LIKE '%/'"
         return dict(map(tuple, self.db.all(query, self.run.id)))
 
-    def has_folder(self, url: str) -> bool:
-        return bool(self.db.value("SELECT 1 FROM bypassed WHERE run = ? AND url = ?", self.run.id, url))
-
     def note_finished(self) -> None:
         """Its pruning is over, so that no later head of this run deletes what has come since."""
         query = "UPDATE runs SET settings = json_set(settings, '$.finished', json('true')) WHERE id = ?"

@@ -10,6 +10,7 @@ from outhaul_core.errors import StoreError
 from outhaul_core.request import FileOptions
 from outhaul_core.storage.file_drafts import make_folder
 from outhaul_core.storage.file_faults import sorted_faults
+from outhaul_core.storage.file_versions import content_date
 from outhaul_core.storage.store import ANYTHING, Entry, Properties
 from publisher.crew import for_each
 from publisher.gate import Gate
@@ -95,7 +96,7 @@ class OutputAdmission(Admission):
                 checksum=proof.checksum,
             )
         if request.id in self.cached and (
-            there.size != source.size or there.modified[:19] < source.modified[:19]
+            there.size != source.size or content_date(there)[:19] < content_date(source)[:19]
         ):
             self.doubtful.add(target)
         return row

@@ -128,6 +128,16 @@ def test_folders_are_pruned_as_files_are(tmp_path):
     assert folders("out") == ["excluded", "locks"]
 
 
+def test_an_empty_folder_behind_a_link_is_not_pruned_nor_made_again_by_a_finished_run(tmp_path):
+    plant(tmp_path, {"db/data.bin": b"d", "out/locks": "../volume", "out/latest": "v2"})
+    for folder in "db/locks", "db/latest/tmp", "out/v2/tmp", "volume":
+        os.makedirs(folder)
+    assert publish("db/", "out/", prune=True).pruned == 0
+    assert os.path.isdir("out/locks") and os.path.isdir("out/latest/tmp")
+    os.unlink("out/locks")
+    assert resume().state == "succeeded" and not os.path.lexists("out/locks")
+
+
 def test_a_folder_that_cannot_be_made_fails_the_run_and_stays_at_the_source(tmp_path):
     plant(tmp_path, {"db/data.bin": b"d", "out/db/locks": b"a file"})
     os.mkdir("db/locks")

@@ -1,5 +1,6 @@
 """Slow is not stuck, and stuck is not for ever."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -14,7 +15,8 @@ import outhaul
 from outhaul_core.storage import progress
 from outhaul_core.storage.azure import AzureStore
 from outhaul_core.storage.google import GoogleStore
-from outhaul_core.storage.store import ABSENT, Properties
+from outhaul_core.storage.store import ABSENT, Connection, Properties
+from outhaul_core.storage.stores import Stores
 from tests.publishing.scene import MIB, Scene, plant, publish, tree
 from tests.storage.emulators import azurite, gcs
 from tests.workers.cluster import Workers, wait_until
@@ -103,6 +105,29 @@ def test_a_large_body_tells_of_progress_both_ways(kind, scheme, server, request,
         assert read == data and going > 4 and coming > 4
 
     on(kind, scenario)
+
+
+def test_a_body_that_s3_takes_slowly_is_progress(monkeypatch):
+    monkeypatch.setattr("outhaul_core.storage.s3.pool.SWEEP_EVERY_S", 0.01)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key"), monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    size, signs = 16 * MIB, []
+
+    async def take_slowly(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        for _ in range(size // MIB):
+            await reader.readexactly(MIB), await asyncio.sleep(0.03)
+        writer.write(b'HTTP/1.1 200 OK\r\nETag: "e"\r\nContent-Length: 0\r\n\r\n')
+        writer.close()
+
+    async def upload():
+        progress.listener.set(lambda: signs.append(1))
+        async with await asyncio.start_server(take_slowly, "127.0.0.1") as server:
+            stores = Stores(Connection(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"))
+            await stores.target("s3://b/").write("s3://b/a", bytes(size), ABSENT, Properties())
+            await stores.close()
+
+    asyncio.run(upload())
+    assert signs
 
 
 def test_each_call_of_a_rewrite_is_progress(gcs, point_at):

@@ -47,6 +47,14 @@ def test_a_receipt_that_cannot_be_stored_in_time_is_exit_3_and_is_stored_by_resu
     assert cli("resume").code == 0 and b",copied," in s3.read(s3.R)["r.csv"]
 
 
+def test_python_is_advised_to_resume_only_where_that_can_work(tmp_path):
+    plant(tmp_path, {"a": b"a", "dst/a/in-the-way": b""})
+    with pytest.raises(outhaul.PublishError, match=r"outhaul\.resume"):
+        outhaul.publish("a", "dst/")
+    with pytest.raises(outhaul.PublishError, match="publish again"):
+        outhaul.publish("typo", "dst/")
+
+
 def test_every_run_gets_a_name_of_its_own():
     assert len({new_run_id() for _ in range(20_000)}) == 20_000
 

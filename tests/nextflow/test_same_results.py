@@ -48,7 +48,7 @@ def heard_by(run, outdir):
 
 
 def summary_of(run):
-    [summary] = re.findall(r"^outhaul: (\d+ copied.*)", run.said, re.MULTILINE)
+    [summary] = re.findall(r"^outhaul: (\d+ (?:copied|moved).*)", run.said, re.MULTILINE)
     return summary
 
 

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import resource
 from collections import defaultdict
+from collections.abc import Callable
 from typing import cast
 
+from outhaul_core.storage import progress
 from outhaul_core.storage.s3.dialer import Dialer, ResumingContext, tls_context
 from outhaul_core.storage.s3.replies import ReplyReader
 from outhaul_core.storage.s3.settings import Address, Settings
@@ -47,6 +49,7 @@ class _Link(asyncio.Protocol):
         self.silent_s = 0.0
         self.timeout_s = MAX_IDLE_S
         self.unsent_bytes = 0
+        self.note_progress: Callable[[], None] = lambda: None
 
     def ask(self, head: bytes, call: Call, timeout_s: float) -> asyncio.Future[Reply]:
         if not self.is_open:
@@ -58,6 +61,7 @@ class _Link(asyncio.Protocol):
         if len(call.body) <= WRITE_AT_ONCE_BYTES:
             self.transport.write(head + call.body)
         else:
+            self.note_progress = progress.listener.get()
             self.transport.write(head)
             self.transport.write(call.body)
         return answer
@@ -170,6 +174,10 @@ class Pool:
         # Silence is counted in sweeps, so a process that was frozen or busy does not blame the server.
         for link in list(self._links):
             unsent_bytes = link.transport.get_write_buffer_size() if link.answer else 0
+            if (
+                unsent_bytes < link.unsent_bytes
+            ):  # the kernel takes a body in pieces far larger than a trickle's
+                link.note_progress()
             if unsent_bytes != link.unsent_bytes:
                 link.unsent_bytes, link.silent_s = unsent_bytes, 0.0
             elif link.silent_s >= link.timeout_s:

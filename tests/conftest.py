@@ -5,6 +5,7 @@ them changes the environment by itself: give `os.environ | server.env` to a chil
 `point_at(server)` to aim this process and its children at it for one test.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -15,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from shutil import which
 
+import botocore.session
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -53,6 +55,13 @@ def pytest_collection():
     """Once the workers have started, the last outhaul variables go: no test should see one as a setting."""
     for name in FOR_WORKERS:
         os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    """Each boto3 session would read its models anew, and each full collection would visit every test."""
+    botocore.session.create_loader = cache(botocore.session.create_loader)
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_configure(config):

@@ -70,7 +70,8 @@ def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, re
     work, results = standin.bucket(), standin.bucket()
     standin.generate(f"{work}/run/", 40)
     env = os.environ | standin.env | {"PATH": f"{venv}/bin:{os.defpath}"}
-    env.pop("PYTHONPATH", None)
+    for name in "PYTHONPATH", "PYTHONDONTWRITEBYTECODE":  # or each process would compile every package
+        env.pop(name, None)
 
     ways = {
         "here": [],

@@ -150,6 +150,7 @@ class Head:
             planner.admission.may_refuse = dispatcher.is_first and not plan.run.is_stream
             self._is_held = (is_tangled or self._shortfalls is not None) and planner.admission.may_refuse
             dispatcher.may_send = not planner.admission.may_refuse
+            self._fail_shortfalls_of_input()
             await planner.plan_all(in_order=plan.run.is_stream)
         planner.warn_of_unmatched()
         self._fail_shortfalls_of_input()

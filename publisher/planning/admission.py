@@ -1,5 +1,6 @@
 """Entering files in the plan: one owner for each target, and no target that is another file's source."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -100,6 +101,8 @@ class Admission:
             verdict = Verdict("failed", str(there))
         elif there is None or there.url != target:
             verdict = overwrite.REPLACE if options.overwrite == "true" else overwrite.CREATE
+        elif options.overwrite == "false" and not source.is_link and self._is_no_file(there):
+            verdict = Verdict("failed", f"{target} is no file, nor a link to one; remove it, then resume")
         else:
             proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]
             is_proven = overwrite.proves(proof, source, there, options, fingerprint)
@@ -116,6 +119,10 @@ class Admission:
             source.size, source.etag, overwrite.recorded_date(source), link, expect, examine, in_parts,
             target_etag, version, checksum, proven, note,
         ))  # fmt: skip
+
+    def _is_no_file(self, there: Entry) -> bool:
+        """To keep a broken link or a pipe would pass for a file that is there."""
+        return urls.is_local(there.url) and not os.path.isfile(there.url)
 
     def _despite_trouble(self, source: Entry, verdict: Verdict) -> Verdict:
         if source.trouble != ARCHIVED:

@@ -101,6 +101,9 @@ class OutputAdmission(Admission):
             self.doubtful.add(target)
         return row
 
+    def _is_no_file(self, there: Entry) -> bool:
+        return False  # Nextflow keeps whatever has the name
+
     def _meet_owner(self, row: PlannedRow) -> None:
         self.succession.meet_owner(row)
 

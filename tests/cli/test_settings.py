@@ -120,7 +120,8 @@ def test_a_misspelt_variable_is_warned_of(warnings, monkeypatch):
 
 @pytest.mark.parametrize("way", ["variables", "outhaul.toml", "OUTHAUL_CONFIG", "--config"])
 def test_only_a_named_file_may_move_or_prune(s3, cli, monkeypatch, way):
-    s3.seed(OUT, {"stale": 1}, age_s=3600)
+    s3.seed("s3://work/earlier/", {"stale": 1})
+    assert cli("publish", "s3://work/earlier/", OUT).code == 0  # a move prunes only a recorded copy
     Path("outhaul.toml" if way == "outhaul.toml" else "mine.toml").write_text('mode = "Move"\nprune = true')
     variables = {"variables": {"OUTHAUL_MODE": "move", "OUTHAUL_PRUNE": "1"}}
     for name, text in (variables | {"OUTHAUL_CONFIG": {way: "mine.toml"}}).get(way, {}).items():

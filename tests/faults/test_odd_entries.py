@@ -156,6 +156,15 @@ def test_a_pipe_is_no_source(s3, tmp_path, source):
     assert sorted(os.listdir("src")) == ["link", "pipe"]
 
 
+def test_what_is_kept_must_be_a_file(tmp_path):
+    plant(tmp_path / "src", dict.fromkeys(("broken", "pipe", "linked"), b"new"))
+    plant(tmp_path, {"old": b"old", "dst/linked": "../old", "dst/broken": "../cleaned-up"})
+    os.mkfifo("dst/pipe")
+    assert counts(publish("src/", "dst/", overwrite=False)) == (0, 1, 2)
+    os.unlink("dst/broken"), os.unlink("dst/pipe")
+    assert counts(resume()) == (2, 1, 0)
+
+
 @pytest.mark.parametrize("overwrite", [None, True])
 def test_a_pipe_is_no_target(tmp_path, overwrite):
     plant(tmp_path, {"a": b"a"})

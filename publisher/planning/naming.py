@@ -40,7 +40,7 @@ def with_bytes_escaped(text: str) -> str:
 
 def unfit(target: str) -> str | None:
     """Why its store cannot hold a file of this name."""
-    if urls.is_local(target) and _NOT_A_FILE_NAME.search(target[1:]):
+    if target[0] == "/" and _NOT_A_FILE_NAME.search(target[1:]):
         why = "would climb out of its folder, or is no name for a file"
         return f"{target} {why}; exclude it, or publish it to a bucket"
     if urls.key_is_too_long(target):

@@ -10,6 +10,7 @@
 | not given, in move | fail       | done             | a worker examines it                         |
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from outhaul_core import urls
@@ -85,17 +86,23 @@ def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptio
 
 def recorded_date(source: Entry) -> str:
     """An object's is cut to the second, which is all that a look at it tells."""
-    return source.modified if urls.is_local(source.url) else source.modified[:19]
+    return source.modified if source.url[0] == "/" else source.modified[:19]
 
 
 def is_as_read(source: Entry, recorded: str, record_s: float) -> bool:
     """Whether a source has the date of its record, which was made at `record_s`."""
-    if urls.is_local(source.url) and not recorded.endswith("Z"):  # format 1 kept no change time
-        return is_as_written(source, source.etag, record_s)
-    return recorded_date(source) == recorded
+    if source.url[0] != "/":
+        return source.modified[:19] == recorded
+    is_change_time = recorded.endswith("Z")  # format 1 kept none
+    return source.modified == recorded if is_change_time else source.modified <= _date(record_s)
 
 
 def is_as_written(target: Entry, etag: str, record_s: float) -> bool:
     """Someone may have written since: the same bytes with other tags, or on a disk, others with that date."""
-    latest_s = record_s if urls.is_local(target.url) else record_s + CLOCK_MARGIN_S
-    return target.etag == etag and target.modified <= date_of(int(latest_s * 10**9))
+    latest_s = record_s if target.url[0] == "/" else record_s + CLOCK_MARGIN_S
+    return target.etag == etag and target.modified <= _date(latest_s)
+
+
+@lru_cache(maxsize=1024)  # the rows of one commit share their time
+def _date(epoch_s: float) -> str:
+    return date_of(int(epoch_s * 10**9))

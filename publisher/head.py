@@ -265,7 +265,7 @@ class Head:
             await pruner.mention()
         if self._shortfalls:
             return Ending("failed", self._shortfall)
-        plan.note_finished()
+        plan.note("finished")  # so that no later head prunes what has come since
         return Ending("succeeded")
 
     @property

@@ -14,8 +14,6 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError
 from outhaul_core.jobs import AttemptId
 from outhaul_core.storage.file_faults import sorted_faults
-from outhaul_core.storage.file_versions import date_of
-from outhaul_core.storage.store import Entry
 from outhaul_core.telemetry.command_trace import job_folder_files
 from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
 from outhaul_core.units import format_count
@@ -28,16 +26,28 @@ from publisher.receipts import CONTENT_TYPES, write_receipt
 from publisher.records import hash_of
 
 LAST_FOLDERS_S = 30
+_OWED = "owes_receipt"
 
 
 class StoredReceipt(Companion):
     def __init__(self, settings: Settings, url: str, run: str) -> None:
-        self._settings = settings
+        self._settings, self._is_due = settings, True
         self._url = f"{url}{run}.jsonl" if url.endswith("/") else url
         suffix = self._url.rpartition(".")[2].lower()
         self._format = suffix if suffix in CONTENT_TYPES else "jsonl"
 
+    async def jobs_ended(self, head: Head) -> None:
+        # The ledger has a run's success before its receipt is stored, and a head may die in between.
+        kept = head.plan.run.settings
+        self._is_due = (
+            not head.had_ended or bool(kept.get(_OWED)) or self._settings.receipt != kept.get("receipt")
+        )
+        if self._is_due:
+            head.plan.note(_OWED)
+
     async def run_ended(self, head: Head, ending: Ending) -> None:
+        if not self._is_due:
+            return  # a later run's may be there by now
         if ending.state == "interrupted" or (ending.error and ending.error.exit_code != 1):
             return  # the copies are not done, and resume will write it
         with tempfile.TemporaryFile() as file:
@@ -49,28 +59,24 @@ class StoredReceipt(Companion):
             except OuthaulError as error:
                 kind = UnreachableError if isinstance(error, UnreachableError) else OuthaulError
                 raise kind(f"the receipt could not be stored: {error.message}", error.hint) from error
+        head.plan.note(_OWED, False)
 
     async def _store(self, head: Head, file: IO[bytes]) -> None:
-        url, run = self._url, head.plan.run
+        url = self._url
         if _is_a_stream(url):
             with sorted_faults(f"write {url}"):
                 await asyncio.to_thread(_pour, file, url)
             return
-        there = await _look(head, url)
-        is_written = there and there.modified[:19] >= date_of(int(run.started) * 10**9)[:19]
-        if is_written and head.had_ended and self._settings.receipt == run.settings.get("receipt"):
-            return  # a later run's may be there by now
-        Gate(head.plan, head.reach).check_own_file(url, exists=there is not None)
+        Gate(head.plan, head.reach).check_own_file(url, exists=await _may_exist(head, url))
         properties = properties_for(self._settings, url, CONTENT_TYPES[self._format])
         await store_file(head.reach, url, file, properties)
 
 
-async def _look(head: Head, url: str) -> Entry | None:
+async def _may_exist(head: Head, url: str) -> bool:
     try:
-        info = await head.reach.target(url).stat(url)
-    except StoreError:  # a role may write and not look, and what is unseen may be there
-        return Entry(url, 0, "", "")
-    return info.entry if info else None
+        return await head.reach.target(url).stat(url) is not None
+    except StoreError:  # a role may write and not look
+        return True
 
 
 def _is_a_stream(url: str) -> bool:

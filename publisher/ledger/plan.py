@@ -256,10 +256,10 @@ class Plan:
         query = "SELECT url, source FROM bypassed WHERE run = ? AND url LIKE '%/'"
         return dict(map(tuple, self.db.all(query, self.run.id)))
 
-    def note_finished(self) -> None:
-        """Its pruning is over, so that no later head of this run deletes what has come since."""
-        query = "UPDATE runs SET settings = json_set(settings, '$.finished', json('true')) WHERE id = ?"
-        self.db.run(query, self.run.id)
+    def note(self, fact: str, holds: bool = True) -> None:
+        """Keep it with the run's settings, for a later head."""
+        query = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
+        self.db.run(query, f"$.{fact}", json.dumps(holds), self.run.id)
 
     def owns_under(self, folder: str) -> bool:
         """Whether any of this run's targets lies in `folder`, which has no final slash."""
@@ -271,7 +271,7 @@ class Plan:
         db, run = self.db, self.run.id
         with db.transaction():
             if self.run.is_finished:
-                self.note_finished()
+                self.note("finished")
             db.run(
                 "UPDATE runs SET state = 'running', error = NULL, counts = NULL,"
                 " settings = json_set(settings, '$.resumed', json('true')) WHERE id = ?",

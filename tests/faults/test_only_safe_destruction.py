@@ -140,6 +140,18 @@ def test_a_finished_run_does_nothing(tmp_path):
         assert resume(run=run).pruned == 0
     assert tree(tmp_path / "dst") == {"a": b"a", "notes.txt": b"n", "kept/notes.txt": b"k"}
     assert Path("receipt.csv").read_text() == "a later run's"
+    os.remove("receipt.csv")
+    assert resume().state == "succeeded" and not os.path.exists("receipt.csv")
+    assert resume(receipt="asked-anew.csv") and ",copied," in Path("asked-anew.csv").read_text()
+
+
+def test_a_receipt_that_a_killed_head_owed_is_written_by_resume(s3, command):
+    s3.seed(s3.W, {"a": 1})
+    s3.fault("stall", operation="PutObject")
+    head = command.start("publish", s3.W, s3.R, "--receipt", s3.R + "r.csv")
+    s3.wait_until(lambda: s3.stats().stalled)
+    head.kill(), head.wait(), s3.clear_faults(), s3.release(drop=True)
+    assert resume().state == "succeeded" and b",copied," in s3.read(s3.R)["r.csv"]
 
 
 def test_the_resume_of_a_failed_run_spares_a_file_moved_in_with_its_old_date(tmp_path):

@@ -30,8 +30,11 @@ class Claims:
         """Take in the transfers that the ledger has so far. One survey at a time holds for a run."""
         db = self._db
         # The ledger has an index of targets, so `aliases` has only those of another name, and folders.
-        for table, column in ("sources", "etag"), ("aliases", "target"):
-            db.run(f"CREATE TEMP TABLE IF NOT EXISTS {table} (name TEXT PRIMARY KEY, {column}) WITHOUT ROWID")
+        for table, rest in (
+            ("sources", "etag, PRIMARY KEY (name)"),
+            ("aliases", "target, PRIMARY KEY (name, target)"),
+        ):
+            db.run(f"CREATE TEMP TABLE IF NOT EXISTS {table} (name TEXT, {rest}) WITHOUT ROWID")
             db.run(f"DELETE FROM {table}")
         for targets in self._batches("target", f"role = {OWNER} AND target LIKE '/%'"):
             self.add({}, self.names(targets))
@@ -60,6 +63,10 @@ class Claims:
         local = json.dumps([name for name in names if name[0] == "/"])
         aliases = self._db.all(f"SELECT name, target FROM {_AMONG} aliases ON name = wanted.value", local)
         return {name: name for name in self._plan.owned(names)} | dict(map(tuple, aliases))
+
+    def paths_to(self, name: str) -> list[str]:
+        """Every target that could have this name."""
+        return [name, *(url for (url,) in self._db.all("SELECT target FROM aliases WHERE name = ?", name))]
 
     def first_read_under(self, folder: str) -> str | None:
         source: str | None = self._db.value(f"SELECT name FROM sources WHERE {_UNDER} LIMIT 1", folder)

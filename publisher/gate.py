@@ -63,13 +63,13 @@ class Gate:
         read = self.claims.read([target] if source != target else [])
         if read and self.replaces(row, read[target]):
             return both_ends(row.target)
-        rival = self.claims.written([target]).get(target, row.target)
-        if rival != row.target and (owner := self._plan.owner_of(rival)) and owner[1].source != row.source:
-            return RequestError(
-                f"{owner[1].source} and {row.source} would both be published to {target}, "
-                f"as {rival} and as {row.target}",
-                "remove the link between them, or give them different targets",
-            )
+        for path in self.claims.paths_to(target):
+            if path != row.target and (owner := self._plan.owner_of(path)) and owner[1].source != row.source:
+                return RequestError(
+                    f"{owner[1].source} and {row.source} would both be published to {target}, "
+                    f"as {path} and as {row.target}",
+                    "remove the link between them, or give them different targets",
+                )
         return None
 
     def replaces(self, writer: PlannedRow, etag: str) -> bool:

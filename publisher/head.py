@@ -148,10 +148,13 @@ class Head:
             if is_tangled:
                 planner.admission.watch_sources()
             planner.admission.may_refuse = dispatcher.is_first and not plan.run.is_stream
-            self._is_held = (is_tangled or self._shortfalls is not None) and planner.admission.may_refuse
-            dispatcher.may_send = not planner.admission.may_refuse
+            self._is_held = is_tangled or self._shortfalls is not None
+            dispatcher.may_send = not (self._is_held or planner.admission.may_refuse)
             self._fail_shortfalls_of_input()
+            is_resumed = plan.last_id > 0 or not planner.admission.may_refuse
             await planner.plan_all(in_order=plan.run.is_stream)
+            if is_resumed:
+                planner.admission.review_pending()
         planner.warn_of_unmatched()
         self._fail_shortfalls_of_input()
         if not plan.has_unplanned():

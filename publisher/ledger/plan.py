@@ -185,6 +185,23 @@ class Plan:
         )
         return (rows[0][0], PlannedRow._make(rows[0][1:])) if rows else None
 
+    def pending(self) -> Iterator[dict[int, PlannedRow]]:
+        """In batches, by number."""
+        query = (
+            f"SELECT id, {', '.join(PlannedRow._fields)} FROM transfers WHERE run = ? AND id > ?"
+            f" AND status = 'pending' AND role = {OWNER} ORDER BY id LIMIT 1000"
+        )
+        after = 0
+        while rows := self.db.all(query, self.run.id, after):
+            after = rows[-1][0]
+            yield {number: PlannedRow._make(row) for number, *row in rows}
+
+    def fail(self, number: int, row: PlannedRow, note: str) -> None:
+        """For a pending transfer that no job has."""
+        query = "UPDATE transfers SET status = 'failed', note = ? WHERE run = ? AND id = ?"
+        self.db.run(query, note, self.run.id, number)
+        self.counts.settle("failed", row.size or 0)
+
     def owned(self, targets: Iterable[str]) -> set[str]:
         """Those of `targets` that are this run's."""
         rows = self.db.all(

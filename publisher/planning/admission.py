@@ -44,6 +44,19 @@ class Admission:
         self._claims.survey(with_sources=True)
         self._watches_sources = True
 
+    def review_pending(self) -> None:
+        """Before a resume writes: links may have changed, and sources come to light where a write waits."""
+        if not self._watches_sources:
+            return
+        self._claims.survey(with_sources=True)
+        for batch in self.plan.pending():
+            names = self._claims.names(url for row in batch.values() for url in (row.source, row.target))
+            read = self._claims.read(row.target for row in batch.values())
+            for number, row in batch.items():
+                is_in_doubt = urls.is_local(row.target) or row.target in read
+                if error := is_in_doubt and self._gate.objection(row, names[row.source], names[row.target]):
+                    self.plan.fail(number, row, f"refused: {error}")
+
     def refuse(
         self, request: RequestRow, source: str, target: str, error: RequestError, role: int = RIVAL
     ) -> PlannedRow:

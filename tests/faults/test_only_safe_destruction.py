@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -169,6 +170,32 @@ def test_the_resume_of_a_failed_run_spares_a_file_moved_in_with_its_old_date(tmp
 def test_a_link_in_the_target_that_makes_two_paths_one_is_refused(tmp_path, link, message, overwrite):
     plant(tmp_path, {"src/a/x": b"a", "src/b/x": b"b", "src/first": b"1", "dst/a": link})
     assert message in refusal(tmp_path, "src/", "dst/", overwrite=overwrite)
+
+
+@pytest.mark.parametrize("link", ["../src/b", "b", "../outside"])
+def test_a_resume_tests_what_is_pending_against_the_links_of_today(tmp_path, link):
+    plant(tmp_path, {"src/a/x": b"a", "src/b/x": b"b", "src/late": "../outside"})
+    with outhaul.Publisher(batch_size=100, batch_wait=60, overwrite=True) as publisher:
+        publisher.submit("src/", "dst/")
+        while not publisher._driver.head.plan.counts.pending:
+            time.sleep(0.01)
+        publisher.cancel()
+    plant(tmp_path, {"outside/x": b"outside", "dst/a": link})
+    before = tree(tmp_path / "src"), tree(tmp_path / "outside")
+    assert "refused: " in errors(resume(run=publisher.run, batch_wait=0))
+    assert (tree(tmp_path / "src"), tree(tmp_path / "outside")) == before
+    assert tree(tmp_path / "dst").get("b/x") != b"a"
+
+
+def test_a_source_that_comes_to_light_in_a_resume_is_not_overwritten(s3):
+    s3.seed(s3.W, {"a": b"a", "d/b": b"b"})
+    s3.fault("error", status=403, operation="ListObjectsV2", prefix="ab/12cd/d/")
+    s3.fault("error", operation="CopyObject")
+    chain = manifest((s3.W + "a", s3.W + "d/b", {"overwrite": True}), (s3.W + "d/", s3.R))
+    assert publish(manifest=chain).failed == 2
+    s3.clear_faults()
+    for _ in range(2):
+        assert "both a source and a target" in errors(resume()) and s3.read(s3.W)["d/b"] == b"b"
 
 
 def test_in_a_stream_such_a_link_fails_the_later_file(tmp_path):

@@ -20,6 +20,7 @@ FINDERS = {
     "a linked source folder that goes away": 991,
     "other bytes with the same size and date": 1,
     "an empty folder at a link, and a finished resume": 141,
+    "a link that comes back before a resume": 643,
 }
 KILLS = {
     "S3 to S3, while deleting": 2161,
@@ -60,7 +61,7 @@ def test_the_judge_catches_a_command_that_lies(minio, tmp_path, script):
 def test_the_chosen_seeds_still_give_the_histories_that_they_were_chosen_for():
     histories = [generate(seed, "/t", "b") for seed in [*FINDERS.values(), *KILLS.values()]]
     digest = hashlib.md5(repr(histories).encode()).hexdigest()
-    assert digest == "d031a384cd393ee47f3102bf8ea91df5", "the generator has changed: choose the seeds again"
+    assert digest == "c6b3186f2deac7e86eead35148d9579c", "the generator has changed: choose the seeds again"
 
 
 def test_a_hundred_seeds_take_every_route_and_every_kind_of_step():

@@ -99,4 +99,7 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    code = main(sys.argv[1:])
+    sys.stdout.flush()
+    # rattler's threads cannot be stopped, and one that wakes while Python shuts down crashes it.
+    os._exit(code)

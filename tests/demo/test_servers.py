@@ -55,3 +55,13 @@ def test_a_program_on_path_is_used_and_nothing_is_installed(programs, tmp_path):
 def test_an_unknown_program_is_refused(tmp_path):
     with pytest.raises(RequestError, match="choose from"):
         finder.find_program("no-such-program", tmp_path)
+
+
+@pytest.mark.parametrize(("name", "code"), [("s5cmd", 0), ("no-such-program", 2)])
+def test_the_fetcher_reports_and_leaves_before_python_shuts_down(programs, tmp_path, name, code):
+    path = programs("s5cmd")
+    run = f"runpy.run_module({finder.__name__!r}, run_name='__main__')"
+    script = f"import atexit, runpy; atexit.register(print, 'too late'); {run}"
+    ran = subprocess.run([sys.executable, "-c", script, tmp_path, name], capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (code, "" if code else f"{path}\n")
+    assert ("cannot install" in ran.stderr) == bool(code)

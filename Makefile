@@ -16,7 +16,7 @@ setup: $(INSTALLED)
 test: setup
 	@$(FETCH) rclone docker-compose >/dev/null
 	@$(BIN)/python -m tests.nextflow.releases >/dev/null
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

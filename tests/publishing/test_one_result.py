@@ -148,7 +148,8 @@ def test_a_checksum_that_minio_cannot_compute_in_parts_does_not_stop_the_copy(mi
     s3.put(s3.W, DATA)
     assert counts(publish(s3.W, s3.R, checksum_algorithm="SHA256", **IN_PARTS)) == (3, 0, 0)
     assert s3.read(s3.R) == DATA
-    assert "Uploads" not in s3.client.list_multipart_uploads(Bucket=s3.results)
+    big = named(s3.R + "big.html")  # with no prefix, MinIO lists the uploads of every bucket
+    assert "Uploads" not in s3.client.list_multipart_uploads(Bucket=big["Bucket"], Prefix=big["Key"])
 
 
 def test_a_source_on_another_endpoint_is_streamed_to_the_same_result(moto, minio, point_at):

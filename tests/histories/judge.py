@@ -46,6 +46,7 @@ class Run:
         self.kept = set()  # targets that --overwrite may have left alone
         self.disturbed = set()  # targets that others have touched since it began
         self.left = {}  # by target, both sides as its last command left them
+        self.has_unmet_change = False  # its files changed, and every resume since was killed
         self.began_by = None
         self.is_recorded = self.has_succeeded = self.is_finished = False
 
@@ -148,7 +149,8 @@ class Judge:
             return
         survey = self._surveys[name]
         run.surveys.append(survey)
-        is_as_left = self._sides[run] == run.left and not run.disturbed
+        is_as_left = self._sides[run] == run.left and not (run.disturbed or run.has_unmet_change)
+        run.has_unmet_change = ran.code == KILLED and not is_as_left
         for target, (source, there) in self._sides[run].items():
             if there != run.left[target][1]:
                 run.disturbed.add(target)

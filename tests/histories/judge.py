@@ -47,6 +47,7 @@ class Run:
         self.disturbed = set()  # targets that others have touched since it began
         self.left = {}  # by target, both sides as its last command left them
         self.has_unmet_change = False  # its files changed, and every resume since was killed
+        self.receipt = None  # the digest of the last that it wrote
         self.began_by = None
         self.is_recorded = self.has_succeeded = self.is_finished = False
 
@@ -177,6 +178,8 @@ class Judge:
         self._record(run)
         yield from self._losses(run, ran)
         yield from self._additions(run)
+        if survey.receipt in self._changes:
+            run.receipt = self._now.digest(survey.receipt)
         run.left = run.sides(self._now)
         run.is_recorded |= bool(self._changes or ran.out) and ran.code != 2
         if ran.code == 0:
@@ -232,7 +235,7 @@ class Judge:
     def _may_replace(self, run, path):
         survey = run.surveys[-1]
         if path in survey.origins:
-            return False
+            return path == survey.receipt and self._was.digest(path) == run.receipt
         return path == survey.receipt or any(
             each.place == path and self._now.digest(path) == each.file.digest and survey.may_replace(each)
             for each in survey.files
@@ -300,7 +303,7 @@ class Judge:
                     yield "faithful", f"the folder {target} is missing"
 
     def _receipt(self, run):
-        path = run.request.receipt
+        path = run.surveys[-1].receipt  # where it led before the command, which may move a link on the way
         if not path:
             return
         try:

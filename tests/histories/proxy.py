@@ -29,6 +29,7 @@ class Proxy(ThreadingHTTPServer):
         self.signer = S3SigV4Auth(keys, "s3", minio.env["AWS_REGION"])
         # Changes pass one at a time, so that exactly so many have landed at a kill.
         self.turn = threading.Lock()
+        self.callers = set()  # the connections of the command that runs now
         self.arm(None, None)
 
     def arm(self, kill, strike):
@@ -37,8 +38,16 @@ class Proxy(ThreadingHTTPServer):
 
     def shut(self):
         """Let nothing more land from a command that has ended."""
+        # Connections are taken in order, so after this answer none of the command's is still queued.
+        with closing(HTTPConnection(*self.server_address, timeout=60)) as last:
+            last.request("HEAD", "/")
+            last.getresponse()
         with self.turn:
-            self.is_shut = True
+            self.callers.clear()
+
+    def process_request(self, request, client_address):
+        self.callers.add(request)
+        super().process_request(request, client_address)
 
     def handle_error(self, request, client_address):
         """A killed command leaves broken connections."""
@@ -81,7 +90,7 @@ class Relay(BaseHTTPRequestHandler):
     def change(self, kind, body, is_whole):
         proxy = self.server
         with proxy.turn:
-            if proxy.is_shut or not is_whole:
+            if proxy.is_shut or self.request not in proxy.callers or not is_whole:
                 self.close_connection = True
                 return
             reply = self.ask(self.path, self.headers, body)

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import socket
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.histories import steps
 from tests.histories.generator import generate
 from tests.histories.judge import KILLED
 from tests.histories.player import play
+from tests.histories.proxy import Proxy
 from tests.histories.world import on_s3
 
 # Each of these has found a fault.
@@ -56,6 +58,14 @@ def test_the_judge_catches_a_command_that_lies(minio, tmp_path, script):
     outcome = play(LIAR_SEED, minio, liar)
     assert outcome.broken.keys() >= LIES[script], str(outcome)
     assert f"seed {LIAR_SEED} broke" in str(outcome) and "outhaul publish ../src/" in str(outcome)
+
+
+def test_a_request_of_a_command_that_has_ended_does_not_land_during_the_next(minio):
+    with Proxy(minio, 3).running() as proxy, socket.create_connection(proxy.server_address) as late:
+        proxy.shut()
+        proxy.arm(None, None)
+        late.sendall(b"PUT /bucket/a HTTP/1.1\r\nContent-Length: 0\r\n\r\n")
+        assert late.recv(100) == b""
 
 
 def test_the_chosen_seeds_still_give_the_histories_that_they_were_chosen_for():

@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
 # Compiled as an installed wheel is, for machines where Python may not write bytecode by itself.
 setup: $(INSTALLED)
-	@$(BIN)/python -m compileall -q outhaul outhaul_core publisher workers batch benchmarks
+	@$(BIN)/python -m compileall -q outhaul core telemetry publisher workers batch benchmarks
 	@$(FETCH) redis-server s5cmd minio >/dev/null
 
 test: setup

@@ -9,7 +9,7 @@ import uvloop
 from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores
-from publisher.listing import walk
+from outhaul_publisher.lookup.listing import walk
 
 
 async def count_keys(url: str) -> dict[str, float]:

@@ -8,7 +8,7 @@ import random
 from dataclasses import dataclass
 from statistics import mean
 
-from batch import scaling
+from outhaul_batch import scaling
 from outhaul_core.fleet import Demand
 
 POLL_S = 10

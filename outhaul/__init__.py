@@ -8,11 +8,11 @@ import logging
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from outhaul.api import Publisher, publish, resume
-    from outhaul.result import PublishError, RequestResult, Result
+    from outhaul.api.publish import Publisher, publish, resume
+    from outhaul.run.result import PublishError, RequestResult, Result
     from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
-    from outhaul_core.telemetry.record import TraceRecord
-    from publisher.ledger.rows import ReceiptRow
+    from outhaul_core.trace import TraceRecord
+    from outhaul_publisher.ledger.rows import ReceiptRow
 
 __all__ = [
     "OuthaulError",
@@ -29,11 +29,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "outhaul.api": ("Publisher", "publish", "resume"),
-    "outhaul.result": ("PublishError", "RequestResult", "Result"),
+    "outhaul.api.publish": ("Publisher", "publish", "resume"),
+    "outhaul.run.result": ("PublishError", "RequestResult", "Result"),
     "outhaul_core.errors": ("OuthaulError", "RequestError", "UnreachableError"),
-    "outhaul_core.telemetry.record": ("TraceRecord",),
-    "publisher.ledger.rows": ("ReceiptRow",),
+    "outhaul_core.trace": ("TraceRecord",),
+    "outhaul_publisher.ledger.rows": ("ReceiptRow",),
 }
 
 logging.getLogger("outhaul").addHandler(logging.NullHandler())  # or Python would print our warnings

@@ -13,7 +13,7 @@ def main() -> None:
 
     put_ours_first()
     from outhaul.cli.app import run
-    from outhaul.cli.terminal import prepare_streams
+    from outhaul.console.terminal import prepare_streams
 
     prepare_streams()
     code = run(sys.argv[1:])

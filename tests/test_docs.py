@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from outhaul.configuration import load_settings
-from outhaul.rehearsal import Rehearsal
+from outhaul.run.dry_run import Rehearsal
+from outhaul.settings.load import load_settings
 from tests.api.conftest import s3
 from tests.cli import reference
 from tests.cli.commands import calls_in, check_call

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.standin.client import StandIn
 from outhaul.demo.servers import RedisServer
-from publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.ledger import Ledger
 
 
 @dataclass

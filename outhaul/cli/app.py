@@ -7,38 +7,38 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from outhaul.cli import terminal
+from outhaul.console import terminal
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
-from outhaul_core.garbage import collect_seldom
+from outhaul_core.gc_tuning import collect_seldom
 
 if TYPE_CHECKING:
     import typer
 
-# Each command's module under outhaul.cli, which has a function or a Typer of that name, by heading.
+# Each command's module under outhaul.cli.commands, which has a function or a Typer of that name, by heading.
 COMMANDS = {
     "Publishing": {
         "nextflow": "nextflow",
-        "publish": "publishing",
-        "resume": "publishing",
-        "verify": "verifying",
+        "publish": "publish",
+        "resume": "publish",
+        "verify": "verify",
     },
     "Runs": {
-        "runs": "records",
-        "status": "records",
-        "receipt": "records",
-        "trace": "records",
-        "clean": "records",
+        "runs": "runs",
+        "status": "runs",
+        "receipt": "runs",
+        "trace": "runs",
+        "clean": "runs",
     },
     "Telemetry": {
-        "report": "provenance",
-        "dag": "provenance",
-        "why": "provenance",
-        "ingest": "ingesting",
-        "features": "predicting",
-        "predict": "predicting",
+        "report": "why",
+        "dag": "why",
+        "why": "why",
+        "ingest": "ingest",
+        "features": "predict",
+        "predict": "predict",
     },
-    "Workers": {"worker": "working", "fleet": "fleet"},
-    "Setting up": {"doctor": "doctoring", "demo": "demonstrating", "completion": "completing"},
+    "Workers": {"worker": "worker", "fleet": "fleet"},
+    "Setting up": {"doctor": "doctor", "demo": "demo", "completion": "completion"},
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
@@ -89,7 +89,7 @@ def build(only: str | None = None) -> "typer.Typer":
     for heading, commands in COMMANDS.items():
         for name, module in commands.items():
             if only in (None, name):
-                command = getattr(importlib.import_module(f"outhaul.cli.{module}"), name)
+                command = getattr(importlib.import_module(f"outhaul.cli.commands.{module}"), name)
                 if isinstance(command, typer.Typer):
                     app.add_typer(command, name=name, rich_help_panel=heading)
                 else:
@@ -107,7 +107,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
             collect_seldom()
             return publish(*plain)
     if arguments and arguments[0] == "nextflow":
-        from outhaul.cli.handing_over import hand_over
+        from outhaul.cli.nextflow_arguments import hand_over
 
         hand_over(arguments[1:])  # returns only if the words are not Nextflow's
     return _through_typer(arguments)
@@ -116,7 +116,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
 def _through_typer(arguments: Sequence[str]) -> int:
     import typer
 
-    from outhaul.cli.completing import answer_shell
+    from outhaul.cli.commands.completion import answer_shell
 
     first = arguments[0] if arguments else None
     named = first if any(first in group for group in COMMANDS.values()) else None

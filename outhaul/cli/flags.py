@@ -19,8 +19,8 @@ from outhaul.cli.options import (
     WORKERS,
     shape_of,
 )
-from outhaul.configuration import SIZES, TIMES, Flags, flag_of
-from outhaul.settings import INPUT, Settings
+from outhaul.settings.fields import INPUT, Settings
+from outhaul.settings.load import SIZES, TIMES, Flags, flag_of
 from outhaul_core.units import format_duration, format_size
 
 _HEADINGS = {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from outhaul.cli.terminal import BOLD, styled
+from outhaul.console.terminal import BOLD, styled
 
 WIDEST, NAMES_AT_MOST, NARROWEST_COLUMN = 110, 30, 30
 

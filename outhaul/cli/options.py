@@ -4,9 +4,9 @@ import typing
 from collections.abc import Sequence
 from typing import Literal
 
-from batch.settings import FleetOptions
-from outhaul.configuration import Flags, flag_of
-from outhaul.settings import INPUT, Settings
+from outhaul.settings.fields import INPUT, Settings
+from outhaul.settings.load import Flags, flag_of
+from outhaul_batch.settings import FleetOptions
 from outhaul_core.request import FileOptions
 
 FILES = list(FileOptions.model_fields)

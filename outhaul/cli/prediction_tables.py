@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from outhaul.cli.terminal import print_table
-from outhaul_core.telemetry.predict.estimates import Estimate
-from outhaul_core.telemetry.predict.model import Model
-from outhaul_core.telemetry.predict.training import Evaluation
-from outhaul_core.telemetry.tracefile.columns import COLUMNS, Kind
+from outhaul.console.terminal import print_table
 from outhaul_core.units import format_duration, format_size
+from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind
+from outhaul_telemetry.predict.estimates import Estimate
+from outhaul_telemetry.predict.model import Model
+from outhaul_telemetry.predict.training import Evaluation
 
 
 def print_model(model: Model) -> None:

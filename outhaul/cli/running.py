@@ -7,18 +7,18 @@ import signal
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from outhaul.cli import terminal
-from outhaul.configuration import load_settings
+from outhaul.console import terminal
+from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError
 
 if TYPE_CHECKING:
-    from outhaul.driver import Driver
+    from outhaul.run.driver import Driver
 
 
 def publish(paths: list[str], given: Mapping[str, Any]) -> int:
-    from outhaul.driver import Warnings
-    from outhaul.inputs import input_of
-    from outhaul.starting import start
+    from outhaul.run.driver import Warnings
+    from outhaul.run.inputs import input_of
+    from outhaul.run.start import start
 
     warn = Warnings(terminal.warn)
     settings = load_settings(given, warn)
@@ -26,8 +26,8 @@ def publish(paths: list[str], given: Mapping[str, Any]) -> int:
     paths = _without_values_of_switches(paths, given)
     to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given, warn)
     if settings.dry_run:
-        from outhaul.cli.summaries import show_rehearsal
-        from outhaul.rehearsal import rehearse
+        from outhaul.console.summary import show_rehearsal
+        from outhaul.run.dry_run import rehearse
 
         return show_rehearsal(rehearse(settings, to_publish.requests(warn), warn), settings)
     if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
@@ -36,8 +36,8 @@ def publish(paths: list[str], given: Mapping[str, Any]) -> int:
 
 
 def resume(run: str | None, given: Mapping[str, Any]) -> int:
-    from outhaul.driver import Warnings
-    from outhaul.resuming import start_again
+    from outhaul.run.driver import Warnings
+    from outhaul.run.resume import start_again
 
     warn = Warnings(terminal.warn)
     terminal.log_to_stderr(logging.INFO if load_settings(given, warn).verbose else logging.ERROR)
@@ -58,8 +58,8 @@ def _without_values_of_switches(paths: list[str], given: Mapping[str, Any]) -> l
 
 
 def _see_through(driver: "Driver") -> int:
-    from outhaul.cli.progress import watch
-    from outhaul.cli.summaries import as_json, show_ending
+    from outhaul.console.progress import watch
+    from outhaul.console.summary import as_json, show_ending
 
     settings, signals = driver.settings, _stop_on_signals(driver)
     watch(driver)
@@ -78,7 +78,7 @@ def _see_through(driver: "Driver") -> int:
 
 def _step_after_a_halt(driver: "Driver") -> str:
     """Found without the ledger, which may be what has failed."""
-    from outhaul.advice import WHOLE_INPUT_AGAIN, resume_command
+    from outhaul.run.advice import WHOLE_INPUT_AGAIN, resume_command
 
     has_all_input = driver.head.plan.run.input_closed or driver.inbox.closed_cleanly
     return resume_command(driver.run, driver.settings) if has_all_input else WHOLE_INPUT_AGAIN

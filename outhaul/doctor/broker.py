@@ -5,7 +5,7 @@ import contextlib
 from redis import ResponseError
 
 from outhaul.doctor.check import Check
-from workers.wire import broker, leases
+from outhaul_workers.distributed import broker, leases
 
 
 async def check_broker(url: str, queue: str, starts_workers: bool) -> list[Check]:

@@ -1,13 +1,13 @@
 """What the head node can see of the source and the target."""
 
 from outhaul_core import urls
+from outhaul_core.storage.paced import FIRST_CONTACT_S, Reach
+from outhaul_core.storage.s3.config import is_region, resolve
 from outhaul_core.storage.s3.credentials import Credentials
 from outhaul_core.storage.s3.sdk import SdkTransport
-from outhaul_core.storage.s3.settings import is_region, resolve
 from outhaul_core.storage.s3.wire import Call, NoReply
 from outhaul_core.storage.store import Connection, Entry
-from publisher.lookup import exactly, look_up
-from publisher.reach import FIRST_CONTACT_S, Reach
+from outhaul_publisher.lookup.objects import exactly, look_up
 
 
 async def sample_of(reach: Reach, source: str) -> Entry | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from outhaul.cures import Cure
+from outhaul.run.iam_hints import Cure
 from outhaul_core import permissions
 
 

@@ -9,9 +9,9 @@ from outhaul_core.errors import StoreError, UnreachableError
 from outhaul_core.executor import Event, Executor, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job, Outcome, PartCopy, Report, StepKind, Terms, Transfer
 from outhaul_core.request import WriteOptions
+from outhaul_core.storage.paced import Site
 from outhaul_core.storage.store import Part, Upload
 from outhaul_core.units import format_duration
-from publisher.reach import Site
 
 # S3 may refuse to copy a range of an object up to this size, which says nothing about the role.
 SMALL_BYTES = 5 << 20

@@ -27,20 +27,20 @@ from typing import Any, BinaryIO
 
 import psutil
 
-from outhaul.cli import terminal
-from outhaul.cli.summaries import can_resume, counts_of, resume_command
-from outhaul.driver import Driver, Warnings
+from outhaul.console import terminal
+from outhaul.console.summary import can_resume, counts_of, resume_command
 from outhaul.nextflow.outputs import OutputReader, url_of
 from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
+from outhaul.run.driver import Driver, Warnings
 from outhaul_core.errors import OuthaulError, RequestError
-from outhaul_core.telemetry.task_folder import TaskFolderReader
-from publisher.ledger.ledger import Ledger
-from publisher.ledger.location import state_folder
-from publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
-from publisher.ledger.rows import RunRow
-from publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead
-from publisher.vigil import EveryFileFails
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
+from outhaul_publisher.ledger.rows import RunRow
+from outhaul_publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead
+from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 PROTOCOL = 1
 TASKS_READ_AT_ONCE = 8

@@ -9,14 +9,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from outhaul.nextflow.settings import Config, setting
-from outhaul.settings import Settings
+from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.validation import explain
-from publisher.gate import remove_link
-from publisher.planning.intake import Vetter
-from publisher.publishdir.head import Bypass, Output
+from outhaul_publisher.gate import remove_link
+from outhaul_publisher.inputs.validation import Vetter
+from outhaul_publisher.publishdir.head import Bypass, Output
 
 OPTION_SETS_REMEMBERED = 256
 _MODES = {"COPY": "copy", "MOVE": "move"}

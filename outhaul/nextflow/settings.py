@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from outhaul.cli.options import OF_NEXTFLOW
-from outhaul.configuration import TIMES, Layer, by_field, from_environment, from_file, validated
-from outhaul.settings import Settings
+from outhaul.settings.fields import Settings
+from outhaul.settings.load import TIMES, Layer, by_field, from_environment, from_file, validated
 from outhaul_core.errors import RequestError
-from outhaul_core.storage.s3.settings import resolve
+from outhaul_core.storage.s3.config import resolve
 
 Config = Mapping[str, Any]
 

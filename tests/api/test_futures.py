@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 import pytest
 
 import outhaul
-from publisher import inbox
+from outhaul_publisher.inputs import inbox
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 PATIENCE_S = 60

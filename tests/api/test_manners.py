@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from outhaul import keywords
+from outhaul.api import keywords
 from outhaul.cli import options
 from outhaul_core.request import FileOptions
 

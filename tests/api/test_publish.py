@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from outhaul.driver import MOST_WARNINGS, Warnings
+from outhaul.run.driver import MOST_WARNINGS, Warnings
 from outhaul_core.errors import Fault, StoreError
-from publisher.vigil import EveryFileFails
+from outhaul_publisher.scheduling.early_stop import EveryFileFails
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 

@@ -13,7 +13,7 @@ RUN, OUT = "s3://work/run/", "s3://results/out/"
 @pytest.fixture
 def stuck(s3, monkeypatch):
     """`stuck(publisher)` gives the future of copies that S3 has, and does not answer."""
-    monkeypatch.setattr("workers.embedded.GRACE_S", 0)
+    monkeypatch.setattr("outhaul_workers.embedded.executor.GRACE_S", 0)
     s3.fault("stall", operation="CopyObject")
 
     def submit(publisher):

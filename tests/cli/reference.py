@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from outhaul.cli.help import page_of
-from outhaul.configuration import field_of
+from outhaul.settings.load import field_of
 from tests.cli.commands import every_command
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"

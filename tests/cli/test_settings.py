@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outhaul.cli import app, options, running
-from outhaul.configuration import flag_of, load_settings
-from outhaul.settings import Settings
+from outhaul.settings.fields import Settings
+from outhaul.settings.load import flag_of, load_settings
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 TEXTS = {

@@ -13,7 +13,7 @@ import termios
 import pytest
 
 import outhaul
-from publisher.head import Head
+from outhaul_publisher.head import Head
 from tests.command import OUTHAUL
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"

@@ -7,9 +7,18 @@ import pytest
 from outhaul_core.executor import Capacity, Lost, Refused
 from outhaul_core.jobs import MAX_PART_BYTES, Opened, Outcome, PartCopied, Report, Transfer, UploadGone
 from outhaul_core.storage.store import WrittenPart
-from publisher.batching import BatchRule
-from publisher.coordinator import Coordinator, Rules
-from publisher.instructions import Cancel, Dispatch, EndAttempt, Large, SavedUpload, Settle, Stop, Supply
+from outhaul_publisher.instructions import (
+    Cancel,
+    Dispatch,
+    EndAttempt,
+    Large,
+    SavedUpload,
+    Settle,
+    Stop,
+    Supply,
+)
+from outhaul_publisher.scheduling.batching import BatchRule
+from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
 
 MIB = 1 << 20
 

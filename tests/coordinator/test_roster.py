@@ -6,10 +6,10 @@ import pytest
 
 from outhaul_core.executor import Capacity, Refused
 from outhaul_core.jobs import Outcome, Report
-from outhaul_core.telemetry.record import TraceRecord
-from publisher.batching import BatchRule
-from publisher.instructions import Cancel, Dispatch, SetAside, Supply
-from publisher.roster import ASIDE_FOR_S, MOST_OPINIONS
+from outhaul_core.trace import TraceRecord
+from outhaul_publisher.instructions import Cancel, Dispatch, SetAside, Supply
+from outhaul_publisher.scheduling.batching import BatchRule
+from outhaul_publisher.scheduling.roster import ASIDE_FOR_S, MOST_OPINIONS
 from tests.coordinator.test_races import Run, done, files
 
 

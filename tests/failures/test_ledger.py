@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 import outhaul
-from outhaul.cleaning import forget
-from publisher.ledger.database import FORMAT
-from publisher.ledger.ledger import Ledger
-from publisher.ledger.location import state_folder
-from publisher.ledger.progress import Progress
+from outhaul.operations.clean import forget
+from outhaul_publisher.ledger.database import FORMAT
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.progress import Progress
 from tests.workers.cluster import in_ledger
 
 LEDGER = Path(".outhaul/ledger.sqlite")

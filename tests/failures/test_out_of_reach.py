@@ -33,12 +33,12 @@ def test_the_command_exits_3_and_names_it(site, command, dead, missing):
 
 
 def test_a_broker_or_an_endpoint_that_accepts_and_never_answers_is_given_up_on(site, monkeypatch):
-    monkeypatch.setattr("workers.wire.broker.TIMEOUT_S", 0.2)
+    monkeypatch.setattr("outhaul_workers.distributed.broker.TIMEOUT_S", 0.2)
     site.s3.generate(site.work, 2)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"127.0.0.1:{mute.getsockname()[1]}"
         with pytest.raises(outhaul.UnreachableError, match="cannot reach the broker"):
             site.publish(broker=f"redis://{address}/0")
-        monkeypatch.setattr("publisher.reach.FIRST_CONTACT_S", 0.2)
+        monkeypatch.setattr("outhaul_core.storage.paced.FIRST_CONTACT_S", 0.2)
         with pytest.raises(outhaul.UnreachableError, match="gave no answer"):
             site.publish(endpoint_url=f"http://{address}")

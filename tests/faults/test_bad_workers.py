@@ -7,16 +7,16 @@ import pytest
 import uvloop
 
 import outhaul
-from outhaul.configuration import load_settings
 from outhaul.demo.servers import ACCESS_KEY, HOST, run_redis
-from outhaul.placement import Placement
+from outhaul.run.placement import Placement
+from outhaul.settings.load import load_settings
 from outhaul_core.jobs import AttemptId, Job, Terms, Transfer
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.file_versions import etag_of
+from outhaul_core.storage.local.versions import etag_of
 from outhaul_core.storage.store import ABSENT, Connection
+from outhaul_workers.config import WorkerConfig
+from outhaul_workers.execution.runner import Runner
 from tests.workers.cluster import Workers, wait_until
-from workers.config import WorkerConfig
-from workers.runner import Runner
 
 LARGE = bytes(5 * 2**20 + 1)
 FILES = {f"s{number % 3}/{number}": b"x" * number for number in range(40)} | {"large": LARGE}
@@ -74,7 +74,7 @@ class Pool:
 @pytest.fixture
 def pool(minio, programs, point_at, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("publisher.coordinator.CUT_OFF_AFTER_S", 0.1)
+    monkeypatch.setattr("outhaul_publisher.scheduling.coordinator.CUT_OFF_AFTER_S", 0.1)
     with run_redis(programs("redis-server")) as redis, socket.socket() as deaf:
         deaf.bind((HOST, 0))
         pool = Pool(point_at(minio), redis, tmp_path, f"http://{HOST}:{deaf.getsockname()[1]}")

@@ -12,10 +12,10 @@ import pytest
 
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions
-from outhaul_core.telemetry.ingest import ingest
-from outhaul_core.telemetry.task import Task
-from outhaul_core.telemetry.tracefile import COLUMNS, read_trace
-from publisher.pipeline import Problem, following, read_rules
+from outhaul_core.task import Task
+from outhaul_publisher.inputs.pipeline import Problem, follow, read_rules
+from outhaul_telemetry.nextflow.ingest import ingest
+from outhaul_telemetry.nextflow.tracefile import COLUMNS, read_trace
 from tests.nextflow.trees import in_bucket, make, on_disk
 from tests.pipeline.replay import DEFAULT_FIELDS, Replay
 from tests.pipeline.test_follow import ALL, Followed, both_routes, files, move_to_store
@@ -23,7 +23,7 @@ from tests.pipeline.test_follow import ALL, Followed, both_routes, files, move_t
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "POLL_S", 0)
+    monkeypatch.setattr(follow, "POLL_S", 0)
     monkeypatch.chdir(tmp_path)
     return Replay(tmp_path)
 

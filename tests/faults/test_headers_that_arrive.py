@@ -4,9 +4,9 @@ import pytest
 
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.store import Entry, ObjectInfo
+from outhaul_workers.execution import properties
 from tests.publishing.scene import IN_PARTS, MIB, Scene, counts, named, plant, publish, rows
 from tests.storage.fusion_mount import playing
-from workers import properties
 
 REDIRECT = "x-amz-website-redirect-location"
 LARGE = bytes(5 * MIB + 1)

@@ -60,7 +60,7 @@ SLIPS = {
 
 @pytest.mark.parametrize("slip", SLIPS)
 def test_a_slip_is_not_to_be_resumed_and_does_not_stand_in_a_bare_resumes_way(s3, cli, monkeypatch, slip):
-    monkeypatch.setattr("publisher.reach.FIRST_CONTACT_S", 0.3)
+    monkeypatch.setattr("outhaul_core.storage.paced.FIRST_CONTACT_S", 0.3)
     real = half_done(s3, cli)
     ran = cli("publish", *SLIPS[slip]())
     assert ran.code in (1, 3) and "outhaul resume" not in ran.err + cli("status").out

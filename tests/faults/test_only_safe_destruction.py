@@ -319,9 +319,9 @@ def test_a_source_with_only_a_folder_that_was_not_entered_prunes_nothing(tmp_pat
 
 def test_only_the_gate_destroys():
     destroying = re.compile(r"\b(unlink|os\.remove|os\.re(name|place)|rmdir|rmtree|delete|abort_upload)\(")
-    head = CHECKOUT / "publisher"
+    head = CHECKOUT / "publisher" / "outhaul_publisher"
     callers = {
         str(path.relative_to(head)) for path in head.rglob("*.py") if destroying.search(path.read_text())
     }
-    means, own_lock = {"finishing/deleting.py", "reach.py"}, "ledger/location.py"
+    means, own_lock = {"delete.py"}, "ledger/location.py"
     assert callers == {"gate.py", *means, own_lock}

@@ -49,7 +49,7 @@ def test_a_local_copy_that_outlasts_the_stall_timeout_is_made_once(tmp_path, mon
 
 def test_a_local_copy_that_hangs_ends_the_run_and_never_lands_late(tmp_path, monkeypatch):
     monkeypatch.setattr("outhaul_core.storage.threads.ABANDON_AFTER_S", 0.1)
-    monkeypatch.setattr("workers.embedded.GRACE_S", 0)
+    monkeypatch.setattr("outhaul_workers.embedded.executor.GRACE_S", 0)
     mended, hanging = threading.Event(), set()
     with_a_disk_that(monkeypatch, lambda: (hanging.add(threading.current_thread()), mended.wait(60)))
     plant(tmp_path, {"src/a": b"a"})

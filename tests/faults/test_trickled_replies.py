@@ -12,9 +12,9 @@ import pytest
 
 from outhaul_core.errors import UnreachableError
 from outhaul_core.retry import RetryPolicy
+from outhaul_core.storage.paced import Reach
 from outhaul_core.storage.store import ANYTHING, Connection, Entry, Properties
 from outhaul_core.storage.stores import Stores
-from publisher.reach import Reach
 
 STALL_S = 0.3
 
@@ -99,7 +99,7 @@ def test_any_request_of_the_heads_is_given_up(relay, engine):
 
 
 def test_first_contact_is_given_up_too(relay, monkeypatch):
-    monkeypatch.setattr("publisher.reach.LEAST_CONTACT_S", 0)
+    monkeypatch.setattr("outhaul_core.storage.paced.LEAST_CONTACT_S", 0)
     relay.mark = b"HEAD"
     with pytest.raises(UnreachableError, match=r"no answer in 0\.3 s"):
         reaching(lambda reach: reach.make_contact([], ["s3://work/"]))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from publisher.ledger.database import FILE_NAME
+from outhaul_publisher.ledger.database import FILE_NAME
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 AN_HOUR = 3600

@@ -7,12 +7,12 @@ import tarfile
 import pytest
 
 from outhaul_core.retry import RetryPolicy
+from outhaul_core.storage.paced import Reach
 from outhaul_core.storage.s3.native import NativeTransport
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores
-from publisher.listing import walk
-from publisher.lookup import look_up
-from publisher.reach import Reach
+from outhaul_publisher.lookup.listing import walk
+from outhaul_publisher.lookup.objects import look_up
 
 QC = [f"run/qc/{n:04}" for n in range(250)]
 SIBLINGS = [*(f"run/qc-raw/{n:04}" for n in range(950)), *QC]

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from outhaul import inputs
+from outhaul.run import inputs
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions
 from outhaul_core.text import read_toml
-from publisher.manifests import read_manifest, yaml_rows
+from outhaul_publisher.inputs.manifests import read_manifest, yaml_rows
 from tests.nextflow.trees import make, on_disk
 
 A, B, C, X = "s3://w/a", "s3://w/b", "s3://w/c", "s3://r/x"

@@ -1,8 +1,8 @@
 import pytest
 
-from outhaul_core.telemetry.features.benchmark import benchmark, write_benchmark
-from outhaul_core.telemetry.features.joining import join_table
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.features.benchmark import benchmark, write_benchmark
+from outhaul_telemetry.features.joining import join_table
 
 
 def test_a_benchmark_leaves_no_file_and_joins_to_its_machines_tasks(tmp_path):

@@ -2,9 +2,9 @@ import psutil
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry.features.script import add_script_features
-from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
-from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta
+from outhaul_core.task import Task, TaskInput, TaskMeta
+from outhaul_core.trace import COPY_PROCESS, TraceRecord
+from outhaul_telemetry.features.script import add_script_features
 
 
 def task(name="ALIGN (a)", inputs=(), **fields):

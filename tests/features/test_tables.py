@@ -4,9 +4,9 @@ import gzip
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry.features.joining import join_table
-from outhaul_core.telemetry.features.tables import export_tables, read_tables
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.features.joining import join_table
+from outhaul_telemetry.features.tables import export_tables, read_tables
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 import pytest
 
-from batch import local
-from batch.aws import service
-from batch.fleets import WorkerSpec, open_fleet
-from batch.settings import FleetOptions
+from outhaul_batch import local
+from outhaul_batch.aws import service
+from outhaul_batch.fleets import WorkerSpec, open_fleet
+from outhaul_batch.settings import FleetOptions
 from outhaul_core.storage.store import Connection
 from tests.command import OUTHAUL
 from tests.fleets.fakes.aws import FakeAws

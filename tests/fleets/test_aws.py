@@ -2,7 +2,7 @@
 
 import pytest
 
-from batch.autoscaler import Autoscaler
+from outhaul_batch.autoscaler import Autoscaler
 from outhaul_core.errors import RequestError, UnreachableError
 from outhaul_core.fleet import Demand, FleetBusyError
 from tests.fleets.waiting import states, until

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from outhaul.cli.fleet import fleet
+from outhaul.cli.commands.fleet import fleet
 from outhaul_core.errors import RequestError
 from tests.fleets.waiting import until
 

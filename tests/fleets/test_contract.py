@@ -6,13 +6,13 @@ import time
 import psutil
 import pytest
 
-from batch.autoscaler import Autoscaler
-from batch.host import describe_host
-from batch.spot import spot_lookup
+from outhaul_batch.autoscaler import Autoscaler
+from outhaul_batch.host import describe_host
+from outhaul_batch.spot import spot_lookup
 from outhaul_core.errors import RequestError, UnreachableError
 from outhaul_core.fleet import Demand, FleetBusyError
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
 from tests.fleets.waiting import states, until
 
 
@@ -154,7 +154,7 @@ def test_a_long_wait_is_reported_once_in_the_services_words_and_stopping_empties
 
 @pytest.mark.parametrize("fault", ["lose", 429, 503])
 def test_a_submit_that_goes_wrong_starts_the_workers_once(cloud, fault, monkeypatch):
-    monkeypatch.setattr("batch.aws.fleet.LISTING_LAG_S", 0)
+    monkeypatch.setattr("outhaul_batch.aws.fleet.LISTING_LAG_S", 0)
     cloud.fake.has_capacity = False
     cloud.fake.faults = {cloud.fake.submit: [fault]}
     scaler = Autoscaler(cloud.open(), 3, pytest.fail)

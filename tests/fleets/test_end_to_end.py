@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 import outhaul
-from batch.aws.fleet import AwsFleet
-from batch.local import LocalFleet
-from batch.spec import WorkerSpec
 from outhaul.demo.servers import run_redis
+from outhaul_batch.aws.fleet import AwsFleet
+from outhaul_batch.local import LocalFleet
+from outhaul_batch.spec import WorkerSpec
 from tests.fleets.waiting import states, until
 from tests.nextflow.plugin import Plugin
 

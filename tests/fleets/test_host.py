@@ -6,10 +6,10 @@ import threading
 import boto3
 import pytest
 
-from batch import host
-from batch.fleets import WorkerSpec, open_fleet
-from batch.settings import FleetOptions
-from batch.spec import broker_warnings
+from outhaul_batch import host
+from outhaul_batch.fleets import WorkerSpec, open_fleet
+from outhaul_batch.settings import FleetOptions
+from outhaul_batch.spec import broker_warnings
 from outhaul_core.errors import RequestError, UnreachableError
 from outhaul_core.storage.store import Connection
 from tests.fleets.waiting import until

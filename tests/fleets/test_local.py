@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from batch import local
-from batch.autoscaler import Autoscaler
+from outhaul_batch import local
+from outhaul_batch.autoscaler import Autoscaler
 from outhaul_core.fleet import Demand
 from tests.fleets.waiting import states, until
 

@@ -9,9 +9,9 @@ import boto3
 import pytest
 
 import outhaul
-from batch.aws.template import template
+from outhaul_batch.aws.template import template
 from outhaul_core import permissions, urls
-from outhaul_core.storage import file_drafts
+from outhaul_core.storage.local import drafts
 from tests.storage.fusion_mount import playing
 
 ARN = "arn:aws:s3:::"
@@ -39,7 +39,7 @@ def needs(request, folders):
         yield ON_BUCKET[request.operation], ARN + request.bucket
         return
     # DeleteObjects names its keys in its body, which the log leaves out.
-    unnamed = file_drafts.new_name("/any") if request.access_key == "worker" else ""
+    unnamed = drafts.new_name("/any") if request.access_key == "worker" else ""
     resource = f"{ARN}{request.bucket}/{request.key or folders[request.bucket] + unnamed}"
     yield ON_OBJECT.get(request.operation, f"s3:{request.operation}"), resource
     if request.source:
@@ -146,7 +146,7 @@ def test_under_fusion_a_worker_may_delete_a_draft_and_never_its_target(place, ta
     def may_delete(url):
         return any(action == "s3:DeleteObject" and fnmatchcase(ARN + url[5:], on) for action, on in allowed)
 
-    assert may_delete(urls.folder(target) + file_drafts.new_name(target)) and not may_delete(target)
+    assert may_delete(urls.folder(target) + drafts.new_name(target)) and not may_delete(target)
 
 
 def test_a_folder_named_without_its_slash_does_not_take_in_its_neighbours():

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batch.scaling import Memory, Supply, decide
 from benchmarks.scaling import World, simulate
+from outhaul_batch.scaling import Memory, Supply, decide
 from outhaul_core.fleet import Demand
 
 

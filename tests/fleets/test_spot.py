@@ -1,10 +1,10 @@
 import pytest
 
-from batch.spot import annotate_copy_jobs, spot_lookup
+from outhaul_batch.spot import annotate_copy_jobs, spot_lookup
 from outhaul_core.errors import RequestError
 from outhaul_core.fleet import History, Stint
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
 from tests.fleets.waiting import until
 
 MINUTE_MS = 60_000

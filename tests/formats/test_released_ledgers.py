@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from publisher.ledger.database import FORMAT
+from outhaul_publisher.ledger.database import FORMAT
 from tests.nextflow.plugin import CACHED, Plugin
 
 HERE = Path(__file__).parent

@@ -22,7 +22,7 @@ def main():
         import atheris
     except ImportError:
         parser.error("this needs atheris: pip install atheris")
-    with atheris.instrument_imports(include=["outhaul_core", "publisher"]):
+    with atheris.instrument_imports(include=["outhaul_core", "outhaul_publisher"]):
         target = load(arguments.name)
 
     folder = arguments.folder or Path(tempfile.mkdtemp(prefix=f"fuzz-{arguments.name}-"))

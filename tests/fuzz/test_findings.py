@@ -9,7 +9,7 @@ from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions
 from outhaul_core.storage.s3 import headers, listing, results
 from outhaul_core.storage.s3.wire import BadReply, Reply
-from publisher.manifests import read_manifest
+from outhaul_publisher.inputs.manifests import read_manifest
 from tests.fuzz.reply_target import read_reply
 from tests.fuzz.xml_target import DATE, page
 

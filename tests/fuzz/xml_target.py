@@ -6,7 +6,7 @@ from urllib.parse import quote_plus
 from xml.dom import expatbuilder
 from xml.sax.saxutils import escape
 
-from outhaul_core.storage.s3 import documents, faults, listing, results
+from outhaul_core.storage.s3 import documents, errors, listing, results
 from outhaul_core.storage.s3.wire import Call, NoReply, Reply
 
 DATE = "2026-01-02T03:04:05.000Z"
@@ -57,7 +57,7 @@ def check(data):
     ):
         with contextlib.suppress(NoReply):
             _check_success(data, root, read(reply).etag)
-    assert str(faults.refused(CALL, faults.read_refusal(CALL, reply))).isprintable()
+    assert str(errors.refused(CALL, errors.read_refusal(CALL, reply))).isprintable()
     _check_page(data)
     _check_round_trip(data.decode(errors="replace")[:60].split("<"), zlib.crc32(data) >> 9)
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.retry import RetryPolicy
+from outhaul_core.storage.paced import Reach
 from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split
-from publisher.reach import Reach
 
 ROOT = "s3://bucket/"
 

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from outhaul_core.errors import Fault, StoreError
-from publisher.listing import walk
-from publisher.planning.targets import TargetFolder
+from outhaul_publisher.lookup.listing import walk
+from outhaul_publisher.planning.targets import TargetFolder
 from tests.listing.shelf import ROOT, AwkwardShelf, Shelf, hashed
 from tests.listing.test_lookup import found_on
 from tests.listing.test_walk import stretches

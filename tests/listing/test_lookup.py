@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outhaul_core.errors import StoreError
-from publisher.lookup import look_up
+from outhaul_publisher.lookup.objects import look_up
 from tests.listing.shelf import ROOT, Shelf, hashed
 
 key = st.text("ab/!~é0 ", min_size=1, max_size=5)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from publisher.listing import walk
+from outhaul_publisher.lookup.listing import walk
 from tests.listing.shelf import ROOT, Shelf, hashed
 
 awkward = st.sampled_from("09afzAZ/.- ~\x01\x7fé\ud7ff\ue000\uffff\U0001f600\U0010ffff")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
-from publisher.manifests import FORMATS, read_manifest
+from outhaul_publisher.inputs.manifests import FORMATS, read_manifest
 
 PLAIN = FileOptions()
 A, B, TO, X = "s3://w/a", "s3://w/b", "s3://r/to/", "s3://r/x"

@@ -6,9 +6,10 @@ import pytest
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry.command_run import store_dir
-from outhaul_core.telemetry.task import Task
-from publisher.pipeline import Problem, follow, following, read_rules
+from outhaul_core.task import Task
+from outhaul_publisher.inputs.pipeline import Problem, follow, read_rules
+from outhaul_publisher.inputs.pipeline import follow as following
+from outhaul_telemetry.nextflow.command_run import store_dir
 from tests.pipeline.replay import DEFAULT_FIELDS, Replay
 
 ALL = '[[publish]]\npath = "s3://r/"\n'

@@ -1,6 +1,6 @@
 import pytest
 
-from outhaul_core.telemetry.predict.training import train
+from outhaul_telemetry.predict.training import train
 from tests.predict.made_up import aligner_tasks
 
 

@@ -2,7 +2,7 @@
 
 import random
 
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
 
 SLOWNESS = {"cpu": 8, "gpu": 1}
 

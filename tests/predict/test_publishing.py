@@ -5,12 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from outhaul_core.telemetry.predict.publishing import (
-    PastRun,
-    Workload,
-    estimate_seconds,
-    worker_rate,
-)
+from outhaul_telemetry.predict.publishing import PastRun, Workload, estimate_seconds, worker_rate
 
 GB = 10**9
 
@@ -90,7 +85,7 @@ def test_a_workers_rate_is_learnt_from_enough_history():
 
 
 def test_it_imports_nothing_heavy():
-    program = "import sys, outhaul_core.telemetry.predict.publishing; print(*sys.modules)"
+    program = "import sys, outhaul_telemetry.predict.publishing; print(*sys.modules)"
     loaded = subprocess.check_output(
         [sys.executable, "-c", program], text=True, cwd=Path(__file__).parents[2]
     )

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from outhaul_core.telemetry.features.joining import gather, join_table
-from outhaul_core.telemetry.features.tables import read_tables
-from outhaul_core.telemetry.predict.training import evaluate
+from outhaul_telemetry.features.joining import gather, join_table
+from outhaul_telemetry.features.tables import read_tables
+from outhaul_telemetry.predict.training import evaluate
 
 TABLES = [
     ("kinc.similarity_chunk", "chunks hardware_type n_rows n_cols", 1287, 4.0),

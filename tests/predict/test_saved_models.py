@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry.predict.model import MAX_MODEL_BYTES, load_model, save_model
+from outhaul_telemetry.predict.model import MAX_MODEL_BYTES, load_model, save_model
 
 # Written by the first release from made_up.aligner_tasks(250). Later ones must open it: never rewrite it.
 VERSION_1 = Path(__file__).with_name("model-v1.json")
@@ -22,7 +22,7 @@ def test_a_version_1_model_gives_its_first_answers_without_the_extra():
     program = f"""
 import sys
 sys.modules.update(numpy=None, scipy=None, sklearn=None)
-from outhaul_core.telemetry.predict.model import load_model
+from outhaul_telemetry.predict.model import load_model
 row = {{"reads": 200_000, "hardware": "gpu"}}
 print([value for predictor in load_model({str(VERSION_1)!r}).predictors for value in predictor.predict(row)])
 """

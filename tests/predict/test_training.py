@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry.predict.estimates import Estimate, directives, estimate
-from outhaul_core.telemetry.predict.training import evaluate, train
-from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, TraceRecord
+from outhaul_telemetry.predict.estimates import Estimate, directives, estimate
+from outhaul_telemetry.predict.training import evaluate, train
 from tests.predict.made_up import aligner_tasks, true_runtime_ms
 
 

@@ -3,7 +3,7 @@
 import random
 from collections import namedtuple
 
-from outhaul_core.telemetry.record import COPY_PROCESS, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, TraceRecord
 
 START_MS = 1_800_000_000_000
 Row = namedtuple("Row", "source target status size attempts engine job error")

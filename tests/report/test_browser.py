@@ -3,10 +3,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from outhaul_core.telemetry.dag import PublishedFile, build_graph
-from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.report import RunSummary, receipt, write_report
-from outhaul_core.telemetry.task import Task
+from outhaul_core.task import Task
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.dag import PublishedFile, build_graph
+from outhaul_telemetry.report import RunSummary, receipt, write_report
 from tests.report.made_up import START_MS, copy_job, copy_jobs, pipeline_tasks, row
 
 MARKUP = """</script><!--<img src="x.png" onerror='console.error(1)'>&amp;{{7*7}}"""

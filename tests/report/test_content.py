@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from outhaul_core.telemetry.features.tables import read_tables
-from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.report import RunSummary, receipt, timeline, write_report
-from outhaul_core.telemetry.report.clock import Clock, spans_of
-from outhaul_core.telemetry.report.throughput import copy_charts
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.features.tables import read_tables
+from outhaul_telemetry.report import RunSummary, receipt, timeline, write_report
+from outhaul_telemetry.report.clock import Clock, spans_of
+from outhaul_telemetry.report.throughput import copy_charts
 from tests.report.made_up import copy_job, pipeline_tasks, row
 
 

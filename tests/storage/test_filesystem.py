@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from outhaul_core.errors import Fault
-from outhaul_core.storage import file_drafts
-from outhaul_core.storage.filesystem import FileSystemStore
+from outhaul_core.storage.local import drafts as file_drafts
+from outhaul_core.storage.local.store import FileSystemStore
 from outhaul_core.storage.store import ABSENT, ANYTHING, Part, Upload
 from tests.storage.contract import PLAIN, StoreFixtures, fails
 

@@ -2,7 +2,7 @@ from typing import ClassVar
 
 import pytest
 
-from outhaul_core.storage.filesystem import FileSystemStore
+from outhaul_core.storage.local.store import FileSystemStore
 from tests.storage.contract import StoreContract
 
 NOT_PATHS = ("long-segment", "double-slash", "dot-segments", "leading-slash", "trailing-slash")

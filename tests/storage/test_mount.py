@@ -3,8 +3,8 @@ from typing import ClassVar
 import pytest
 
 from outhaul_core.errors import Fault
-from outhaul_core.storage import file_drafts
-from outhaul_core.storage.mount import MountStore
+from outhaul_core.storage.local import drafts
+from outhaul_core.storage.local.mount import MountStore
 from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties
 from outhaul_core.storage.stores import Stores
 from tests.storage.contract import HEADERS, METADATA, PLAIN, RICH, TAGS, StoreContract, fails
@@ -67,7 +67,7 @@ class TestMount(StoreContract):
         assert sorted(path.name for path in mount.path.glob("s3/*/*")) == ["a", "b"]
 
     def test_a_killed_copys_draft_is_hidden_found_and_discarded(self, store, root):
-        draft = store.put(root + file_drafts.new_name(root + "a"))
+        draft = store.put(root + drafts.new_name(root + "a"))
         assert store.names(root) == []
         [upload] = store.open_uploads(root + "a", 0)
         store.abort_upload(upload)

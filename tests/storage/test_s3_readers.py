@@ -12,7 +12,7 @@ from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outhaul_core.storage.s3 import documents, faults, headers, listing
+from outhaul_core.storage.s3 import documents, errors, headers, listing
 from outhaul_core.storage.s3.replies import ReplyReader
 from outhaul_core.storage.s3.signing import EMPTY_SHA256, Signer
 from outhaul_core.storage.s3.wire import Call, Keys, NoReply, Reply, query_string, quote_key
@@ -129,7 +129,7 @@ def test_any_document_gives_a_result_or_a_one_line_error(data):
         with contextlib.suppress(NoReply):
             read(data)
     call = Call("CopyObject", "PUT", "b", "k", "", {})
-    assert str(faults.refused(call, faults.read_refusal(call, Reply(400, {}, data)))).isprintable()
+    assert str(errors.refused(call, errors.read_refusal(call, Reply(400, {}, data)))).isprintable()
 
 
 @given(st.binary() | mutated(CHUNKED, SIZED), st.booleans())

@@ -7,8 +7,8 @@ import boto3
 import pytest
 
 from outhaul_core.errors import RequestError
+from outhaul_core.storage.s3.config import resolve
 from outhaul_core.storage.s3.sdk import SdkTransport
-from outhaul_core.storage.s3.settings import resolve
 from outhaul_core.storage.s3.wire import Call, Keys
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores, endpoint_url, store_identity

@@ -5,16 +5,16 @@ import pytest
 
 from outhaul_core.errors import RequestError
 from outhaul_core.storage.store import Connection
-from outhaul_core.telemetry import task_folder
-from outhaul_core.telemetry.command_run import parse_command_run, staged_inputs
-from outhaul_core.telemetry.command_trace import job_folder_files, parse_command_trace, parse_features
-from outhaul_core.telemetry.folders import Entry
-from outhaul_core.telemetry.ingest import ingest
-from outhaul_core.telemetry.lineage import LineageStore
-from outhaul_core.telemetry.outputs import OutputRules
-from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of
-from outhaul_core.telemetry.task_folder import TaskFolderReader
+from outhaul_core.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.nextflow import task_folder
+from outhaul_telemetry.nextflow.command_run import parse_command_run, staged_inputs
+from outhaul_telemetry.nextflow.command_trace import job_folder_files, parse_command_trace, parse_features
+from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.ingest import ingest
+from outhaul_telemetry.nextflow.lineage import LineageStore
+from outhaul_telemetry.nextflow.outputs import OutputRules
+from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 INDEX, ALIGN, RUN = "1a" * 16, "2b" * 16, "3c" * 16
 TRACE = "task_id\thash\tname\tstatus\tpeak_rss\n7\t2b/2b2b2b\tALIGN (it's)\tFAILED\t3.2 MB\n"

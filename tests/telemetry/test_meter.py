@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from outhaul_core.telemetry import meter as meter_module
-from outhaul_core.telemetry.meter import Meter
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
+from outhaul_workers.execution import meter as meter_module
+from outhaul_workers.execution.meter import Meter
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="I/O counters come from /proc")
 MB = 1_000_000
@@ -63,7 +63,7 @@ def test_a_finished_child_is_counted():
 
 def test_a_peak_belongs_to_the_attempt_that_reached_it():
     script = """
-from outhaul_core.telemetry.meter import Meter, _sample
+from outhaul_workers.execution.meter import Meter, _sample
 meter = Meter()
 token = meter.start()
 block = b"x" * (_sample().high_water["rss"] + 50_000_000)

@@ -6,10 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry import platform
-from outhaul_core.telemetry.platform import PlatformReporter
-from outhaul_core.telemetry.platform_client import PlatformClient
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.platform import reporter as platform
+from outhaul_telemetry.platform.client import PlatformClient
+from outhaul_telemetry.platform.reporter import PlatformReporter
 
 DONE = TraceRecord(
     task_id=1, hash="9c/41d07b", native_id="j", name="A (1)", process="A", status="COMPLETED", exit=0,

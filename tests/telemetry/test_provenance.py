@@ -4,10 +4,9 @@ from xml.etree import ElementTree
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry import why
-from outhaul_core.telemetry.dag import PublishedFile, build_graph, to_dot, to_json, to_mermaid, to_svg
-from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.task import Task, TaskInput, TaskMeta, folder_of, short_hash
+from outhaul_core.task import Task, TaskInput, TaskMeta, folder_of, short_hash
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.dag import PublishedFile, build_graph, to_dot, to_json, to_mermaid, to_svg, why
 
 
 def digits(number):

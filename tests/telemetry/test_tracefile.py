@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outhaul_core.errors import RequestError
-from outhaul_core.telemetry.record import TraceRecord
-from outhaul_core.telemetry.tracefile import (
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.nextflow.tracefile import (
     COLUMNS,
     TraceParser,
     parse_feature,

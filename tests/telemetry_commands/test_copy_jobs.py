@@ -5,7 +5,7 @@ import pytest
 
 import outhaul
 from outhaul.demo.servers import free_port
-from outhaul_core.telemetry.command_trace import parse_command_trace
+from outhaul_telemetry.nextflow.command_trace import parse_command_trace
 
 MAKER = "ab" + "1" * 30
 FOLDER = f"s3://work/ab/{MAKER[2:]}/"

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.ledger import Ledger
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from batch import spot
-from outhaul import ingesting
+from outhaul.operations import ingest
+from outhaul_batch import spot
 from outhaul_core.fleet import History, Stint
-from publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.ledger import Ledger
 
 
 def jsonl(cli):
@@ -81,7 +81,7 @@ def test_status_and_runs_tell_of_tasks(cli, replay):
     ],
 )
 def test_a_failed_ingest_leaves_no_run(cli, replay, monkeypatch, arguments, reason):
-    monkeypatch.setattr(ingesting, "_TASKS_A_TRANSACTION", 1)
+    monkeypatch.setattr(ingest, "_TASKS_A_TRANSACTION", 1)
     header, row, *_ = replay().trace.read_text().splitlines(keepends=True)
     Path("header.txt").write_text(header)
     Path("spoilt.txt").write_text(header + row * 3000 + row.replace("5.5 MB", "heaps") + row)

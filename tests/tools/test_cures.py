@@ -1,6 +1,6 @@
 import pytest
 
-from outhaul.cures import cure_for, is_curable
+from outhaul.run.iam_hints import cure_for, is_curable
 from outhaul_core.request import FileOptions
 
 

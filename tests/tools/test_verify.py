@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 
 import outhaul
-from publisher.ledger.database import FILE_NAME
+from outhaul_publisher.ledger.database import FILE_NAME
 
 ROUTE = "s3://work/run/", "s3://results/out/"
 MIB = 1 << 20
@@ -18,7 +18,7 @@ def verdicts(ran):
 def test_an_untouched_run_passes_by_listing_alone(s3, cli, monkeypatch):
     s3.generate("work/run/", 2500)
     outhaul.publish(*ROUTE)
-    monkeypatch.setattr("publisher.verification.ROWS_AT_ONCE", 900)
+    monkeypatch.setattr("outhaul_publisher.verify.targets.ROWS_AT_ONCE", 900)
     s3.clear_counts()
     ran = cli("verify", "--json")
     assert (ran.code, ran.json["state"], ran.json["verified"]) == (0, "passed", 2500)

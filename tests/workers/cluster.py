@@ -13,7 +13,7 @@ import pytest
 from pytest_celery import CeleryBrokerCluster, CeleryTestBroker, CeleryTestWorker, CeleryWorkerCluster
 
 import outhaul
-from publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.ledger import Ledger
 from tests.command import OUTHAUL
 from tests.fleets.waiting import until
 

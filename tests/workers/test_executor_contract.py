@@ -13,10 +13,10 @@ from outhaul_core.executor import Capacity, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.store import ABSENT, Connection
+from outhaul_workers.config import WorkerConfig
+from outhaul_workers.distributed.executor import CeleryExecutor
+from outhaul_workers.embedded.executor import EmbeddedExecutor
 from tests.workers.cluster import Workers
-from workers.config import WorkerConfig
-from workers.embedded import EmbeddedExecutor
-from workers.wire.executor import CeleryExecutor
 
 NUMBERS = itertools.count(1)
 

@@ -3,8 +3,8 @@
 import psutil
 
 import outhaul
+from outhaul_workers.distributed import leases
 from tests.workers.cluster import copied_so_far, has_ended, wait_until
-from workers.wire import leases
 
 
 def expire_leases(redis_server):

@@ -50,7 +50,7 @@ def test_a_run_outlives_a_wipe_an_outage_and_a_full_redis_and_blames_no_job(
 def test_a_message_that_vanishes_unclaimed_is_sent_again_though_the_queue_is_never_empty(
     site, workers, broker, redis_server, monkeypatch
 ):
-    monkeypatch.setattr("workers.wire.executor.VANISHED_AFTER_S", 0.1)
+    monkeypatch.setattr("outhaul_workers.distributed.executor.VANISHED_AFTER_S", 0.1)
     redis = redis_server.client
     redis.zadd("outhaul:workers:default", {"dying": 2**40})
     site.s3.generate(site.work, 3)

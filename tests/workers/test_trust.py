@@ -12,11 +12,11 @@ import outhaul
 from outhaul.demo.servers import SECRET_KEY, free_port, run_redis
 from outhaul_core.errors import RequestError
 from outhaul_core.jobs import MAX_STEPS, MESSAGE_VERSION
+from outhaul_workers.config import WorkerConfig
+from outhaul_workers.distributed import broker as wire
+from outhaul_workers.distributed import service
+from outhaul_workers.distributed.app import App
 from tests.workers.cluster import wait_until
-from workers.config import WorkerConfig
-from workers.wire import broker as wire
-from workers.wire import service
-from workers.wire.app import App
 
 
 def message(body, content_type="application/json", **headers):
@@ -106,10 +106,10 @@ def test_a_worker_keeps_to_its_fence_and_refuses_local_paths_other_stores_and_ot
     with pytest.raises(outhaul.PublishError, match=f"may not touch {private}"):
         outhaul.publish(private, site.results + "open/", broker=broker, shared_path=str(tmp_path))
 
-    monkeypatch.setattr("publisher.vigil.REFUSED_FOR_S", 0)
+    monkeypatch.setattr("outhaul_publisher.scheduling.early_stop.REFUSED_FOR_S", 0)
     with pytest.raises(outhaul.UnreachableError, match="planned against other, but this worker uses"):
         site.publish(broker=broker, store_name="other", overwrite=True)
-    monkeypatch.setattr("workers.wire.executor.MESSAGE_VERSION", MESSAGE_VERSION + 1)
+    monkeypatch.setattr("outhaul_workers.distributed.executor.MESSAGE_VERSION", MESSAGE_VERSION + 1)
     with pytest.raises(outhaul.UnreachableError, match=f"sends message version {MESSAGE_VERSION + 1}"):
         site.publish(broker=broker, overwrite=True)
     assert site.s3.writes(site.results) == {"open/a": 1}

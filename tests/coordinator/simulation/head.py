@@ -3,7 +3,7 @@
 import itertools
 
 from outhaul_core.jobs import Report
-from publisher.instructions import Cancel, Dispatch, SetAside, Stop, Supply
+from outhaul_publisher.instructions import Cancel, Dispatch, SetAside, Stop, Supply
 
 
 class Head:

@@ -3,9 +3,9 @@
 from outhaul_core.jobs import Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.store import ABSENT, ANYTHING
-from publisher.batching import BatchRule
-from publisher.coordinator import Coordinator, Rules
-from publisher.parts import LEAST_PART, PartRule
+from outhaul_publisher.parts import LEAST_PART, PartRule
+from outhaul_publisher.scheduling.batching import BatchRule
+from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
 from tests.coordinator.simulation.head import Head
 from tests.coordinator.simulation.ledger import Ledger
 from tests.coordinator.simulation.promises import Promises

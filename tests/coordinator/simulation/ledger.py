@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from outhaul_core.jobs import transfer_of
-from publisher.instructions import Dispatch, KeepParts, KeepUpload, Large, SavedUpload, Settle
+from outhaul_publisher.instructions import Dispatch, KeepParts, KeepUpload, Large, SavedUpload, Settle
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 from outhaul_core.jobs import Outcome
 from outhaul_core.storage.store import ANYTHING
-from publisher.assemblies import Assemblies
-from publisher.coordinator import Coordinator
-from publisher.instructions import KeepUpload
+from outhaul_publisher.instructions import KeepUpload
+from outhaul_publisher.scheduling.coordinator import Coordinator
+from outhaul_publisher.scheduling.multipart import Assemblies
 from tests.coordinator.simulation.history import History
 from tests.coordinator.simulation.world import Broken
 

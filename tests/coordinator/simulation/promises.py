@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from outhaul_core.jobs import Completion, PartCopy, transfer_of
 from outhaul_core.storage.store import ANYTHING
-from publisher.assemblies import MAX_RESTARTS
-from publisher.instructions import Dispatch, EndAttempt, Settle
-from publisher.vigil import EveryFileFails
+from outhaul_publisher.instructions import Dispatch, EndAttempt, Settle
+from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.multipart import MAX_RESTARTS
 from tests.coordinator.simulation.world import promise
 
 

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.executor import Capacity, Lost, Refused
 from outhaul_core.jobs import Opened, Outcome, PartCopied, Report, UploadGone, transfer_of
-from outhaul_core.telemetry.record import TraceRecord
+from outhaul_core.trace import TraceRecord
+from outhaul_workers.execution import steps
+from outhaul_workers.execution.context import Errand, HandedBack, Workbench
 from tests.coordinator.simulation.s3 import Client
-from workers import steps
-from workers.errand import Errand, HandedBack, Workbench
 
 LEASE_S, TRIES = 10, 3
 _FIELDS = {"outcomes": Outcome, "opened": Opened, "parts": PartCopied, "gone": UploadGone}

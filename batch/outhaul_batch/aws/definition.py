@@ -1,0 +1,53 @@
+"""The job definition that runs a worker."""
+
+import hashlib
+import json
+from typing import Any
+
+from outhaul_batch.spec import WORKER_CPUS, WORKER_MEMORY_MIB
+from outhaul_core.errors import RequestError
+from outhaul_core.fleet import RECLAIMED_EXIT_CODE
+
+FUSION_PROGRAM = "/usr/bin/fusion"  # mounts /fusion, then runs its arguments
+RECLAIM_REASONS = ("Host EC2", "Your Spot Task was interrupted")  # on EC2, and on Fargate
+
+# The first rule that matches wins, and no match means retry: hence the last two.
+RETRY_STRATEGY = {
+    "attempts": 10,
+    "evaluateOnExit": [
+        *({"onStatusReason": f"{reason}*", "action": "RETRY"} for reason in RECLAIM_REASONS),
+        {"onExitCode": str(RECLAIMED_EXIT_CODE), "action": "RETRY"},
+        {"onReason": "*", "action": "EXIT"},
+        {"onStatusReason": "*", "action": "EXIT"},
+    ],
+}
+
+
+def job_definition(
+    image: str, *, job_role: str | None, execution_role: str | None, fargate: bool, fusion: bool
+) -> dict[str, Any]:
+    """RegisterJobDefinition's parameters. The name is a digest of the rest, so runs share one definition."""
+    if fargate and fusion:
+        raise RequestError("Fargate cannot mount Fusion", "use a queue of EC2 machines, or another --engine")
+    if fargate and not execution_role:
+        raise RequestError(
+            "a Fargate queue needs a role to pull --image with", "give --execution-role, or --job-definition"
+        )
+    container: dict[str, Any] = {
+        "image": image,
+        "command": ["outhaul", "worker"],
+        "resourceRequirements": [
+            {"type": "VCPU", "value": str(WORKER_CPUS)},
+            {"type": "MEMORY", "value": str(WORKER_MEMORY_MIB)},
+        ],
+        "jobRoleArn": job_role,
+        "executionRoleArn": execution_role,
+        "privileged": fusion,  # to open /dev/fuse and mount it
+    }
+    definition = {
+        "type": "container",
+        "platformCapabilities": ["FARGATE" if fargate else "EC2"],
+        "containerProperties": {name: value for name, value in container.items() if value},
+    }
+    digest = hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()[:16]
+    return {"jobDefinitionName": f"outhaul-{digest}", **definition}

@@ -1,0 +1,104 @@
+"""Secrets by reference: what travels is the name, and the worker fetches the value as itself."""
+
+import base64
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
+from outhaul_core.extras import require_extra
+
+TIMEOUT_S = 20
+Reference = re.Match[str]
+
+
+def resolve_secret(reference: str) -> str:
+    """The value in AWS Secrets Manager, an SSM parameter, Google Secret Manager or Azure Key Vault."""
+    found, fetch = _recognise(reference)
+    try:
+        return fetch(found).strip()  # `echo value | gcloud secrets create` stores the newline too
+    except OuthaulError:
+        raise
+    except Exception as error:  # each client has a family of its own
+        cause = str(error).partition("\n")[0]
+        raise UnreachableError(
+            f"cannot read the secret {reference}: {cause}",
+            "check its name, and that this identity may read it",
+        ) from error
+
+
+def check_reference(reference: str) -> None:
+    _recognise(reference)
+
+
+def _recognise(reference: str) -> tuple[Reference, Callable[[Reference], str]]:
+    for pattern, fetch in _FORMS.items():
+        if found := re.fullmatch(pattern, reference.strip(), re.ASCII):
+            return found, fetch
+    # It is not repeated, since it may be the secret itself.
+    raise RequestError(
+        "what was given as a secret's reference is not one",
+        "give the ARN of a Secrets Manager secret or an SSM parameter, projects/P/secrets/NAME on Google, "
+        "or https://VAULT.vault.azure.net/secrets/NAME",
+    )
+
+
+def _aws_client(service: str, region: str) -> Any:
+    import botocore.session
+
+    return botocore.session.Session().create_client(service, region_name=region)
+
+
+def _from_secrets_manager(found: Reference) -> str:
+    reply = _aws_client("secretsmanager", found["region"]).get_secret_value(SecretId=found[0])
+    return str(reply.get("SecretString") or reply["SecretBinary"].decode())
+
+
+def _from_parameter_store(found: Reference) -> str:
+    reply = _aws_client("ssm", found["region"]).get_parameter(Name=found[0], WithDecryption=True)
+    return str(reply["Parameter"]["Value"])
+
+
+def _from_secret_manager(found: Reference) -> str:
+    require_extra("google", "outhaul_batch.google", "a secret on Google")
+    from google.auth.transport.requests import AuthorizedSession
+
+    from outhaul_batch.google import credentials_for
+
+    base = (
+        os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_SECRETMANAGER")
+        or "https://secretmanager.googleapis.com"
+    )
+    name = found[0] if found["version"] else f"{found[0]}/versions/latest"
+    with AuthorizedSession(credentials_for(base)) as session:  # type: ignore[no-untyped-call]
+        reply = session.get(f"{base.rstrip('/')}/v1/{name}:access", timeout=TIMEOUT_S)
+    reply.raise_for_status()
+    return base64.b64decode(reply.json()["payload"]["data"]).decode()
+
+
+def _from_key_vault(found: Reference) -> str:
+    require_extra("azure", "azure.identity", "a secret on Azure")
+    from azure.core import PipelineClient
+    from azure.core.pipeline.policies import BearerTokenCredentialPolicy, RetryPolicy
+    from azure.core.rest import HttpRequest
+    from azure.identity import DefaultAzureCredential
+
+    # The token is for the vault's own domain, so it is of no use to a host that is not a vault.
+    signing: Any = BearerTokenCredentialPolicy(
+        DefaultAzureCredential(), f"https://{found['domain']}/.default"
+    )
+    client: Any = PipelineClient(found[0], policies=[RetryPolicy(retry_total=3), signing])
+    with client:
+        request = HttpRequest("GET", found[0], params={"api-version": "7.4"})
+        reply = client.send_request(request, connection_timeout=TIMEOUT_S, read_timeout=TIMEOUT_S)
+    reply.raise_for_status()
+    return str(reply.json()["value"])
+
+
+_FORMS = {
+    r"arn:[a-z-]+:secretsmanager:(?P<region>[a-z0-9-]+):\d{12}:secret:[\w/+=.@-]+": _from_secrets_manager,
+    r"arn:[a-z-]+:ssm:(?P<region>[a-z0-9-]+):\d{12}:parameter/[\w/.-]+": _from_parameter_store,
+    r"projects/[\w.:-]+/secrets/[\w-]+(?P<version>/versions/[\w-]+)?": _from_secret_manager,
+    r"https://[\w-]+\.(?P<domain>[\w.-]+)(:\d+)?/secrets/[\w-]+(/\w+)?": _from_key_vault,
+}

@@ -1,0 +1,1 @@
+"""Local files, and S3 through a Fusion mount, behind the `Store` protocol."""

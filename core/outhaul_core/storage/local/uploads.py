@@ -1,0 +1,96 @@
+"""A local file written in parts: one draft, which any process fills at the parts' offsets."""
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.digests import Digest
+from outhaul_core.storage.local import drafts
+from outhaul_core.storage.local.versions import look
+from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenPart
+from outhaul_core.storage.threads import checkpoint
+
+
+def begin(url: str, checksum_algorithm: str | None) -> Upload:
+    draft = drafts.prepare(url, ANYTHING)
+    open(draft, "xb").close()
+    return Upload(url, urls.name(draft), checksum_algorithm)
+
+
+def write_part(upload: Upload, part: Part, data: bytes) -> WrittenPart:
+    with _opened(upload, fcntl.LOCK_SH) as file:
+        file.seek(part.offset)
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())  # the part is about to be recorded as done
+    return WrittenPart(part.number, f"{part.offset}+{len(data)}")
+
+
+def complete(
+    upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, modified_ns: int | None
+) -> Written:
+    digest = Digest(upload.checksum_algorithm)
+    with _opened(upload, fcntl.LOCK_EX) as file:
+        # A part that was never written would read as zeros, so the size alone proves nothing.
+        if not _cover(parts, size) or os.fstat(file.fileno()).st_size != size:
+            raise _gone(upload, f"does not hold all its {size:,} bytes")
+        while digest.algorithm and (chunk := file.read(1 << 20)):
+            checkpoint()
+            digest.update(chunk)
+        drafts.seal(file.fileno(), modified_ns)
+        etag = drafts.place(_draft(upload), upload.url, expect)
+        abort(upload)
+    return Written(etag, checksum=digest.checksum())
+
+
+def abort(upload: Upload) -> None:
+    if drafts.is_draft_of(upload.url, upload.id):
+        drafts.discard(_draft(upload))
+
+
+def _cover(parts: Sequence[WrittenPart], size: int) -> bool:
+    end = 0
+    for part in sorted(parts):
+        offset, _, length = part.etag.partition("+")
+        if offset != str(end) or not length.isdecimal():
+            return False
+        end += int(length)
+    return end == size
+
+
+def _draft(upload: Upload) -> str:
+    # An id comes over the wire. Only a draft's bare name, made for this very target, is ever opened.
+    if not drafts.is_draft_of(upload.url, upload.id):
+        raise _gone(upload, "has an id that outhaul did not give it")
+    return urls.folder(upload.url) + upload.id
+
+
+@contextmanager
+def _opened(upload: Upload, lock: int) -> Iterator[BinaryIO]:
+    """The draft, locked so that a late, repeated part cannot touch it once it has become the target."""
+    draft = _draft(upload)
+    try:
+        descriptor = os.open(draft, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            raise _gone(upload, "is gone") from None
+        raise
+    with open(descriptor, "r+b") as file:
+        with drafts.where_supported():
+            fcntl.flock(file, lock)
+        status = look(draft)
+        if status is None or not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+            raise _gone(upload, "is gone")
+        yield file
+
+
+def _gone(upload: Upload, why: str) -> StoreError:
+    return StoreError(
+        Fault.UPLOAD_GONE, "NoSuchUpload", f"the upload to {upload.url} {why}", "begin it again"
+    )

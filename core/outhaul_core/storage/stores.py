@@ -1,0 +1,176 @@
+"""Choosing the store for a URL."""
+
+import dataclasses
+from collections.abc import Callable
+
+from outhaul_core import urls
+from outhaul_core.errors import RequestError
+from outhaul_core.jobs import Engine
+from outhaul_core.storage.s3.client import Client
+from outhaul_core.storage.s3.config import Settings, proxies_for, resolve
+from outhaul_core.storage.s3.credentials import Credentials
+from outhaul_core.storage.s3.native import NativeTransport
+from outhaul_core.storage.s3.pool import Pool
+from outhaul_core.storage.s3.store import S3Store
+from outhaul_core.storage.s3.wire import Transport, is_access_point, is_directory_bucket
+from outhaul_core.storage.store import Connection, Store
+
+
+def endpoint_url(connection: Connection) -> str | None:
+    """The custom endpoint, from the connection or the AWS settings, without credentials. None for AWS."""
+    endpoint = resolve(connection).endpoint
+    return endpoint.url if endpoint else None
+
+
+def store_identity(connection: Connection) -> str:
+    """Equal wherever a bucket's name means the same bucket: the custom endpoint, or AWS's partition."""
+    return resolve(connection).identity
+
+
+class Stores:
+    """The stores of one process, made when first needed, for use within one event loop."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        engine: Engine = "native",
+        source_connection: Connection | None = None,
+        fusion_mount: str = "/fusion",
+        warn: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        if (owner := connection.expected_bucket_owner) and not (owner.isascii() and owner.isalnum()):
+            raise RequestError(
+                f"the expected bucket owner {owner!r} is not an account id", "give its 12 digits"
+            )
+        self._engine = engine
+        self._fusion_mount = fusion_mount
+        self._warn = warn
+        self._target_connection = connection
+        self._source_connection = dataclasses.replace(
+            source_connection or connection, expected_bucket_owner=None
+        )
+        # Both are resolved now, so that a wrong profile or endpoint is told before any work begins.
+        self._settings = {side: resolve(side) for side in {connection, self._source_connection}}
+        self._one_s3 = (
+            self._source_connection.profile == connection.profile
+            and self._settings[self._source_connection].identity == self._settings[connection].identity
+        )
+        self._pool: Pool | None = None
+        self._warned: set[str] = set()
+        self._credentials: dict[str | None, Credentials] = {}
+        self._clients: dict[tuple[object, ...], Client] = {}
+        self._made: dict[object, Store] = {}
+        self._mounted: dict[Store, Store] = {}
+        # By the URL's root.
+        self._sources: dict[str, Store] = {}
+        self._targets: dict[str, Store] = {}
+
+    def source(self, url: str) -> Store:
+        root = urls.root(url)
+        return self._sources.get(root) or self._sources.setdefault(
+            root, self._store(root, self._source_connection)
+        )
+
+    def target(self, url: str) -> Store:
+        root = urls.root(url)
+        return self._targets.get(root) or self._targets.setdefault(root, self._target_store(root))
+
+    def s3_behind(self, store: Store) -> S3Store | None:
+        """The store itself if it is S3, or the S3 that it is a mount of."""
+        behind = self._mounted.get(store, store)
+        return behind if isinstance(behind, S3Store) else None
+
+    def same_store(self, source_url: str, target_url: str) -> bool:
+        """Whether the target's store can `copy` the source without its bytes passing through this process."""
+        scheme = urls.scheme(source_url)
+        return scheme == urls.scheme(target_url) and (scheme != "s3" or self._one_s3)
+
+    async def close(self) -> None:
+        stores = list(self._made.values())
+        for made in (
+            self._made,
+            self._mounted,
+            self._clients,
+            self._credentials,
+            self._sources,
+            self._targets,
+        ):
+            made.clear()
+        for store in stores:
+            await store.close()
+
+    def _target_store(self, root: str) -> Store:
+        store = self._store(root, self._target_connection)
+        if self._engine != "fusion" or urls.scheme(root) != "s3":
+            return store
+        from outhaul_core.storage.local.mount import MountStore
+
+        mount = self._once(("fusion", id(store)), lambda: MountStore(store, self._fusion_mount))
+        self._mounted[mount] = store
+        return mount
+
+    def _store(self, root: str, connection: Connection) -> Store:
+        match urls.scheme(root):
+            case "s3":
+                return self._s3_store(urls.split(root)[0], connection)
+            case "gs":
+                from outhaul_core.storage.google import GoogleStore
+
+                return self._once("gs", GoogleStore)
+            case "az":
+                from outhaul_core.storage.azure import AzureStore
+
+                return self._once("az", AzureStore)
+            case _:
+                from outhaul_core.storage.local.store import FileSystemStore
+
+                return self._once("file", FileSystemStore)
+
+    def _once(self, key: object, make: Callable[[], Store]) -> Store:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def _s3_store(self, bucket: str, connection: Connection) -> Store:
+        settings = self._settings[connection]
+        on_sdk = self._engine == "boto3" or self._is_beyond_native(bucket, settings)
+        is_directory = is_directory_bucket(bucket)
+        return self._once(
+            (connection, on_sdk, is_directory),
+            lambda: S3Store(
+                self._client(connection, on_sdk), connection, settings.endpoint is None, is_directory
+            ),
+        )
+
+    def _client(self, connection: Connection, on_sdk: bool) -> Client:
+        """One for both sides where it can be, so that they share what is learnt of regions and the clock."""
+        settings, profile, timeout_s = self._settings[connection], connection.profile, connection.timeout_s
+        key = (settings, profile, timeout_s, on_sdk)
+        if key not in self._clients:
+            transport: Transport
+            if on_sdk:
+                from outhaul_core.storage.s3.sdk import SdkTransport
+
+                transport = SdkTransport(settings, timeout_s, profile)
+            else:
+                self._pool = self._pool or Pool()
+                transport = NativeTransport(settings, timeout_s, self._pool)
+            credentials = self._credentials.setdefault(profile, Credentials(profile))
+            self._clients[key] = Client(transport, credentials, settings.region)
+        return self._clients[key]
+
+    def _is_beyond_native(self, bucket: str, settings: Settings) -> bool:
+        if is_directory_bucket(bucket):
+            what = "directory buckets"
+        elif is_access_point(bucket):
+            what = "access points"
+        elif proxies_for(settings.address(bucket, settings.region).url):
+            what = "proxies"
+        else:
+            return False
+        if what not in self._warned:
+            self._warned.add(what)
+            self._warn(
+                f"the native engine does not cover {what}, so those requests go through the slower boto3"
+            )
+        return True

@@ -1,0 +1,61 @@
+"""`outhaul doctor`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import ACCESS, CONNECTION
+from outhaul.console import terminal
+from outhaul.console.terminal import print_lines, printable, say
+from outhaul.settings.load import load_settings
+from outhaul_core import urls
+from outhaul_core.errors import RequestError, UnreachableError
+
+if TYPE_CHECKING:
+    from outhaul.doctor.check import Check
+
+# The options that change what a role must be allowed, or what a store must support.
+_WRITING = "tags", "keep_source_tags", "storage_class", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"
+_PLACING = "broker", "broker_secret", "queue", "fleet", "workers", "shared_path", "engine", "fusion_mount"
+
+
+@with_flags(_WRITING, _PLACING, CONNECTION, ACCESS, ["state_dir", "stall_timeout", "as_json"])
+def doctor(
+    source: Annotated[str | None, typer.Argument(help="A source that exists.", show_default=False)] = None,
+    target: Annotated[str | None, typer.Argument(help="Where it would go.", show_default=False)] = None,
+    *,
+    given: Given,
+) -> int:
+    """Check credentials, buckets, the broker and the workers' role. No object is written.
+
+    Give it the publish's options for writing and for workers. Exits 3 if a check fails, and prints the cure.
+
+    Examples:
+      outhaul doctor
+      outhaul doctor s3://work/run/ s3://results/out/ --broker redis://queue:6379/0 --sse aws:kms
+    """
+    from outhaul.doctor.checks import examine
+    from outhaul.run.wiring import run_apart
+
+    if source is not None and target is None:
+        raise RequestError("there is a source but no target", "give both, or neither")
+    paths = None if source is None or target is None else (urls.parse(source), urls.parse_target(target))
+    settings = load_settings(given, terminal.warn)
+    tell = (lambda _: None) if settings.as_json else _show
+    checks = run_apart(examine(settings, paths, terminal.warn, tell))
+    failed = [check.name for check in checks if check.status == "failed"]
+    if settings.as_json:
+        state = "failed" if failed else "passed"
+        print_lines([json.dumps({"state": state, "checks": [check.as_json() for check in checks]})])
+    else:
+        for cure in dict.fromkeys(str(check.cure) for check in checks if check.cure):
+            print_lines(["", *map(printable, cure.splitlines())])
+    if failed:
+        say(", ".join(failed), "failed:", terminal.RED)
+    return UnreachableError.exit_code if failed else 0
+
+
+def _show(check: "Check") -> None:
+    print_lines([printable(f"{check.status:<8} {check.name:<12} {check.message}")])

@@ -1,0 +1,105 @@
+"""`outhaul verify`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from outhaul.cli.commands.runs import Run, opened
+from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import ACCESS, CONNECTION
+from outhaul.console import terminal
+from outhaul.console.terminal import print_lines, printable, say
+from outhaul_core.units import format_count
+
+if TYPE_CHECKING:
+    from outhaul.operations.verify import Audit, Problem
+    from outhaul.settings.fields import Settings
+    from outhaul_publisher.ledger.ledger import Ledger
+    from outhaul_publisher.verify.contents import Kind
+
+# The exit code and the colour of each state.
+_ENDINGS = {"passed": (0, terminal.GREEN), "failed": (1, terminal.RED), "inconclusive": (3, terminal.YELLOW)}
+_WORDS: dict["Kind", str] = {
+    "verified": "verified",
+    "left_alone": "left alone and not compared",
+    "missing": "missing",
+    "changed": "changed",
+    "unpublished": "never published",
+    "left_out": "left out",
+    "unverifiable": "unverifiable",
+}
+
+
+@with_flags(["state_dir", "as_json", "max_rate", "stall_timeout"], CONNECTION, ACCESS)
+def verify(
+    run: Run = None,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Read every target, and compare its content. This downloads it.")
+    ] = False,
+    *,
+    given: Given,
+) -> int:
+    """Compare a run's receipt with what the target holds now, and count its sources anew.
+
+    Exits 1 if a file is missing, changed, never published or left out, and 3 if one cannot be checked.
+
+    Examples:
+      outhaul verify
+      outhaul verify nightly --deep --json
+    """
+    from outhaul.operations.verify import audit
+
+    with opened(given) as (ledger, settings):
+        result = audit(
+            ledger, run, deep, given, terminal.warn, (lambda _: None) if settings.as_json else _show
+        )
+        steps = list(_next_steps(result, ledger, settings))
+    if settings.as_json:
+        print_lines([json.dumps(result.as_json())])
+    for warning in result.warnings:
+        terminal.warn(warning)
+    code, colour = _ENDINGS[result.state]
+    how = "content" if deep else "listing"
+    say(f"{', '.join(_counts(result))} (run {result.run}, by {how})", f"{result.state}:", colour)
+    if not result.is_whole:
+        terminal.show_error("the run has not planned all of its input, so its receipt may lack files")
+    for step in steps:
+        say(step, "next:", terminal.YELLOW)
+    return code
+
+
+def _counts(result: "Audit") -> Iterator[str]:
+    for kind, words in _WORDS.items():
+        if result.counts[kind] or kind == "verified":
+            yield f"{result.counts[kind]:,} {words}"
+    if result.newer:
+        yield f"{result.newer:,} new at the source since the run began"
+    if result.uncounted:
+        yield f"{format_count(result.uncounted, 'source')} not recounted"
+
+
+def _next_steps(result: "Audit", ledger: "Ledger", settings: "Settings") -> Iterator[str]:
+    from outhaul.run.advice import Standing, command
+
+    run, left = ledger.find(result.run), result.unexplained
+    spoilt = left["missing"] + left["changed"] - result.lost
+    if result.lost:
+        yield "restore the moved files from a backup or an older version, since their sources are gone"
+    if result.replaced_by:  # to repeat this run, or to resume it, would undo the later one
+        if spoilt + left["unpublished"] + left["left_out"]:
+            yield "publish anew only the files above that name no later run"
+        yield command(["verify", max(result.replaced_by, key=lambda later: ledger.find(later).id)], settings)
+    elif spoilt:
+        yield "publish those files again, with --overwrite true"
+    elif run.state == "running" and result.state == "failed":
+        yield "verify again once the run has ended"
+    elif left["left_out"]:
+        yield "publish again; what has arrived is not copied twice"
+    elif left["unpublished"] or not result.is_whole:
+        yield from filter(None, [Standing.of(ledger, run).next_step(settings)])
+
+
+def _show(problem: "Problem") -> None:
+    print_lines([printable(f"{problem.verdict:<12} {problem.target or problem.source}  ({problem.detail})")])

@@ -1,0 +1,79 @@
+"""`outhaul worker`."""
+
+import logging
+import os
+import sys
+import warnings
+
+from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.options import CONNECTION
+from outhaul.console import terminal
+from outhaul.settings.load import load_settings
+from outhaul_core.errors import RequestError
+
+
+@with_flags(
+    [
+        "broker",
+        "broker_secret",
+        "aws_secret",
+        "queue",
+        "processes",
+        "idle_exit",
+        "allow",
+        "fusion_mount",
+        "quiet",
+    ],
+    CONNECTION,
+)
+def worker(*, given: Given) -> int:
+    """Run copy jobs from a broker, with this machine's own credentials.
+
+    Give a URL that holds a password as OUTHAUL_BROKER, not as a flag. Logs are JSON lines.
+
+    Examples:
+      outhaul worker --broker redis://queue:6379/0
+      outhaul worker --broker redis://queue:6379/0 --allow s3://work/ --allow s3://results/ --idle-exit 60s
+    """
+    from outhaul.run.placement import worker_config
+    from outhaul.run.wiring import with_broker
+    from outhaul_batch.host import aws_credentials, describe_host, watch_for_reclaim
+    from outhaul_core.fleet import RECLAIMED_EXIT_CODE
+
+    settings = with_broker(load_settings(given, terminal.warn))
+    if not settings.broker:
+        raise RequestError(
+            "a worker needs a broker", "give --broker redis://host:6379/0, or set OUTHAUL_BROKER"
+        )
+    if settings.aws_secret:
+        os.environ.update(aws_credentials(settings.aws_secret))
+    config = worker_config(settings, is_fenced=True)
+    terminal.log_to_stderr(logging.WARNING if settings.quiet else logging.INFO)
+    logging.getLogger("outhaul.worker").info(
+        "worker starting", extra={"store": config.identities[0], "allow": settings.allow}
+    )
+    if (settings.processes or 1) > 1:
+        return _supervise(given, settings.broker, settings.processes or 1)
+    from outhaul_workers.distributed.worker import Worker
+
+    warnings.filterwarnings("ignore", "You're running the worker with superuser")
+    process = Worker(settings.broker, settings.queue, config, describe_host(os.environ), settings.idle_exit)
+    watch_for_reclaim(
+        settings.fleet,
+        os.environ,
+        lambda: process.leave("its machine is being reclaimed", RECLAIMED_EXIT_CODE),
+    )
+    return process.run()
+
+
+def _supervise(given: Given, broker: str, processes: int) -> int:
+    from outhaul_workers.distributed.supervisor import supervise
+
+    command = [sys.executable, "-P", "-m", "outhaul", "worker", "--processes=1"]
+    for field, value in given.items():
+        flag = field.replace("_", "-")
+        if isinstance(value, bool):
+            command.append(f"--{flag}" if value else f"--no-{flag}")
+        elif field not in ("broker", "processes"):  # the broker's password stays out of the list of processes
+            command += [f"--{flag}={each}" for each in (value if isinstance(value, list) else [value])]
+    return supervise(command, {**os.environ, "OUTHAUL_BROKER": broker}, processes)

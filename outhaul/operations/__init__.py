@@ -1,0 +1,1 @@
+"""What can be done with runs afterwards: verify, clean, ingest, trace provenance and predict."""

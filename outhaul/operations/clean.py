@@ -1,0 +1,39 @@
+"""Forgetting a run for good."""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from outhaul.run.wiring import open_reach, run_apart
+from outhaul.settings.load import load_settings
+from outhaul_batch.spec import log_folder
+from outhaul_core.errors import UnreachableError
+from outhaul_publisher.finishing.abort_uploads import open_uploads, sweep
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.location import RunLock
+from outhaul_publisher.ledger.rows import RunRow
+
+
+def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any], warn: Callable[[str], None]) -> bool:
+    """False if it was kept, as the only record of uploads that could not be aborted."""
+
+    async def abort_uploads() -> None:
+        settings = load_settings({"stall_timeout": 10, **given}, warn, run.settings)
+        async with contextlib.aclosing(open_reach(settings, warn)) as reach:
+            await sweep(ledger.db, run, reach, warn)
+
+    with RunLock(ledger.folder, run.run):
+        if open_uploads(ledger.db, run):
+            try:
+                run_apart(abort_uploads())
+            except UnreachableError as error:  # one store that has gone must not keep every other run
+                warn(error.message)
+        if open_uploads(ledger.db, run):
+            warn(f"run {run.run} is kept until its uploads can be aborted")
+            return False
+        ledger.forget(run)
+        fleet_logs = log_folder(ledger.folder / "fleets", run.run)
+        for folder in fleet_logs, *ledger.folder.glob(f"{run.run}.*"):  # the rest are half-made checkpoints
+            shutil.rmtree(folder, ignore_errors=True)
+        return True

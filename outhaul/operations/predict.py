@@ -1,0 +1,104 @@
+"""What features and predictions start from: the tasks of runs and tables, and the models made of them."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+
+from outhaul.settings.fields import Settings
+from outhaul_core.errors import RequestError
+from outhaul_core.trace import TraceRecord
+from outhaul_publisher.ledger.ledger import Ledger, NoRuns
+from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.rows import RunRow
+from outhaul_telemetry.features.joining import gather
+from outhaul_telemetry.features.script import add_script_features
+from outhaul_telemetry.features.tables import read_tables
+from outhaul_telemetry.predict.model import Model
+from outhaul_telemetry.predict.rows import target_column
+
+
+def tasks_from(
+    names: Sequence[str],
+    joins: Iterable[str],
+    benchmarks: Iterable[str],
+    settings: Settings,
+    warn: Callable[[str], None],
+    *,
+    latest_only: bool = False,
+) -> list[TraceRecord]:
+    """Each name is a table, or else a run. None means the pipelines' runs, or failing those the publishes."""
+    joined = [*map(_join, joins), *((table, None) for table in benchmarks)]
+    records: list[TraceRecord] = []
+    for name in names:
+        if "://" in name or os.path.exists(name):
+            records += read_tables([name], warn=warn, connection=settings.connection)
+        else:
+            records += _of_run(name, settings, warn)
+    if not names:
+        records = _of_all_runs(settings, warn, latest_only)
+    return gather(records, (), joined, warn=warn, connection=settings.connection)
+
+
+def _of_run(name: str, settings: Settings, warn: Callable[[str], None]) -> list[TraceRecord]:
+    try:
+        with Ledger.existing(state_folder(settings.state_dir, warn)) as ledger:
+            return list(ledger.trace(ledger.find(name)))
+    except RequestError:
+        raise RequestError(f"{name} is neither a file nor a run", "`outhaul runs` lists the runs") from None
+
+
+def _of_all_runs(settings: Settings, warn: Callable[[str], None], latest_only: bool) -> list[TraceRecord]:
+    with contextlib.suppress(NoRuns), Ledger.existing(state_folder(settings.state_dir, warn)) as ledger:
+        runs = ledger.runs()
+        pipelines = [run for run in runs if run.is_nextflow or (run.has_tasks and run.state == "succeeded")]
+        if runs := (pipelines or runs)[-1 if latest_only else 0 :]:
+            return _records_of(ledger, runs)
+    raise RequestError("too little history: there are no runs here", "name a table, or use `outhaul ingest`")
+
+
+def _records_of(ledger: Ledger, runs: Iterable[RunRow]) -> list[TraceRecord]:
+    """A resumed pipeline reports its cached tasks again, and each must count once."""
+    records: list[TraceRecord] = []
+    for run in runs:
+        known = {(record.hash, record.name) for record in records} if run.is_nextflow else set()
+        new = (task.record for task in ledger.tasks(run, jobs=not run.has_tasks))
+        records += (record for record in new if (record.hash, record.name) not in known)
+    return records
+
+
+def _join(text: str) -> tuple[str, str]:
+    key, _, table = text.partition("=")
+    if not key or not table:
+        raise RequestError(
+            f"--join {text} does not name a column and a table", "write --join sample=table.csv"
+        )
+    return table, key
+
+
+def store_script_features(
+    ledger: Ledger,
+    run: RunRow,
+    script: str,
+    process: str | None,
+    timeout_s: float,
+    warn: Callable[[str], None],
+) -> int:
+    """Returns how many tasks got features."""
+    if run.state == "running":
+        raise RequestError(f"run {run.run} has not ended", "add features once it has")
+    before = list(ledger.tasks(run))
+    if run.kind == "ingest" and not any(task.meta for task in before):
+        warn("the tasks' inputs are unknown, so the script gets no arguments; ingest with --work-dir")
+    after = add_script_features(before, script, warn=warn, process=process, timeout_s=timeout_s)
+    ledger.set_features(run, (task.record for task in after))
+    return sum(new is not old for old, new in zip(before, after, strict=True))
+
+
+def narrowed(model: Model, targets: Sequence[str] | None) -> Model:
+    if not targets:
+        return model
+    known = {predictor.target for predictor in model.predictors}
+    wanted = {target_column(target, known) for target in targets}
+    if unknown := sorted(wanted - known):
+        raise RequestError(f"the model does not predict {unknown[0]}", f"it has {', '.join(sorted(known))}")
+    return Model(predictors=[predictor for predictor in model.predictors if predictor.target in wanted])

@@ -1,0 +1,66 @@
+"""Joining a ledger's runs: a publish knows its files, and an ingest knows the tasks that made them."""
+
+from collections.abc import Iterator
+
+from outhaul_core import urls
+from outhaul_core.storage.store import Connection
+from outhaul_core.task import PublishedFile, Task, hash_in_path
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.outputs import latest_bypass
+from outhaul_publisher.ledger.rows import ReceiptRow, RunRow
+from outhaul_telemetry.dag import Graph, build_graph
+from outhaul_telemetry.dag.why import Step, why
+
+# A target that `--overwrite` left alone without proof may have come from anywhere.
+_AT_ITS_TARGET = "(status IN ('copied', 'moved') OR status = 'skipped' AND proven)"
+
+
+def graph_of(ledger: Ledger, run: RunRow) -> Graph:
+    return build_graph(_tasks_with(ledger, run), _published(ledger, run))
+
+
+def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connection) -> None:
+    from outhaul_telemetry.report import RunSummary, write_report
+
+    known, tasks = ledger.summary(run)._asdict(), _tasks_with(ledger, run)
+    summary = RunSummary(**{field: known[field] for field in RunSummary._fields})
+    if run.kind == "ingest":
+        summary = summary._replace(seconds=None)  # the time to read a trace is not the pipeline's
+    graph = build_graph(tasks, _published(ledger, run))
+    write_report(out, summary, (task.record for task in tasks), ledger.receipt(run), graph, connection)
+
+
+def origins_of(ledger: Ledger, url: str) -> Step:
+    def copy_of(target: str) -> PublishedFile | None:
+        found = ledger.latest_copy(target)
+        if bypass := latest_bypass(ledger.db, target, found[0].id if found else 0):
+            return PublishedFile(bypass[1], target, run=bypass[0])
+        return found and _as_published(found[1])._replace(run=found[0].run)
+
+    return why(urls.parse(url), copy_of, ledger.task)
+
+
+def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
+    """A run's own records, after the tasks of the pipelines that made its files."""
+    if run.is_nextflow:
+        return list(ledger.tasks(run))
+    makers = (
+        task_hash
+        for row in ledger.receipt(run)
+        for task_hash in (row.task, hash_in_path(row.source))
+        if task_hash
+    )
+    tasks: dict[object, Task] = {}
+    for ingest in ledger.ingests_of(makers):
+        # A resumed pipeline lists its cached tasks again.
+        tasks |= {(task.record.hash, task.record.name): task for task in ledger.tasks(ingest, jobs=False)}
+    return [*tasks.values(), *ledger.tasks(run)]
+
+
+def _published(ledger: Ledger, run: RunRow) -> Iterator[PublishedFile]:
+    return map(_as_published, ledger.receipt(run, _AT_ITS_TARGET))
+
+
+def _as_published(row: ReceiptRow) -> PublishedFile:
+    job = None if row.status == "skipped" else row.job
+    return PublishedFile(row.source, row.target, row.size, job, row.task)

@@ -1,0 +1,151 @@
+"""`verify`, wired: which run, with which settings, and what its verdicts add up to."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, get_args
+
+from outhaul.run.placement import worker_config
+from outhaul.run.wiring import open_reach, own_files, run_apart
+from outhaul.settings.fields import Settings
+from outhaul.settings.load import load_settings
+from outhaul_core.errors import RequestError
+from outhaul_publisher.ledger.aftermath import replacements
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.recount import Census
+from outhaul_publisher.ledger.rows import RunRow
+from outhaul_publisher.verify.contents import Kind, Published, Verdict
+from outhaul_publisher.verify.sources import Findings, recount
+from outhaul_publisher.verify.targets import Verification
+
+PROBLEMS_KEPT = 1000
+SOURCES_NAMED = 5
+PROBLEMS_AT_ONCE = 20_000  # finding what later runs did to them takes a pass over those runs
+FAILING: tuple[Kind, ...] = "missing", "changed", "unpublished", "left_out"
+
+
+class Problem(NamedTuple):
+    verdict: Kind
+    source: str
+    target: str
+    detail: str
+
+
+@dataclass
+class Audit:
+    run: str
+    deep: bool
+    is_whole: bool  # the receipt names every file that was asked for
+    counts: Counter[Kind] = field(default_factory=Counter)
+    problems: list[Problem] = field(default_factory=list)
+    newer: int = 0  # files that came to a source after the run began
+    uncounted: int = 0  # sources that could not be counted anew
+    warnings: list[str] = field(default_factory=list)  # about the first of those
+    replaced_by: Counter[str] = field(default_factory=Counter)  # later runs, and the problems they explain
+    unexplained: Counter[Kind] = field(default_factory=Counter)
+    lost: int = 0  # of the unexplained, those that were moved, and so have no source
+
+    @property
+    def state(self) -> str:
+        if not self.is_whole or any(self.counts[kind] for kind in FAILING):
+            return "failed"
+        return "inconclusive" if self.counts["unverifiable"] else "passed"
+
+    def as_json(self) -> dict[str, Any]:
+        head = {"run": self.run, "state": self.state, "deep": self.deep, "complete": self.is_whole}
+        counts: dict[str, int] = {kind: self.counts[kind] for kind in get_args(Kind)}
+        return {
+            **head,
+            **counts,
+            "newer": self.newer,
+            "uncounted": self.uncounted,
+            "replaced_by": sorted(self.replaced_by),
+            "warnings": self.warnings,
+            "problems": [problem._asdict() for problem in self.problems],
+        }
+
+
+def audit(
+    ledger: Ledger,
+    wanted: str | None,
+    deep: bool,
+    given: Mapping[str, Any],
+    warn: Callable[[str], None],
+    tell: Callable[[Problem], None],
+) -> Audit:
+    """`tell` hears of every problem, and the result keeps the first thousand."""
+    run = ledger.find_publish(wanted, "verify")
+    settings = _settings_for(run, given, warn)
+    clerk = _Clerk(ledger, run, deep, tell)
+
+    async def verify() -> None:
+        async with contextlib.aclosing(open_reach(settings, warn)) as reach:
+            await Verification(ledger, run, reach, deep, clerk.note_verdict).run()
+            findings = Findings(clerk.note_left_out, clerk.note_newer, clerk.note_uncounted)
+            await recount(Census(ledger, run), reach, own_files(settings, ledger.folder), findings)
+
+    try:
+        run_apart(verify())
+    finally:
+        clerk.tell_problems()
+    return clerk.result
+
+
+class _Clerk:
+    """Adds the findings up, and tells each problem with the later run that explains it."""
+
+    def __init__(self, ledger: Ledger, run: RunRow, deep: bool, tell: Callable[[Problem], None]) -> None:
+        self.result = Audit(run.run, deep, bool(run.input_closed and run.planning_ended))
+        self._ledger, self._run, self._tell = ledger, run, tell
+        self._untold: list[tuple[Problem, bool]] = []
+
+    def note_verdict(self, row: Published, verdict: Verdict) -> None:
+        self._note(Problem(verdict.kind, row.source, row.target, verdict.detail), row.status == "moved")
+
+    def note_left_out(self, source: str, target: str) -> None:
+        self._note(Problem("left_out", source, target, f"the run has no record of {source}"), False)
+
+    def note_newer(self) -> None:
+        self.result.newer += 1
+
+    def note_uncounted(self, source: str, why: str) -> None:
+        self.result.uncounted += 1
+        if len(self.result.warnings) < SOURCES_NAMED:
+            self.result.warnings.append(f"{source} was not recounted, so files may have been left out: {why}")
+
+    def tell_problems(self) -> None:
+        result, untold, self._untold = self.result, self._untold, []
+        targets = [problem.target for problem, _ in untold if problem.verdict in FAILING]
+        replaced = replacements(self._ledger, self._run, targets) if targets else {}
+        for problem, was_moved in untold:
+            if later := replaced.get(problem.target):
+                result.replaced_by[later.run] += 1
+                was_there = problem.verdict in ("missing", "changed") or later.how != "replaced"
+                deed = later.how if was_there else "published"
+                problem = problem._replace(detail=f"run {later.run} has {deed} it since")
+            else:
+                result.unexplained[problem.verdict] += 1
+                result.lost += was_moved and problem.verdict in FAILING
+            self._tell(problem)
+            if len(result.problems) < PROBLEMS_KEPT:
+                result.problems.append(problem)
+
+    def _note(self, finding: Problem, was_moved: bool) -> None:
+        self.result.counts[finding.verdict] += 1
+        if finding.verdict not in ("verified", "left_alone"):
+            self._untold.append((finding, was_moved))
+            if len(self._untold) >= PROBLEMS_AT_ONCE:
+                self.tell_problems()
+
+
+def _settings_for(run: RunRow, given: Mapping[str, Any], warn: Callable[[str], None]) -> Settings:
+    settings = load_settings(given, warn, run.settings)
+    planned = run.settings["stores"][0]
+    if worker_config(settings).identities[0] != planned and "endpoint_url" not in given:
+        raise RequestError(
+            f"run {run.run} was published to {planned}, but the settings here lead to another store",
+            "unset AWS_ENDPOINT_URL, or name the store with --endpoint-url",
+        )
+    # The store itself is asked, not a mount's cache of it.
+    return settings.model_copy(update={"engine": "native"}) if settings.engine == "fusion" else settings

@@ -1,0 +1,1 @@
+"""Starting a run, resuming one, and what comes of it."""

@@ -1,0 +1,76 @@
+"""Where a run that has not succeeded stands, and so the one step that finishes it."""
+
+import shlex
+from dataclasses import dataclass
+
+from outhaul.settings.fields import Settings
+from outhaul_core.remedies import Remedy, publishing_again, remedy_for, remedy_for_error
+from outhaul_publisher.ledger.aftermath import Sequel, has_files, lacks_renamer, sequel_of
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.outputs import overtaken_by
+from outhaul_publisher.ledger.rows import RunRow, Summary
+
+WHOLE_INPUT_AGAIN = "publish the whole input again; what has arrived is not copied twice"
+
+
+@dataclass(frozen=True)
+class Standing:
+    run: RunRow
+    summary: Summary
+    remedies: frozenset[Remedy]  # that its failures need
+    has_begun: bool
+    sequel: Sequel | None
+
+    @classmethod
+    def of(cls, ledger: Ledger, run: RunRow) -> "Standing":
+        summary = ledger.summary(run)
+        remedies = set(map(remedy_for, ledger.receipt(run, "status = 'failed'") if summary.failed else ()))
+        # A broker that is out of reach shows only once the first files have been planned.
+        has_begun = has_files(ledger, run) and not (
+            summary.jobs == 0 and "cannot reach the broker" in (run.error or "")
+        )
+        is_overtaken = run.is_nextflow and overtaken_by(ledger.db, run)
+        if not run.input_closed or is_overtaken or lacks_renamer(ledger, run):
+            remedies.add(Remedy.NEW_RUN)
+        elif run.error and not summary.failed:
+            remedies.add(remedy_for_error(run.error) if has_begun else Remedy.CORRECTION)
+        return cls(run, summary, frozenset(remedies), has_begun, sequel_of(ledger, run))
+
+    @property
+    def remedy(self) -> Remedy:
+        return max(self.remedies, default=Remedy.RESUME)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it has work that a resume can do, and that no later run has taken over."""
+        has_work = self.summary.pending or not self.remedies or Remedy.RESUME in self.remedies
+        return self.has_begun and bool(has_work) and not self.sequel
+
+    @property
+    def is_made_up_for(self) -> bool:
+        return bool(self.sequel and self.sequel.has_done_all)
+
+    def next_step(self, settings: Settings) -> str | None:
+        """None where the run's own error has said it."""
+        if self.sequel and not self.sequel.has_done_all:
+            return f"publish only what is still wanted, since run {self.sequel.run} has newer files there"
+        if self.sequel and self.remedy is not Remedy.NEW_RUN:
+            return f"nothing, since run {self.sequel.run} has published what this one left"
+        if self.run.is_nextflow and self.remedy is not Remedy.RESUME:
+            return "run the pipeline again with -resume"
+        if not self.run.input_closed and not self.summary.failed:
+            return WHOLE_INPUT_AGAIN
+        if self.remedy is not Remedy.RESUME:
+            return publishing_again(self.remedy)
+        return None if "; resume with " in (self.run.error or "") else resume_command(self.run.run, settings)
+
+
+def resume_command(run: str, settings: Settings) -> str:
+    return command(["resume", run], settings, {"--state-url": settings.state_url})
+
+
+def command(words: list[str], settings: Settings, flags: dict[str, str | None] | None = None) -> str:
+    """A command to paste, which finds the same ledger."""
+    given = {"--state-dir": settings.state_dir, **(flags or {})}
+    used = [word for flag, value in given.items() if value for word in (flag, value)]
+    return shlex.join(["outhaul", *words, *used])

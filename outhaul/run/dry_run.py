@@ -1,0 +1,136 @@
+"""`--dry-run`: the real planner, into a ledger that is thrown away."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from outhaul.run.driver import Warnings
+from outhaul.run.estimates import estimate_time
+from outhaul.run.result import Result
+from outhaul.run.wiring import open_reach, option_table, own_files, rules_of, run_apart, stored_form
+from outhaul.settings.fields import Settings
+from outhaul_core.errors import RequestError, under_strict
+from outhaul_core.executor import JOBS_PER_WORKER, Capacity
+from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
+from outhaul_core.request import Request
+from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.store import WrittenPart
+from outhaul_publisher.finishing.prune import Pruner
+from outhaul_publisher.inputs.validation import Vetter, take_whole
+from outhaul_publisher.instructions import Dispatch, Supply
+from outhaul_publisher.ledger.database import FILE_NAME
+from outhaul_publisher.ledger.ledger import Ledger, new_run_id
+from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.progress import Progress
+from outhaul_publisher.planning.overlap import needs_whole_plan
+from outhaul_publisher.planning.planner import Planner
+from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
+from outhaul_telemetry.predict.publishing import Workload
+
+# S3 Standard in us-east-1, in dollars a request. Bytes within a region are free.
+WRITE_PRICE, READ_PRICE = 0.005 / 1000, 0.0004 / 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rehearsal(Result):
+    """The counts are of what would happen. `refused` are among the `failed`, and would stop the whole run."""
+
+    refused: int
+    requests: int
+    price_usd: float
+    estimated_seconds: float | None
+    estimate_note: str
+
+
+def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) -> Rehearsal:
+    scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir, warn)
+    reach = open_reach(settings, warn)
+    rules, workers = rules_of(settings, reach), settings.workers or 1
+    with Ledger(Path(scratch.name)) as ledger, contextlib.ExitStack() as stack:
+        earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
+        begin = new_run_id(), settings.run_name, stored_form(settings)
+        plan = take_whole(ledger, requests, Vetter(warn), option_table(settings), begin, earlier)
+        run_apart(_plan(plan, reach, rules, own_files(settings, folder), warn, settings.strict))
+        counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
+        [(largest, large, refused)] = ledger.db.all(
+            "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0), total(in_parts),"
+            " total(note LIKE 'refused:%') FROM transfers"
+        )
+        reads = reach.requests - reach.pages + 2 * int(large)
+        work = Workload(
+            counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * int(large), workers
+        )
+        estimate = estimate_time(earlier, plan, work)
+        summary = ledger.summary(plan.run)._replace(
+            state="dry-run",
+            copied=counts.copied + counts.pending,
+            bytes=counts.bytes + counts.pending_bytes,
+            pending=0,
+            jobs=jobs,
+            error=under_strict(warn.shortfalls) if settings.strict and warn.shortfalls else None,
+        )
+    return Rehearsal(
+        **summary._asdict(),
+        warnings=tuple(warn.kept),
+        refused=int(refused),
+        requests=writes + reach.pages + reads,
+        price_usd=round((writes + reach.pages) * WRITE_PRICE + reads * READ_PRICE, 6),
+        estimated_seconds=estimate.seconds and round(estimate.seconds, 2),
+        estimate_note=estimate.reason or f"from {estimate.runs} earlier runs",
+        _folder=Path(scratch.name),
+        _scratch=scratch,
+    )
+
+
+async def _plan(
+    plan: Plan, reach: Reach, rules: Rules, spared: list[str], warn: Warnings, is_strict: bool
+) -> None:
+    async with contextlib.aclosing(reach):
+        await reach.make_contact(plan.buckets("source"), plan.buckets("target"))
+        planner = Planner(plan, reach, rules.parts, warn)
+        planner.admission.tries_archives = False
+        if needs_whole_plan(plan):
+            planner.admission.watch_sources()
+        await planner.plan_all()
+        planner.warn_of_unmatched()
+        if is_strict and warn.shortfalls:
+            raise RequestError(under_strict(warn.shortfalls))
+        pruner = Pruner(plan, reach, spared, warn)
+        if not plan.counts.failed:
+            await pruner.prune(for_real=False)
+        await pruner.mention()
+
+
+def _play_jobs(plan: Plan, rules: Rules, workers: int) -> tuple[int, int]:
+    """How many jobs and write requests the real coordinator makes, where every step succeeds at once."""
+    progress = Progress(plan)
+    coordinator = Coordinator(replace(rules, batch=replace(rules.batch, wait_s=0)), itertools.count(1))
+    coordinator.hear(Capacity(workers, workers * JOBS_PER_WORKER), 0)
+    jobs, writes, to_come = 0, 0, plan.counts.pending
+    while to_come or not coordinator.is_idle:
+        small = progress.next_small(20_000 - coordinator.small_waiting)
+        large = progress.next_large(20_000 - coordinator.large_held)
+        to_come -= len(small) + len(large)
+        coordinator.hear(Supply(small, large, to_come), 0)
+        for dispatch in coordinator.tick(0):
+            if isinstance(dispatch, Dispatch):
+                jobs, writes = jobs + 1, writes + len(dispatch.steps)
+                coordinator.hear(_success_of(dispatch), 0)
+    return jobs, writes
+
+
+def _success_of(dispatch: Dispatch) -> Report:
+    report = Report(attempt=dispatch.attempt, final=True)
+    for step in dispatch.steps:
+        number = transfer_of(step).id
+        if isinstance(step, PartCopy):
+            report.parts.append(PartCopied(number, "", WrittenPart(step.part.number, ""), 1, 0))
+        elif dispatch.kind == "open":
+            report.opened.append(Opened(number, "", 1, 1, 0))
+        else:
+            report.outcomes.append(Outcome(number, "copied"))
+    return report

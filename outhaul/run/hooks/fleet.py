@@ -1,0 +1,101 @@
+"""Workers for a run: starting and scaling its own, or saying that nobody else's are listening."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from outhaul.settings.fields import Settings
+from outhaul_batch.spec import WorkerSpec
+from outhaul_core.fleet import Demand
+from outhaul_core.storage.stores import endpoint_url
+from outhaul_core.units import format_duration
+from outhaul_publisher.head import Companion, Head
+from outhaul_publisher.parts import SMALL_PART
+
+SILENCE_S = 5
+IDLE_EXIT_S = 60
+RATE_OVER_TICKS = 10
+
+
+class ListenerWatch(Companion):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def accompany(self, head: Head) -> None:
+        dispatcher, alone_s = head.dispatcher, 0
+        while alone_s < SILENCE_S:
+            await asyncio.sleep(1)
+            is_waiting = dispatcher.has_work_for_workers and head.plan.counts.pending
+            alone_s = alone_s + 1 if is_waiting and not dispatcher.workers else 0
+        cure = "give --fleet too" if self._settings.names_a_cloud else "start one with `outhaul worker`"
+        head.warn(
+            f"no worker is listening on queue {self._settings.queue}; {cure}, "
+            f"or this gives up after {format_duration(self._settings.stall_timeout * 1000)}"
+        )
+
+
+class FleetCompanion(Companion):
+    def __init__(self, settings: Settings, run: str, folder: Path, warn: Callable[[str], None]) -> None:
+        from outhaul_batch.autoscaler import Autoscaler
+        from outhaul_batch.fleets import open_fleet
+
+        worker = worker_spec(settings, folder, IDLE_EXIT_S)
+        # Named after the run, so that a resume adopts the workers that are still there.
+        self._fleet = open_fleet(settings, run, worker, settings.connection)
+        self._autoscaler = Autoscaler(self._fleet, settings.max_workers, warn)
+
+    async def accompany(self, head: Head) -> None:
+        from outhaul.run.estimates import worker_files_per_s
+
+        prior = worker_files_per_s(head.plan) if self._fleet.kind != "local" else None
+        dispatcher, done = head.dispatcher, deque[tuple[float, int]](maxlen=RATE_OVER_TICKS)
+        while not dispatcher.has_work_for_workers:
+            await asyncio.sleep(0.02)  # a run that is refused, or has nothing for them, starts no machine
+        while True:
+            now_s, counts = time.monotonic(), head.plan.counts
+            done.append((now_s, dispatcher.steps_done))
+            (then_s, steps_then), has_begun = done[0], dispatcher.steps_done > 0 and len(done) > 1
+            demand = Demand(
+                backlog=counts.pending + (counts.pending_bytes - dispatcher.bytes_in_parts) // SMALL_PART,
+                more_may_come=not dispatcher.planning_ended,
+                rate=(dispatcher.steps_done - steps_then) / (now_s - then_s) if has_begun else None,
+                live_workers=dispatcher.workers,
+                throttled=now_s - dispatcher.throttled_at_s < 5,
+                prior_worker_rate=prior,
+            )
+            await asyncio.to_thread(self._autoscaler.tick, demand, now_s)
+            await asyncio.sleep(1)
+
+    async def jobs_ended(self, head: Head) -> None:
+        await asyncio.to_thread(self._autoscaler.close)
+        progress = head.dispatcher.progress
+        if self._fleet.kind == "local" or not (kept := progress.records()):
+            return
+        annotated = await asyncio.to_thread(self._autoscaler.annotate, [record for _, record in kept])
+        with head.plan.db.transaction():
+            for (attempt, _), record in zip(kept, annotated, strict=True):
+                progress.keep_record(attempt, record)
+
+
+def worker_spec(settings: Settings, folder: Path, usual_idle_exit_s: float) -> WorkerSpec:
+    """`folder` is the state folder."""
+    return WorkerSpec(
+        broker=settings.broker or "",
+        queue=settings.queue,
+        environment=_worker_environment(settings),
+        folder=folder / "fleets",
+        idle_exit_s=settings.idle_exit or usual_idle_exit_s,
+        fusion=settings.engine == "fusion",
+    )
+
+
+def _worker_environment(settings: Settings) -> dict[str, str]:
+    """The head's settings that a worker which it starts must share."""
+    fields = "profile", "region", "source_endpoint_url", "source_profile", "store_name", "fusion_mount"
+    values = settings.model_dump(include=set(fields), exclude_defaults=True)
+    values["endpoint_url"] = endpoint_url(settings.connection)
+    values["request_timeout"] = f"{round(settings.request_timeout * 1000)}ms"
+    values["allow"] = ",".join((*settings.allow, *settings.shared_path))
+    return {f"OUTHAUL_{field.upper()}": value for field, value in values.items() if value}

@@ -1,0 +1,26 @@
+"""`--with-tower`: a run's copy jobs, reported to Seqera Platform."""
+
+import asyncio
+from collections.abc import Callable
+
+from outhaul_publisher.head import Companion, Ending, Head
+from outhaul_publisher.scheduling.dispatcher import EndedAttempt
+from outhaul_telemetry.platform.reporter import PlatformReporter
+
+
+class PlatformCompanion(Companion):
+    def __init__(self, run_name: str, warn: Callable[[str], None]) -> None:
+        self._reporter = PlatformReporter.from_environment(run_name, warn)
+
+    async def accompany(self, head: Head) -> None:
+        self._reporter.begin()
+
+    def attempt_ended(self, ended: EndedAttempt) -> None:
+        self._reporter.task(ended.record)
+
+    async def run_ended(self, head: Head, ending: Ending) -> None:
+        for _, record in head.dispatcher.progress.records():
+            if record.num_spot_interruptions is not None:  # known only now, from the cloud
+                self._reporter.task(record)
+        error = str(ending.error) if ending.error else None
+        await asyncio.to_thread(self._reporter.complete, ending.state == "succeeded", error)

@@ -1,0 +1,177 @@
+"""What there is to publish: paths, a manifest, or a pipeline's tasks."""
+
+import os
+import stat
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any, BinaryIO, NamedTuple, cast
+
+from outhaul.api.keywords import PathLike
+from outhaul.settings.fields import Settings
+from outhaul.settings.load import field_of, flag_of
+from outhaul_core import urls
+from outhaul_core.errors import RequestError, Shortfall
+from outhaul_core.request import Request, SaveAs
+from outhaul_core.task import Task
+from outhaul_publisher.ledger.rows import Problem
+
+Arrival = Request | Problem | Task
+Warn = Callable[[str], None]
+
+MAX_BAD_ROWS = 10_000
+
+_OF_PIPELINES = ("rules", "work_dir", "follow", "until_pid", "until_file")
+# The ways to say what to publish, and the options that belong to each.
+_ROUTES = {
+    "paths": (),
+    "manifest": ("manifest_format", "to"),
+    "from_trace": _OF_PIPELINES,
+    "from_lineage": _OF_PIPELINES,
+}
+
+
+class Input(NamedTuple):
+    arrivals: Iterable[Arrival]
+    is_stream: bool  # if not, it holds only requests
+
+    def requests(self, warn: Warn) -> Iterator[Request]:
+        for arrival in self.arrivals:
+            if isinstance(arrival, Request):
+                yield arrival
+            elif isinstance(arrival, Problem):
+                warn(Shortfall(f"{arrival.source}: {arrival.message}"))
+
+
+def input_of(
+    sources: Sequence[PathLike],
+    target: PathLike | None,
+    settings: Settings,
+    given: Mapping[str, Any],
+    warn: Warn,
+    save_as: SaveAs | None = None,
+) -> Input:
+    """`given` are the caller's own options, whose choice of input wins over a file's or a variable's."""
+    asked = {field_of(key) for key, value in given.items() if value}
+    route = _route(settings, asked | {"paths"} if sources or target is not None else asked)
+    _refuse_receipt_over_input(settings)
+    if route.startswith("from_"):
+        if save_as:
+            raise RequestError("save_as does not go with rules", "rename files in the rules file")
+        return Input(_pipeline(settings, route, warn), is_stream=True)
+    if route == "manifest":
+        return _manifest(str(settings.manifest), settings, warn, save_as)
+    if not sources or target is None:
+        raise RequestError(
+            "a source and a target are both needed", "for example: s3://work/run/ s3://results/out/"
+        )
+    into, options = urls.parse_target(target), settings.file_options
+    into = urls.as_folder(into) if len(sources) > 1 else into
+    requests = [Request(urls.parse(source), into, options, None, save_as) for source in sources]
+    return Input(requests, is_stream=False)
+
+
+def _refuse_receipt_over_input(settings: Settings) -> None:
+    for field in ("manifest", "rules", "from_trace") if settings.receipt else ():
+        if (path := getattr(settings, field)) and settings.receipt in (path, os.path.realpath(path)):
+            raise RequestError(f"the receipt would replace {path}, the {flag_of(field)}", "name another file")
+
+
+def _route(settings: Settings, asked: Set[str | None]) -> str:
+    routes = [route for route in _ROUTES if route in asked]
+    routes = routes or [route for route in _ROUTES if getattr(settings, route, None)]
+    if len(routes) != 1:
+        found = " and ".join(route if route == "paths" else flag_of(route) for route in routes)
+        raise RequestError(
+            f"{found} do not go together" if routes else "there is nothing to publish",
+            "give SOURCE... TARGET, or --manifest, or --from-trace with --rules",
+        )
+    [route] = routes
+    # Ignoring one could do harm: with --to ignored, the last source would be the target.
+    for other, fields in _ROUTES.items():
+        for field in fields:
+            if field in asked and field not in _ROUTES[route]:
+                raise RequestError(
+                    f"{flag_of(field)} goes with {flag_of(other)}", "add that, or leave it out"
+                )
+    return route
+
+
+def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None) -> Input:
+    from outhaul_publisher.inputs.manifests import read_manifest
+
+    if name == "-" and sys.__stdin__ is None:
+        raise RequestError("standard input is closed", "pipe the manifest in, or name its file")
+    # A file that is merely redirected has an end in sight, so it can be checked whole like any other.
+    is_stream = name == "-" and not stat.S_ISREG(os.fstat(0).st_mode) and not settings.dry_run
+
+    shown = "standard input" if name == "-" else name
+    bad_rows: deque[Problem] = deque()  # since the last good one
+
+    def note(error: RequestError) -> None:
+        if len(bad_rows) >= MAX_BAD_ROWS:
+            raise RequestError(
+                f"{shown} has over {MAX_BAD_ROWS:,} bad rows one after another, and is read no further",
+                "is it a manifest, and in the format that was assumed? See --manifest-format",
+            )
+        warn(Shortfall(error))
+        bad_rows.append(Problem(shown, str(error)))
+
+    def arrivals() -> Iterator[Arrival]:
+        from outhaul_core.files import open_url
+
+        # A reader of its own, since one that is blocked on sys.stdin would hold the interpreter's exit up.
+        with (
+            open(0, "rb", closefd=False) if name == "-" else open_url(name, "rb", settings.connection) as file
+        ):
+            options, on_bad_row = settings.file_options, note if is_stream else None
+            for request in read_manifest(
+                cast(BinaryIO, file), shown, options, settings.to, warn, settings.manifest_format, on_bad_row
+            ):
+                while bad_rows:
+                    yield bad_rows.popleft()
+                yield request._replace(save_as=save_as) if save_as else request
+        yield from bad_rows
+
+    return Input(arrivals(), is_stream)
+
+
+def _pipeline(settings: Settings, route: str, warn: Warn) -> Iterable[Arrival]:
+    from outhaul_publisher.inputs.pipeline import follow, read_rules
+
+    if not settings.rules:
+        raise RequestError("a pipeline's outputs are published by rule", "name a rules file with --rules")
+    if settings.follow and not settings.dry_run and not (settings.until_pid or settings.until_file):
+        raise RequestError("--follow would never end", "give --until-pid or --until-file")
+    return follow(
+        read_rules(settings.rules, settings.file_options, warn),
+        trace=settings.from_trace if route == "from_trace" else None,
+        lineage=settings.from_lineage if route == "from_lineage" else None,
+        work_dir=settings.work_dir,
+        connection=settings.source_connection or settings.connection,
+        state_dir=settings.state_dir,
+        keep_going=_while_pipeline_runs(settings),
+        warn=warn,
+    )
+
+
+def _while_pipeline_runs(settings: Settings) -> Callable[[], bool]:
+    import psutil
+
+    if not settings.follow or settings.dry_run:
+        return lambda: False
+    try:
+        process = psutil.Process(settings.until_pid) if settings.until_pid else None
+    except psutil.NoSuchProcess:
+        return lambda: False
+
+    def is_running() -> bool:
+        try:
+            has_ended = process is not None and (
+                not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+            )
+        except psutil.NoSuchProcess:
+            has_ended = True
+        return not has_ended and not (settings.until_file and os.path.exists(settings.until_file))
+
+    return is_running

@@ -1,0 +1,79 @@
+"""What a publish gives back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from outhaul_core.errors import OuthaulError
+from outhaul_core.trace import TraceRecord
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.rows import ReceiptRow
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How a run ended. `copied` counts moves too, and `bytes` are those of the copied."""
+
+    run: str
+    state: Literal["succeeded", "failed", "interrupted", "dry-run"]
+    copied: int
+    skipped: int
+    failed: int
+    bytes: int
+    jobs: int
+    seconds: float
+    pending: int
+    pruned: int
+    name: str | None
+    started: str
+    labels: tuple[str, ...]
+    error: str | None
+    warnings: tuple[str, ...] = ()
+    _folder: Path = field(repr=False, compare=False)
+    _scratch: object = field(default=None, repr=False, compare=False)  # keeps a dry run's ledger alive
+
+    def receipt(self) -> Iterator[ReceiptRow]:
+        """A row for each file, read from the ledger as it is taken."""
+        with Ledger(self._folder) as ledger:
+            yield from ledger.receipt(ledger.find(self.run))
+
+    def trace(self) -> Iterator[TraceRecord]:
+        """A record for each attempt of each job."""
+        with Ledger(self._folder) as ledger:
+            yield from ledger.trace(ledger.find(self.run))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestResult:
+    """What became of one `submit()`."""
+
+    run: str
+    copied: int
+    skipped: int
+    failed: int
+    bytes: int
+    _folder: Path = field(repr=False, compare=False)
+    _rows: list[list[int]] = field(repr=False, compare=False)
+
+    def receipt(self) -> Iterator[ReceiptRow]:
+        """A row for each file of this request."""
+        with Ledger(self._folder) as ledger:
+            run = ledger.find(self.run)
+            for first, last in self._rows:
+                yield from ledger.receipt(run, "t.id BETWEEN ? AND ?", first, last)
+
+
+class PublishError(OuthaulError):
+    """Some files failed. `result` has the counts and the receipt, which names each."""
+
+    def __init__(self, message: str, hint: str, result: Result | RequestResult) -> None:
+        super().__init__(message, hint)
+        self.result = result
+
+
+def source_and_cause(row: ReceiptRow) -> str:
+    """A file that is not done, named once."""
+    if not row.error:
+        return row.source
+    return row.error if row.source in row.error else f"{row.source}: {row.error}"

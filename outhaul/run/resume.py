@@ -1,0 +1,93 @@
+"""Which run a resume takes up, and with what settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from outhaul.run.advice import Standing
+from outhaul.run.driver import Driver, Warnings
+from outhaul.run.placement import worker_config
+from outhaul.run.wiring import run_apart
+from outhaul.settings.fields import INPUT, Settings
+from outhaul.settings.load import field_of, load_settings
+from outhaul_core.errors import RequestError
+from outhaul_core.request import FileOptions
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.outputs import overtaken_by
+from outhaul_publisher.ledger.rows import RunRow
+
+
+def start_again(wanted: str | None, given: Mapping[str, Any], warn: Warnings) -> Driver:
+    """`given` override the run's own settings. Those that a resume could only ignore are refused."""
+    first = load_settings(given, warn)
+    if first.dry_run:
+        raise RequestError("resume has no dry run", "turn dry_run off; `outhaul status` shows what is left")
+    for key, value in given.items():
+        if value is not None and field_of(key) in (*INPUT, *FileOptions.model_fields):
+            raise RequestError(f"a run's {key} cannot be changed by resume", "publish again with it")
+    folder = state_folder(first.state_dir, warn)
+    if first.state_url:
+        wanted = _fetch(first, wanted, folder, warn)
+    with Ledger.existing(folder) as ledger:
+        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger, warn)
+        if later := _overtaken_by(ledger, run):
+            raise RequestError(
+                f"run {run.run} is not resumed, since run {later} has published to its targets since",
+                "run the pipeline again with -resume, which also makes up for what this run left",
+            )
+    settings = _settings_of(run, given, warn)
+    if settings.state_url and not first.state_url:  # another machine may have gone on with it since
+        _fetch(settings, run.run, folder, warn)
+    return Driver.resumed(settings, run.run, folder, warn)
+
+
+def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings) -> str | None:
+    from outhaul.run.hooks.checkpoints import fetch
+
+    return run_apart(fetch(settings, wanted, folder, warn))
+
+
+def _the_unfinished_run(ledger: Ledger, warn: Warnings) -> RunRow:
+    runs = [run for run in ledger.runs() if run.kind == "publish"]
+    stopped = [
+        Standing.of(ledger, run)
+        for run in runs
+        if run.state in ("failed", "interrupted") and not _overtaken_by(ledger, run)
+    ]
+    unfinished = [each.run for each in stopped if each.is_unfinished]
+    if len(unfinished) > 1:
+        listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
+        raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
+    if unfinished:
+        return unfinished[0]
+    # With none, the latest is gone through again: it may have sources left to delete, or still be running.
+    latest = (runs or [ledger.find_publish(None, "resume")])[-1]
+    if passed_over := [each for each in stopped if each.run.id != latest.id and not each.is_made_up_for]:
+        run = passed_over[-1].run
+        warn(f"run {run.run} did not succeed, and is resumed only by name; see `outhaul status {run.run}`")
+    return latest
+
+
+def _overtaken_by(ledger: Ledger, run: RunRow) -> str | None:
+    return overtaken_by(ledger.db, run) if run.is_nextflow else None
+
+
+def _settings_of(run: RunRow, given: Mapping[str, Any], warn: Warnings) -> Settings:
+    stored = dict(run.settings)
+    if given.get("broker") is not None and load_settings({"broker": given["broker"]}, warn).broker is None:
+        stored |= {"fleet": None, "workers": None}
+    settings = load_settings(given, warn, stored)
+    if (broker := stored.get("broker_address")) and not (
+        settings.broker or settings.broker_secret or given.get("broker")
+    ):
+        raise RequestError(
+            f"the run used the broker {broker}, whose password was not kept",
+            "set OUTHAUL_BROKER again, or finish on this machine with --broker none",
+        )
+    if list(worker_config(settings).identities) != stored["stores"]:
+        raise RequestError(
+            f"run {run.run} was planned against {' and '.join(filter(None, stored['stores']))}",
+            "resume it there, or publish anew",
+        )
+    return settings

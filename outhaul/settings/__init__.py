@@ -1,0 +1,1 @@
+"""Every option, and where its value comes from."""

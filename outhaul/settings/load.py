@@ -1,0 +1,134 @@
+"""Where settings come from: the caller first, then the environment, then outhaul.toml."""
+
+import os
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from outhaul.settings.fields import Settings
+from outhaul_core.errors import RequestError
+from outhaul_core.validation import bare_spelling, explain, nearest, shown, unknown_key
+
+DEFAULT_FILE = "outhaul.toml"
+# Fields whose flag is not their name.
+FLAGS = {"tags": "tag", "labels": "label", "as_json": "json"}
+_NAMES = [FLAGS[field] if field == "as_json" else field for field in Settings.model_fields]
+_FIELDS = {
+    bare_spelling(name): field for field in Settings.model_fields for name in (field, FLAGS.get(field, field))
+}
+_NEXTFLOW = {
+    "NXF_RETRY_POLICY_MAX_ATTEMPTS": "max_attempts",
+    "NXF_RETRY_POLICY_DELAY": "retry_delay",
+    "NXF_RETRY_POLICY_MAX_DELAY": "retry_max_delay",
+    "NXF_RETRY_POLICY_JITTER": "retry_jitter",
+    "NXF_PUBLISH_FAIL_ON_ERROR": "fail_on_error",
+}
+_COMMA_LISTS = ("labels", "shared_path", "allow")  # not globs, which hold commas of their own
+SIZES = ("batch_bytes", "multipart_threshold", "part_size")
+TIMES = ("batch_wait", "retry_delay", "retry_max_delay", "stall_timeout", "request_timeout", "idle_exit")
+
+Layer = dict[str, tuple[Any, str]]  # each field's value, and where it was set
+
+
+class Flags(dict[str, Any]):
+    """Settings from the command line, by field. A fault in one is told by the name of its flag."""
+
+
+def flag_of(field: str) -> str:
+    return "--" + FLAGS.get(field, field).replace("_", "-")
+
+
+def field_of(spelling: str) -> str | None:
+    return _FIELDS.get(bare_spelling(spelling))
+
+
+def load_settings(
+    given: Mapping[str, Any], warn: Callable[[str], None], stored: Mapping[str, Any] | None = None
+) -> Settings:
+    """`given` may name a `config` file. `stored` are a run's own settings, which yield only to `given`."""
+    values = {key: value for key, value in given.items() if value is not None}
+    named = values.pop("config", None)
+    from_caller = by_field(values, "", "option")
+    of_file, of_environment = from_file(named, warn), from_environment(os.environ, warn)
+    for layer in of_environment, *([] if named else [of_file]):
+        _drop_what_deletes(layer, from_caller, warn)
+    kept = {
+        field: (value, "the run") for field, value in (stored or {}).items() if field in Settings.model_fields
+    }
+    flags = from_caller if isinstance(given, Flags) else ()
+    return validated(of_file | of_environment | kept | from_caller, flags)
+
+
+def validated(layers: Layer, flags: Container[str]) -> Settings:
+    """`flags` are the fields that were given as such."""
+    try:
+        return Settings.model_validate({field: value for field, (value, _) in layers.items()})
+    except ValidationError as error:
+        field = str(next(iter(error.errors()[0]["loc"]), ""))
+        fault = explain(error, _NAMES, layers.get(field, (None, ""))[1])
+    if field in flags:
+        raise RequestError(fault.message.replace(field, flag_of(field), 1), fault.hint)
+    raise fault
+
+
+def by_field(values: Mapping[str, Any], where: str, noun: str) -> Layer:
+    layer: Layer = {}
+    for key, value in values.items():
+        if (field := field_of(key)) is None:
+            if where and isinstance(value, dict) and not nearest(key, _NAMES, cutoff=0.8):
+                raise RequestError(
+                    f"{where}: there is no table {shown(key)}", "put its keys at the top level"
+                )
+            raise unknown_key(key, _NAMES, where, noun)
+        if field in layer:
+            raise RequestError(f"{where or 'the call'} sets {field} twice", "keep one spelling")
+        layer[field] = value, where
+    return layer
+
+
+def from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]) -> Layer:
+    named = named or os.environ.get("OUTHAUL_CONFIG")
+    if not named and not os.path.isfile(DEFAULT_FILE):
+        return {}
+    from outhaul_core.text import read_toml
+
+    path = os.fspath(named or DEFAULT_FILE)
+    layer = by_field(read_toml(path, warn), path, "key")
+    for field in TIMES:
+        # Nextflow would read a bare number as milliseconds, and Python's callers mean seconds.
+        if isinstance(value := layer.get(field, ("",))[0], int | float):
+            layer[field] = str(value), path
+    return layer
+
+
+def from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> Layer:
+    layer: Layer = {}
+    for name, inherited in _NEXTFLOW.items():
+        if text := environ.get(name, "").strip():
+            # Nextflow reads a bare number as milliseconds.
+            layer[inherited] = f"{text}ms" if inherited in TIMES and text.isdigit() else text, name
+    for name, text in environ.items():
+        if not name.startswith("OUTHAUL_") or not text:
+            continue
+        key = name.removeprefix("OUTHAUL_").lower()
+        if field := field_of(key):
+            layer[field] = [each.strip() for each in text.split(",")] if field in _COMMA_LISTS else text, name
+        elif near := nearest(key, _NAMES, cutoff=0.8):
+            warn(f"{name} is not a setting, and is ignored; did you mean OUTHAUL_{near.upper()}?")
+    return layer
+
+
+def _drop_what_deletes(layer: Layer, from_caller: Layer, warn: Callable[[str], None]) -> None:
+    """A forgotten variable or a stray file must never cost anyone a file."""
+    words = {field: str(value).strip().lower() for field, (value, _) in layer.items()}
+    deleting = {"mode": "--mode move"} if words.get("mode") == "move" else {}
+    if words.get("prune", "false") not in ("false", "0", "no", "off"):
+        deleting["prune"] = "--prune"
+    for field, flag in deleting.items():
+        _, where = layer.pop(field)
+        if field not in from_caller:
+            warn(
+                f"{where}: {field} = {words[field]} is ignored, since it deletes; "
+                f"give {flag} itself, or keep it in a file that --config names"
+            )

@@ -1,0 +1,209 @@
+"""The one gate for destruction. Whatever a run deletes or replaces passes here, and only on evidence.
+
+| To be destroyed     | The evidence                                                                         |
+|---------------------|--------------------------------------------------------------------------------------|
+| a target's bytes    | no file of the run, nor the ledger, is there; the write is conditional on this look  |
+| a move's source     | it is what was copied, and its target is another file that holds those bytes now     |
+| a stale file        | no file of the run is there, and it is not, or for a move cannot be, an only copy    |
+| an earlier receipt  | no file of the run is there                                                          |
+| a folder            | it is empty, or Nextflow would have replaced it                                      |
+| a draft             | the ledger names it, or it was begun for a target of the run since the run began     |
+
+Files are known by identity, and what could not be looked at is no evidence. A worker deletes only its own
+draft, and replaces only the version that its job names.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.storage.local.errors import sorted_faults
+from outhaul_core.storage.local.versions import are_one_file
+from outhaul_core.storage.paced import Reach, Site
+from outhaul_core.storage.store import Entry, Upload
+from outhaul_publisher.delete import delete
+from outhaul_publisher.ledger.claims import Claims, is_ledger
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.rows import Copied, PlannedRow
+from outhaul_publisher.lookup.objects import Found, exactly
+from outhaul_publisher.planning.overwrite import is_as_read, is_as_written
+
+COMPARED_BYTES = 4 << 20
+
+
+class Gate:
+    def __init__(self, plan: Plan, reach: Reach) -> None:
+        self._plan, self._reach, self.claims = plan, reach, Claims(plan)
+        receipt, (store, source_store) = plan.run.settings.get("receipt"), plan.run.settings["stores"]
+        self._receipt = self.claims.names([receipt])[receipt] if receipt else None
+        self._is_one_endpoint = source_store in (None, store)
+
+    def are_in_the_clear(self, sources: set[str], targets: Mapping[str, str]) -> bool:
+        """Whether no file among these names can meet an `objection`. `targets` are names by URL."""
+        places, folder = set(targets.values()), self._plan.state_folder
+        return not (
+            len(places) < len(targets)
+            or sources & {*places, self._receipt}
+            or any(is_ledger(place, folder) for place in places)
+            or self.claims.read(places)
+            or self.claims.written(sources | {place for place in places if place[0] == "/"})
+        )
+
+    def objection(self, row: PlannedRow, source: str, target: str) -> RequestError | None:
+        """Why a file, whose two ends have these names, must not be written."""
+        if is_ledger(target, self._plan.state_folder):
+            return RequestError(f"{row.target} is this run's ledger", "exclude it, or use --state-dir")
+        if source == self._receipt:
+            return RequestError(
+                f"the receipt would replace the source {row.source}", "exclude it, or name another --receipt"
+            )
+        read = self.claims.read([target] if source != target else [])
+        if read and self.replaces(row, read[target]):
+            return both_ends(row.target)
+        for path in self.claims.paths_to(target):
+            if path != row.target and (owner := self._plan.owner_of(path)) and owner[1].source != row.source:
+                return RequestError(
+                    f"{owner[1].source} and {row.source} would both be published to {target}, "
+                    f"as {path} and as {row.target}",
+                    "remove the link between them, or give them different targets",
+                )
+        return None
+
+    def replaces(self, writer: PlannedRow, etag: str) -> bool:
+        """Whether `writer`'s target is the source of that name. Two endpoints may be one store's."""
+        is_one_store = self._is_one_endpoint or urls.scheme(writer.target) != "s3"
+        return is_one_store or etag in (writer.expect, writer.target_etag)
+
+    def check_own_file(self, url: str, exists: bool) -> None:
+        """Raises if a record of the run's, written at `url`, would replace one of the run's files."""
+        self.claims.survey(with_sources=exists)
+        name = self.claims.names([url])[url]
+        if (
+            self.claims.written([name])
+            or self.claims.read([name])
+            or is_ledger(name, self._plan.state_folder)
+        ):
+            raise RequestError(
+                f"it would replace {url}, one of the run's files", "resume with another --receipt"
+            )
+
+    async def doubt_about(self, copy: Copied, targets: Found) -> str | None:
+        """Why a target cannot stand in for its source. The copy may be days old."""
+        try:
+            there = exactly(targets, copy.target)
+            if there is None or there.is_link or not await self._holds(there, copy):
+                return (
+                    f"{copy.target} is no longer a copy of its source, so the source was kept; "
+                    "resume looks again"
+                )
+        except StoreError as error:
+            return f"the source was kept, since its target could not be confirmed: {error}"
+        if (
+            urls.is_local(copy.target)
+            and urls.is_local(copy.source)
+            and are_one_file(copy.source, copy.target)
+        ):
+            return f"{copy.target} is the source itself, under another name; choose another target"
+        return None
+
+    async def delete_sources(self, sources: Sequence[Entry], copies: Mapping[str, Copied]) -> dict[str, str]:
+        """Of copies that are beyond doubt. Returns why each that stays does."""
+        names = self.claims.names(entry.url for entry in sources)
+        written, stay = self.claims.written(names.values()), {}
+        for url, _, etag, *_ in sources:
+            if names[url] in written or self.claims.is_on_the_way(names[url]):
+                stay[url] = "it is, or leads to, a target of this run"
+            elif not copies[url].link and etag != copies[url].source_etag:
+                stay[url] = "it has changed since it was copied"
+        errors = await delete(self._reach.source, (entry for entry in sources if entry.url not in stay))
+        return stay | {url: str(error) for url, error in errors.items()}
+
+    def unclaimed(self, entries: Sequence[Entry], own_files: Iterable[str]) -> list[Entry]:
+        """Those that are not the run's under any name."""
+        names = self.claims.names(entry.url for entry in entries)
+        own = self.claims.names(own + end for own in own_files for end in ("", "/")).values()
+        claimed = self.claims.written(names.values()) | self.claims.read(names.values())
+        return [
+            entry
+            for entry in entries
+            if (name := names[entry.url]) not in claimed
+            and not (self.claims.is_on_the_way(name) or any(urls.is_within(name, each) for each in own))
+        ]
+
+    def only_copies(self, stale: Sequence[Entry], is_moving: bool) -> set[str]:
+        """Those that a move left here. After a move that no ledger has, any but a recorded copy may be."""
+        moved = self._plan.moved_here(stale)
+        if not is_moving:
+            return moved
+        proofs = self._plan.proofs([entry.url for entry in stale])
+        return moved | {
+            entry.url
+            for entry in stale
+            if not ((proof := proofs.get(entry.url)) and is_as_written(entry, proof.target_etag, proof.time))
+        }
+
+    async def delete_stale(self, stale: Iterable[Entry]) -> dict[str, StoreError]:
+        """Of those that are `unclaimed`, and no `only_copies`. Returns those that stay."""
+        return await delete(self._reach.target, stale)
+
+    def remove_empty(self, folders: Iterable[str]) -> None:
+        for folder in sorted(folders, key=len, reverse=True):
+            with contextlib.suppress(OSError):  # it holds something, or is not ours to remove
+                os.rmdir(folder.rstrip("/"))
+
+    def clear_way(self, obstacle: str, sources: Iterable[str]) -> None:
+        """Remove what Nextflow would, before it copies. Raises `StoreError` for what must stay."""
+        if self._plan.owned([obstacle]) or self._plan.owns_under(obstacle):
+            message = f"this run publishes both a file and a folder at {obstacle}"
+            raise StoreError(Fault.PERMANENT, "FileAndFolder", message, "give them different targets")
+        name, needed = self.claims.names([obstacle])[obstacle], [*sources, self._plan.state_folder]
+        if any(urls.is_within(each, name) for each in (*needed, *self.claims.names(needed).values())):
+            message = f"{obstacle} is in the way, and holds the output itself or outhaul's ledger"
+            raise StoreError(Fault.PERMANENT, "HoldsTheSource", message, "choose another target")
+        with sorted_faults(f"replace {obstacle}"):
+            is_folder = os.path.isdir(obstacle) and not os.path.islink(obstacle)
+            shutil.rmtree(obstacle) if is_folder else os.unlink(obstacle)
+
+    async def _holds(self, target: Entry, copy: Copied) -> bool:
+        if (target.etag, target.size) != (copy.target_etag, copy.size):
+            return False
+        if not (urls.is_local(copy.source) or urls.is_local(copy.target)):
+            return True
+        # A local ETag survives `cp -p`. The change time does not, but a new hard link moves that too.
+        reading, writing = self._reach.source(copy.source), self._reach.target(copy.target)
+        if not (info := await reading.stat(copy.source)) or (source := info.entry).etag != copy.source_etag:
+            return True  # there is nothing of this copy's left to delete
+        if is_as_read(source, copy.source_modified, copy.time) and is_as_written(
+            target, target.etag, copy.time
+        ):
+            return True
+        for offset in range(0, copy.size, COMPARED_BYTES):
+            size = min(COMPARED_BYTES, copy.size - offset)
+            if await reading.read(source, offset, size) != await writing.read(target, offset, size):
+                return False
+        return True
+
+
+async def discard_drafts(site: Site, target: str, known: str | None, since_s: float | None) -> None:
+    """The upload that is `known`, and with `since_s` any for this target that was begun from then on.
+
+    One whose id was lost can be told from another writer's only by its key and age. If this aborts another
+    run's, that run begins it again.
+    """
+    if known:
+        await site.abort_upload(Upload(target, known))
+    for upload in await site.open_uploads(target, since_s) if since_s else ():
+        await site.abort_upload(upload)
+
+
+def remove_link(path: str) -> None:
+    """A link holds no bytes, and what it leads to stays."""
+    if os.path.islink(path):
+        os.unlink(path)
+
+
+def both_ends(url: str) -> RequestError:
+    return RequestError(f"{url} is both a source and a target", "publish them in two runs, in order")

@@ -1,0 +1,311 @@
+"""One head's life with one run: plan it, have it copied, finish it, and record how it ended."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from outhaul_core import urls
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict
+from outhaul_core.jobs import Terms
+from outhaul_core.storage.paced import Reach
+from outhaul_core.task import Task
+from outhaul_publisher.finishing.abort_uploads import open_uploads, sweep
+from outhaul_publisher.finishing.checksums import warn_of_missing_checksums
+from outhaul_publisher.finishing.folders import make_folders
+from outhaul_publisher.finishing.move import delete_sources, has_sources_left
+from outhaul_publisher.finishing.prune import Pruner
+from outhaul_publisher.inputs.inbox import Inbox
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, Problem
+from outhaul_publisher.planning.overlap import needs_whole_plan
+from outhaul_publisher.planning.planner import Planner
+from outhaul_publisher.scheduling.coordinator import Rules
+from outhaul_publisher.scheduling.dispatcher import Dispatcher, EndedAttempt, Placement
+from outhaul_publisher.task_group import crew_of
+
+LAST_SWEEP_S = 10
+INCOMPLETE = OuthaulError(
+    "the input is incomplete: what was recorded has been published, and nothing was deleted",
+    "publish the whole input again; files that are already there are not copied twice",
+)
+
+
+class Ending(NamedTuple):
+    state: str  # succeeded, failed or interrupted
+    error: OuthaulError | None = None
+
+
+class Companion:
+    """Something that goes along with a run, such as a fleet or a reporter. Each method is optional."""
+
+    async def accompany(self, head: "Head") -> None:
+        """Runs beside the work, and is cancelled when that ends. An error here stops the run."""
+
+    def attempt_ended(self, ended: EndedAttempt) -> None:
+        """Must not block."""
+
+    async def jobs_ended(self, head: "Head") -> None:
+        """No job is out, and none will be."""
+
+    async def before_deleting(self, head: "Head") -> None: ...
+
+    async def run_ended(self, head: "Head", ending: Ending) -> None:
+        """The ledger has the ending. An error here turns success into failure."""
+
+
+class Head:
+    _planner_kind: type[Planner] = Planner
+
+    def __init__(
+        self,
+        plan: Plan,
+        reach: Reach,
+        rules: Rules,
+        terms: Terms,
+        placement: Placement,
+        warn: Callable[[str], None],
+        inbox: Inbox | None = None,
+        companions: Sequence[Companion] = (),
+        own_files: Sequence[str] = (),
+        shortfalls: Sequence[str] | None = None,
+    ) -> None:
+        """`own_files` are what the run writes besides its targets, which pruning must spare.
+
+        A strict run has `shortfalls`, which fill as `warn` hears of them.
+        """
+        self.plan, self.reach, self.warn = plan, reach, warn
+        self.dispatcher = Dispatcher(plan, rules, terms, placement, inbox, self._attempt_ended)
+        self.phase = "planning"
+        self._inbox, self._companions, self._own_files = inbox, companions, own_files
+        self._planner = self._planner_kind(plan, reach, rules.parts, warn, self._entered, inbox)
+        self._shortfalls = shortfalls
+        self.had_ended = plan.run.state == "succeeded" and not has_sources_left(plan)
+        self._is_held = self.was_refused = False
+        self._began_s = time.monotonic() - plan.run.seconds
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began_s
+
+    @property
+    def _may_have_written(self) -> bool:
+        return self.phase == "finishing" or self.dispatcher.progress.last_numbers()[1] > 0
+
+    async def run(self, interrupted: asyncio.Event) -> Ending:
+        """Raises only if the ledger cannot be written."""
+        work, interruption = asyncio.create_task(self._work()), asyncio.create_task(interrupted.wait())
+        await asyncio.wait([work, interruption], return_when=asyncio.FIRST_COMPLETED)
+        work.cancel()
+        interruption.cancel()
+        try:
+            ending = await work
+        except asyncio.CancelledError:
+            ending = Ending("interrupted")
+        except OuthaulError as error:
+            ending = Ending("failed", error)
+        finally:
+            if self._inbox:
+                self._inbox.close(cleanly=False)
+        try:
+            return await self._end(ending)
+        finally:
+            await self.reach.aclose()
+
+    async def _work(self) -> Ending:
+        try:
+            async with crew_of(len(self._companions) + 2) as crew:
+                beside = [await crew.start(companion.accompany, self) for companion in self._companions]
+                beside.append(await crew.start(self._keep_time))
+                await crew.start(self._plan)
+                await self.dispatcher.run()
+                for task in beside:
+                    task.cancel()
+        finally:
+            # An interruption must not cut this short, or finished copies would go unrecorded.
+            closing = asyncio.create_task(self._stop_jobs())
+            try:
+                await asyncio.shield(closing)
+            finally:
+                await closing
+        return await self._finish()
+
+    async def _stop_jobs(self) -> None:
+        try:
+            await self.dispatcher.close()
+        finally:
+            for companion in self._companions:
+                await companion.jobs_ended(self)
+
+    async def _plan(self) -> None:
+        plan, planner, dispatcher = self.plan, self._planner, self.dispatcher
+        if self._inbox:
+            await self._plan_stream(self._inbox)
+        else:
+            await self._make_contact()
+            is_tangled = plan.run.is_stream or needs_whole_plan(plan)
+            if is_tangled:
+                planner.admission.watch_sources()
+            planner.admission.may_refuse = dispatcher.is_first and not plan.run.is_stream
+            self._is_held = is_tangled or self._shortfalls is not None
+            dispatcher.may_send = not (self._is_held or planner.admission.may_refuse)
+            self._fail_shortfalls_of_input()
+            is_resumed = plan.last_id > 0 or not planner.admission.may_refuse
+            await planner.plan_all(in_order=plan.run.is_stream)
+            if is_resumed:
+                planner.admission.review_pending()
+        planner.warn_of_unmatched()
+        self._fail_shortfalls_of_input()
+        if not plan.has_unplanned():
+            plan.mark("planning_ended")
+        self.phase = "copying"
+        dispatcher.may_send = dispatcher.planning_ended = True
+        dispatcher.more_is_coming = False
+        dispatcher.wake.set()
+
+    def _fail_shortfalls_of_input(self) -> None:
+        """They are kept as failures, since a resume would not meet them again."""
+        if not self._shortfalls:
+            return
+        counts = self.plan.counts
+        is_before_writes = self._planner.admission.may_refuse or not (
+            counts.pending or self._may_have_written
+        )
+        self._enter_problems([Problem("--strict", message) for message in self._shortfalls])
+        if is_before_writes:
+            raise RequestError(under_strict(self._shortfalls))
+
+    async def _plan_stream(self, inbox: Inbox) -> None:
+        arrived, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def wake() -> None:
+            if not arrived.is_set():  # it is cleared before each taking, so nothing is missed
+                with contextlib.suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(arrived.set)
+
+        async def take_in() -> None:
+            while True:
+                arrived.clear()
+                is_closed = inbox.is_closed
+                self._take(inbox)
+                recorded.set()
+                if is_closed:
+                    return self.plan.mark("input_closed") if inbox.closed_cleanly else None
+                await arrived.wait()
+                await asyncio.sleep(0.01)  # requests that come together share a commit and a listing
+
+        inbox.wake, recorded, has_contact = wake, asyncio.Event(), False
+        self._planner.admission.watch_sources()
+        self.dispatcher.may_send = True
+        async with crew_of(2) as intake, crew_of(64) as crew:
+            taking = await intake.start(take_in)
+            while True:
+                await recorded.wait()
+                recorded.clear()
+                is_last = taking.done()
+                if not has_contact and self.plan.has_unplanned():
+                    await self._make_contact()
+                    has_contact = True
+                while await self._planner.start_round(crew, in_order=True):
+                    pass
+                if is_last:
+                    return
+
+    def _take(self, inbox: Inbox) -> None:
+        items = inbox.take()
+        if requests := [item for item in items if not isinstance(item, Task | Problem)]:
+            self.plan.add_requests(requests)
+        if tasks := [item for item in items if isinstance(item, Task)]:
+            self.plan.ledger.add_tasks(self.plan.run, tasks)
+        if problems := [item for item in items if isinstance(item, Problem)]:
+            self._enter_problems(problems)
+
+    def _enter_problems(self, problems: Sequence[Problem]) -> None:
+        self._planner.admission.enter(
+            [PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=why) for source, why in problems]
+        )
+
+    async def _make_contact(self) -> None:
+        await self.reach.make_contact(*map(self.plan.buckets, ("source", "target")))
+
+    def _entered(self) -> None:
+        if not self._is_held:
+            self._planner.admission.may_refuse = False
+            self.dispatcher.may_send = True
+            self.dispatcher.wake.set()
+
+    def _attempt_ended(self, ended: EndedAttempt) -> None:
+        for companion in self._companions:
+            companion.attempt_ended(ended)
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(2)
+            self.dispatcher.progress.keep_seconds(self.seconds)
+
+    async def _finish(self) -> Ending:
+        plan = self.plan
+        self.phase = "finishing"
+        await sweep(plan.db, plan.run, self.reach, self.warn)
+        unmade = None if plan.run.is_finished else await asyncio.to_thread(make_folders, plan.folders())
+        warn_of_missing_checksums(plan, self.warn)
+        if not plan.is_whole:
+            return Ending("failed", INCOMPLETE)
+        pruner = Pruner(plan, self.reach, self._own_files, self.warn)
+        if plan.options.has_moves or pruner.is_asked_for:
+            for companion in self._companions:
+                await companion.before_deleting(self)
+        if plan.options.has_moves and not self._shortfalls:
+            await delete_sources(plan, self.reach, self.warn)
+            plan.counts = plan.ledger.count(plan.run)
+        if plan.counts.failed or unmade or self._shortfalls:
+            if pruner.is_asked_for:
+                self.warn("nothing was pruned, since the run has failed")
+            return Ending("failed", unmade or (None if plan.counts.failed else self._shortfall))
+        if not plan.run.is_finished:
+            await pruner.prune()
+            await pruner.mention()
+        if self._shortfalls:
+            return Ending("failed", self._shortfall)
+        plan.note("finished")  # so that no later head prunes what has come since
+        return Ending("succeeded")
+
+    @property
+    def _shortfall(self) -> OuthaulError | None:
+        return OuthaulError(under_strict(self._shortfalls)) if self._shortfalls else None
+
+    async def _end(self, ending: Ending) -> Ending:
+        plan, run = self.plan, self.plan.run
+        if self._inbox:
+            self._take(self._inbox)  # so that resume has every request that was accepted
+        if isinstance(ending.error, RequestError) and self._may_have_written:
+            ending = Ending("failed", UnreachableError(ending.error.message, ending.error.hint))
+        elif isinstance(ending.error, RequestError) and self._planner.admission.may_refuse:
+            plan.ledger.forget(run)  # before any write, so there is nothing to resume
+            self.was_refused = True
+            return ending
+        if ending.error and self.phase != "finishing":
+            with contextlib.suppress(TimeoutError, OuthaulError):
+                await asyncio.wait_for(sweep(plan.db, run, self.reach, self.warn), LAST_SWEEP_S)
+        if ending.state == "interrupted" and (uploads := open_uploads(plan.db, run)):
+            self.warn(
+                f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them"
+            )
+        self._record(ending)
+        for companion in self._companions:
+            try:
+                await companion.run_ended(self, ending)
+            except OuthaulError as error:
+                if ending.state != "succeeded":
+                    self.warn(str(error))
+                    continue
+                self._record(ending := Ending("failed", error))
+        if ending.state == "succeeded" and self._shortfalls:
+            self._record(ending := Ending("failed", self._shortfall))
+        return ending
+
+    def _record(self, ending: Ending) -> None:
+        error = urls.without_credentials(str(ending.error)) if ending.error else None
+        counts = self.plan.counts if ending.state == "succeeded" else None
+        self.plan.ledger.end(self.plan.run, ending.state, self.seconds, error, counts)

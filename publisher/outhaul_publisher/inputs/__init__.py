@@ -1,0 +1,1 @@
+"""Where requests come from, and what is checked before they are recorded."""

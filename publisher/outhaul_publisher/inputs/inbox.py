@@ -1,0 +1,123 @@
+"""An open stream of input: filled from any thread, and emptied by the head."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from outhaul_core.errors import RequestError
+from outhaul_core.request import Request
+from outhaul_core.task import Task
+from outhaul_publisher.ledger.rows import Counts, PlannedRow, Problem
+
+MOST_WAITING = 20_000  # the head moves these to the ledger within a second, however far behind workers are
+
+Item = tuple[int, Request, str] | Problem | Task
+
+
+@dataclass(slots=True)
+class Watch:
+    """How one request is getting on."""
+
+    counts: Counts = field(default_factory=Counts)
+    is_planned: bool = False
+    first_error: str | None = None
+    rows: list[list[int]] = field(default_factory=list)  # ranges of transfer numbers, ends included
+
+    def note(self, status: str, note: str | None) -> None:
+        if status == "failed" and not self.first_error:
+            self.first_error = note
+
+
+class Watcher(Protocol):
+    watch: Watch
+
+    def finish(self) -> None:
+        """Every file of the request has been committed."""
+
+    def abandon(self, error: BaseException) -> None:
+        """The run ended first."""
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._items: deque[Item] = deque()
+        self._changed = threading.Condition()
+        self._last_number = 0
+        # Weak, so that a million futures that nobody kept cost nothing.
+        self.watchers: weakref.WeakValueDictionary[int, Watcher] = weakref.WeakValueDictionary()
+        self._repeats: dict[int, list[int]] = {}  # further requests that wait on a transfer
+        self._entered_up_to = 0
+        self.wake: Callable[[], None] = lambda: None
+        self.is_closed = self.closed_cleanly = False
+
+    def submit(self, request: Request, reach: str, watcher: Watcher | None = None) -> None:
+        with self._changed:
+            self._wait_for_room()
+            self._last_number += 1
+            if watcher:
+                self.watchers[self._last_number] = watcher
+            self._append((self._last_number, request, reach))
+
+    def put(self, item: Problem | Task) -> None:
+        with self._changed:
+            self._wait_for_room()
+            self._append(item)
+
+    def close(self, cleanly: bool) -> None:
+        """If not `cleanly`, more was meant to come: what came is published, and nothing is deleted."""
+        with self._changed:
+            if not self.is_closed:
+                self.is_closed, self.closed_cleanly = True, cleanly
+                self._changed.notify_all()
+                self.wake()
+
+    def take(self) -> list[Item]:
+        with self._changed:
+            items, self._items = list(self._items), deque()
+            self._changed.notify_all()
+        return items
+
+    def entered(self, number: int, row: PlannedRow) -> None:
+        is_repeat, self._entered_up_to = number <= self._entered_up_to, max(number, self._entered_up_to)
+        if not (watcher := self.watchers.get(row.request)):
+            return
+        watch = watcher.watch
+        watch.counts.add(row.status, row.size or 0)
+        watch.note(row.status, row.note)
+        if watch.rows and watch.rows[-1][1] == number - 1:
+            watch.rows[-1][1] = number
+        else:
+            watch.rows.append([number, number])
+        if is_repeat and row.status == "pending":
+            self._repeats.setdefault(number, []).append(row.request)
+
+    def planned(self, request: int) -> None:
+        if watcher := self.watchers.get(request):
+            watcher.watch.is_planned = True
+            self._finish_if_done(request, watcher)
+
+    def settled(self, number: int, owner: int, status: str, size: int, note: str | None) -> None:
+        for request in {owner, *self._repeats.pop(number, ())}:  # rows entered out of order look repeated
+            if watcher := self.watchers.get(request):
+                watcher.watch.counts.settle(status, size)
+                watcher.watch.note(status, note)
+                self._finish_if_done(request, watcher)
+
+    def _finish_if_done(self, request: int, watcher: Watcher) -> None:
+        if watcher.watch.is_planned and not watcher.watch.counts.pending:
+            with self._changed:
+                del self.watchers[request]
+            watcher.finish()
+
+    def _wait_for_room(self) -> None:
+        self._changed.wait_for(lambda: len(self._items) < MOST_WAITING or self.is_closed)
+        if self.is_closed:
+            raise RequestError("this run takes no more requests, since it has ended", "begin another")
+
+    def _append(self, item: Item) -> None:
+        self._items.append(item)
+        if len(self._items) == 1:
+            self.wake()

@@ -1,0 +1,5 @@
+"""Manifests: files that list what to publish. docs/manifests.md describes the formats."""
+
+from outhaul_publisher.inputs.manifests.reader import FORMATS, read_manifest
+
+__all__ = ["FORMATS", "read_manifest"]

@@ -1,0 +1,148 @@
+"""Where finished tasks are heard of: a trace file that grows, or a lineage store."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from outhaul_core import urls
+from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.files import NoSuchFileError, open_url
+from outhaul_core.storage.store import Connection
+from outhaul_core.task import Task
+from outhaul_core.trace import SUCCEEDED, TraceRecord
+from outhaul_publisher.ledger.rows import Problem
+from outhaul_telemetry.nextflow.lineage import LineageStore, LineageTask
+from outhaul_telemetry.nextflow.tracefile import TraceParser
+
+_ENDED = (*SUCCEEDED, "FAILED", "ABORTED")
+_CHUNK_BYTES = 1 << 18
+_REMEMBERED_BYTES = 4096
+
+
+class TraceFeed:
+    def __init__(
+        self, url: str, has_work_dir: bool, connection: Connection | None, warn: Callable[[str], None]
+    ) -> None:
+        self._url = "/dev/stdin" if url == "-" else url if url.startswith("/dev/") else urls.parse(url)
+        self._has_work_dir = has_work_dir
+        self._connection = connection
+        self._warn = warn
+        self._seen: set[tuple[object, ...]] = set()
+        self._start_again()
+
+    def _start_again(self) -> None:
+        self._parser = TraceParser(self._url, self._warn)
+        self._offset = 0
+        self._tail = b""
+
+    def poll(self, final: bool) -> Iterator[Task | Problem]:
+        """The rows that are new. A trace on an object store is written once, at the end, and read then."""
+        can_grow = (
+            not self._url.startswith("/dev/") and urls.is_local(self._url) and os.path.isfile(self._url)
+        )
+        if not (can_grow or final):
+            return
+        try:
+            with open_url(self._url, "rb", self._connection) as file:
+                if can_grow:
+                    self._seek_to_new_bytes(file)
+                while data := file.read(_CHUNK_BYTES):
+                    self._offset += len(data)
+                    self._tail = (self._tail + data)[-_REMEMBERED_BYTES:]
+                    yield from self._feed(data)
+        except NoSuchFileError:
+            if final and not self._offset:
+                raise
+        if final:
+            yield from self._close()
+
+    def _seek_to_new_bytes(self, file: IO[bytes]) -> None:
+        # A resumed pipeline writes its trace anew, perhaps to the same inode and already longer.
+        file.seek(self._offset - len(self._tail))
+        if file.read(len(self._tail)) != self._tail:
+            file.seek(0)
+            self._start_again()
+
+    def _feed(self, data: bytes) -> Iterator[Task | Problem]:
+        while True:
+            rows, data = self._parser.feed(data), b""
+            records, problem = self._read(rows)
+            yield from self._new(records)
+            if problem is None:
+                return
+            yield problem
+
+    def _close(self) -> Iterator[Task | Problem]:
+        records, problem = self._read(self._parser.close())
+        is_cut = bool(
+            self._tail.replace(b"\0", b"").replace(b"\r", b"\n").rpartition(b"\n")[2].strip(b" \t\x1a")
+        )
+        if is_cut and not any(record.status in _ENDED for record in records):
+            yield Problem(self._url, "it ends inside a row, whose task is not published; resume the pipeline")
+            return
+        yield from self._new(records)
+        if problem:
+            yield problem
+
+    def _read(self, rows: Iterator[TraceRecord]) -> tuple[list[TraceRecord], Problem | None]:
+        """The records up to the first bad row."""
+        records: list[TraceRecord] = []
+        try:
+            for record in rows:
+                records.append(record)  # one by one, to keep those before a bad row
+        except RequestError as error:
+            if self._parser.columns is None:
+                raise
+            return records, Problem(self._url, str(error))
+        return records, None
+
+    def _new(self, records: list[TraceRecord]) -> Iterator[Task | Problem]:
+        self._check_columns()
+        for record in records:
+            # Short hashes do collide. A cached row repeats the completed one of an earlier trace.
+            identity = (record.hash, record.workdir, record.name, record.status in SUCCEEDED)
+            if record.status not in (*_ENDED, "NEW", "SUBMITTED", "RUNNING"):
+                yield Problem(self._url, f"task {record.hash} has the unknown status {record.status!r}")
+            elif identity not in self._seen:
+                self._seen.add(identity)
+                yield Task(record=record)
+
+    def _check_columns(self) -> None:
+        if (columns := self._parser.columns) is None:
+            return
+        if "status" not in columns:
+            raise RequestError(f"{self._url} has no status column", "add status to trace.fields")
+        if "workdir" not in columns and not (self._has_work_dir and "hash" in columns):
+            raise RequestError(
+                f"{self._url} has no workdir column",
+                "add it to trace.fields, or keep hash and give --work-dir",
+            )
+
+
+class LineageFeed:
+    def __init__(self, url: str, connection: Connection | None) -> None:
+        self._store = LineageStore(url, lambda _: None, connection)  # what it warns of becomes a Problem
+        self._count = 0
+        self._owners: dict[str, tuple[str | None, int]] = {}  # by target: a task's run, and when it ended
+
+    def poll(self, final: bool) -> Iterator[Task | Problem]:
+        """The tasks that are new, the latest first, so that those claim their targets first."""
+        try:
+            tasks = list(self._store.new_tasks(final))
+        except OuthaulError:
+            if final:
+                raise
+            return
+        for task in sorted(tasks, key=lambda task: -(task.record.complete or 0)):
+            self._count += 1
+            yield task.model_copy(update={"record": task.record.model_copy(update={"task_id": self._count})})
+        if final:
+            yield from (
+                Problem(f"{self._store.url}/{key}", why) for key, why in self._store.unreadable.items()
+            )
+
+    def is_superseded(self, task: LineageTask, target: str) -> bool:
+        """A store keeps every run. A task that a later run redid gives way; two of one run collide."""
+        ended_ms = task.record.complete or 0
+        run, run_ended_ms = self._owners.setdefault(target, (task.run, ended_ms))
+        return ended_ms < run_ended_ms and bool(run and task.run) and run != task.run

@@ -1,0 +1,189 @@
+"""The loop that turns a pipeline's finished tasks into requests."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from itertools import islice
+
+from outhaul_core.errors import OuthaulError, RequestError, Shortfall
+from outhaul_core.request import Request
+from outhaul_core.storage.store import Connection
+from outhaul_core.task import Task
+from outhaul_core.trace import SUCCEEDED
+from outhaul_publisher.inputs.pipeline.feeds import LineageFeed, TraceFeed
+from outhaul_publisher.inputs.pipeline.moved import FoldersBeforeMoves, moved_sources
+from outhaul_publisher.inputs.pipeline.rules import Rule
+from outhaul_publisher.inputs.pipeline.selection import Selection, select
+from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.rows import Problem
+from outhaul_telemetry.nextflow.lineage import LineageTask
+from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
+
+POLL_S = 0.2
+_THREADS = 192  # a task on S3 is two round trips, and a thousand can end at once
+_TASKS_AHEAD = 2048
+_ABSENCES_NAMED = 10  # for each process: a thousand samples may each lack an optional file
+_NAME_THE_WORK_DIR = "repeat the command, with --work-dir naming the folder that Nextflow worked in"
+
+Event = Request | Task | Problem
+
+
+def follow(
+    rules: Sequence[Rule],
+    *,
+    trace: str | None = None,
+    lineage: str | None = None,
+    work_dir: str | None = None,
+    connection: Connection | None = None,
+    state_dir: str | None = None,
+    keep_going: Callable[[], bool],
+    warn: Callable[[str], None],
+) -> Iterator[Event]:
+    """Each task that ends, once, and after it the requests and problems that it gives rise to.
+
+    It blocks, polling while `keep_going()`, and then makes one last pass. A trace or a store that is
+    unusable as a whole, or still absent by then, raises. So does a wrong work directory, and before anything
+    is yielded, so that it begins no run. The ledger in `state_dir` tells what earlier runs have moved.
+    """
+    feed: TraceFeed | LineageFeed
+    if trace and not lineage:
+        feed = TraceFeed(trace, work_dir is not None, connection, warn)
+    elif lineage and not trace:
+        feed = LineageFeed(lineage, connection)
+    else:
+        raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
+    folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir, warn)))
+    reader = TaskFolderReader(work_dir, folders=folders)
+    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
+    with closing(reader.folders):
+        try:
+            yield from _Follower(rules, feed, reader, pool, warn).events(keep_going)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Follower:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        feed: TraceFeed | LineageFeed,
+        reader: TaskFolderReader,
+        pool: ThreadPoolExecutor,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._rules = rules
+        self._feed = feed
+        self._reader = reader
+        self._pool = pool
+        self._warn = warn
+        self._said: set[str] = set()
+        self._deferred: list[Task] = []
+        self._processes: set[str] = set()
+        self._selecting: set[Rule] = set()
+        self._matching: set[Rule] = set()
+        self._absent: defaultdict[str | None, dict[str, list[str]]] = defaultdict(dict)  # by process, output
+        self._has_seen_a_folder = False
+        self._first_unreadable: Problem | None = None
+
+    def events(self, keep_going: Callable[[], bool]) -> Iterator[Event]:
+        held: list[Event] = []
+        for event in self._events(keep_going):
+            held.append(event)
+            if self._has_seen_a_folder:
+                yield from held
+                held.clear()
+        if self._first_unreadable and not self._has_seen_a_folder:
+            raise RequestError(
+                f"no task's folder could be read: {self._first_unreadable.message}", _NAME_THE_WORK_DIR
+            )
+        yield from held
+        self._warn_of_idle_rules()
+        self._warn_of_absent_outputs()
+
+    def _events(self, keep_going: Callable[[], bool]) -> Iterator[Event]:
+        while keep_going():
+            yield from self._take(self._feed.poll(final=False), final=False)
+            time.sleep(POLL_S)
+        yield from self._take(self._feed.poll(final=True), final=True)
+        yield from self._take(self._deferred, final=True)
+
+    def _take(self, news: Iterable[Task | Problem], final: bool) -> Iterator[Event]:
+        for result in self._look_at(iter(news)):
+            if isinstance(result, Problem):
+                yield result
+                continue
+            task, selection = result
+            self._note_folder(selection)
+            if selection.unreadable and not final:  # a network file system can lag behind the trace
+                if not self._deferred:
+                    self._warn(f"{selection.unreadable.message} (such tasks are tried again at the end)")
+                self._deferred.append(task)
+            else:
+                yield from self._report(task, selection)
+
+    def _note_folder(self, selection: Selection) -> None:
+        self._has_seen_a_folder |= selection.has_folder or bool(selection.found)
+        if self._has_seen_a_folder or self._first_unreadable or not selection.unreadable:
+            return
+        self._first_unreadable, work_dir, exists = selection.unreadable, self._reader.work_dir, True
+        # Nextflow makes it before any task, so there is no need to wait for the pipeline's end.
+        with suppress(OuthaulError):
+            exists = not work_dir or self._reader.folders.exists(work_dir)
+        if not exists:
+            raise RequestError(f"the work directory {work_dir} does not exist", _NAME_THE_WORK_DIR)
+
+    def _look_at(self, news: Iterator[Task | Problem]) -> Iterator[tuple[Task, Selection] | Problem]:
+        def look(item: Task | Problem) -> tuple[Task, Selection] | Problem:
+            return item if isinstance(item, Problem) else (item, select(item, self._rules, self._reader))
+
+        while batch := list(islice(news, _TASKS_AHEAD)):
+            yield from self._pool.map(look, batch)
+
+    def _report(self, heard_of: Task, selection: Selection) -> Iterator[Event]:
+        task = selection.task
+        if task.record.status in SUCCEEDED and task.record.process:
+            self._processes.add(task.record.process)
+        self._selecting.update(selection.selecting)
+        self._matching.update(selection.matching)
+        for warning in selection.warnings:
+            self._say_once(warning)
+        for output in selection.absent:
+            self._absent[task.record.process].setdefault(output, []).append(str(task.record.name))
+        yield task
+        for found in [selection.unreadable] if selection.unreadable else selection.found:
+            if (
+                isinstance(found, Request)
+                and isinstance(self._feed, LineageFeed)
+                and isinstance(heard_of, LineageTask)
+                and self._feed.is_superseded(heard_of, found.target)
+            ):
+                self._say_once(
+                    f"{task.record.process} has outputs for one target from several runs, and those made "
+                    "last are published; a -resume that went back to older ones shows only in its trace"
+                )
+            else:
+                yield found
+
+    def _warn_of_idle_rules(self) -> None:
+        names = sorted(self._processes)
+        seen = ", ".join(names[:10]) + (", …" if len(names) > 10 else "") or "none"
+        for rule in self._rules:
+            if rule not in self._selecting:
+                self._say_once(f"{rule.label} matched no task; the processes that succeeded: {seen}")
+            elif rule not in self._matching:
+                self._say_once(f"{rule.label} matched no output; a pattern must match an output's whole path")
+
+    def _warn_of_absent_outputs(self) -> None:
+        for process, absent in self._absent.items():
+            for output, (first, *others) in islice(absent.items(), _ABSENCES_NAMED):
+                tasks = f"{first} and {len(others):,} more" if others else first
+                self._say_once(f"the output {output} of {tasks} is absent; unless it is optional, it is lost")
+            if len(absent) > _ABSENCES_NAMED:
+                self._say_once(f"{len(absent) - _ABSENCES_NAMED:,} more outputs of {process} are absent")
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._warn(Shortfall(message))

@@ -1,0 +1,48 @@
+"""Task folders as they were before a move, so that a repeat asks for the same files and finds them done."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from outhaul_core import urls
+from outhaul_core.files import NoSuchFileError
+from outhaul_core.storage.store import Connection
+from outhaul_core.task import hash_in_path
+from outhaul_publisher.ledger.database import FILE_NAME
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.s3_folders import S3Folders
+
+
+def moved_sources(state_folder: Path) -> list[tuple[str, int]]:
+    """What the ledger's runs have moved out of tasks' folders, in order, with its size."""
+    if not (state_folder / FILE_NAME).exists():
+        return []
+    with Ledger(state_folder) as ledger:
+        rows = ledger.db.each(
+            "SELECT iif(link = '', source, link) AS gone, max(size) FROM transfers"
+            " WHERE run IN (SELECT run FROM options WHERE moves) AND status = 'moved' GROUP BY gone"
+        )
+        return sorted((source, size) for source, size in rows if hash_in_path(source))
+
+
+class FoldersBeforeMoves(S3Folders):
+    def __init__(self, connection: Connection | None, moved: Sequence[tuple[str, int]]) -> None:
+        super().__init__(connection)
+        self._moved = moved
+
+    def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, Entry]:
+        gone = self._moved_from(folder) if self._moved and urls.is_text(folder) else {}
+        try:
+            return gone | super().tree(folder, enter)
+        except NoSuchFileError:
+            if not gone:
+                raise
+            return gone
+
+    def _moved_from(self, folder: str) -> dict[str, Entry]:
+        stem = urls.parse(folder + "/").removesuffix("/")
+        first, after = (bisect_left(self._moved, (stem + end,)) for end in "/0")  # 0 follows the slash
+        files = {source[len(stem) + 1 :]: Entry(size) for source, size in self._moved[first:after]}
+        directories = {above: Entry(0, True) for name in files for above in urls.with_parents(name)[1:]}
+        return files | directories

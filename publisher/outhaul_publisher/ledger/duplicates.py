@@ -1,0 +1,73 @@
+"""The files of one run that have the same target: those that wait for it, and those that have lost it."""
+
+import json
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.rows import OWNER, RIVAL, WAITING, PlannedRow
+
+_COLUMNS = ", ".join(f"t.{field}" for field in PlannedRow._fields)
+
+
+class Rival(NamedTuple):
+    turn: int
+    number: int
+    row: PlannedRow
+
+
+class Rivals:
+    """Writes are made inside the caller's transaction."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._db, self._run = plan, plan.db, plan.run.id
+
+    def awaited(self, among: Iterable[str] | None = None) -> list[str]:
+        """The targets that files wait for."""
+        query = f"SELECT DISTINCT target FROM transfers INDEXED BY waiting WHERE run = ? AND role = {WAITING}"
+        if among is None:
+            rows = self._db.all(query, self._run)
+        else:
+            query += " AND target IN (SELECT value FROM json_each(?))"
+            rows = self._db.all(query, self._run, json.dumps(list(among)))
+        return [target for (target,) in rows]
+
+    def at(self, target: str, role: int) -> list[Rival]:
+        """The target's owner, or those that wait for it, in turn."""
+        rows = self._db.all(
+            f"SELECT turn, t.id, {_COLUMNS} FROM transfers t"
+            f" INDEXED BY {'owners' if role == OWNER else 'waiting'}"
+            " JOIN requests r ON r.run = t.run AND r.id = t.request"
+            f" WHERE t.run = ? AND t.target = ? AND role = {role} ORDER BY turn",
+            *(self._run, target),
+        )
+        return [Rival(turn, number, PlannedRow._make(row)) for turn, number, *row in rows]
+
+    def lose(self, rival: Rival, note: str) -> None:
+        self._db.run(
+            f"UPDATE transfers SET role = {RIVAL}, status = 'skipped', proven = 0, target_etag = '', note = ?"
+            " WHERE run = ? AND id = ?",
+            *(note, self._run, rival.number),
+        )
+        self._plan.counts.add(rival.row.status, -(rival.row.size or 0), -1)
+        self._plan.counts.add("skipped", 0)
+
+    def win(self, rival: Rival, expect: str, in_parts: bool) -> None:
+        """It gets a new number, since work is taken from the ledger in the order of numbers."""
+        self._plan.last_id += 1
+        self._db.run(
+            f"UPDATE transfers SET role = {OWNER}, id = ?, expect = ?, in_parts = ?, time = ?"
+            " WHERE run = ? AND id = ?",
+            *(self._plan.last_id, expect, in_parts, time.time(), self._run, rival.number),
+        )
+
+    def contested(self) -> set[str]:
+        """The targets that had more than one source."""
+        rows = self._db.all(
+            "SELECT lost.target FROM transfers lost CROSS JOIN transfers won"
+            f" ON won.target = lost.target AND won.run = lost.run AND won.role = {OWNER}"
+            f" WHERE lost.run = ? AND lost.role = {RIVAL} AND lost.source != won.source",
+            self._run,
+        )
+        return {target for (target,) in rows}

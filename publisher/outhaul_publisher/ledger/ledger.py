@@ -1,0 +1,265 @@
+"""The runs in a ledger: beginning, finding, reading and forgetting them."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from outhaul_core.errors import RequestError
+from outhaul_core.request import FileOptions
+from outhaul_core.task import SHORT_HASH_DIGITS, Task, TaskMeta, hash_digits
+from outhaul_core.trace import TraceRecord
+from outhaul_publisher.ledger.database import FILE_NAME, Database, Row
+from outhaul_publisher.ledger.location import RunLock
+from outhaul_publisher.ledger.rows import Counts, IngestSummary, ReceiptRow, RunRow, Summary
+
+# Everything but `runs` itself. Each has the run's number as its first column.
+TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed")
+
+_RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+_RECEIPT = """
+    SELECT t.source, t.target, status, size, nullif(source_etag, ''), nullif(target_etag, ''),
+        nullif(source_version, ''), nullif(target_version, ''), nullif(checksum, ''),
+        attempts, throttles, nullif(engine, ''), job,
+        CASE WHEN status = 'failed' OR note LIKE 'source left%' THEN note END,
+        CASE WHEN status != 'failed' AND note NOT LIKE 'source left%' THEN nullif(note, '') END,
+        task
+    FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
+"""
+
+
+class NoRuns(RequestError):
+    """There is no ledger in this folder."""
+
+
+def new_run_id() -> str:
+    suffix = "".join(secrets.choice("0123456789abcdefghjkmnpqrstvwxyz") for _ in range(8))
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{suffix}"
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.db = Database(folder / FILE_NAME)
+
+    @classmethod
+    def existing(cls, folder: Path) -> Self:
+        if not (folder / FILE_NAME).exists():
+            raise NoRuns(
+                f"there are no runs in {folder}",
+                "go to the folder that you published from, or use --state-dir",
+            )
+        return cls(folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def begin(
+        self, run: str, name: str | None, kind: str, settings: Mapping[str, Any], *, is_stream: bool = False
+    ) -> RunRow:
+        self.db.run(
+            "INSERT INTO runs (run, name, kind, state, started, settings, is_stream, input_closed)"
+            " VALUES (?, ?, ?, 'running', ?, ?, ?, ?)",
+            *(run, name, kind, time.time(), json.dumps(settings), is_stream, not is_stream),
+        )
+        return self.find(run)
+
+    def end(
+        self, run: RunRow, state: str, seconds: float, error: str | None = None, counts: Counts | None = None
+    ) -> None:
+        """`counts` spare a pass over the run, where the caller is sure of them."""
+        self.db.run(
+            "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ? WHERE id = ?",
+            *(state, seconds, error, json.dumps(asdict(counts or self.count(run))), run.id),
+        )
+
+    def runs(self) -> list[RunRow]:
+        """Oldest first."""
+        return [self._as_run(row) for row in self.db.all(f"{_RUN} ORDER BY id")]
+
+    def find(self, wanted: str | None, prefer: str | None = None) -> RunRow:
+        """The run with this id, or the latest with this name, or the latest of all.
+
+        Runs of the kind `prefer` come before later ones of another.
+        """
+        rows = self.db.all(
+            f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name) ORDER BY run = ?1 DESC, kind = ?2 DESC, id DESC"
+            " LIMIT 1",
+            *(wanted, prefer),
+        )
+        if not rows:
+            what = f"is no run {wanted!r}" if wanted else "are no runs"
+            raise RequestError(f"there {what} in {self.folder}", "`outhaul runs` lists them")
+        return self._as_run(rows[0])
+
+    def find_publish(self, wanted: str | None, verb: str) -> RunRow:
+        """Like `find`, for a command that can only `verb` a publish."""
+        run = self.find(wanted, prefer="publish")
+        if run.kind != "publish":
+            raise RequestError(
+                f"run {run.run} came from ingest, and has nothing to {verb}",
+                "`outhaul runs` lists the others",
+            )
+        return run
+
+    def forget(self, run: RunRow) -> None:
+        with self.db.transaction():
+            for table in TABLES:
+                self.db.run(f"DELETE FROM {table} WHERE run = ?", run.id)
+            self.db.run("DELETE FROM runs WHERE id = ?", run.id)
+
+    def count(self, run: RunRow) -> Counts:
+        counts = Counts()
+        statuses = "copied", "moved", "skipped", "failed", "pending"
+        columns = ", ".join(
+            f"count(*) FILTER (WHERE status = '{s}'), sum(size) FILTER (WHERE status = '{s}')"
+            for s in statuses
+        )
+        [sums] = self.db.all(f"SELECT {columns} FROM transfers WHERE run = ?", run.id)
+        for status, files, size in zip(statuses, sums[::2], sums[1::2], strict=True):
+            counts.add(status, size or 0, files)
+        return counts
+
+    def summary(self, run: RunRow) -> Summary:
+        stored = self.db.value("SELECT counts FROM runs WHERE id = ?", run.id)
+        counts = Counts(**json.loads(stored)) if stored else self.count(run)
+        return Summary(
+            *(run.run, run.state, counts.copied, counts.skipped, counts.failed, counts.bytes),
+            jobs=self.db.value("SELECT count(DISTINCT job) FROM traces WHERE run = ?", run.id),
+            seconds=round(run.seconds, 2),
+            pending=counts.pending,
+            pruned=self.db.value("SELECT count(*) FROM pruned WHERE run = ?", run.id),
+            name=run.name,
+            started=datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
+            labels=tuple(run.settings.get("labels", ())),
+            error=run.error,
+        )
+
+    def ingest_summary(self, run: RunRow) -> IngestSummary:
+        return IngestSummary(self.summary(run), self.task_counts(run))
+
+    def receipt(self, run: RunRow, where: str = "1", *values: object) -> Iterator[ReceiptRow]:
+        """`where` is SQL of ours, over transfers `t`. Users' text goes in `values`."""
+        labels = tuple(run.settings.get("labels", ()))
+        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", run.id, *values):
+            yield ReceiptRow._make((*row, labels))
+
+    def pruned(self, run: RunRow) -> Iterator[tuple[str, int, str]]:
+        """The URL, size and ETag of each file that the run pruned."""
+        return self.db.each("SELECT url, size, etag FROM pruned WHERE run = ?", run.id)
+
+    def options(self, run: RunRow) -> dict[int, FileOptions]:
+        rows = self.db.all("SELECT id, json FROM options WHERE run = ?", run.id)
+        return {number: FileOptions.model_validate_json(text) for number, text in rows}
+
+    def places(self, run: RunRow, side: Literal["source", "reach"]) -> Iterator[str]:
+        """Where a run's requests read, or where they land."""
+        return (url for (url,) in self.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id))
+
+    def latest_copy(self, target: str) -> tuple[RunRow, ReceiptRow] | None:
+        """The last transfer known to have put its source at `target`, in any run."""
+        found = self.db.all(
+            "SELECT runs.run, t.id FROM transfers t JOIN runs ON runs.id = t.run"
+            " WHERE target = ? AND role = 1 AND proven ORDER BY status != 'skipped' DESC, time DESC LIMIT 1",
+            target,
+        )
+        if not found:
+            return None
+        run = self.find(found[0][0])
+        return run, next(self.receipt(run, "t.id = ?", found[0][1]))
+
+    def trace(self, run: RunRow) -> Iterator[TraceRecord]:
+        return (task.record for task in self.tasks(run))
+
+    def tasks(self, run: RunRow, jobs: bool = True) -> Iterator[Task]:
+        """A pipeline's tasks, and with `jobs` the attempts of copy jobs alike."""
+        query = "SELECT record, meta FROM traces WHERE run = ? AND (? OR job IS NULL) ORDER BY rowid"
+        return map(_as_task, self.db.each(query, run.id, jobs))
+
+    def task(self, task_hash: str) -> Task | None:
+        """A pipeline's task, from any run, by its full or short hash."""
+        rowid, _ = self._place_of(task_hash) or (None, None)
+        rows = self.db.all("SELECT record, meta FROM traces WHERE rowid = ?", rowid)
+        return _as_task(rows[0]) if rows else None
+
+    def ingests_of(self, task_hashes: Iterable[str]) -> list[RunRow]:
+        """The runs that know these tasks best, oldest first."""
+        if not (ingests := [run for run in self.runs() if run.has_tasks]):
+            return []
+        wanted = {place[1] for task_hash in set(task_hashes) if (place := self._place_of(task_hash))}
+        return [run for run in ingests if run.id in wanted]
+
+    def task_counts(self, run: RunRow) -> dict[str, int]:
+        """A pipeline's tasks, by status."""
+        rows = self.db.all(
+            "SELECT coalesce(json_extract(record, '$.status'), 'UNKNOWN'), count(*) FROM traces"
+            " WHERE run = ? AND job IS NULL GROUP BY 1 ORDER BY 2 DESC, 1",
+            run.id,
+        )
+        return dict(map(tuple, rows))
+
+    def add_tasks(self, run: RunRow, tasks: Iterable[Task]) -> None:
+        rows = [
+            (run.id, _hash_of(task), dump_record(task.record), task.meta and task.meta.model_dump_json())
+            for task in tasks
+        ]
+        with self.db.transaction():
+            self.db.run_many("INSERT INTO traces (run, hash, record, meta) VALUES (?, ?, ?, ?)", rows)
+
+    def set_features(self, run: RunRow, records: Iterable[TraceRecord]) -> None:
+        """`records` are those of `trace(run)`, in its order. Only their features are stored."""
+        with self.db.transaction():
+            rowids = self.db.all("SELECT rowid FROM traces WHERE run = ? ORDER BY rowid", run.id)
+            self.db.run_many(
+                "UPDATE traces SET record = json_set(record, '$.features', json(?)) WHERE rowid = ?",
+                [
+                    (json.dumps(record.features), rowid)
+                    for record, (rowid,) in zip(records, rowids, strict=False)
+                    if record.features
+                ],
+            )
+
+    def _place_of(self, task_hash: str) -> tuple[int, int] | None:
+        """A task's row and run: the latest that knows its inputs. A short hash of two tasks names neither."""
+        if len(digits := hash_digits(task_hash)) < SHORT_HASH_DIGITS:
+            return None
+        rows = self.db.all(
+            "SELECT hash, traces.rowid, traces.run FROM traces JOIN runs ON runs.id = traces.run"
+            " WHERE hash >= ?1 AND hash < ?1 || 'g' AND (state = 'succeeded' OR kind = 'publish')"
+            " ORDER BY meta IS NULL, traces.rowid DESC",
+            digits[:SHORT_HASH_DIGITS],
+        )
+        rows = [row for row in rows if row[0].startswith(digits) or digits.startswith(row[0])]
+        if not rows or len({row[0] for row in rows if len(row[0]) > SHORT_HASH_DIGITS}) > 1:
+            return None
+        return rows[0][1], rows[0][2]
+
+    def _as_run(self, row: Row) -> RunRow:
+        run = RunRow._make(row)._replace(settings=json.loads(row[RunRow._fields.index("settings")]))
+        if run.state == "running" and not RunLock(self.folder, run.run).is_held():
+            # Read again, since the head may have ended well just now.
+            state = self.db.value("SELECT state FROM runs WHERE id = ?", run.id)
+            return run._replace(state="interrupted" if state in ("running", None) else state)
+        return run
+
+
+def dump_record(record: TraceRecord) -> str:
+    return record.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _hash_of(task: Task) -> str | None:
+    return task.full_hash or hash_digits(task.record.hash or "") or None
+
+
+def _as_task(row: Row) -> Task:
+    record, meta = row
+    return Task(
+        record=TraceRecord.model_validate_json(record), meta=meta and TaskMeta.model_validate_json(meta)
+    )

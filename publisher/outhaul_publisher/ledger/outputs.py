@@ -1,0 +1,165 @@
+"""A Nextflow run's outputs in the ledger: what each is still owed, and what was published by other means.
+
+Nextflow replaces a target only in the run that made the output. If that run stops first, the next finds the
+task cached and leaves the old target in place. So a request carries a debt until it has been carried out.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from outhaul_core import urls
+from outhaul_core.request import FileOptions, Request
+from outhaul_publisher.ledger.database import Database
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.location import RunLock
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.rows import WHOLE_REQUEST, RunRow
+
+COPIES, PRUNING, NAMESAKE = 1, 2, 4  # the bits of `owes`
+_FOLDER = "rtrim(target, '/') || '/'"
+
+_UNFINISHED_TURNS = """
+    SELECT turn FROM requests WHERE run = ?1 AND (NOT planned OR id IN (
+        SELECT request FROM transfers t JOIN options o ON o.run = t.run AND o.id = t.options
+        WHERE t.run = ?1 AND (status IN ('pending', 'failed') OR status = 'copied' AND moves)))
+"""
+
+
+class Debt(NamedTuple):
+    owes: int
+    since: str  # pruning spares what was written from then on
+    overwrite: str | None  # as the copies were asked for
+
+
+class Outputs:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._db, self._run = plan, plan.db, plan.run.id
+        self._has_older_debts = bool(self._db.value("SELECT 1 FROM requests WHERE owes LIMIT 1"))
+
+    def add(self, outputs: Sequence[tuple[int, Request, Debt]]) -> None:
+        """Each one's number is its turn too."""
+        self._plan.add_requests([(number, request, request.target) for number, request, _ in outputs])
+        self._db.run_many(
+            "UPDATE requests SET turn = id, owes = ?, since = ? WHERE run = ? AND id = ?",
+            [(debt.owes, debt.since, self._run, number) for number, _, debt in outputs],
+        )
+
+    def take_over_debt(self, source: str, target: str) -> Debt | None:
+        """What an earlier run still owed this output. The caller records it anew, in the same transaction."""
+        if not self._has_older_debts:
+            return None
+        earlier, values = "owes AND target = ? AND source = ? AND run != ?", (target, source, self._run)
+        rows = self._db.all(
+            "SELECT owes, since, (SELECT json FROM options o WHERE o.run = r.run AND o.id = r.options)"
+            f" FROM requests r INDEXED BY debts WHERE {earlier} ORDER BY owes DESC LIMIT 1",
+            *values,
+        )
+        if not rows:
+            return None
+        self._db.run(f"UPDATE requests INDEXED BY debts SET owes = 0 WHERE {earlier}", *values)
+        owes, since, options = rows[0]
+        return Debt(owes, since, FileOptions.model_validate_json(options).overwrite)
+
+    def note_namesake(self, number: int) -> None:
+        """A folder has the name of this output's file, or a file that of its directory."""
+        query = f"UPDATE requests SET owes = owes | {NAMESAKE} WHERE run = ? AND id = ? AND owes & {PRUNING}"
+        self._db.run(query, self._run, number)
+
+    def folders_to_prune(self) -> dict[str, set[str]]:
+        """By the time since which files are spared. None that holds a failure."""
+        folders = defaultdict[str, set[str]](set)
+        for folder, since in self._db.all(
+            "WITH failed AS MATERIALIZED"
+            " (SELECT target AS url FROM transfers WHERE run = ?1 AND status = 'failed')"
+            f" SELECT {_FOLDER}, max(since) FROM requests WHERE run = ?1 AND owes & {PRUNING}"
+            f" AND (strangers OR owes & {NAMESAKE}) AND NOT EXISTS (SELECT 1 FROM failed"
+            f" WHERE url = target OR url >= {_FOLDER} AND url < rtrim(target, '/') || '0') GROUP BY target",
+            self._run,
+        ):
+            folders[since].add(folder)
+        return folders
+
+    def mark_pruned(self, folders: Iterable[str]) -> None:
+        self._db.run(
+            f"UPDATE requests SET owes = owes & {COPIES}"
+            f" WHERE run = ? AND {_FOLDER} IN (SELECT value FROM json_each(?))",
+            *(self._run, json.dumps(list(folders))),
+        )
+
+    def bypass(self, published: Iterable[tuple[str, bool, str | None]]) -> None:
+        """Each URL comes with whether it was left to Nextflow, and its source if that is known."""
+        self._db.run_many(
+            "INSERT INTO bypassed VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
+            " SET was_left = was_left OR excluded.was_left, source = coalesce(excluded.source, source)",
+            [(self._run, *each) for each in published],
+        )
+
+    def is_bypassed(self, url: str) -> bool:
+        """Whether it, or a directory that holds it, was published by other means."""
+        query = "SELECT 1 FROM json_each(?) CROSS JOIN bypassed ON run = ? AND bypassed.url = value"
+        return bool(self._db.value(query, json.dumps(urls.with_parents(url)), self._run))
+
+    def recorded(self) -> list[tuple[int, str, bool]]:
+        """Each request's number and source, and whether it is planned."""
+        return self._db.all("SELECT id, source, planned FROM requests WHERE run = ?", self._run)
+
+    def outcomes(self) -> Iterator[tuple[int, str, str]]:
+        """Each transfer's request, status and note."""
+        return self._db.each("SELECT request, status, note FROM transfers WHERE run = ?", self._run)
+
+    def task_hashes(self) -> set[str]:
+        query = "SELECT hash FROM traces WHERE run = ? AND job IS NULL"
+        return {task_hash for (task_hash,) in self._db.all(query, self._run)}
+
+
+def settle_debts(db: Database, run: RunRow) -> None:
+    """Strike out what the run has done. No head may be at work on it."""
+    with db.transaction():
+        db.run(
+            f"UPDATE requests SET owes = owes & ~{COPIES}"
+            f" WHERE run = ?1 AND owes AND turn NOT IN ({_UNFINISHED_TURNS})",
+            run.id,
+        )
+        db.run(
+            f"UPDATE requests SET owes = owes & ~{PRUNING} WHERE run = ?1 AND owes AND planned"
+            f" AND NOT strangers AND NOT owes & {NAMESAKE} AND id NOT IN (SELECT request FROM transfers"
+            f" WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST})",
+            run.id,
+        )
+
+
+def settle_debts_of_dead(ledger: Ledger) -> None:
+    """For the runs whose heads were killed before they could."""
+    unended = {run for (run,) in ledger.db.all("SELECT id FROM runs WHERE state = 'running'")}
+    for run in ledger.runs():
+        if run.is_nextflow and run.id in unended and run.state == "interrupted":
+            with RunLock(ledger.folder, run.run):
+                settle_debts(ledger.db, run)
+                ledger.end(run, run.state, run.seconds)
+
+
+def overtaken_by(db: Database, run: RunRow) -> str | None:
+    """A later Nextflow run with one of this run's targets, which may be newer than what this has for it."""
+    later: str | None = db.value(
+        "SELECT runs.run FROM requests later JOIN runs ON runs.id = later.run WHERE later.run > ?1"
+        " AND turn IS NOT NULL AND target IN (SELECT target FROM requests WHERE run = ?1) LIMIT 1",
+        run.id,
+    )
+    return later
+
+
+def left_to_nextflow(db: Database, run: RunRow) -> int:
+    return int(db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", run.id))
+
+
+def latest_bypass(db: Database, url: str, after_run: int) -> tuple[str, str] | None:
+    """The last run in which Nextflow itself published `url`, alone or in a directory, and its source."""
+    rows = db.all(
+        "SELECT runs.run, source || substr(?1, length(bypassed.url) + 1) FROM runs CROSS JOIN json_each(?2)"
+        " CROSS JOIN bypassed ON bypassed.run = runs.id AND bypassed.url = value"
+        " WHERE runs.id > ?3 AND source IS NOT NULL ORDER BY runs.id DESC LIMIT 1",
+        *(url, json.dumps(urls.with_parents(url)), after_run),
+    )
+    return rows[0] if rows else None

@@ -1,0 +1,1 @@
+"""Finding out what a store holds: named objects, and all under a prefix."""

@@ -1,0 +1,139 @@
+"""Finding many named objects in as few requests as their shape allows.
+
+A page of listing answers for every name in its range, so neighbours share requests. Where the names prove
+to be far apart, each folder is tried alone, and then each name. Where a listing cannot start at a name, the
+names are shared among longer and longer prefixes, until each can be listed to its end.
+"""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterable
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.paced import Site
+from outhaul_core.storage.store import Entry, Split
+from outhaul_publisher.lookup.stems import branches, ends_in_dots, stem_of
+from outhaul_publisher.task_group import for_each
+
+# A listing costs as much as twelve looks, and takes as long as seven.
+LOOKS_FOR_A_LISTING = 8
+LOOKS_FOR_A_FULL_PAGE = 32
+DENSE = 4
+AT_ONCE = 64
+
+Found = dict[str, Entry | StoreError]
+
+
+async def look_up(site_of: Callable[[str], Site], probes: Iterable[str]) -> Found:
+    """Each probe's object, or the error that hid it; a probe that names nothing is left out.
+
+    A probe that ends in a slash gives the first object under it.
+    """
+    found: Found = {}
+    buckets = [list(group) for _, group in itertools.groupby(sorted(set(probes)), urls.root)]
+    await for_each(buckets, lambda group: _find(site_of(group[0]), group, found), AT_ONCE)
+    return found
+
+
+def exactly(found: Found, url: str) -> Entry | None:
+    """The object at `url`, if any. Raises the error that hid it."""
+    result = found.get(url)
+    if isinstance(result, StoreError):
+        raise result
+    return result if result and result.url == url else None
+
+
+async def _find(site: Site, probes: list[str], found: Found) -> None:
+    are_few = len(probes) <= LOOKS_FOR_A_LISTING and not any(probe.endswith("/") for probe in probes)
+    split = site.split(probes[0])
+    if split is Split.NEVER or are_few or len(probes) == 1:
+        return await for_each(probes, lambda probe: _find_one(site, probe, found), AT_ONCE)
+    try:
+        groups = await (_find_by_page if split is Split.BY_RANGE else _find_by_stem)(site, probes, found)
+    except StoreError as error:
+        if error.fault is not Fault.DENIED:  # a role may be allowed narrower listings, or only looks
+            return found.update(dict.fromkeys(probes, error))
+        groups = _set_apart(probes)
+    return await for_each(groups, lambda group: _find(site, group, found), AT_ONCE)
+
+
+async def _find_by_page(site: Site, probes: list[str], found: Found) -> list[list[str]]:
+    """List from the first probe on. Returns those that the page does not answer, in groups."""
+    prefix = stem_of(probes)
+    entries, token = await site.list(prefix, "" if prefix == probes[0] else _just_before(probes[0]))
+    answered = len(probes) if token is None else bisect.bisect_right(probes, entries[-1].url)
+    found.update(_matches(probes[:answered], entries))
+    rest = probes[answered:]
+    if answered < DENSE:
+        return _set_apart(rest)
+    size = max(math.ceil(0.9 * answered), math.ceil(len(rest) / 16))
+    return [rest[start : start + size] for start in range(0, len(rest), size)]
+
+
+async def _find_by_stem(site: Site, probes: list[str], found: Found) -> list[list[str]]:
+    """List what starts as the probes do, while that is cheaper than dividing them. Returns the rest.
+
+    Only the end of the listing shows that a name is absent. The order of keys guides nothing but the cost.
+    """
+    stem, rest, token, spent = stem_of(probes), probes, None, 0
+    if ends_in_dots(stem):
+        return branches(probes)
+    while True:
+        page = await site.list(stem, token=token)
+        entries, token = sorted(page.entries), page.token
+        found.update(matches := _matches(rest, entries))
+        rest = [probe for probe in rest if probe not in matches]
+        if token is None or not rest:
+            return []
+        if _are_far_apart(probes, entries):
+            return _set_apart(rest)
+        spent += LOOKS_FOR_A_FULL_PAGE
+        groups = branches(rest)
+        if sum(min(len(group), LOOKS_FOR_A_LISTING) for group in groups) <= spent + LOOKS_FOR_A_FULL_PAGE:
+            return groups
+
+
+def _matches(probes: list[str], entries: list[Entry]) -> dict[str, Entry]:
+    listed = [entry.url for entry in entries]
+    return {
+        probe: entries[index]
+        for probe in probes
+        if (index := bisect.bisect_left(listed, probe)) < len(listed)
+        and (listed[index] == probe or (probe[-1] == "/" and listed[index].startswith(probe)))
+    }
+
+
+def _are_far_apart(probes: list[str], entries: list[Entry]) -> bool:
+    """Whether most of a page lies among the probes, and yet passes hardly any."""
+    passed = bisect.bisect_right(probes, entries[-1].url) - bisect.bisect_left(probes, entries[0].url)
+    return passed < DENSE and probes[0] <= entries[len(entries) // 2].url
+
+
+async def _find_one(site: Site, probe: str, found: Found) -> None:
+    try:
+        if probe.endswith("/"):
+            if entries := (await site.list(probe)).entries:
+                found[probe] = entries[0]
+        elif info := await site.stat(probe):
+            found[probe] = info.entry
+    except StoreError as error:
+        found[probe] = error
+
+
+def _set_apart(probes: list[str]) -> list[list[str]]:
+    """Smaller groups: by folder, else by name, else singly."""
+    for key in (lambda probe: urls.folder(probe[:-1]), lambda probe: probe.removesuffix("/")):
+        groups: dict[str, list[str]] = {}
+        for probe in probes:
+            groups.setdefault(key(probe), []).append(probe)
+        if len(groups) > 1:
+            return list(groups.values())
+    return [[probe] for probe in probes]
+
+
+def _just_before(url: str) -> str:
+    """A key that sorts before `url` and after nearly all others that do."""
+    final = url[-1]
+    return url[:-1] + (chr(ord(final) - 1) + "~" if "!" < final <= "~" and len(url.encode()) < 1000 else "")

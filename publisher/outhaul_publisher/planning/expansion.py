@@ -1,0 +1,240 @@
+"""From one request to its files: directories listed, links followed, names selected and placed."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Callable, Sequence
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError
+from outhaul_core.storage.local.walk import Walk, entries_under
+from outhaul_core.storage.paced import Reach, Site
+from outhaul_core.storage.store import Entry
+from outhaul_publisher.ledger.claims import is_ledger
+from outhaul_publisher.ledger.rows import OWNER, RIVAL, WHOLE_REQUEST, PlannedRow, RequestRow
+from outhaul_publisher.lookup.listing import CHAINS, Stretch, walk
+from outhaul_publisher.lookup.objects import Found, look_up
+from outhaul_publisher.naming import Namer, peers_selector, reach_of, unfit, with_bytes_escaped
+from outhaul_publisher.planning.collisions import Admission, File
+from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
+from outhaul_publisher.planning.targets import TargetFolder
+from outhaul_publisher.task_group import crew_of
+
+_WITHOUT_A_LOOK = "; or publish again with --overwrite true, which needs no look at the target"
+
+
+class Expansion:
+    """One request being planned."""
+
+    def __init__(
+        self,
+        request: RequestRow,
+        reach: Reach,
+        links: Links,
+        admission: Admission,
+        entered: Callable[[], None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.request = request
+        self.landing = reach_of(request.source, request.target, request.options.base)
+        self.seen = self.selected = self.closed_folders = 0
+        self.saw_folder = False
+        self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
+        self.target_folder: TargetFolder | None = None
+        self._reach, self._links, self._admission, self._entered = reach, links, admission, entered
+        self._plan, self._warn = admission.plan, warn
+        self.namer = Namer(request.target, request.options, request.save_as)
+        self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
+
+    @property
+    def follows_links(self) -> bool:
+        return self.request.options.mode != "copyNoFollow"
+
+    @property
+    def landing_folder(self) -> str | None:
+        """Where it lands, if it has turned out to be a directory."""
+        return urls.as_folder(self.landing) if self.seen and self.target_folder else None
+
+    @property
+    def may_hold_stale_files(self) -> bool:
+        return bool(self.seen and self.target_folder and self.target_folder.may_hold_stale_files)
+
+    def place(
+        self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
+    ) -> None:
+        """Add the file to `into`, unless it is left out or refused."""
+        self.seen += 1
+        if self.namer.takes and not self._takes(self.namer.path_of(landing), self.namer.takes):
+            return
+        self.selected += 1
+        request, source = self.request, entry.url
+        if source[0] == "/" and not urls.is_text(source + landing):
+            why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
+            refused.append(self._failed(source, landing, link, why, RIVAL))
+            return
+        try:
+            target = self.namer.place(landing)
+        except RequestError as error:
+            refused.append(self._admission.refuse(request, source, landing, error))
+            return
+        if target and (unfitness := unfit(target)):
+            refused.append(self._failed(source, target, link, unfitness, RIVAL))
+        elif target:
+            into.append(File(request, entry, target, link))
+
+    def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
+        is_taken = takes(path)
+        if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
+            self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
+        return is_taken
+
+    async def follow(
+        self, link: Entry, landing: str, via: str, trail: tuple[str, ...] = ()
+    ) -> Entry | PlannedRow | None:
+        """The object that a link leads to, or its failure. A directory that it leads to is planned here."""
+        try:
+            end = await self._links.resolve(link)
+            if isinstance(end, Entry):
+                return end
+            if len(trail) >= MAX_HOPS or any(url.startswith(end) for url in (*trail, link.url)):
+                raise broken(link.url, "leads to a folder that holds it")
+            if trail:
+                await self._walk(end, urls.as_folder(landing), via or link.url, (*trail, link.url))
+        except StoreError as error:
+            return self.failure(link.url, landing, via, error)
+        if not trail:
+            await self.expand(end, via or link.url, (link.url,))
+        return None
+
+    def failure(self, source: str, landing: str, via: str, error: StoreError) -> PlannedRow | None:
+        """The row of a file whose link could not be read, unless the file is not wanted anyway."""
+        placed, refused = list[File](), list[PlannedRow]()
+        self.place(Entry(source, 0, "", ""), landing, via, placed, refused)
+        if refused:
+            return refused[0]
+        if placed and not self.namer.takes:
+            return self._failed(source, placed[0].target, via, str(error), OWNER)
+        if not placed and not self.namer.may_take_under(landing):
+            return None
+        # It may lead to a directory with wanted files in it, and only the whole request can select them.
+        if placed or error.code != BROKEN_LINK or self._plan.options.has_prunes:
+            return self._failed(source, landing, via, str(error), WHOLE_REQUEST)
+        if self.namer.takes:
+            self._warn(Shortfall(f"files may have been left out, since {error}"))
+        return None
+
+    def _failed(self, source: str, target: str, via: str, why: str, role: int) -> PlannedRow:
+        source, target, via, why = map(with_bytes_escaped, (source, target, via, why))
+        request = self.request
+        return PlannedRow(request.id, source, target, request.options_id, "failed", role, link=via, note=why)
+
+    async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
+        """Plan the request as the directory `folder`."""
+        landing = urls.as_folder(self.landing)
+        self.target_folder = TargetFolder(self._reach, folder, landing)
+        try:
+            await self._walk(folder, landing, via, (*trail, folder))
+        finally:
+            self.target_folder.close()
+        self.saw_folder |= urls.is_local(folder) and os.path.isdir(folder)
+
+    async def _walk(self, folder: str, landing: str, via: str, trail: tuple[str, ...]) -> None:
+        def enters(below: str) -> bool:
+            return not self.namer.excludes_all_under(landing + below[len(folder) :])
+
+        site = self._reach.source(folder)
+        stretches = _walk_disk(site, folder, enters) if urls.is_local(folder) else walk(site, folder)
+        async with contextlib.aclosing(stretches), crew_of(CHAINS) as crew:
+            async for stretch in stretches:
+                await crew.start(self._plan_stretch, stretch, folder, landing, via, trail)
+
+    async def _plan_stretch(
+        self, stretch: Stretch, folder: str, landing: str, via: str, trail: tuple[str, ...]
+    ) -> None:
+        start = len(folder)
+        self.saw_folder |= bool(stretch.entries)
+        entries = [
+            entry
+            for entry in stretch.entries
+            if (entry.size or entry.url[-1] != "/")
+            and not ("/.fusion" in entry.url and is_bookkeeping(entry.url, start - 1))
+        ]
+        files: list[File] = []
+        rows: list[PlannedRow] = []
+        if urls.is_local(folder):
+            # The ledger is no result, and changes under the copy.
+            entries = [entry for entry in entries if not is_ledger(entry.url, self._plan.state_folder)]
+            rows += self._plan_folders(stretch.entries, folder, landing, via)
+        if urls.is_local(landing) and not urls.is_local(folder):
+            entries = await self._without_bare_markers(entries)
+        links = await self._links.among(entries, stretch) if self.follows_links else {}
+
+        async def follow(link: Entry, at: str) -> None:
+            error = links[link.url]
+            end = self.failure(link.url, at, via, error) if error else await self.follow(link, at, via, trail)
+            if isinstance(end, Entry):
+                self.place(end, at, via or link.url, files, rows)
+            elif end:
+                rows.append(end)
+
+        async with crew_of(CHAINS) as crew:
+            for entry in entries:
+                at = landing + entry.url[start:]
+                if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
+                    await crew.start(follow, entry, at)
+                else:
+                    self.place(entry, at, via, files, rows)
+        is_own = landing == urls.as_folder(self.landing)
+        existing = await self._existing(files, stretch if is_own else None)
+        self._admission.enter(rows + self._admission.rows_for(files, existing))
+        self._entered()
+
+    def _plan_folders(self, entries: list[Entry], folder: str, landing: str, via: str) -> list[PlannedRow]:
+        """Note those that are empty, and fail those that could not be read."""
+        failures, empty = [], []
+        for url, *_, trouble in entries:
+            if (
+                url[-1] != "/"
+                or is_ledger(url, self._plan.state_folder)
+                or is_bookkeeping(url, len(folder) - 1)
+            ):
+                continue
+            at = landing + url[len(folder) :]
+            if trouble:
+                self.closed_folders += 1
+                if self.namer.may_take_under(at):
+                    failures.append(self._failed(url, at, via, trouble, WHOLE_REQUEST))
+            elif at != urls.as_folder(self.landing) and self.namer.selects(at) and urls.is_text(url + at):
+                empty.append((at, None if via else url))
+        if empty and self._publishes_folders:
+            self._plan.add_folders(empty)
+        return failures
+
+    @property
+    def _publishes_folders(self) -> bool:
+        return urls.is_local(self.landing) and not self.request.save_as
+
+    async def _without_bare_markers(self, entries: list[Entry]) -> list[Entry]:
+        """An empty object `qc` beside keys under `qc/` marks a folder. As a file it would block it."""
+        under = await look_up(self._reach.source, [entry.url + "/" for entry in entries if not entry.size])
+        return [entry for entry in entries if not isinstance(under.get(entry.url + "/"), Entry)]
+
+    async def _existing(self, files: Sequence[File], stretch: Stretch | None) -> Found:
+        assert self.target_folder
+        targets, is_unconditional = [file.target for file in files], self.request.options.overwrite == "true"
+        if self.request.save_as:
+            return {} if is_unconditional else await look_up(self._reach.target, targets)
+        try:
+            existing = await self.target_folder.existing(targets, stretch)
+        except StoreError as error:
+            if not is_unconditional:
+                way_out = _WITHOUT_A_LOOK * (error.fault is Fault.DENIED)
+                raise StoreError(error.fault, error.code, error.message, error.hint + way_out) from None
+        # With `true` the look is only for stale files, so a role that may not list can still publish.
+        return {} if is_unconditional else existing
+
+
+async def _walk_disk(site: Site, folder: str, enters: Callable[[str], bool]) -> AsyncGenerator[Stretch]:
+    token: object = Walk(entries_under(folder, enters))
+    while token:
+        entries, token = await site.list(folder, token=token)
+        yield Stretch(entries)

@@ -1,0 +1,121 @@
+"""Links: a file system's own, and Fusion's, which are small objects that a `.fusion.symlinks` names."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.store import Entry
+from outhaul_publisher.lookup.listing import Stretch
+from outhaul_publisher.lookup.objects import Found, exactly, look_up
+from outhaul_publisher.naming import with_bytes_escaped
+from outhaul_publisher.task_group import for_each
+
+LIST_OF_LINKS = ".fusion.symlinks"
+PATH_MAX = 4096  # a link's text is shorter, so no larger object costs a request here
+MAX_LIST_BYTES = 64 << 20
+MAX_HOPS = 40
+FOLDERS_REMEMBERED = 64
+BROKEN_LINK = "BrokenLink"
+
+
+def is_bookkeeping(url: str, start: int) -> bool:
+    """Whether the part of `url` from the slash at `start` on is, or lies in, one of Fusion's own files."""
+    return url.find("/.fusion.", start) >= 0 or url.find("/.fusion/", start) >= 0
+
+
+class Links:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self._names: dict[Entry, frozenset[str]] = {}
+
+    async def among(
+        self, entries: Sequence[Entry], listed: Stretch | None = None
+    ) -> dict[str, StoreError | None]:
+        """The URLs of those that are links, and with an error, of those that could be and cannot be told."""
+        links: dict[str, StoreError | None] = {entry.url: None for entry in entries if entry.is_link}
+        small: dict[str, list[str]] = {}
+        for url, size, _, _, _, _ in entries:
+            if 0 < size < PATH_MAX and url[0] != "/":
+                small.setdefault(urls.folder(url) + LIST_OF_LINKS, []).append(url)
+        lists: Found = (
+            {entry.url: entry for entry in listed.entries if entry.url in small} if listed and small else {}
+        )
+        if unknown := [
+            url for url in small if not (listed and listed.covers(url)) and not urls.key_is_too_long(url)
+        ]:
+            lists |= await look_up(self._reach.source, unknown)
+
+        async def read(url: str) -> None:
+            try:
+                names = await self._names_in(exactly(lists, url))
+                links.update({each: None for each in small[url] if urls.name(each) in names})
+            except StoreError as error:
+                links.update(dict.fromkeys(small[url], error))
+
+        await for_each(lists, read, 64)
+        return links
+
+    async def resolve(self, link: Entry) -> Entry | str:
+        """The object that a link leads to, or the folder, with its slash. Raises if it leads nowhere."""
+        entry = link
+        for _ in range(MAX_HOPS):
+            url = await self._text_of(entry)
+            found = await look_up(self._reach.source, [url, urls.as_folder(url)])
+            target = None if url.endswith("/") else exactly(found, url)
+            if not (target and target.size) and (under := found.get(urls.as_folder(url))):
+                if isinstance(under, Entry):
+                    return urls.as_folder(url)
+                if not (target and under.fault is Fault.DENIED):  # a role may read and not list
+                    raise under
+            if target is None:
+                if urls.is_local(url) and os.path.isdir(url):
+                    return urls.as_folder(url)
+                raise broken(link.url, f"leads to {url}, which does not exist")
+            if target.url not in (links := await self.among([target])):
+                return target
+            if error := links[target.url]:
+                raise error
+            entry = target
+        raise broken(link.url, "is part of a loop")
+
+    async def _text_of(self, link: Entry) -> str:
+        if urls.is_local(link.url):
+            return os.path.realpath(link.url)
+        text = (await self._read(link)).decode(errors="replace").removesuffix("\n")
+        if text.startswith("/"):
+            text = posixpath.normpath(text)
+        elif "://" not in text:
+            key = posixpath.normpath(posixpath.join(urls.split(urls.folder(link.url))[1], text))
+            if key.partition("/")[0] == "..":
+                raise broken(link.url, "leads out of its bucket")
+            text = urls.root(link.url) + ("" if key == "." else key)
+        try:
+            url = urls.parse(text)
+        except RequestError:
+            raise broken(link.url, "does not hold a path") from None
+        if urls.is_local(url):
+            raise broken(link.url, f"leads to {text}, on the machine that ran the task")
+        return url.removesuffix("/") if urls.split(url)[1] else url
+
+    async def _names_in(self, listing: Entry | None) -> frozenset[str]:
+        if listing is None or not listing.size:
+            return frozenset()
+        if listing.size > MAX_LIST_BYTES:
+            raise StoreError(Fault.PERMANENT, "TooLarge", f"{listing.url} is over {MAX_LIST_BYTES >> 20} MiB")
+        if (names := self._names.get(listing)) is None:
+            lines = (await self._read(listing)).decode(errors="replace").split("\n")
+            self._names[listing] = names = frozenset(lines) | {line.removesuffix("\r") for line in lines}
+            if len(self._names) > FOLDERS_REMEMBERED:
+                del self._names[next(iter(self._names))]
+        return names
+
+    async def _read(self, entry: Entry) -> bytes:
+        return await self._reach.source(entry.url).read(entry, 0, entry.size)
+
+
+def broken(url: str, how: str) -> StoreError:
+    message = with_bytes_escaped(f"the link {url} {how}")
+    return StoreError(Fault.PERMANENT, BROKEN_LINK, message, "mend it, or exclude it")

@@ -1,0 +1,108 @@
+"""What to do about a target that exists. Pure.
+
+| overwrite          | other size | same size, proof | same size, no proof                          |
+|--------------------|------------|------------------|----------------------------------------------|
+| true               | copy       | copy             | copy                                         |
+| false              | skip       | skip             | skip                                         |
+| lenient            | copy       | skip             | skip                                         |
+| standard           | copy       | skip             | a worker examines it if the ETags are equal  |
+| deep, sha256       | copy       | skip             | a worker examines it                         |
+| not given, in move | fail       | done             | a worker examines it                         |
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from outhaul_core import urls
+from outhaul_core.request import LINK_MODES, FileOptions
+from outhaul_core.storage.local.versions import date_of
+from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
+from outhaul_publisher.ledger.rows import Proof
+
+# An object's date may be this much later than the ledger's record of it: the two clocks differ.
+CLOCK_MARGIN_S = 5
+
+
+class Verdict(NamedTuple):
+    status: str
+    note: str = ""
+    expect: str = ""
+    examine: int = 0
+    proven: int = 0
+
+
+CREATE, REPLACE = Verdict("pending", expect=ABSENT), Verdict("pending", expect=ANYTHING)
+
+
+def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) -> Verdict:
+    overwrite, moving = options.overwrite, options.mode == "move"
+    if overwrite == "true":
+        return REPLACE
+    if overwrite == "false":
+        return Verdict("skipped", "the target exists")
+    if is_proven:
+        return Verdict("copied" if moving else "skipped", "already published", proven=1)
+    # A link in the target's place holds no bytes of its own, and a link that we make is not compared.
+    if target.is_link or options.mode in LINK_MODES or source.is_link:
+        return Verdict("pending", expect=target.etag)
+    guards_target = moving and overwrite is None
+    if source.size != target.size:
+        if guards_target:
+            return Verdict(
+                "failed",
+                f"{target.url} holds other content, and may be the only copy of an earlier move; "
+                "pass --overwrite true to replace it",
+            )
+        return Verdict("pending", expect=target.etag)
+    if overwrite == "lenient":
+        return Verdict("skipped", "the target has the same size")
+    may_be_same = source.etag == target.etag and not urls.is_local(target.url)
+    examine = may_be_same or guards_target or overwrite in ("deep", "sha256")
+    return Verdict("pending", expect=target.etag, examine=int(examine))
+
+
+def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptions, fingerprint: str) -> bool:
+    """Whether the ledger shows that `target` is this very source, published with these options."""
+    if not proof or (proof.source, proof.source_etag) != (source.url, source.etag):
+        return False
+    if options.mode in LINK_MODES:  # a link shows whatever its source holds now
+        is_untouched = target.etag == proof.target_etag
+    else:
+        is_untouched = is_as_read(source, proof.source_modified, proof.time) and is_as_written(
+            target, proof.target_etag, proof.time
+        )
+    return (
+        is_untouched
+        and proof.fingerprint == fingerprint
+        # A source's tags can change and leave no trace in its identity.
+        and not options.keep_source_tags
+        # Local files are proven by dates, and these two modes were asked to trust only content.
+        and not (
+            options.overwrite in ("deep", "sha256")
+            and (urls.is_local(source.url) or urls.is_local(target.url))
+        )
+    )
+
+
+def recorded_date(source: Entry) -> str:
+    """An object's is cut to the second, which is all that a look at it tells."""
+    return source.modified if source.url[0] == "/" else source.modified[:19]
+
+
+def is_as_read(source: Entry, recorded: str, record_s: float) -> bool:
+    """Whether a source has the date of its record, which was made at `record_s`."""
+    if source.url[0] != "/":
+        return source.modified[:19] == recorded
+    is_change_time = recorded.endswith("Z")  # format 1 kept none
+    return source.modified == recorded if is_change_time else source.modified <= _date(record_s)
+
+
+def is_as_written(target: Entry, etag: str, record_s: float) -> bool:
+    """Someone may have written since: the same bytes with other tags, or on a disk, others with that date."""
+    latest_s = record_s if target.url[0] == "/" else record_s + CLOCK_MARGIN_S
+    return target.etag == etag and target.modified <= _date(latest_s)
+
+
+@lru_cache(maxsize=1024)  # the rows of one commit share their time
+def _date(epoch_s: float) -> str:
+    return date_of(int(epoch_s * 10**9))

@@ -1,0 +1,284 @@
+"""Turns a run's requests into transfers in the ledger. The ledger is the queue, so memory stays flat."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.store import Entry
+from outhaul_publisher.gate import Gate
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
+from outhaul_publisher.lookup.objects import Found, exactly, look_up
+from outhaul_publisher.naming import reach_of
+from outhaul_publisher.parts import PartRule
+from outhaul_publisher.planning.collisions import Admission, File, Onlooker
+from outhaul_publisher.planning.expansion import Expansion
+from outhaul_publisher.planning.links import Links
+from outhaul_publisher.planning.overlap import Span, meet, overlap, spans_of
+from outhaul_publisher.planning.tally import GlobTally
+from outhaul_publisher.task_group import Crew, crew_of
+
+REQUESTS_IN_A_ROUND = 2000
+ROUNDS_AT_ONCE = 16
+SPANS_AT_ONCE = 8 * 2 * REQUESTS_IN_A_ROUND  # bounds a stream's memory, however many rounds it makes
+DIRECTORIES_AT_ONCE = 64
+
+
+class Planner:
+    _admission_kind: type[Admission] = Admission
+    _expansion_kind: type[Expansion] = Expansion
+
+    def __init__(
+        self,
+        plan: Plan,
+        reach: Reach,
+        parts: PartRule,
+        warn: Callable[[str], None],
+        entered: Callable[[], None] = lambda: None,
+        onlooker: Onlooker | None = None,
+    ) -> None:
+        """`entered` is called whenever rows have been committed."""
+        self.admission = self._admission_kind(plan, Gate(plan, reach), parts, onlooker)
+        self._plan, self._reach, self._warn, self._entered = plan, reach, warn, entered
+        self._links = Links(reach)
+        self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
+        self._after = 0
+        self._rounds: dict[asyncio.Task[object], list[Span]] = {}
+        self._globs = GlobTally()
+
+    async def plan_all(self, in_order: bool = False) -> None:
+        async with crew_of(ROUNDS_AT_ONCE) as crew:
+            while await self.start_round(crew, in_order):
+                pass
+
+    async def start_round(self, crew: Crew, in_order: bool) -> bool:
+        """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
+        requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
+        has_moved, self._after = after > self._after, after
+        if requests:
+            await self._start(crew, requests, in_order)
+        return has_moved
+
+    def warn_of_unmatched(self) -> None:
+        for warning in self._globs.warnings():
+            self._warn(warning)
+
+    async def _start(self, crew: Crew, requests: Sequence[RequestRow], in_order: bool) -> None:
+        spans = _spans(requests) if in_order else []
+        while sum(map(len, self._rounds.values())) > SPANS_AT_ONCE:
+            await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
+        if in_the_way := [task for task, theirs in self._rounds.items() if spans and meet(spans, theirs)]:
+            await asyncio.wait(in_the_way)
+        task = await crew.start(self._plan_round, requests, in_order)
+        self._rounds[task] = spans
+        task.add_done_callback(self._rounds.pop)
+
+    async def _plan_round(self, requests: Sequence[RequestRow], in_order: bool) -> None:
+        found = await self._look_up(requests)
+        await (self._plan_in_order if in_order else self._plan_together)(requests, found)
+
+    async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
+        return await look_up(
+            self._reach.source, (probe for request in requests for probe in _probes(request))
+        )
+
+    async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found) -> None:
+        """Objects are entered in order as it is. A directory takes time, so what it overlaps must wait."""
+        are_objects = all(
+            isinstance(found.get(each.source), Entry) and each.source + "/" not in found for each in requests
+        )
+        if len(requests) == 1 or are_objects or not overlap(_spans(requests)):
+            return await self._plan_together(requests, found)
+        middle = len(requests) // 2
+        await self._plan_in_order(requests[:middle], found)
+        return await self._plan_in_order(requests[middle:], found)
+
+    async def _plan_together(self, requests: Sequence[RequestRow], found: Found) -> None:
+        objects: list[tuple[Expansion, Entry]] = []
+        others: list[tuple[Expansion, Entry | None]] = []
+        rows: list[PlannedRow] = []
+        for request in requests:
+            expansion = self._expansion_kind(
+                request, self._reach, self._links, self.admission, self._entered, self._warn
+            )
+            try:
+                if entry := _as_object(request, found):
+                    objects.append((expansion, entry))
+                else:
+                    others.append((expansion, None))
+            except RequestError as error:
+                rows.append(
+                    self.admission.refuse(request, request.source, expansion.landing, error, WHOLE_REQUEST)
+                )
+            except StoreError as error:
+                rows.append(whole_row(expansion, "failed", str(error)))
+        links = await self._links.among([entry for expansion, entry in objects if expansion.follows_links])
+        files: list[File] = []
+        for expansion, entry in objects:
+            if entry.url not in links or not expansion.follows_links:
+                expansion.place(entry, expansion.landing, expansion.request.link or "", files, rows)
+                self._globs.count(expansion)
+            elif doubt := links[entry.url]:
+                rows.append(whole_row(expansion, "failed", str(doubt)))
+            else:
+                others.append((expansion, entry))
+        later = {expansion.request.id for expansion, _ in others}
+        async with crew_of(len(others) + 1) as crew:
+            await crew.start(
+                self._enter_objects, files, rows, [each.id for each in requests if each.id not in later]
+            )
+            for expansion, link in others:
+                await crew.start(self._plan_other, expansion, link, found)
+
+    async def _enter_objects(
+        self, files: Sequence[File], rows: list[PlannedRow], planned: Sequence[int]
+    ) -> None:
+        targets = [file.target for file in files if file.request.options.overwrite != "true"]
+        existing = await look_up(self._reach.target, targets)
+        self.admission.enter(rows + self.admission.rows_for(files, existing), planned)
+        if rows or files:
+            self._entered()
+
+    async def _plan_other(self, expansion: Expansion, link: Entry | None, found: Found) -> None:
+        """A directory, a link, or nothing."""
+        request, files = expansion.request, list[File]()
+        rows: list[PlannedRow] = []
+        async with self._directories:
+            try:
+                if not link and (
+                    request.source.endswith("/")
+                    or request.source + "/" in found
+                    or urls.is_local(request.source)
+                ):
+                    await self._expand(expansion)
+                elif link and (end := await expansion.follow(link, expansion.landing, request.link or "")):
+                    if isinstance(end, Entry):
+                        expansion.place(end, expansion.landing, request.link or link.url, files, rows)
+                    else:
+                        rows.append(end)
+                if not expansion.selected:
+                    rows += await self._rows_for_nothing(expansion)
+            except StoreError as error:
+                rows.append(whole_row(expansion, "failed", str(error)))
+        self._globs.count(expansion)
+        await self._enter_objects(files, rows, ())
+        self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
+        self.admission.announce(request.id)
+
+    async def _expand(self, expansion: Expansion) -> None:
+        request = expansion.request
+        if request.options.source_type == "object":
+            return
+        folder, via = request.source, request.link or ""
+        if urls.is_local(folder) and os.path.islink(folder):  # a move takes the link, not what lies behind it
+            folder, via = os.path.realpath(folder), via or folder
+        await expansion.expand(urls.as_folder(folder), via)
+        stem = request.source.removesuffix("/")
+        if expansion.saw_folder or stem == request.source or request.source == urls.root(request.source):
+            return
+        # The contents of a Fusion link to a directory.
+        stub = exactly(await look_up(self._reach.source, [stem]), stem)
+        if (
+            stub
+            and stub.url in await self._links.among([stub])
+            and isinstance(end := await self._links.resolve(stub), str)
+        ):
+            await expansion.expand(end, stub.url, (stub.url,))
+
+    async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
+        request = expansion.request
+        if moved := await self._moved_before(expansion):
+            expansion.selected = len(moved)
+            return moved
+        if expansion.seen or expansion.closed_folders:
+            return []  # its globs took nothing, which is only a warning
+        if request.options.optional:
+            return [whole_row(expansion, "skipped", "the source is optional, and does not exist")]
+        if expansion.saw_folder:
+            return [
+                whole_row(
+                    expansion,
+                    "failed",
+                    f"{request.source} holds no files; mark it optional if it may be empty",
+                )
+            ]
+        has_wildcard = any(character in request.source for character in "*?[{")
+        hint = "paths are literal, so select files with --pattern" if has_wildcard else "check its spelling"
+        return [whole_row(expansion, "failed", f"{request.source} does not exist; {hint}")]
+
+    async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
+        """A move that is asked for again is done, if the targets are still what it left."""
+        request = expansion.request
+        rows = self._plan.moved_before(request.source, expansion.landing, request.options.mode == "move")
+        moved = {row[1]: row for row in rows if request.save_as or expansion.namer.selects(row[1])}
+        found = await look_up(self._reach.target, moved)
+        if not all((there := exactly(found, url)) and there.etag == row[4] for url, row in moved.items()):
+            return []
+        return [
+            PlannedRow(
+                request.id,
+                source,
+                target,
+                request.options_id,
+                "moved",
+                OWNER,
+                size,
+                etag,
+                target_etag=target_etag,
+                note="already moved",
+            )
+            for source, target, size, etag, target_etag in moved.values()
+        ]
+
+
+def _spans(requests: Sequence[RequestRow]) -> list[Span]:
+    reaches = (
+        request.target if request.save_as else reach_of(request.source, request.target, request.options.base)
+        for request in requests
+    )
+    return sorted(
+        span
+        for request, reach in zip(requests, reaches, strict=True)
+        for span in spans_of(request.source, reach)
+    )
+
+
+def _probes(request: RequestRow) -> list[str]:
+    source, source_type = request.source, request.options.source_type
+    if source_type == "object":
+        return [source]
+    if source.endswith("/"):
+        return []
+    if urls.is_local(source):
+        return [source]
+    return [source + "/"] if source_type == "directory" else [source, source + "/"]
+
+
+def _as_object(request: RequestRow, found: Found) -> Entry | None:
+    """The object that a request names, or None if it names a directory or nothing."""
+    source, source_type = request.source, request.options.source_type
+    if source_type == "object":
+        return exactly(found, source)
+    if source.endswith("/") or source_type == "directory":
+        return None
+    entry, under = exactly(found, source), found.get(source + "/")
+    if isinstance(under, StoreError):
+        if entry and under.fault is Fault.DENIED:  # a role that may read and not list
+            return entry
+        raise under
+    if entry and entry.size and under and not urls.is_local(source):
+        raise RequestError(
+            f"{source} is both an object and a directory",
+            "say which with --source-type object or --source-type directory",
+        )
+    return None if under and not urls.is_local(source) else entry
+
+
+def whole_row(expansion: Expansion, status: str, note: str) -> PlannedRow:
+    request = expansion.request
+    return PlannedRow(
+        request.id, request.source, expansion.landing, request.options_id, status, WHOLE_REQUEST, note=note
+    )

@@ -1,0 +1,60 @@
+"""Pruning what Nextflow would have deleted before it copied a directory, and nothing of this run's."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Callable, Sequence
+
+from outhaul_core import urls
+from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.store import Entry
+from outhaul_publisher.finishing.prune import Pruner
+from outhaul_publisher.ledger.outputs import Outputs
+from outhaul_publisher.ledger.plan import Plan
+
+
+class OutputPruner(Pruner):
+    def __init__(self, plan: Plan, reach: Reach, spared: Sequence[str], warn: Callable[[str], None]) -> None:
+        super().__init__(plan, reach, spared, warn)
+        self._outputs = Outputs(plan)
+        self._owed = self._outputs.folders_to_prune()
+        self._unpruned: list[str] = []
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self._owed)
+
+    async def prune(self, for_real: bool = True) -> None:
+        for since, folders in self._owed.items():
+            self._began, self._to_prune = since, folders
+            await super().prune(for_real)
+            self._outputs.mark_pruned(each for each in folders if not each.startswith(tuple(self._unpruned)))
+
+    async def _prune(self, folder: str, for_real: bool) -> bool:
+        if urls.is_local(folder) and os.path.realpath(folder) != folder[:-1]:
+            return True  # Nextflow has put a link there since, and it leads into a task's folder
+        if not (is_pruned := await super()._prune(folder, for_real)):
+            self._unpruned.append(folder)
+        return is_pruned
+
+    async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
+        """An object with the folder's name goes first, since MinIO lists nothing beneath one."""
+        name = folder[:-1]
+        may_be_stale = not urls.is_local(name) and self._gate.unclaimed(
+            [Entry(name, 0, "", "")], self._spared
+        )
+        namesake = await self._reach.target(name).stat(name) if may_be_stale else None
+        if namesake and not self._is_spared(namesake.entry):
+            yield [namesake.entry]
+        async with contextlib.aclosing(super()._stale(folder)) as batches:
+            async for batch in batches:
+                yield batch
+
+    def _only_copies(self, stale: Sequence[Entry]) -> set[str]:
+        """The pipeline asked for the directory to be replaced, however it came to be there."""
+        return set()
+
+    def _is_spared(self, entry: Entry) -> bool:
+        return super()._is_spared(entry) or self._outputs.is_bypassed(entry.url)
+
+    def _keeps_folder(self, folder: Entry) -> bool:
+        return not urls.is_local(folder.url)

@@ -1,0 +1,1 @@
+"""From pending transfers to jobs, and from their reports to outcomes."""

@@ -1,0 +1,288 @@
+"""The thin loop around the coordinator: feeds it from the ledger, commits what it says, and then acts."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from outhaul_core.clock import WakingClock
+from outhaul_core.executor import Event, Executor
+from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of
+from outhaul_core.request import WriteOptions
+from outhaul_core.trace import TraceRecord
+from outhaul_publisher.inputs.inbox import Inbox
+from outhaul_publisher.instructions import (
+    Cancel,
+    Dispatch,
+    EndAttempt,
+    Instruction,
+    KeepParts,
+    KeepUpload,
+    Large,
+    SetAside,
+    Settle,
+    Stop,
+    Supply,
+)
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.progress import Progress
+from outhaul_publisher.scheduling import records
+from outhaul_publisher.scheduling.batching import LARGEST_JOB
+from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
+
+TICK_S = 0.05
+# With a long backlog nobody waits on one report, so those that come close together share a commit.
+LONG_BACKLOG, GATHER_S = 10_000, 0.08
+LARGE_HELD = 10_000
+log = logging.getLogger("outhaul.head")
+
+
+class Placement(Protocol):
+    """Where jobs run: `here`, on the head's machine, or on workers elsewhere."""
+
+    @property
+    def is_all_here(self) -> bool: ...
+
+    def runs_here(self, transfer: Transfer) -> bool: ...
+
+    def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
+        """For `Job.folders`."""
+
+    def executor(self, here: bool) -> Executor: ...
+
+    def warn(self, message: str, /) -> None: ...
+
+
+class EndedAttempt(NamedTuple):
+    attempt: AttemptId
+    record: TraceRecord
+    transfers: list[int]  # their numbers
+
+
+@dataclass(slots=True)
+class _Lane:
+    coordinator: Coordinator
+    executor: Executor
+    events: deque[Event]
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        plan: Plan,
+        rules: Rules,
+        terms: Terms,
+        placement: Placement,
+        inbox: Inbox | None,
+        attempt_ended: Callable[[EndedAttempt], None],
+    ) -> None:
+        self._plan, self._terms, self._placement = plan, terms, placement
+        self._rules = replace(rules, max_attempts=terms.retry.max_attempts)
+        self._now_s = WakingClock()
+        self._inbox, self._attempt_ended = inbox, attempt_ended
+        self.progress = Progress(plan)
+        last_job, attempts = self.progress.last_numbers()
+        self.is_first = not attempts
+        self._job_numbers, self._task_ids = itertools.count(last_job + 1), itertools.count(attempts + 1)
+        self._lanes: dict[bool, _Lane] = {}
+        self._sent: dict[AttemptId, tuple[Dispatch, TraceRecord]] = {}
+        self._write_options: dict[int, WriteOptions] = {}
+        self._held = 0  # transfers supplied and not yet settled
+        self._is_ahead_of_ledger = False  # a commit has failed, so no later one may build on it
+        self.wake, self.started = asyncio.Event(), asyncio.Event()
+        self.settled: Callable[[Settle], None] = lambda _: None  # called after the commit
+        # Set by the head, and read by whoever shows or scales the run.
+        self.may_send = self.planning_ended = False
+        self.more_is_coming = True
+        self.has_work_for_workers = False
+        self.steps_done = self.bytes_in_parts = self.workers = 0
+        self.throttled_at_s = 0.0
+
+    async def run(self) -> None:
+        """Until planning has ended and every transfer is settled. Raises if the run must stop early."""
+        main = await self._lane(self._placement.is_all_here)
+        self.started.set()
+        tended_s = 0.0
+        while True:
+            self.wake.clear()
+            if self.may_send:
+                await self._supply()
+            for lane in self._lanes.values():
+                self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(self._now_s())])
+            self.workers = main.coordinator.capacity.workers
+            if self.planning_ended and not self._plan.counts.pending and self._is_idle:
+                return
+            if time.monotonic() - tended_s > 0.25:
+                tended_s = time.monotonic()
+                self.bytes_in_parts = sum(lane.coordinator.bytes_in_parts for lane in self._lanes.values())
+            if self._plan.counts.pending > LONG_BACKLOG:
+                await asyncio.sleep(GATHER_S)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TICK_S):
+                    await self.wake.wait()
+
+    async def close(self) -> None:
+        """Stop the jobs that are out, and commit what they had done."""
+        await asyncio.gather(*(lane.executor.close() for lane in self._lanes.values()))
+        for lane in self._lanes.values():
+            self._commit([*self._hear(lane), *lane.coordinator.abandon(self._now_s())])
+        self.bytes_in_parts = 0
+
+    @property
+    def _is_idle(self) -> bool:
+        return all(lane.coordinator.is_idle for lane in self._lanes.values())
+
+    async def _lane(self, here: bool) -> _Lane:
+        if here not in self._lanes:
+            # That every local file fails says nothing of the files that workers copy.
+            has_succeeded = here != self._placement.is_all_here
+            has_succeeded |= self._plan.run.is_nextflow  # each output's `failOnError` decides
+            coordinator = Coordinator(self._rules, self._job_numbers, has_succeeded)
+            self._lanes[here] = lane = _Lane(coordinator, self._placement.executor(here), deque())
+
+            def listen(event: Event) -> None:
+                lane.events.append(event)
+                self.wake.set()
+
+            await lane.executor.start(listen)
+        return self._lanes[here]
+
+    async def _supply(self) -> None:
+        coordinators = [lane.coordinator for lane in self._lanes.values()]
+        wanted = max(
+            2 * LARGEST_JOB, self._rules.batch.size or 0, *(64 * each.capacity.jobs for each in coordinators)
+        )
+        is_low = sum(each.small_waiting for each in coordinators) < wanted
+        small = self.progress.next_small(wanted if is_low else 0)
+        large = self.progress.next_large(LARGE_HELD - sum(each.large_held for each in coordinators))
+        self._held += len(small) + len(large)
+        still_to_come = self._plan.counts.pending - self._held
+        has_succeeded = self._plan.counts.copied + self._plan.counts.skipped > 0
+        whole = Supply(small, large, still_to_come, self.more_is_coming, has_succeeded)
+        for here, supply in self._by_lane(whole):
+            self.has_work_for_workers |= not here and bool(supply.small or supply.large)
+            if here in self._lanes or supply.small or supply.large:
+                lane = await self._lane(here)
+                may_yet_succeed = not has_succeeded and self._has_work_besides(lane)
+                lane.coordinator.hear(supply._replace(may_yet_succeed=may_yet_succeed), self._now_s())
+        if len(small) == wanted:
+            self.wake.set()
+
+    def _has_work_besides(self, lane: _Lane) -> bool:
+        """Until a file has failed the answer hardly matters, so the ledger is not searched for it."""
+        is_planning = not self.planning_ended and (not self._plan.counts.failed or self._plan.has_unplanned())
+        return is_planning or any(
+            not each.coordinator.is_idle for each in self._lanes.values() if each is not lane
+        )
+
+    def _by_lane(self, supply: Supply) -> list[tuple[bool, Supply]]:
+        if self._placement.is_all_here:
+            return [(True, supply)]
+        runs_here = self._placement.runs_here
+        small: dict[bool, list[Transfer]] = {False: [], True: []}
+        large: dict[bool, list[Large]] = {False: [], True: []}
+        for transfer in supply.small:
+            small[runs_here(transfer)].append(transfer)
+        for each in supply.large:
+            large[runs_here(each.transfer)].append(each)
+        return [(here, supply._replace(small=small[here], large=large[here])) for here in (False, True)]
+
+    def _hear(self, lane: _Lane) -> list[Instruction]:
+        instructions: list[Instruction] = []
+        while lane.events:
+            event = lane.events.popleft()
+            if isinstance(event, Report):
+                self.steps_done += len(event.outcomes) + len(event.parts) + len(event.opened)
+                self.throttled_at_s = time.monotonic() if event.throttles else self.throttled_at_s
+            instructions += lane.coordinator.hear(event, self._now_s())
+        return instructions
+
+    def _carry_out(self, lane: _Lane, instructions: list[Instruction]) -> None:
+        self._commit(instructions)
+        for instruction in instructions:
+            if isinstance(instruction, Dispatch):
+                lane.executor.submit(self._job_for(instruction), instruction.worker)
+            elif isinstance(instruction, Cancel):
+                lane.executor.cancel(instruction.attempt)
+            elif isinstance(instruction, SetAside):
+                worker, why = instruction
+                self._placement.warn(f"the worker {worker} is set aside, and others do its work: {why}")
+            elif isinstance(instruction, Stop):
+                raise instruction.error
+
+    def _commit(self, instructions: list[Instruction]) -> None:
+        if not instructions or self._is_ahead_of_ledger:
+            return
+        self._is_ahead_of_ledger = True
+        with self._plan.db.transaction():
+            ended = [end for instruction in instructions if (end := self._record(instruction))]
+        self._is_ahead_of_ledger = False
+        for instruction in instructions:
+            if isinstance(instruction, Settle):
+                self._announce(instruction)
+        for end in ended:
+            self._attempt_ended(end)
+
+    def _record(self, instruction: Instruction) -> EndedAttempt | None:
+        progress = self.progress
+        match instruction:
+            case Settle():
+                progress.settle(instruction)
+            case KeepUpload():
+                progress.keep_upload(instruction)
+            case KeepParts():
+                progress.keep_parts(instruction)
+            case Dispatch(attempt, kind, steps):
+                record = records.submitted(self._terms.run, next(self._task_ids), instruction)
+                self._sent[attempt] = instruction, record
+                progress.keep_record(attempt, record)
+                if kind == "open":
+                    progress.opening(transfers_of(steps))
+                log.info("job sent", extra={**self._where(attempt), "step": kind, "steps": len(steps)})
+            case EndAttempt(attempt):
+                dispatch, sent = self._sent.pop(attempt)
+                progress.keep_record(attempt, record := records.ended(sent, instruction))
+                log.info(
+                    "job ended",
+                    extra={**self._where(attempt), "status": record.status, "why": instruction.lost_because},
+                )
+                return EndedAttempt(attempt, record, [each.id for each in transfers_of(dispatch.steps)])
+        return None
+
+    def _announce(self, settle: Settle) -> None:
+        self._held -= len(settle.outcomes)
+        if self._inbox and self._inbox.watchers:
+            owners = self.progress.requests_of([outcome.id for outcome in settle.outcomes])
+            for outcome, transfer, owner in zip(settle.outcomes, settle.transfers, owners, strict=True):
+                self._inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
+        self.settled(settle)
+
+    def _job_for(self, dispatch: Dispatch) -> Job:
+        attempt, kind, steps, requests_per_s, _ = dispatch
+        lists: dict[str, object] = {"transfers": [], "parts": [], "completions": []}
+        lists[{"parts": "parts", "complete": "completions"}.get(kind, "transfers")] = steps
+        transfers = transfers_of(steps)
+        options = self._options_of({each.options for each in transfers})
+        return Job.model_construct(
+            terms=self._terms,
+            attempt=attempt,
+            kind=kind,
+            options=options,
+            requests_per_s=requests_per_s,
+            folders=self._placement.shared_folders(transfers),
+            **lists,  # type: ignore[arg-type]
+        )
+
+    def _options_of(self, numbers: Iterable[int]) -> dict[int, WriteOptions]:
+        for number in set(numbers) - self._write_options.keys():
+            fields = self._plan.options.by_id[number].model_dump(include=set(WriteOptions.model_fields))
+            self._write_options[number] = WriteOptions.model_validate(fields)
+        return {number: self._write_options[number] for number in numbers}
+
+    def _where(self, attempt: AttemptId) -> dict[str, object]:
+        return {"run": self._terms.run, "job": attempt.job, "attempt": attempt.number}

@@ -1,0 +1,123 @@
+"""Large objects on their way: opened, filled by parts, completed. Pure, and part of the coordinator."""
+
+import heapq
+from dataclasses import dataclass, field
+
+from outhaul_core.jobs import Completion, Opened, Outcome, PartCopied, PartCopy, Step, Transfer
+from outhaul_core.storage.store import WrittenPart
+from outhaul_publisher.instructions import Large, SavedUpload
+from outhaul_publisher.parts import PartRule, cut
+
+MAX_RESTARTS = 3
+# No more uploads are opened while this many parts are unfinished, which bounds memory and open uploads.
+PARTS_AHEAD, PARTS_AHEAD_FOR_A_WORKER = 10_000, 1024
+
+
+@dataclass(slots=True)
+class _Assembly:
+    transfer: Transfer
+    part_size: int
+    upload_id: str | None = None
+    written: dict[int, WrittenPart] = field(default_factory=dict)
+    retries: int = 0
+    throttles: int = 0
+    restarts: int = 0
+
+    @property
+    def parts_left(self) -> int:
+        return -(-self.transfer.size // self.part_size) - len(self.written)
+
+
+class Assemblies:
+    def __init__(self, rule: PartRule) -> None:
+        self._rule = rule
+        self._unopened: list[tuple[int, Large]] = []
+        self._active: dict[int, _Assembly] = {}
+        self.parts_left = 0
+
+    def __len__(self) -> int:
+        return len(self._unopened) + len(self._active)
+
+    @property
+    def written_bytes(self) -> int:
+        """Of the objects that are not yet complete."""
+        return sum(
+            min(len(each.written) * each.part_size, each.transfer.size) for each in self._active.values()
+        )
+
+    def add(self, large: Large) -> None:
+        heapq.heappush(self._unopened, (-large.transfer.size, large))
+
+    def begin(self, workers: int) -> list[Step]:
+        """The first steps of as many as there is room for, the largest first."""
+        steps: list[Step] = []
+        while self._unopened and self.parts_left < max(PARTS_AHEAD, workers * PARTS_AHEAD_FOR_A_WORKER):
+            transfer, saved = heapq.heappop(self._unopened)[1]
+            part_size = self._rule.part_size(transfer.source, transfer.target, transfer.size, workers)
+            self._active[transfer.id] = assembly = _Assembly(
+                transfer, saved.part_size if saved else part_size
+            )
+            self.parts_left += assembly.parts_left
+            steps += self._go_on(assembly, saved) if saved else [transfer]
+        return steps
+
+    def is_current(self, step: Step) -> bool:
+        """False for a part of an upload that has since failed, or been begun again."""
+        if not isinstance(step, PartCopy):
+            return True
+        assembly = self._active.get(step.transfer.id)
+        return assembly is not None and assembly.upload_id == step.upload_id
+
+    def part_size(self, transfer_id: int) -> int:
+        return self._active[transfer_id].part_size
+
+    def largest_first(self, opened: list[Opened]) -> list[Opened]:
+        known = (each for each in opened if each.id in self._active)
+        return sorted(known, key=lambda each: -self._active[each.id].transfer.size)
+
+    def opened(self, opened: Opened) -> list[Step]:
+        assembly = self._active[opened.id]
+        self._count(assembly, opened)
+        return self._go_on(assembly, SavedUpload(opened.upload_id, assembly.part_size, ()))
+
+    def part_copied(self, copied: PartCopied) -> list[Step]:
+        assembly = self._active[copied.id]
+        self._count(assembly, copied)
+        assembly.written[copied.part.number] = copied.part
+        self.parts_left -= 1
+        return [] if assembly.parts_left else [self._completion(assembly)]
+
+    def restart(self, transfer_id: int) -> Transfer | None:
+        """Forget a lost upload. None if that has happened too often."""
+        assembly = self._active[transfer_id]
+        self.parts_left += len(assembly.written)
+        assembly.upload_id, assembly.written = None, {}
+        assembly.restarts += 1
+        return assembly.transfer if assembly.restarts <= MAX_RESTARTS else None
+
+    def end(self, outcome: Outcome) -> Outcome:
+        """The outcome, with the retries and throttles of every step counted in."""
+        assembly = self._active.pop(outcome.id)
+        self.parts_left -= assembly.parts_left
+        return outcome._replace(
+            attempts=outcome.attempts + assembly.retries, throttles=outcome.throttles + assembly.throttles
+        )
+
+    def _go_on(self, assembly: _Assembly, upload: SavedUpload) -> list[Step]:
+        assembly.upload_id = upload.id
+        assembly.written = {part.number: part for part in upload.parts}
+        self.parts_left -= len(assembly.written)
+        missing = [
+            part
+            for part in cut(assembly.transfer.size, upload.part_size)
+            if part.number not in assembly.written
+        ]
+        steps: list[Step] = [PartCopy(assembly.transfer, upload.id, part) for part in missing]
+        return steps or [self._completion(assembly)]
+
+    def _completion(self, assembly: _Assembly) -> Completion:
+        return Completion(assembly.transfer, assembly.upload_id or "", sorted(assembly.written.values()))
+
+    def _count(self, assembly: _Assembly, result: Opened | PartCopied) -> None:
+        assembly.retries += max(0, result.attempts - 1)
+        assembly.throttles += result.throttles

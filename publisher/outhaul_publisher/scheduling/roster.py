@@ -1,0 +1,119 @@
+"""Which worker should take a job that another could not do. Pure, and part of the coordinator.
+
+A failure may be the file's or the worker's, and only another worker can tell which.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from outhaul_core.jobs import Outcome
+from outhaul_publisher.instructions import SetAside
+
+MOST_OPINIONS = 8  # so that a denied file costs a large fleet no more than a small one
+ASIDE_FOR_S = 60  # it may have been mended since, or only unlucky
+
+
+@dataclass(slots=True)
+class Trail:
+    """What befell one job on the workers that had it."""
+
+    failures: dict[int, dict[str, Outcome]] = field(default_factory=dict)  # by transfer, then by worker
+    refused: set[str] = field(default_factory=set)
+    stalled: set[str] = field(default_factory=set)
+    complaints: dict[str, str] = field(default_factory=dict)  # of refusals and stalls, by worker
+
+    @property
+    def first_failed_on(self) -> Collection[str]:
+        """The job goes where its first failure has not been, so each attempt brings one nearer its end."""
+        return next(iter(self.failures.values()), ())
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.present: frozenset[str] = frozenset()  # those that can be sent a job by name
+        self._proven: set[str] = set()
+        self._doubted: set[str] = set()
+        self._aside_until_s: dict[str, float] = {}
+
+    def note_failure(self, trail: Trail, worker: str, outcome: Outcome) -> None:
+        trail.failures.setdefault(outcome.id, {})[worker] = outcome
+        self._doubted.add(worker)
+
+    def note_refusal(self, trail: Trail, worker: str, why: str) -> None:
+        trail.refused.add(worker)
+        trail.complaints[worker] = why
+        self._doubted.add(worker)
+
+    def note_stall(self, trail: Trail, worker: str, complaint: str | None) -> None:
+        trail.stalled.add(worker)
+        if complaint:
+            trail.complaints[worker] = complaint
+            self._doubted.add(worker)
+
+    def note_successes(self, trail: Trail, worker: str, transfers: list[int], now_s: float) -> list[SetAside]:
+        """Whoever could not do what this worker has done is set aside. Each is told of once."""
+        if not transfers:
+            return []
+        self._proven.add(worker)
+        blamed, trail.complaints = trail.complaints, {}
+        for number in trail.failures.keys() & transfers:
+            if worker not in trail.failures[number]:  # else one part was copied, and another failed
+                blamed |= {other: each.note or "" for other, each in trail.failures.pop(number).items()}
+        blamed.pop(worker, None)
+        news = [SetAside(other, why) for other, why in blamed.items() if other not in self._aside_until_s]
+        self._aside_until_s |= dict.fromkeys(blamed, now_s + ASIDE_FOR_S)
+        return news
+
+    def last_words(self, trail: Trail, transfers: Iterable[int]) -> list[Outcome]:
+        """For each of these that no worker is left to try, the failure that is likeliest to be its own."""
+        words = []
+        for number in list(transfers):
+            if (failures := trail.failures.get(number)) and not self._untried(trail, failures):
+                words.append(failures[min(failures, key=lambda each: (*self._standing(each), each))])
+                del trail.failures[number]
+        return words
+
+    def is_refused_by_all(self, trail: Trail) -> bool:
+        return self.present <= trail.refused
+
+    def can_do_without(self, trail: Trail, worker: str, now_s: float) -> bool:
+        """Whether a job has anything better to do than wait for this worker."""
+        others = self._untried(trail, trail.first_failed_on) - trail.stalled - self.aside(now_s) - {worker}
+        return bool(others) or self._is_outweighed(worker, trail.first_failed_on)
+
+    def aside(self, now_s: float) -> set[str]:
+        """Nobody is left out when all would be."""
+        aside = {worker for worker, until_s in self._aside_until_s.items() if now_s < until_s} & self.present
+        return aside if aside != self.present else set()
+
+    def choose(self, trail: Trail, busy: Iterable[str | None], now_s: float) -> str | None:
+        """None if any worker may take the job. `busy` names the worker of each job that is out."""
+        aside, is_troubled = self.aside(now_s), trail.failures or trail.refused or trail.stalled
+        untried = self._untried(trail, trail.first_failed_on) if is_troubled else None
+        if not (untried or aside):
+            return None
+        load = Counter(busy)
+        if not untried:
+            return min(self.present - aside, key=lambda each: (load[each], each))
+        return min(
+            untried,
+            key=lambda each: (each in aside, each in trail.stalled, *self._standing(each), load[each], each),
+        )
+
+    def _untried(self, trail: Trail, failed_on: Collection[str]) -> frozenset[str]:
+        if len(failed_on) >= MOST_OPINIONS:
+            return frozenset()
+        silent = (each for each in trail.stalled if self._is_outweighed(each, failed_on))
+        return self.present.difference(failed_on, trail.refused, silent)
+
+    def _is_outweighed(self, silent: str, failed_on: Collection[str]) -> bool:
+        """A trusted worker's failure need not wait for the word of one that is not."""
+        return any(map(self._is_trusted, failed_on)) and not self._is_trusted(silent)
+
+    def _is_trusted(self, worker: str) -> bool:
+        return worker in self._proven and worker not in self._aside_until_s
+
+    def _standing(self, worker: str) -> tuple[bool, ...]:
+        """The lowest is the most trusted."""
+        return worker in self._aside_until_s, worker not in self._proven, worker in self._doubted

@@ -1,0 +1,1 @@
+"""Checking a finished run against its targets and its sources."""

@@ -1,0 +1,103 @@
+"""Comparing a run's receipt with what its targets hold now."""
+
+import itertools
+import os
+from collections.abc import Callable
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, StoreError, UnreachableError
+from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.store import Entry
+from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.rows import OWNER, RunRow
+from outhaul_publisher.lookup.objects import Found, exactly, look_up
+from outhaul_publisher.task_group import for_each
+from outhaul_publisher.verify.contents import Contents, Published, Verdict
+
+ROWS_AT_ONCE = 10_000
+FILES_READ_AT_ONCE = 32
+
+# In the targets' order, so that neighbours share a page of listing.
+_ROWS = f"SELECT {', '.join(Published._fields)} FROM transfers WHERE run = ? ORDER BY target"
+
+
+class Verification:
+    """Tells each file's verdict once, in flat memory."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        run: RunRow,
+        reach: Reach,
+        deep: bool,
+        tell: Callable[[Published, Verdict], None],
+    ) -> None:
+        self._db, self._run, self._reach, self._tell = ledger.db, run, reach, tell
+        self._contents = Contents(reach) if deep else None
+        self._contacted: set[str] = set()
+        self._linking_options = {
+            key for key, options in ledger.options(run).items() if options.mode in ("symlink", "rellink")
+        }
+
+    async def run(self) -> None:
+        rows = map(Published._make, self._db.each(_ROWS, self._run.id))
+        while chunk := list(itertools.islice(rows, ROWS_AT_ONCE)):
+            arrived = []
+            for row in chunk:
+                if row.status in ("failed", "pending"):
+                    self._tell(row, Verdict("unpublished", f"{row.status}: {row.note or 'not copied yet'}"))
+                elif row.role == OWNER:  # the others had nothing to publish, such as an optional source
+                    arrived.append(row)
+            await self._check(arrived)
+
+    async def _check(self, rows: list[Published]) -> None:
+        buckets = {urls.root(row.target) for row in rows} - self._contacted
+        await self._reach.make_contact((), buckets)
+        self._contacted |= buckets
+        found = await look_up(self._reach.target, (row.target for row in rows))
+
+        async def check(row: Published) -> None:
+            try:
+                self._tell(row, await self._judge(row, found))
+            except StoreError as error:
+                if error.fault is Fault.UNREACHABLE:
+                    raise UnreachableError(error.message, error.hint) from None
+                self._tell(row, Verdict("unverifiable", str(error)))
+
+        if self._contents:
+            await for_each(rows, check, FILES_READ_AT_ONCE)
+        else:
+            for row in rows:
+                await check(row)
+
+    async def _judge(self, row: Published, found: Found) -> Verdict:
+        entry = exactly(found, row.target)
+        if entry is None:
+            return Verdict("missing", "nothing is there")
+        if row.status == "skipped" and not row.proven:
+            return Verdict("left_alone", row.note or "")
+        if entry.is_link:
+            return await self._judge_link(row, entry)
+        return await self._judge_file(row, entry, row.target_etag)
+
+    async def _judge_link(self, row: Published, link: Entry) -> Verdict:
+        if link.etag != row.target_etag:
+            return Verdict("changed", "it is not the link or file that was published")
+        if row.options not in self._linking_options:
+            return Verdict("verified")  # a link that was copied as a link
+        real = os.path.realpath(link.url)
+        info = await self._reach.target(real).stat(real)
+        if info is None:
+            return Verdict("missing", f"it leads to {real}, which is gone")
+        return await self._judge_file(row, info.entry, row.source_etag)
+
+    async def _judge_file(self, row: Published, entry: Entry, published_etag: str | None) -> Verdict:
+        if entry.size != row.size:
+            return Verdict("changed", f"it has {entry.size:,} bytes, not {row.size or 0:,}")
+        if self._contents:
+            return await self._contents.judge(row, entry, is_rewritten=entry.etag != published_etag)
+        if not published_etag:
+            return Verdict("unverifiable", "the receipt has no ETag for it; --deep compares the content")
+        if entry.etag != published_etag:
+            return Verdict("changed", "it has been written again; --deep compares the content")
+        return Verdict("verified")

@@ -1,0 +1,1 @@
+"""Reading what Nextflow leaves behind: trace files, task folders and lineage."""

@@ -1,0 +1,241 @@
+"""Reading tasks' folders. A broken or missing file costs only what it would have told."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from outhaul_core import urls
+from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.files import NoSuchFileError
+from outhaul_core.gpu import FUSION_TRACE, MAX_FUSION_TRACE_BYTES, fusion_blocks
+from outhaul_core.storage.store import Connection
+from outhaul_core.task import META_FILE, TaskInput, TaskMeta, TaskOutput, folder_of, hash_in_path
+from outhaul_core.trace import Feature, TraceRecord
+from outhaul_telemetry.nextflow.command_run import (
+    RUN_FILE,
+    STAGE_FILE,
+    parse_command_run,
+    staged_inputs,
+    store_dir,
+)
+from outhaul_telemetry.nextflow.command_trace import (
+    TRACE_FILE,
+    parse_command_trace,
+    parse_features,
+    parse_fusion_trace,
+)
+from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.outputs import Output, OutputRules
+from outhaul_telemetry.nextflow.s3_folders import S3Folders
+
+LOG_END_BYTES = 1 << 20  # of a longer log, this much is read at each end
+MAX_FILE_BYTES = 64 << 20
+_LOGS = (".command.log", ".command.out", ".command.err")
+
+
+@dataclass
+class TaskFolder:
+    """What a folder told. None means "could not be read", and `problems` says why; [] means "has none"."""
+
+    url: str
+    exists: bool = False
+    name: str | None = None
+    container: str | None = None
+    declared_outputs: list[str] | None = None  # also None, with no problem, before Nextflow 24.04
+    staged_inputs: list[TaskInput] | None = None
+    outputs: list[Output] | None = None  # where none are declared, all that the task left
+    entries: dict[str, Entry] = field(default_factory=dict)  # all that lies where an output could
+    store: str | None = None  # the `storeDir` that holds the outputs
+    origins: dict[str, str] = field(default_factory=dict)  # of staged directories that are Fusion's links
+    measured: dict[str, Any] = field(default_factory=dict)  # TraceRecord fields
+    features: dict[str, Feature] = field(default_factory=dict)
+    stored_meta: TaskMeta | None = None
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def rules(self) -> OutputRules:
+        return OutputRules(self.declared_outputs, (staged.name for staged in self.staged_inputs or ()))
+
+    def path_of(self, output: str) -> str:
+        for name in urls.with_parents(output):
+            if name in self.origins:
+                return self.origins[name] + output.removeprefix(name)
+        return f"{self.store or self.url}/{output}"
+
+    @property
+    def meta(self) -> TaskMeta | None:
+        full_hash = hash_in_path(self.url)
+        if self.stored_meta or not full_hash or self.staged_inputs is None:
+            return self.stored_meta
+        outputs = [
+            TaskOutput(name=name, path=self.path_of(name), size=size, checksum=checksum)
+            for name, size, _, checksum in self.outputs or ()
+            if urls.is_text(name)
+        ]
+        return TaskMeta(hash=full_hash, inputs=self.staged_inputs, outputs=outputs)
+
+
+class TaskFolderReader:
+    """Safe from many threads; see `folders.map_in_order`.
+
+    With `finished`, the run is over, and so each listing that expands short hashes is made only once.
+    """
+
+    def __init__(
+        self,
+        work_dir: str | None = None,
+        connection: Connection | None = None,
+        *,
+        fusion: bool = False,
+        finished: bool = False,
+        folders: S3Folders | None = None,
+    ) -> None:
+        self.work_dir = urls.parse(work_dir).rstrip("/") if work_dir else None
+        self.folders = folders or S3Folders(connection)
+        self._fusion = fusion
+        self._finished = finished
+        self._listings: dict[str, list[str]] = {}
+        self._listing_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def locate(self, record: TraceRecord) -> str:
+        """The task's folder: under the work directory if there is one, else where the record says."""
+        self.folders.forget()
+        if self.work_dir is None:
+            if not record.workdir:
+                raise RequestError("its record has no workdir", "give --work-dir")
+            return urls.parse(record.workdir).rstrip("/")
+        digits = hash_in_path(record.workdir or "") or (record.hash or "").replace("/", "")
+        if not re.fullmatch("[0-9a-f]{8,32}", digits):
+            raise RequestError(
+                f"task {record.name or record.task_id} has no hash", "add hash to trace.fields"
+            )
+        if len(digits) == 32:
+            return folder_of(self.work_dir, digits)
+        parent = f"{self.work_dir}/{digits[:2]}"
+        found = [f"{parent}/{name}" for name in self._names(parent, digits[2:]) if len(name) == 30]
+        if not found:
+            raise NoSuchFileError(f"{self.work_dir} has no folder for task {record.hash}", "check --work-dir")
+        if len(found) > 1 and record.name:
+            found = [url for url in found if self.read(url, details=False).name == record.name]
+        if len(found) != 1:
+            raise RequestError(
+                f"several folders in {parent} match {record.hash}", "add workdir to trace.fields"
+            )
+        return found[0]
+
+    def read(self, url: str, details: bool = True) -> TaskFolder:
+        """Never raises for what it finds there. Without `details`, only inputs and outputs are read."""
+        folder = TaskFolder(url := url.rstrip("/"))
+        with _noting(folder, "its listing"):
+            # A local folder is walked later, and only where its outputs can be.
+            entries = self.folders.tree(url, enter=lambda name: name == ".fusion")
+            folder.exists = True
+            if details:
+                self._read_details(folder, entries)
+            if not folder.stored_meta or RUN_FILE in entries:
+                with _noting(folder, RUN_FILE):
+                    self._read_inputs_and_outputs(folder, entries)
+        return folder
+
+    def features(self, url: str) -> dict[str, Feature]:
+        """Only what the task's logs declare. Never raises for what it finds there."""
+        self.folders.forget()
+        folder = TaskFolder(url)
+        with _noting(folder, "its listing"):
+            self._read_features(folder, self.folders.tree(url, enter=lambda _: False))
+        return folder.features
+
+    def _read_inputs_and_outputs(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
+        text = self._whole(folder, entries, RUN_FILE).decode(errors="replace")
+        folder.name, folder.container, folder.declared_outputs, staging = parse_command_run(text)
+        if STAGE_FILE in staging:
+            staging += "\n" + self._whole(folder, entries, STAGE_FILE).decode(errors="replace")
+        folder.staged_inputs = staged_inputs(staging, folder.url)
+        rules, stored = folder.rules, {}
+        if store := store_dir(text, folder.url):
+            with suppress(NoSuchFileError):
+                stored = self.folders.tree(store, rules.may_lie_in)
+        if rules.select(stored):
+            folder.store, folder.entries = store, stored
+        elif urls.is_local(folder.url):
+            folder.entries = self.folders.tree(folder.url, rules.may_lie_in)
+        else:
+            folder.entries = entries | self._behind_links(folder, entries)
+        folder.outputs = rules.select(folder.entries)
+
+    def _behind_links(self, folder: TaskFolder, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """Under Fusion a staged directory is a small object, and what a task adds lies at its origin."""
+        named = {above for each in folder.declared_outputs or () for above in urls.with_parents(each)}
+        behind = {}
+        for staged in folder.staged_inputs or ():
+            is_object = staged.name in entries and not entries[staged.name].is_directory
+            if is_object and staged.name in named and urls.scheme(staged.path) == urls.scheme(folder.url):
+                with suppress(NoSuchFileError):  # it is a file
+                    tree = self.folders.tree(origin := staged.path.rstrip("/"))
+                    behind[staged.name] = Entry(0, is_directory=True)
+                    behind |= {f"{staged.name}/{name}": entry for name, entry in tree.items()}
+                    folder.origins[staged.name] = origin
+        return behind
+
+    def _read_details(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
+        if self._fusion and FUSION_TRACE in entries:
+            with suppress(OuthaulError):
+                blocks = fusion_blocks(self._head(folder, entries, FUSION_TRACE, MAX_FUSION_TRACE_BYTES + 1))
+                folder.measured |= {**parse_fusion_trace(blocks), "gpu_metrics": blocks.get("gpu")}
+        if TRACE_FILE in entries:
+            with _noting(folder, TRACE_FILE):
+                folder.measured |= parse_command_trace(self._head(folder, entries, TRACE_FILE, LOG_END_BYTES))
+        if META_FILE in entries:
+            with _noting(folder, META_FILE):
+                folder.stored_meta = TaskMeta.model_validate_json(self._whole(folder, entries, META_FILE))
+        self._read_features(folder, entries)
+
+    def _read_features(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
+        for log in _LOGS:
+            if log in entries:
+                with _noting(folder, log):
+                    folder.features |= parse_features(self._ends(folder, entries, log))
+
+    def _head(self, folder: TaskFolder, entries: dict[str, Entry], name: str, limit_bytes: int) -> bytes:
+        return self.folders.read(f"{folder.url}/{name}", limit_bytes, size=entries[name].size)
+
+    def _whole(self, folder: TaskFolder, entries: dict[str, Entry], name: str) -> bytes:
+        if name not in entries:
+            raise NoSuchFileError(f"{folder.url}/{name} does not exist")
+        if (entries[name].size or 0) > MAX_FILE_BYTES:
+            raise RequestError(f"{folder.url}/{name} is over {MAX_FILE_BYTES >> 20} MB")
+        return self._head(folder, entries, name, MAX_FILE_BYTES)
+
+    def _ends(self, folder: TaskFolder, entries: dict[str, Entry], name: str) -> bytes:
+        size = entries[name].size or 0
+        if size <= 2 * LOG_END_BYTES:
+            return self._head(folder, entries, name, size)
+        folder.problems.append(f"{folder.url}/{name} is long: #TRACE lines were sought only near its ends")
+        head = self._head(folder, entries, name, LOG_END_BYTES)
+        tail = self.folders.read(f"{folder.url}/{name}", LOG_END_BYTES, start=size - LOG_END_BYTES)
+        return head.rpartition(b"\n")[0] + b"\n" + tail.partition(b"\n")[2]  # whole lines only
+
+    def _names(self, parent: str, start: str) -> list[str]:
+        if urls.scheme(parent) == "s3":  # the listing that expands a short hash is also the folder's
+            return self.folders.names_from(parent, start)
+        with self._listing_locks[parent]:
+            if not self._finished or parent not in self._listings:
+                try:
+                    self._listings[parent] = self.folders.names(parent)
+                except NoSuchFileError:
+                    self._listings[parent] = []
+            return [name for name in self._listings[parent] if name.startswith(start)]
+
+
+@contextmanager
+def _noting(folder: TaskFolder, what: str) -> Iterator[None]:
+    try:
+        yield
+    except OuthaulError as error:
+        folder.problems.append(error.message)
+    except ValueError as error:
+        folder.problems.append(f"{folder.url}: {what} is damaged ({str(error).splitlines()[0]})")

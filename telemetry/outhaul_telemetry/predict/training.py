@@ -1,0 +1,184 @@
+"""Training a model, and measuring honestly how good it would be."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+from outhaul_core.errors import RequestError
+from outhaul_core.extras import require_extra
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor
+from outhaul_telemetry.predict.rows import (
+    DEFAULT_TARGETS,
+    Row,
+    by_process,
+    candidate_features,
+    require_columns,
+    row_of,
+    successes,
+    target_column,
+)
+
+MIN_ROWS = 19  # the fewest misses from which a 95% conformal interval follows
+FOLDS = 5
+MIN_EVALUATION_ROWS = 24  # leaves MIN_ROWS when a fold is held out
+
+
+class Score(NamedTuple):
+    """Errors on held-out rows. Percentages leave out the rows whose true value is 0."""
+
+    rows: int
+    mape: float | None
+    median_ape: float | None
+    mae: float
+    coverage: float  # the share of rows inside their 95% interval
+    interval_ratio: float | None  # the median of an interval's upper end over its lower
+    features: list[str]  # those that any fold used
+    models: list[str]
+
+
+class Evaluation(NamedTuple):
+    target: str
+    overall: Score
+    processes: dict[str, Score]
+
+    def as_dict(self) -> dict[str, Any]:
+        processes = {name: score._asdict() for name, score in self.processes.items()}
+        return {"target": self.target, **self.overall._asdict(), "processes": processes}
+
+
+class _Lesson(NamedTuple):
+    """All that is known about one target of one process."""
+
+    process: str
+    target: str
+    rows: list[Row]
+    features: list[str]
+    choose: bool
+
+    def fit(self, rows: Sequence[Row]) -> Predictor:
+        require_extra("predict", "sklearn", "training a model")
+        from outhaul_telemetry.predict.fitting import fit
+
+        return fit(self.process, self.target, rows, self.features, choose=self.choose)
+
+
+def train(
+    records: Iterable[TraceRecord],
+    targets: Sequence[str] | None = None,
+    features: Sequence[str] | None = None,
+    *,
+    warn: Callable[[str], None],
+) -> Model:
+    """A predictor for each process and target. By default: runtime, memory and disk, on chosen features."""
+    lessons = _lessons(records, targets, features, MIN_ROWS, warn)
+    predictors = [lesson.fit(lesson.rows) for lesson in lessons]
+    for process in dict.fromkeys(lesson.process for lesson in lessons):
+        used = [feature.name for found in predictors if found.process == process for feature in found.inputs]
+        _mention_unused(process, features, used, warn)
+    return Model(predictors=predictors)
+
+
+def evaluate(
+    records: Iterable[TraceRecord],
+    target: str = "realtime",
+    features: Sequence[str] | None = None,
+    *,
+    warn: Callable[[str], None],
+) -> Evaluation:
+    """Holds out a process's row i in fold i mod 5. Every choice is made anew without the held-out rows."""
+    lessons = _lessons(records, [target], features, MIN_EVALUATION_ROWS, warn)
+    trials = {lesson.process: list(_trials(lesson)) for lesson in lessons}
+    overall = _score([trial for group in trials.values() for trial in group])
+    scores = {process: _score(group) for process, group in trials.items()}
+    for process, score in scores.items():
+        _mention_unused(process, features, score.features, warn)
+    return Evaluation(lessons[0].target, overall, scores)
+
+
+def _mention_unused(
+    process: str, named: Sequence[str] | None, used: Sequence[str], warn: Callable[[str], None]
+) -> None:
+    if unused := [name for name in named or () if name not in used]:
+        warn(
+            f"{process} is modelled without {', '.join(unused)}: absent, constant, or text that never repeats"
+        )
+
+
+class _Trial(NamedTuple):
+    actual: float
+    predicted: Interval
+    predictor: Predictor
+
+
+def _trials(lesson: _Lesson) -> Iterator[_Trial]:
+    for fold in range(FOLDS):
+        predictor = lesson.fit([row for i, row in enumerate(lesson.rows) if i % FOLDS != fold])
+        for row in lesson.rows[fold::FOLDS]:
+            yield _Trial(float(row[lesson.target]), predictor.predict(row), predictor)
+
+
+def _score(trials: list[_Trial]) -> Score:
+    percents = [100 * abs(got.value - actual) / actual for actual, got, _ in trials if actual]
+    ratios = [got.high / got.low for _, got, _ in trials if got.low]
+    return Score(
+        rows=len(trials),
+        mape=fmean(percents) if percents else None,
+        median_ape=median(percents) if percents else None,
+        mae=fmean(abs(got.value - actual) for actual, got, _ in trials),
+        coverage=fmean(got.low <= actual <= got.high for actual, got, _ in trials),
+        interval_ratio=median(ratios) if ratios else None,
+        features=sorted({feature.name for trial in trials for feature in trial.predictor.inputs}),
+        models=sorted({trial.predictor.formula.kind for trial in trials}),
+    )
+
+
+def _lessons(
+    records: Iterable[TraceRecord],
+    targets: Sequence[str] | None,
+    features: Sequence[str] | None,
+    min_rows: int,
+    warn: Callable[[str], None],
+) -> list[_Lesson]:
+    groups = {process: successes(group) for process, group in by_process(records).items()}
+    tables = {process: [row_of(record) for record in group] for process, group in groups.items()}
+    columns = {column for rows in tables.values() for row in rows for column in row}
+    if not columns:
+        raise RequestError("too little history: no successful task", "name a run or a table that has some")
+    wanted = list(dict.fromkeys(target_column(name, columns) for name in targets or ()))
+    require_columns([*wanted, *(features or ())], columns)
+    wanted = wanted or [name for name in DEFAULT_TARGETS if name in columns]
+    if not wanted:
+        raise RequestError(f"no task has any of {', '.join(DEFAULT_TARGETS)}", "name a column with --target")
+    if features and len(features) > MAX_FEATURES:
+        raise RequestError(f"{len(features)} features are too many", f"name at most {MAX_FEATURES}")
+    if features and len(wanted) == 1 and wanted[0] in features:
+        raise RequestError(f"{wanted[0]!r} is both the target and a feature", "take it out of --features")
+
+    lessons, thin = [], {}
+    for process, table in tables.items():
+        names = list(dict.fromkeys(features or candidate_features(process, groups[process])))
+        for target in wanted:
+            rows: list[Row] = [row for row in table if target in row]
+            _require_amounts(process, target, rows)
+            if len(rows) < min_rows:
+                thin[process, target] = len(rows)
+                continue
+            others = [name for name in names if name != target and (features or name not in wanted)]
+            lessons.append(_Lesson(process, target, rows, others, choose=not features))
+    if not lessons:
+        (process, target), count = max(thin.items(), key=lambda item: item[1])
+        message = f"too little history: {process} has {count} successful tasks with {target}"
+        raise RequestError(message, f"a process needs {min_rows}; add more runs or tables")
+    for process in tables:
+        if counts := {target: thin[process, target] for target in wanted if (process, target) in thin}:
+            have = max(counts.values())
+            warn(f"too little history for {', '.join(counts)} of {process}: {have} of {min_rows} tasks")
+    return lessons
+
+
+def _require_amounts(process: str, target: str, rows: list[Row]) -> None:
+    for row in rows:
+        if isinstance(value := row[target], str) or value < 0:
+            message = f"{target} is {value!r} in {row.get('name', process)}"
+            raise RequestError(message, "a target must be a number, 0 or more")

@@ -1,0 +1,137 @@
+"""What the page opens on: whether everything arrived, and which tasks failed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from outhaul_core.trace import SUCCEEDED, TraceRecord
+from outhaul_core.units import format_count
+from outhaul_telemetry.predict.rows import process_of
+from outhaul_telemetry.report.receipt import Digest
+
+_EXIT_MEANINGS = {
+    126: "the command cannot be run",
+    127: "command not found",
+    130: "interrupted",
+    134: "aborted",
+    137: "killed, most often for lack of memory",
+    139: "segmentation fault",
+    140: "over a scheduler's limit",
+    143: "terminated, most often at a time limit",
+}
+
+
+class RunSummary(NamedTuple):
+    run: str
+    name: str | None = None
+    state: str = "succeeded"
+    copied: int = 0
+    skipped: int = 0
+    failed: int = 0
+    pending: int = 0
+    bytes: int = 0
+    jobs: int = 0
+    seconds: float | None = None
+    error: str | None = None
+    labels: Sequence[str] = ()
+
+
+class Verdict(NamedTuple):
+    tone: Literal["good", "bad", "open"]
+    headline: str
+    detail: str = ""
+
+
+class TaskFailure(NamedTuple):
+    process: str
+    cause: str
+    attempts: int
+    unrecovered: list[str]  # names of the tasks that no later attempt completed
+
+
+def has_failed(record: TraceRecord) -> bool:
+    return record.status in ("FAILED", "ABORTED") if record.status else bool(record.exit)
+
+
+def has_succeeded(record: TraceRecord) -> bool:
+    return record.status in SUCCEEDED if record.status else record.exit == 0
+
+
+def task_failures(tasks: Sequence[TraceRecord]) -> list[TaskFailure]:
+    """Failed attempts by process and cause, those that stayed failed first."""
+    # A retry repeats its task's name; a task that stayed failed is listed under its last cause.
+    done = {task.name for task in tasks if task.name and has_succeeded(task)}
+    attempts: Counter[tuple[str, str]] = Counter()
+    last: dict[str, tuple[str, str]] = {}
+    for at, task in enumerate(tasks, 1):
+        if has_failed(task):
+            group = (process_of(task), _cause(task))
+            attempts[group] += 1
+            if task.name not in done:
+                last[task.name or task.hash or f"row {at}"] = group
+    failures = {group: TaskFailure(*group, total, []) for group, total in attempts.items()}
+    for name, group in last.items():
+        failures[group].unrecovered.append(name)
+    return sorted(failures.values(), key=lambda failure: (-len(failure.unrecovered), -failure.attempts))
+
+
+def _cause(task: TraceRecord) -> str:
+    if task.status == "ABORTED":
+        return "aborted when the run ended"
+    if task.exit is None:
+        return "no exit code: the machine may have been lost"
+    if task.exit == 0:
+        return "exit 0, yet failed: an output may be missing"
+    return ": ".join(filter(None, [f"exit {task.exit}", _EXIT_MEANINGS.get(task.exit)]))
+
+
+def reconciled(summary: RunSummary, receipt: Digest) -> RunSummary:
+    """A live run moves on between its summary and its receipt. The page believes the worse of the two."""
+    failed, pending = receipt.counts["failed"], receipt.counts["pending"]
+    return summary._replace(failed=max(summary.failed, failed), pending=max(summary.pending, pending))
+
+
+def verdict(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure]) -> Verdict:
+    files = run.copied + run.skipped + run.failed + run.pending
+    lost = sum(len(failure.unrecovered) for failure in failures)
+    if not files and tasks:
+        return _task_verdict(tasks, failures, lost)
+    aside = f"{format_count(lost, 'pipeline task')} failed. " if lost else ""
+    if run.failed:
+        waiting = f"{run.pending:,} more had not been copied yet. " if run.pending else ""
+        return Verdict(
+            "bad", f"{run.failed:,} of {format_count(files, 'file')} did not arrive", waiting + aside
+        )
+    if run.pending:
+        tone: Literal["bad", "open"] = "bad" if run.state == "failed" else "open"
+        return Verdict(tone, f"{run.pending:,} of {format_count(files, 'file')} still to come", aside)
+    if run.state != "succeeded":
+        detail = (
+            f"No file has failed among the {files:,} recorded, but there may be others. " if files else ""
+        )
+        if run.state == "failed":
+            return Verdict("bad", "The run failed", detail + aside)
+        return Verdict("open", "The run has not finished", detail + aside)
+    if not files:
+        return Verdict("good", "There was nothing to publish")
+    if run.skipped:
+        detail = f"{run.copied:,} copied, {run.skipped:,} skipped, none failed. "
+        return Verdict("good", f"{_all(files, 'file')} arrived or needed no copy", detail + aside)
+    return Verdict("good", f"{_all(files, 'file')} arrived", aside)
+
+
+def _task_verdict(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Verdict:
+    done = sum(map(has_succeeded, tasks))
+    unsettled = sum(not has_succeeded(task) and not has_failed(task) for task in tasks)
+    total = format_count(done + lost + unsettled, "task")
+    if lost:
+        return Verdict("bad", f"{lost:,} of {total} failed")
+    if unsettled:
+        return Verdict("open", f"{unsettled:,} of {total} with no recorded result")
+    retried = sum(failure.attempts for failure in failures)
+    detail = f"Retries made up for {format_count(retried, 'failed attempt')}." if retried else ""
+    return Verdict("good", f"{_all(done, 'task')} succeeded", detail)
+
+
+def _all(number: int, noun: str) -> str:
+    return f"The one {noun}" if number == 1 else f"All {format_count(number, noun)}"

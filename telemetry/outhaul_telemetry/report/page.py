@@ -1,0 +1,107 @@
+"""Putting the page together."""
+
+import base64
+import hashlib
+import os
+import shlex
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from outhaul_core.files import open_url
+from outhaul_core.remedies import Remedy, publishing_again, remedy_for_error
+from outhaul_core.storage.store import Connection
+from outhaul_core.trace import COPY_PROCESS, TraceRecord
+from outhaul_core.units import format_count
+from outhaul_telemetry.dag import Graph, to_svg
+from outhaul_telemetry.predict.rows import process_of
+from outhaul_telemetry.report import answer, receipt, wording
+from outhaul_telemetry.report.clock import Clock, spans_of
+from outhaul_telemetry.report.resources import usage_by_process
+from outhaul_telemetry.report.throughput import Chart, copy_charts, task_charts
+from outhaul_telemetry.report.timeline import Timeline, timeline
+
+MAX_DRAWING_BYTES = 1_000_000
+
+
+class _Activity(NamedTuple):
+    """Copy jobs take seconds and tasks take hours, so each kind has its own axis."""
+
+    title: str
+    clock: Clock
+    charts: list[Chart]
+    timeline: Timeline
+    unplaced: int
+
+
+def write_report(
+    out: str | os.PathLike[str],
+    summary: answer.RunSummary,
+    records: Iterable[TraceRecord],
+    receipt_rows: Iterable[Any],
+    graph: Graph | None = None,
+    connection: Connection | None = None,
+) -> None:
+    """Write the page to a path or URL, whole or not at all.
+
+    `receipt_rows` is read once. Its rows are mappings or objects with a receipt's fields.
+    """
+    import jinja2
+
+    attempts = list(records)
+    copies = [record for record in attempts if record.process == COPY_PROCESS]
+    tasks = [record for record in attempts if record.process != COPY_PROCESS]
+    digest = receipt.digest(receipt_rows)
+    run = answer.reconciled(summary, digest)
+    remedy = max(digest.remedy, remedy_for_error(run.error))
+    failures = answer.task_failures(tasks)
+    drawing = to_svg(graph) if graph and graph.nodes else ""
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    for show in (wording.size, wording.duration, wording.percent, wording.clip):
+        environment.filters[show.__name__] = show
+    environment.filters.update(count=format_count, commas="{:,}".format)
+    script = _asset("report.js")
+    page = environment.from_string(_asset("report.html")).render(
+        run=run,
+        run_argument=shlex.quote(run.run),
+        verdict=answer.verdict(run, tasks, failures),
+        other_step=publishing_again(remedy) if remedy is not Remedy.RESUME else None,
+        receipt=digest,
+        page_rows=receipt.PAGE_ROWS,
+        task_failures=failures,
+        task_attempts=len(tasks),
+        cached=sum(task.status == "CACHED" for task in tasks),
+        interruptions=sum(record.num_spot_interruptions or 0 for record in attempts),
+        activities=[found for found in (_copy_activity(copies), _task_activity(tasks)) if found],
+        usages=usage_by_process(attempts),
+        drawing=drawing,
+        drawing_fits=len(drawing.encode(errors="replace")) <= MAX_DRAWING_BYTES,
+        style=_asset("report.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    with open_url(out, "wb", connection) as file:
+        file.write(page.encode(errors="backslashreplace"))  # a local file's name need not be UTF-8
+
+
+def _asset(name: str) -> str:
+    return files("outhaul_telemetry.report").joinpath(name).read_text(encoding="utf-8")
+
+
+def _copy_activity(copies: list[TraceRecord]) -> _Activity | None:
+    if not (spans := spans_of(copies)):
+        return None
+    clock = Clock(spans)
+    lanes = timeline(spans, clock, lambda record: record.worker or record.hostname or "unknown worker")
+    return _Activity("Copy jobs by worker", clock, copy_charts(spans, clock), lanes, len(copies) - len(spans))
+
+
+def _task_activity(tasks: list[TraceRecord]) -> _Activity | None:
+    if not (spans := spans_of(tasks)):
+        return None
+    clock = Clock(spans)
+    lanes = timeline(spans, clock, process_of)
+    return _Activity("Tasks by process", clock, task_charts(spans, clock), lanes, len(tasks) - len(spans))

@@ -1,0 +1,134 @@
+"""One pass over a receipt of any length: its counts, its causes of failure, and the rows that fit a page."""
+
+import base64
+import gzip
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from outhaul_core.remedies import Remedy, remedy_for
+from outhaul_core.tallies import Cause, Causes
+from outhaul_telemetry.report.wording import clip
+
+MAX_PACKED_BYTES = 5_000_000
+MAX_ROWS = 250_000
+MAX_UNPACKED_BYTES = 64_000_000  # what the browser must hold and search
+PAGE_ROWS = 50
+_BLOCK_ROWS = 500
+_MAX_TEXT = 1200  # a key is at most 1,024 bytes
+_ORDER = {"failed": 0, "pending": 1}
+
+
+class Line(NamedTuple):
+    """The columns that the page shows, in the order that its script expects."""
+
+    status: str
+    source: str
+    target: str
+    size: int | None
+    attempts: int | None
+    engine: str | None
+    job: int | str | None
+    error: str  # or the reason for a skip
+
+
+class _Block(NamedTuple):
+    packed: str
+    rows: int
+    unpacked_bytes: int
+
+
+class _Shelf:
+    """The rows of one priority, packed until they alone would fill the page."""
+
+    def __init__(self) -> None:
+        self.first: list[Line] = []
+        self.blocks: list[_Block] = []
+        self.full = False
+        self._waiting: list[Line] = []
+
+    def add(self, line: Line) -> None:
+        if len(self.first) < PAGE_ROWS:
+            self.first.append(line)
+        self._waiting.append(line)
+        if len(self._waiting) == _BLOCK_ROWS:
+            self.pack()
+
+    def pack(self) -> None:
+        if self._waiting:
+            text = json.dumps(self._waiting, separators=(",", ":"), default=str).encode()
+            packed = base64.b64encode(gzip.compress(text, 6, mtime=0)).decode()
+            self.blocks.append(_Block(packed, len(self._waiting), len(text)))
+            self._waiting = []
+            self.full = len(_that_fit(self.blocks)) < len(self.blocks)
+
+
+class Digest(NamedTuple):
+    counts: Counter[str]
+    causes: list[Cause[Line]]  # the commonest first
+    remedy: Remedy  # that mends them all
+    first: list[Line]
+    blocks: list[str]  # base64 of gzipped JSON
+    kept: int
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
+
+    @property
+    def troubled(self) -> int:
+        return self.counts["failed"] + self.counts["pending"]
+
+
+def digest(rows: Iterable[Any]) -> Digest:
+    """`rows` are mappings or objects with a receipt's fields. Memory does not grow with their number."""
+    counts: Counter[str] = Counter()
+    causes, remedy = Causes[Line](), Remedy.RESUME
+    shelves = [_Shelf(), _Shelf(), _Shelf()]
+    for row in rows:
+        status = str(getattr(row, "status", None) or row["status"])
+        counts[status] += 1
+        shelf = shelves[_ORDER.get(status, 2)]
+        if shelf.full and status != "failed":
+            continue
+        line = _line(row, status)
+        if not shelf.full:
+            shelf.add(line)
+        if status == "failed":
+            causes.add(line)
+            remedy = max(remedy, remedy_for(line))
+    for shelf in shelves:
+        shelf.pack()
+    blocks = _that_fit([block for shelf in shelves for block in shelf.blocks])
+    return Digest(
+        counts=counts,
+        causes=causes.commonest(),
+        remedy=remedy,
+        first=[line for shelf in shelves for line in shelf.first][:PAGE_ROWS],
+        blocks=[block.packed for block in blocks],
+        kept=sum(block.rows for block in blocks),
+    )
+
+
+def _that_fit(blocks: list[_Block]) -> list[_Block]:
+    packed = rows = unpacked = 0
+    for at, block in enumerate(blocks):
+        packed, rows, unpacked = (
+            packed + len(block.packed),
+            rows + block.rows,
+            unpacked + block.unpacked_bytes,
+        )
+        if packed > MAX_PACKED_BYTES or rows > MAX_ROWS or unpacked > MAX_UNPACKED_BYTES:
+            return blocks[:at]
+    return blocks
+
+
+def _line(row: Any, status: str) -> Line:
+    def get(name: str) -> Any:
+        return row.get(name) if mapping else getattr(row, name, None)
+
+    mapping = isinstance(row, Mapping)
+    texts = (get("source"), get("target"), get("error") or get("reason"))
+    source, target, error = (clip(text or "", _MAX_TEXT) for text in texts)
+    return Line(status, source, target, get("size"), get("attempts"), get("engine"), get("job"), error)

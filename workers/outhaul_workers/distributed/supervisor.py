@@ -1,0 +1,45 @@
+"""`outhaul worker --processes N`: N workers on one machine, each replaced if it is killed."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+
+from outhaul_workers.children import dying_with_parent
+
+RESTART_AFTER_S = 0.5  # so that a worker which dies as it starts does not take a whole core
+
+
+def supervise(command: Sequence[str], environment: Mapping[str, str], processes: int) -> int:
+    """Run until all have exited by themselves, and give the highest of their exit codes."""
+    children: dict[int, subprocess.Popen[bytes]] = {}
+    is_leaving, exit_code = False, 0
+
+    def start() -> None:
+        child = subprocess.Popen(dying_with_parent(command, "TERM"), env=environment)
+        children[child.pid] = child
+        if is_leaving:  # the signal came just now
+            child.terminate()
+
+    def pass_on(*_: object) -> None:
+        nonlocal is_leaving
+        is_leaving = True
+        for pid in list(children):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
+    for signal_number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(signal_number, pass_on)
+    for _ in range(processes):
+        start()
+    while children:
+        pid, status = os.wait()
+        if child := children.pop(pid, None):  # as a container's first process, it also reaps strangers
+            child.returncode = os.waitstatus_to_exitcode(status)
+            exit_code = max(exit_code, child.returncode)
+            if child.returncode < 0 and not is_leaving:
+                time.sleep(RESTART_AFTER_S)
+                start()
+    return exit_code

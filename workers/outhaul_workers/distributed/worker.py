@@ -1,0 +1,99 @@
+"""`outhaul worker`: a Celery worker whose pool threads all hand their jobs to one event loop.
+
+A prefork child runs one job at a time, and its connections would drain at the end of each. Here jobs overlap,
+share a pacer, and hear of a shutdown at once.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
+
+import uvloop
+from celery.worker import state
+
+from outhaul_core.executor import JOBS_PER_WORKER
+from outhaul_core.gc_tuning import collect_seldom
+from outhaul_workers.config import WorkerConfig
+from outhaul_workers.distributed import broker
+from outhaul_workers.distributed.app import App
+from outhaul_workers.distributed.service import Service
+
+T = TypeVar("T")
+# ECS and Kubernetes kill 30 s after SIGTERM.
+GRACE_S, DEADLINE_S = 15, 25
+# Nothing wakes Celery's own loop when a thread ends its job, so a timer does, to fetch the next.
+WAKE_EVERY_S = 0.02
+log = logging.getLogger("outhaul.worker")
+
+
+class Worker:
+    def __init__(
+        self, url: str, queue: str, config: WorkerConfig, host: Mapping[str, str], idle_exit_s: float | None
+    ) -> None:
+        self._url, self._queue, self._idle_exit_s = url, queue, idle_exit_s
+        self._loop = uvloop.new_event_loop()
+        self._service = Service(url, queue, config, host)
+        self._exit_code: int | None = None
+
+    def run(self) -> int:
+        """Work until told to leave, or idle for long enough. Call it from the main thread."""
+        threading.Thread(target=self._loop.run_forever, name="outhaul-jobs", daemon=True).start()
+        try:
+            self._wait_for(self._service.ping())
+        except broker.AWAY as error:
+            raise broker.unreachable(self._url, error) from None
+        app = App(self._url)
+
+        @app.task(name=broker.TASK, shared=False)
+        def job(version: object, head: object, attempt: object, body: object) -> None:
+            self._wait_for(self._service.serve(version, head, attempt, body))
+
+        app.set_default()
+        # It meets each outage with a traceback, where the service logs one line.
+        logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.ERROR)
+        controller = app.WorkController(  # type: ignore[operator,unused-ignore]
+            hostname=f"outhaul@{self._service.runner.name}",
+            queues=[self._queue, broker.own_queue(self._queue, self._service.runner.name)],
+            pool_cls="threads",
+            concurrency=JOBS_PER_WORKER,
+            without_mingle=True,
+            without_gossip=True,
+            without_heartbeat=True,
+            ready_callback=self._on_ready,
+        )
+        for signal_number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(signal_number, lambda *_: self.leave("it was told to"))
+        if self._idle_exit_s:
+            asyncio.run_coroutine_threadsafe(self._leave_when_idle(self._idle_exit_s), self._loop)
+        collect_seldom()
+        controller.start()
+        self._wait_for(self._service.close())
+        return 1 if self._exit_code is None else self._exit_code
+
+    def leave(self, why: str, exit_code: int = 0) -> None:
+        """Report what is done, hand the rest back, and exit. Safe from any thread."""
+        if self._exit_code is not None:
+            return
+        self._exit_code = exit_code
+        self._loop.call_soon_threadsafe(lambda: log.info("worker leaving", extra={"why": why}))
+        asyncio.run_coroutine_threadsafe(self._service.leave(GRACE_S), self._loop)
+        self._loop.call_soon_threadsafe(self._loop.call_later, DEADLINE_S, os._exit, exit_code)
+        state.should_stop = 0  # type: ignore[attr-defined,assignment,unused-ignore]
+
+    def _on_ready(self, consumer: Any) -> None:
+        consumer.timer.call_repeatedly(WAKE_EVERY_S, lambda: None)
+        if self._exit_code is None:
+            self._wait_for(self._service.arrive())
+        log.info("worker ready", extra={"broker": broker.shown(self._url), "queue": self._queue})
+
+    async def _leave_when_idle(self, idle_exit_s: float) -> None:
+        while (left_s := idle_exit_s - self._service.idle_s) > 0:
+            await asyncio.sleep(min(left_s, 1))
+        self.leave("it was idle")
+
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()

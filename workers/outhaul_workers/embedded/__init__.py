@@ -1,0 +1,1 @@
+"""Jobs on the head's own machine, with no server."""

@@ -1,0 +1,130 @@
+"""Another process of the embedded executor. Jobs go down its standard input and reports come back up.
+
+It ends when that input does, so it cannot outlive the head.
+"""
+
+import asyncio
+import contextlib
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+
+from outhaul_core.executor import Event, Listener, Lost, Refused
+from outhaul_core.jobs import MAX_MESSAGE_BYTES, AttemptId, Job, Report
+from outhaul_core.storage.store import Connection
+from outhaul_workers.config import WorkerConfig
+
+_ENDINGS: dict[bytes, Callable[..., Event]] = {b"refused": Refused, b"lost": Lost}
+
+
+class Sibling:
+    """The head's end."""
+
+    def __init__(self, config: WorkerConfig, listener: Listener, on_change: Callable[[], None]) -> None:
+        self.is_ready = False
+        self.attempts: set[AttemptId] = set()
+        self._listener = listener
+        self._on_change = on_change
+        self._input: asyncio.StreamWriter | None = None
+        self._life = asyncio.create_task(self._live(config))
+
+    def submit(self, job: Job) -> None:
+        self.attempts.add(job.attempt)
+        self._send("job", job.model_dump_json())
+
+    def cancel(self, attempt: AttemptId) -> None:
+        if attempt in self.attempts:
+            self.attempts.remove(attempt)
+            self._send("cancel", json.dumps(attempt))
+
+    async def close(self) -> None:
+        if self.is_ready and self._input:
+            self._input.close()
+        else:
+            self._life.cancel()
+        with contextlib.suppress(TimeoutError, asyncio.CancelledError, OSError):
+            await asyncio.wait_for(self._life, 10)
+
+    def _send(self, verb: str, body: str) -> None:
+        if self._input and not self._input.is_closing():
+            self._input.write(f"{verb} {body}\n".encode())
+
+    async def _live(self, config: WorkerConfig) -> None:
+        pipe = asyncio.subprocess.PIPE
+        # -P keeps a user's own workers.py off the path. A session of its own keeps Ctrl-C for the head.
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "outhaul_workers.embedded.subprocess"),
+            stdin=pipe,
+            stdout=pipe,
+            limit=MAX_MESSAGE_BYTES,
+            start_new_session=True,
+        )
+        try:
+            assert process.stdout
+            self._input = process.stdin
+            self._send("config", json.dumps(asdict(config)))
+            while (line := await process.stdout.readline()).endswith(b"\n"):
+                self._hear(*line.partition(b" ")[::2])
+        finally:
+            self.is_ready = False
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+            self._on_change()
+            for attempt in self.attempts:
+                self._listener(Lost(attempt, "its process died", worker_died=True))
+
+    def _hear(self, verb: bytes, body: bytes) -> None:
+        if verb == b"ready":
+            self.is_ready = True
+            self._on_change()
+        elif verb == b"report":
+            report = Report.model_validate_json(body)
+            if report.final:
+                self.attempts.discard(report.attempt)
+            self._listener(report)
+        elif ending := _ENDINGS.get(verb):  # anything else is noise, as from a sitecustomize that prints
+            attempt, *rest = json.loads(body)
+            self.attempts.discard(AttemptId(*attempt))
+            self._listener(ending(AttemptId(*attempt), *rest))
+
+
+async def _serve() -> None:
+    from outhaul_workers.embedded.executor import InProcess
+    from outhaul_workers.execution.runner import Runner
+
+    loop, lines = asyncio.get_running_loop(), asyncio.StreamReader(MAX_MESSAGE_BYTES)
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
+    output, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
+
+    def tell(event: Event) -> None:
+        if not output.is_closing():
+            body = event.model_dump_json() if isinstance(event, Report) else json.dumps(event)
+            output.write(f"{type(event).__name__.lower()} {body}\n".encode())
+
+    fields = json.loads((await lines.readline()).partition(b" ")[2] or "null")
+    if fields is None:
+        return
+    for name in ("connection", "source_connection"):
+        fields[name] = fields[name] and Connection(**fields[name])
+    jobs = InProcess(Runner(WorkerConfig(**fields), {}, lambda _: None), tell)
+    output.write(b"\nready .\n")
+    while (line := await lines.readline()).endswith(b"\n"):
+        verb, body = line.split(b" ", 1)
+        if verb == b"job":
+            jobs.submit(Job.model_validate_json(body))
+        else:
+            jobs.cancel(AttemptId(*json.loads(body)))
+    await jobs.close()
+    while output.get_write_buffer_size() and not output.is_closing():
+        await asyncio.sleep(0.01)
+
+
+if __name__ == "__main__":
+    import uvloop
+
+    from outhaul_core.gc_tuning import collect_seldom
+
+    collect_seldom()
+    uvloop.run(_serve())

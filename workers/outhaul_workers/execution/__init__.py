@@ -1,0 +1,1 @@
+"""Running a job: its steps, their engines, and what they cost."""

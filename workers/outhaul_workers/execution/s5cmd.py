@@ -1,0 +1,204 @@
+"""The s5cmd engine: the real program, for the transfers that it can do safely.
+
+s5cmd can neither strip tags nor make a copy conditional. So it gets only new targets whose source has the
+tags wanted, and afterwards S3 is asked whether the source is unchanged and the target is there.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+
+from outhaul_core import urls
+from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.jobs import Outcome
+from outhaul_core.storage.s3.headers import REDIRECT
+from outhaul_core.storage.s3.wire import is_access_point, is_directory_bucket
+from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties, Written
+from outhaul_core.storage.stores import endpoint_url
+from outhaul_workers.children import dying_with_parent
+from outhaul_workers.execution import compare
+from outhaul_workers.execution.context import Errand
+from outhaul_workers.execution.properties import FUSION_TAGS
+
+COPIES_AT_ONCE = 128
+_UNSAFE_IN_KEY = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]|/\Z|//|/\.\.?(/|\Z)")
+_STATUS = re.compile(r"status code: (\d+)")
+_PASSING_CODES = ("InternalError", "RequestError", "RequestTimeout", "SerializationError", "Timeout")
+
+
+class _NotDone(Exception):
+    """s5cmd did not make this copy, for a reason that the store will get past or explain."""
+
+
+def find_s5cmd() -> str:
+    if program := shutil.which("s5cmd"):
+        return program
+    raise RequestError("s5cmd is not on the PATH", "install it from conda-forge, or use --engine native")
+
+
+class S5cmd:
+    """One `s5cmd run` for a job, started when it is first needed and fed a line for each copy."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._program = find_s5cmd()
+        self._connection = connection
+        self._process: asyncio.subprocess.Process | None = None
+        self._starting = asyncio.Lock()
+        self._places = asyncio.Semaphore(COPIES_AT_ONCE)
+        self._readers: list[asyncio.Task[None]] = []
+        self._waiting: dict[str, asyncio.Future[str | None]] = {}
+        self._is_broken = False
+
+    async def copy(self, errand: Errand) -> Outcome | None:
+        """None leaves the transfer to the store."""
+        transfer = errand.transfer
+        wanted = errand.bench.properties[transfer.options]
+        errand.engine = errand.target.engine
+        if self._is_broken or not _suits(errand) or not await _is_safe_now(errand, wanted):
+            return None
+        errand.engine = "s5cmd"
+        try:
+            async with self._places:
+                await errand.ask(
+                    errand.target,
+                    transfer.target,
+                    lambda: self._run(transfer.source, transfer.target, wanted),
+                )
+        except _NotDone:
+            errand.engine = errand.target.engine
+            return None
+        source, target = await errand.planned_source(), await errand.current_target()
+        if target is None or target.entry.size != transfer.size:
+            raise StoreError(
+                Fault.PASSING, "NotThere", f"s5cmd reported {transfer.target}, but S3 does not have it"
+            )
+        return errand.done(Written(target.entry.etag, target.version, source.version))
+
+    async def close(self) -> None:
+        if self._process:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.wait()
+            await asyncio.wait(self._readers)
+
+    async def _run(self, source: str, target: str, wanted: Properties) -> None:
+        async with self._starting:
+            process = self._process or await self._start()
+        name = f"cp {source} {target}"  # as its error lines give it
+        if self._is_broken or name in self._waiting or not process.stdin or process.stdin.is_closing():
+            raise _NotDone
+        self._waiting[name] = answer = asyncio.get_running_loop().create_future()
+        process.stdin.write(_line(source, target, wanted).encode())
+        try:
+            # It has no timeout of its own. A gigabyte takes some twenty seconds.
+            error = await asyncio.wait_for(answer, 2 * self._connection.timeout_s)
+        except TimeoutError:
+            process.kill()
+            error = "Timeout: no answer"
+        finally:
+            del self._waiting[name]
+        if error is not None:
+            raise _as_error(error, target)
+
+    async def _start(self) -> asyncio.subprocess.Process:
+        connection, pipe = self._connection, asyncio.subprocess.PIPE
+        flags = ["--json", "--retry-count", "0", "--numworkers", str(COPIES_AT_ONCE)]
+        flags += ["--request-payer", "requester"] if connection.request_payer else []
+        # Without a region of its own it finds each bucket's.
+        environment = {k: v for k, v in os.environ.items() if k not in ("AWS_REGION", "S3_ENDPOINT_URL")}
+        if endpoint := endpoint_url(connection):
+            environment["S3_ENDPOINT_URL"] = endpoint
+        if connection.profile:
+            flags += ["--profile", connection.profile]
+        self._process = process = await asyncio.create_subprocess_exec(
+            *dying_with_parent([self._program, *flags, "run"], "KILL"),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=environment,
+            start_new_session=True,
+        )
+        assert process.stdout and process.stderr
+        self._readers = [asyncio.create_task(self._read(lines)) for lines in (process.stdout, process.stderr)]
+        return process
+
+    async def _read(self, lines: asyncio.StreamReader) -> None:
+        """Only its own success line ends a copy. After a line that names no copy, s5cmd gets no more."""
+        with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+            async for line in lines:
+                said = json.loads(line)
+                is_done = said.get("success") is True
+                name = f"cp {said['source']} {said['destination']}" if is_done else said["command"]
+                if not (answer := self._waiting[name]).done():
+                    answer.set_result(None if is_done else str(said["error"]))
+        self._is_broken = True
+        if self._process:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.kill()
+        for answer in self._waiting.values():
+            if not answer.done():
+                answer.set_exception(_NotDone())
+
+
+def _suits(errand: Errand) -> bool:
+    transfer, options = errand.transfer, errand.options
+    buckets = urls.split(transfer.source)[0], urls.split(transfer.target)[0]
+    return (
+        urls.scheme(transfer.source) == "s3"
+        and errand.bench.stores.same_store(transfer.source, transfer.target)
+        and transfer.expect in (ABSENT, ANYTHING)
+        and transfer.size <= 1 << 30
+        # It sends a space in a source as a plus, and some stores then copy another key.
+        and " " not in transfer.source
+        and not any(_UNSAFE_IN_KEY.search(url, len("s3://")) for url in (transfer.source, transfer.target))
+        and not any(is_directory_bucket(bucket) or is_access_point(bucket) for bucket in buckets)
+        and not (options.content_type or options.checksum_algorithm)
+        and not errand.bench.job.terms.expected_bucket_owner
+    )
+
+
+async def _is_safe_now(errand: Errand, wanted: Properties) -> bool:
+    try:
+        if await errand.current_target():
+            return False
+        source = await errand.planned_source()
+        tags = await errand.tags(errand.source, errand.transfer.source)
+    except StoreError as error:
+        if error.fault is Fault.DENIED:
+            return False
+        raise
+    if REDIRECT in source.headers:
+        return False
+    if errand.options.keep_source_tags:
+        return not any(key in tags for key in FUSION_TAGS) and wanted.tags.items() <= tags.items()
+    return tags == (await compare.wanted_properties(errand, source)).tags
+
+
+def _line(source: str, target: str, wanted: Properties) -> str:
+    flags = {
+        "--storage-class": wanted.storage_class,
+        "--acl": wanted.acl,
+        "--sse": wanted.sse,
+        "--sse-kms-key-id": wanted.sse_kms_key_id,
+    }
+    given = [f"{flag}={value}" for flag, value in flags.items() if value]
+    return shlex.join(["cp", "--raw", "--metadata-directive", "COPY", *given, source, target]) + "\n"
+
+
+def _as_error(said: str, target: str) -> Exception:
+    code = said.partition(":")[0][:40]
+    status = int(found[1]) if (found := _STATUS.search(said)) else 0
+    message = f"s5cmd's copy to {target} failed with {code}"
+    if status in (429, 503):
+        return StoreError(Fault.THROTTLED, code, message)
+    if status in (409, 500, 502, 504) or code in _PASSING_CODES:
+        return StoreError(Fault.PASSING, code, message)
+    if code == "AccessDenied":
+        return StoreError(
+            Fault.DENIED, code, message, "allow s3:GetObject on the source and s3:PutObject there"
+        )
+    return _NotDone()

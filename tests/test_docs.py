@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from outhaul.run.dry_run import Rehearsal
+from outhaul.run.dry_run import DryRun
 from outhaul.settings.load import load_settings
 from tests.api.conftest import s3
 from tests.cli import reference
@@ -111,7 +111,7 @@ def test_the_reference_explains_every_field_and_no_other():
         return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))))
 
     assert named_under("Receipt") == set(outhaul.ReceiptRow._fields)
-    assert named_under("JSON") == {each.name for each in dataclasses.fields(Rehearsal) if each.name[0] != "_"}
+    assert named_under("JSON") == {each.name for each in dataclasses.fields(DryRun) if each.name[0] != "_"}
 
 
 def test_the_references_settings_file_is_valid(tmp_path):

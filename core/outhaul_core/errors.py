@@ -46,7 +46,7 @@ class Fault(StrEnum):
     """Why a store's request failed, sorted by what to do next."""
 
     THROTTLED = "throttled"  # slow down; costs no attempt
-    PASSING = "passing"  # try again; a write may have happened all the same
+    TRANSIENT = "transient"  # try again; a write may have happened all the same
     MISSING = "missing"  # no such object
     PRECONDITION = "precondition"  # the source or the target is not the version that was named
     UPLOAD_GONE = "upload_gone"  # the upload cannot be completed: look at the target, else begin again

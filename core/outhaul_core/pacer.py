@@ -125,7 +125,7 @@ class Pacer:
                 window.leave()
             if error.fault is Fault.THROTTLED:
                 await asyncio.sleep(pause_s * (0.5 + random.random()))
-            elif error.fault is Fault.PASSING and await self._is_away(url):
+            elif error.fault is Fault.TRANSIENT and await self._is_away(url):
                 while await self._is_away(url):
                     caller.waiting_for_endpoint(error)
                     await asyncio.sleep(0.5 + random.random())
@@ -193,7 +193,7 @@ class Pacer:
         try:
             await self._store.check(bucket)
         except StoreError as error:
-            return error.fault is Fault.PASSING
+            return error.fault is Fault.TRANSIENT
         return False
 
 

@@ -36,7 +36,7 @@ class RetryPolicy(BaseModel):
         try:
             return await attempt()
         except StoreError as error:
-            if not _is_passing(error):
+            if not _is_transient(error):
                 raise
             return await self._go_on(attempt, error)
 
@@ -46,7 +46,7 @@ class RetryPolicy(BaseModel):
 
         unlimited = self.max_attempts == UNLIMITED
         async for turn in tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(_is_passing),
+            retry=tenacity.retry_if_exception(_is_transient),
             stop=tenacity.stop_never if unlimited else tenacity.stop_after_attempt(self.max_attempts),
             wait=lambda state: self.wait_s(state.attempt_number, random.random()),
             reraise=True,
@@ -58,5 +58,5 @@ class RetryPolicy(BaseModel):
         return result
 
 
-def _is_passing(error: BaseException) -> bool:
-    return isinstance(error, StoreError) and error.fault is Fault.PASSING
+def _is_transient(error: BaseException) -> bool:
+    return isinstance(error, StoreError) and error.fault is Fault.TRANSIENT

@@ -26,7 +26,7 @@ from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.remedies import Remedy, publishing_again
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.validation import explain
-from outhaul_publisher.inputs.validation import Vetter
+from outhaul_publisher.inputs.validation import Validator
 from outhaul_publisher.ledger.ledger import Ledger
 
 OPTION_SETS_REMEMBERED = 256
@@ -52,9 +52,9 @@ def publish(
     if _is_on(enabled):
         given = input_of(sources, target, settings, options, warn, _callable(save_as))
     if settings.dry_run:
-        from outhaul.run.dry_run import rehearse
+        from outhaul.run.dry_run import run_dry
 
-        return rehearse(settings, given.requests(warn), warn)
+        return run_dry(settings, given.requests(warn), warn)
     return _wait_for(start(settings, given, warn))
 
 
@@ -75,7 +75,7 @@ class Publisher:
             )
         self._defaults = settings.file_options
         self._option_sets: dict[str, FileOptions] = {}
-        self._vetter = Vetter(warn)
+        self._validator = Validator(warn)
         self._process = os.getpid()
         self._is_closed = self._is_cancelled = False
         self._driver = Driver.stream(settings, warn)
@@ -121,9 +121,9 @@ class Publisher:
             task if task is None else str(task),
             _callable(save_as),
         )
-        vetted = self._vetter.vet(request)
+        validated = self._validator.validate(request)
         try:
-            self._driver.inbox.submit(*vetted, future)
+            self._driver.inbox.submit(*validated, future)
         except RequestError:
             self._raise_why_closed()
         return future

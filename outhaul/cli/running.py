@@ -26,10 +26,10 @@ def publish(paths: list[str], given: Mapping[str, Any]) -> int:
     paths = _without_values_of_switches(paths, given)
     to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given, warn)
     if settings.dry_run:
-        from outhaul.console.summary import show_rehearsal
-        from outhaul.run.dry_run import rehearse
+        from outhaul.console.summary import show_dry_run
+        from outhaul.run.dry_run import run_dry
 
-        return show_rehearsal(rehearse(settings, to_publish.requests(warn), warn), settings)
+        return show_dry_run(run_dry(settings, to_publish.requests(warn), warn), settings)
     if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
         terminal.say("type the manifest, and end it with Ctrl-D")
     return _see_through(start(settings, to_publish, warn))

@@ -23,7 +23,7 @@ from outhaul_publisher.scheduling.early_stop import EveryFileFails
 
 if TYPE_CHECKING:
     from outhaul.run.driver import Driver
-    from outhaul.run.dry_run import Rehearsal
+    from outhaul.run.dry_run import DryRun
 
 FILES_NAMED = {"failed": 10, "pending": 3}
 CAUSES_NAMED, FOLDERS_NAMED = 10, 20
@@ -114,7 +114,7 @@ def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") ->
         say(step, "next:", terminal.YELLOW)
 
 
-def show_rehearsal(rehearsal: "Rehearsal", settings: Settings) -> int:
+def show_dry_run(rehearsal: "DryRun", settings: Settings) -> int:
     if settings.as_json:
         terminal.print_lines([json.dumps(as_json(rehearsal))])
     elif not settings.quiet:
@@ -138,14 +138,14 @@ def show_rehearsal(rehearsal: "Rehearsal", settings: Settings) -> int:
     )
 
 
-def _planned(rehearsal: "Rehearsal") -> Iterator[str]:
+def _planned(rehearsal: "DryRun") -> Iterator[str]:
     for row in rehearsal.receipt():
         verb, why = _deed(row)
         yield f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")
     yield from (f"prune  {url}" for url in _pruned(rehearsal))
 
 
-def _by_folder(rehearsal: "Rehearsal") -> Iterator[str]:
+def _by_folder(rehearsal: "DryRun") -> Iterator[str]:
     folders = Folders()
     for row in rehearsal.receipt():
         folders.add(row.target, _deed(row)[0], (row.size or 0) * (row.status == "pending"))
@@ -168,6 +168,6 @@ def _deed(row: ReceiptRow) -> tuple[str, str | None]:
     return {"pending": "copy", "failed": "fail"}.get(row.status, "skip"), why
 
 
-def _pruned(rehearsal: "Rehearsal") -> Iterator[str]:
+def _pruned(rehearsal: "DryRun") -> Iterator[str]:
     with Ledger(rehearsal._folder) as ledger:
         yield from (url for url, _, _ in ledger.pruned(ledger.find(rehearsal.run)))

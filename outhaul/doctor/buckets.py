@@ -1,7 +1,7 @@
 """What the head node can see of the source and the target."""
 
 from outhaul_core import urls
-from outhaul_core.storage.paced import FIRST_CONTACT_S, Reach
+from outhaul_core.storage.paced import FIRST_CONTACT_S, PacedStores
 from outhaul_core.storage.s3.config import is_region, resolve
 from outhaul_core.storage.s3.credentials import Credentials
 from outhaul_core.storage.s3.sdk import SdkTransport
@@ -10,7 +10,7 @@ from outhaul_core.storage.store import Connection, Entry
 from outhaul_publisher.lookup.objects import exactly, look_up
 
 
-async def sample_of(reach: Reach, source: str) -> Entry | None:
+async def sample_of(reach: PacedStores, source: str) -> Entry | None:
     """One file that `source` names: the largest at hand, since S3 copies a range only of a large one."""
     entry = None if source.endswith("/") else exactly(await look_up(reach.source, [source]), source)
     if entry and entry.size:  # an empty one may be a folder's marker

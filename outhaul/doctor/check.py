@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from outhaul.run.iam_hints import Cure
+from outhaul.run.iam_hints import IamHint
 from outhaul_core import permissions
 
 
@@ -10,7 +10,7 @@ class Check(NamedTuple):
     name: str
     status: Literal["ok", "warning", "failed", "skipped"]
     message: str
-    cure: Cure | None = None
+    cure: IamHint | None = None
 
     def as_json(self) -> dict[str, Any]:
         policy = permissions.policy(self.cure.statements) if self.cure else None

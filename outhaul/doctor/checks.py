@@ -8,9 +8,9 @@ from outhaul.doctor.buckets import region_of, sample_of
 from outhaul.doctor.check import Check
 from outhaul.doctor.machine import check_credentials, check_ledger, check_open_files, nearest_existing
 from outhaul.doctor.probe import Probe
-from outhaul.run.iam_hints import Cure, cure_for, is_curable
+from outhaul.run.iam_hints import IamHint, cure_for, is_curable
 from outhaul.run.placement import Placement
-from outhaul.run.wiring import open_reach, terms_of, with_broker
+from outhaul.run.wiring import open_stores, terms_of, with_broker
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, StoreError, UnreachableError
@@ -18,7 +18,7 @@ from outhaul_core.jobs import Outcome, Transfer
 from outhaul_core.permissions import Role
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.abilities import refuse_unsupported
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ABSENT, Connection, Entry
 from outhaul_publisher.ledger.ledger import new_run_id
 from outhaul_publisher.naming import reach_of
@@ -45,7 +45,7 @@ async def examine(
     settings = with_broker(settings)
     patience_s = settings.stall_timeout if "stall_timeout" in settings.model_fields_set else PATIENCE_S
     settings = settings.model_copy(update={"stall_timeout": patience_s, "processes": 1})
-    async with contextlib.aclosing(open_reach(settings, warn)) as reach:
+    async with contextlib.aclosing(open_stores(settings, warn)) as reach:
         if not paths or "s3" in map(urls.scheme, paths):
             note(await check_credentials(settings.connection))
         if settings.source_profile and settings.source_connection:
@@ -74,7 +74,7 @@ class _Route:
     """From one source to one target: as the head sees them, and then as whoever copies does."""
 
     def __init__(
-        self, settings: Settings, reach: Reach, source: str, target: str, note: Callable[[Check], bool]
+        self, settings: Settings, reach: PacedStores, source: str, target: str, note: Callable[[Check], bool]
     ) -> None:
         self._settings, self._reach, self._note = settings, reach, note
         self._source, self._target = source, reach_of(source, target, settings.base)
@@ -151,11 +151,11 @@ class _Route:
             message = f"the probe's upload is still open: {error}"
             self._note(Check("abort", "failed", message, self._head_cure(error)))
 
-    def _head_cure(self, error: OuthaulError) -> Cure | None:
+    def _head_cure(self, error: OuthaulError) -> IamHint | None:
         is_denial = isinstance(error, StoreError) and is_curable(f"{error.fault}:{error.code}")
         return self._cure(self._head) if is_denial else None
 
-    def _cure(self, role: Role) -> Cure | None:
+    def _cure(self, role: Role) -> IamHint | None:
         options, terms = [self._settings.file_options], self._terms
         return cure_for(role, [self._source], [self._target], options, terms.store, terms.engine)
 

@@ -9,7 +9,7 @@ from outhaul_core.errors import StoreError, UnreachableError
 from outhaul_core.executor import Event, Executor, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job, Outcome, PartCopy, Report, StepKind, Terms, Transfer
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.paced import Site
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Part, Upload
 from outhaul_core.units import format_duration
 
@@ -39,7 +39,7 @@ class Probe:
         finally:
             await executor.close()
 
-    async def abort(self, site: Site) -> None:
+    async def abort(self, site: PacedStore) -> None:
         """Also any upload whose reply was lost. The key is this probe's alone."""
         url, uploads = self.transfer.target, {self.upload.id} if self.upload else set()
         with contextlib.suppress(StoreError):  # the target's own check tells of this

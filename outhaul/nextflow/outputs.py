@@ -15,7 +15,7 @@ from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.validation import explain
 from outhaul_publisher.gate import remove_link
-from outhaul_publisher.inputs.validation import Vetter
+from outhaul_publisher.inputs.validation import Validator
 from outhaul_publisher.publishdir.head import Bypass, Output
 
 OPTION_SETS_REMEMBERED = 256
@@ -29,7 +29,7 @@ class OutputReader:
     def __init__(
         self, settings: Settings, config: Config, s3_doubt: str | None, warn: Callable[[str], None]
     ) -> None:
-        self._defaults, self._warn, self._vetter = settings.file_options, warn, Vetter(warn)
+        self._defaults, self._warn, self._validator = settings.file_options, warn, Validator(warn)
         self._copies_attributes = bool(setting(config, "workflow.output.copyAttributes"))
         self._has_storage_class = any(setting(config, f"aws.client.{key}") for key in _STORAGE_CLASS)
         self._s3_doubt = s3_doubt
@@ -69,7 +69,7 @@ class OutputReader:
     def _as_output(self, source: str, target: str, copy: Mapping[str, Any]) -> Output:
         overwrite = _overwrite_of(copy["overwrite"], urls.name(source) != urls.name(target))
         options = self._options(copy, overwrite, urls.is_local(source), urls.is_local(target))
-        request, _ = self._vetter.vet(Request(source, target, options, copy["task"]))
+        request, _ = self._validator.validate(Request(source, target, options, copy["task"]))
         if urls.is_local(target) and os.path.isdir(target):
             with contextlib.suppress(OSError):  # planning meets it again, and fails the output
                 remove_link(target)

@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from outhaul.run.wiring import open_reach, run_apart
+from outhaul.run.wiring import open_stores, run_apart
 from outhaul.settings.load import load_settings
 from outhaul_batch.spec import log_folder
 from outhaul_core.errors import UnreachableError
-from outhaul_publisher.finishing.abort_uploads import open_uploads, sweep
+from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.location import RunLock
 from outhaul_publisher.ledger.rows import RunRow
@@ -18,15 +18,15 @@ from outhaul_publisher.ledger.rows import RunRow
 def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any], warn: Callable[[str], None]) -> bool:
     """False if it was kept, as the only record of uploads that could not be aborted."""
 
-    async def abort_uploads() -> None:
+    async def abort() -> None:
         settings = load_settings({"stall_timeout": 10, **given}, warn, run.settings)
-        async with contextlib.aclosing(open_reach(settings, warn)) as reach:
-            await sweep(ledger.db, run, reach, warn)
+        async with contextlib.aclosing(open_stores(settings, warn)) as reach:
+            await abort_uploads(ledger.db, run, reach, warn)
 
     with RunLock(ledger.folder, run.run):
         if open_uploads(ledger.db, run):
             try:
-                run_apart(abort_uploads())
+                run_apart(abort())
             except UnreachableError as error:  # one store that has gone must not keep every other run
                 warn(error.message)
         if open_uploads(ledger.db, run):

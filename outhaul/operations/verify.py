@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
 from outhaul.run.placement import worker_config
-from outhaul.run.wiring import open_reach, own_files, run_apart
+from outhaul.run.wiring import open_stores, own_files, run_apart
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError
@@ -80,7 +80,7 @@ def audit(
     clerk = _Clerk(ledger, run, deep, tell)
 
     async def verify() -> None:
-        async with contextlib.aclosing(open_reach(settings, warn)) as reach:
+        async with contextlib.aclosing(open_stores(settings, warn)) as reach:
             await Verification(ledger, run, reach, deep, clerk.note_verdict).run()
             findings = Findings(clerk.note_left_out, clerk.note_newer, clerk.note_uncounted)
             await recount(Census(ledger, run), reach, own_files(settings, ledger.folder), findings)

@@ -12,11 +12,11 @@ from typing import Self
 
 import uvloop
 
-from outhaul.run.hooks import companions_for
+from outhaul.run.hooks import hooks_for
 from outhaul.run.placement import Placement
 from outhaul.run.result import Result
 from outhaul.run.wiring import (
-    open_reach,
+    open_stores,
     option_table,
     own_files,
     rules_of,
@@ -29,7 +29,7 @@ from outhaul_core.errors import Shortfall, UnreachableError
 from outhaul_core.request import Request
 from outhaul_publisher.head import Ending, Head
 from outhaul_publisher.inputs.inbox import Inbox
-from outhaul_publisher.inputs.validation import Vetter, take_whole
+from outhaul_publisher.inputs.validation import Validator, take_whole
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
 from outhaul_publisher.ledger.location import RunLock, state_folder
 from outhaul_publisher.ledger.plan import Plan
@@ -70,8 +70,8 @@ class Driver:
         self.settings, self.run, self.folder, self.warn = settings, run, folder, warn
         self.finished: Future[Ending] = Future()
         self.inbox = Inbox()
-        self._reach = open_reach(settings, warn)
-        self._companions = companions_for(settings, run, folder, warn)
+        self._reach = open_stores(settings, warn)
+        self._hooks = hooks_for(settings, run, folder, warn)
         self._lock = RunLock(folder, run)
         self._interrupt: Callable[[], object] = lambda: None
         self._is_interrupted = False
@@ -82,7 +82,7 @@ class Driver:
         self = cls(settings, new_run_id(), state_folder(settings.state_dir, warn), warn)
         with self._opening() as ledger:
             begin = self.run, settings.run_name, stored_form(settings)
-            self._start(take_whole(ledger, requests, Vetter(warn), option_table(settings), begin))
+            self._start(take_whole(ledger, requests, Validator(warn), option_table(settings), begin))
         return self
 
     @classmethod
@@ -146,7 +146,7 @@ class Driver:
             kind = OutputHead
         shortfalls = self.warn.shortfalls if settings.strict and kind is Head else None
         self.head = kind(
-            plan, self._reach, rules, terms, placement, self.warn, inbox, self._companions, spared, shortfalls
+            plan, self._reach, rules, terms, placement, self.warn, inbox, self._hooks, spared, shortfalls
         )
         threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()
 
@@ -170,9 +170,9 @@ class Driver:
                 ending = uvloop.run(drive())
                 self._summary = None if self.head.was_refused else ledger.summary(ledger.find(self.run))
                 if isinstance(ending.error, EveryFileFails):
-                    from outhaul.run.iam_hints import add_cure
+                    from outhaul.run.iam_hints import add_iam_hint
 
-                    add_cure(ending.error, ledger, ledger.find(self.run))
+                    add_iam_hint(ending.error, ledger, ledger.find(self.run))
         except BaseException as error:
             self.finished.set_exception(error)
         else:

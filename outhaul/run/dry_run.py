@@ -10,16 +10,16 @@ from pathlib import Path
 from outhaul.run.driver import Warnings
 from outhaul.run.estimates import estimate_time
 from outhaul.run.result import Result
-from outhaul.run.wiring import open_reach, option_table, own_files, rules_of, run_apart, stored_form
+from outhaul.run.wiring import open_stores, option_table, own_files, rules_of, run_apart, stored_form
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError, under_strict
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity
 from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
 from outhaul_core.request import Request
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import WrittenPart
 from outhaul_publisher.finishing.prune import Pruner
-from outhaul_publisher.inputs.validation import Vetter, take_whole
+from outhaul_publisher.inputs.validation import Validator, take_whole
 from outhaul_publisher.instructions import Dispatch, Supply
 from outhaul_publisher.ledger.database import FILE_NAME
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
@@ -36,7 +36,7 @@ WRITE_PRICE, READ_PRICE = 0.005 / 1000, 0.0004 / 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rehearsal(Result):
+class DryRun(Result):
     """The counts are of what would happen. `refused` are among the `failed`, and would stop the whole run."""
 
     refused: int
@@ -46,14 +46,14 @@ class Rehearsal(Result):
     estimate_note: str
 
 
-def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) -> Rehearsal:
+def run_dry(settings: Settings, requests: Iterable[Request], warn: Warnings) -> DryRun:
     scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir, warn)
-    reach = open_reach(settings, warn)
+    reach = open_stores(settings, warn)
     rules, workers = rules_of(settings, reach), settings.workers or 1
     with Ledger(Path(scratch.name)) as ledger, contextlib.ExitStack() as stack:
         earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
         begin = new_run_id(), settings.run_name, stored_form(settings)
-        plan = take_whole(ledger, requests, Vetter(warn), option_table(settings), begin, earlier)
+        plan = take_whole(ledger, requests, Validator(warn), option_table(settings), begin, earlier)
         run_apart(_plan(plan, reach, rules, own_files(settings, folder), warn, settings.strict))
         counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
         [(largest, large, refused)] = ledger.db.all(
@@ -73,7 +73,7 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
             jobs=jobs,
             error=under_strict(warn.shortfalls) if settings.strict and warn.shortfalls else None,
         )
-    return Rehearsal(
+    return DryRun(
         **summary._asdict(),
         warnings=tuple(warn.kept),
         refused=int(refused),
@@ -87,14 +87,14 @@ def rehearse(settings: Settings, requests: Iterable[Request], warn: Warnings) ->
 
 
 async def _plan(
-    plan: Plan, reach: Reach, rules: Rules, spared: list[str], warn: Warnings, is_strict: bool
+    plan: Plan, reach: PacedStores, rules: Rules, spared: list[str], warn: Warnings, is_strict: bool
 ) -> None:
     async with contextlib.aclosing(reach):
         await reach.make_contact(plan.buckets("source"), plan.buckets("target"))
         planner = Planner(plan, reach, rules.parts, warn)
-        planner.admission.tries_archives = False
+        planner.collisions.tries_archives = False
         if needs_whole_plan(plan):
-            planner.admission.watch_sources()
+            planner.collisions.watch_sources()
         await planner.plan_all()
         planner.warn_of_unmatched()
         if is_strict and warn.shortfalls:

@@ -17,7 +17,7 @@ PLACES_NAMED = 20  # past this many, the policy names their buckets
 _WHOSE = {"worker": "The workers' role", "head": "The head node's role", "embedded": "This machine's role"}
 
 
-class Cure(NamedTuple):
+class IamHint(NamedTuple):
     role: Role
     statements: list[Statement]
 
@@ -43,7 +43,7 @@ def cure_for(
     options: Sequence[FileOptions],
     store: str,
     engine: str | None = None,
-) -> Cure | None:
+) -> IamHint | None:
     """None if nothing is on S3. `store` is the run's identity for it, which on AWS is the partition."""
     partition = store if store.startswith("aws") else "aws"
     granted = permissions.statements(
@@ -57,10 +57,10 @@ def cure_for(
         partition=partition,
         fusion=engine == "fusion",
     )
-    return Cure(role, granted) if granted else None
+    return IamHint(role, granted) if granted else None
 
 
-def add_cure(error: EveryFileFails, ledger: Ledger, run: RunRow) -> None:
+def add_iam_hint(error: EveryFileFails, ledger: Ledger, run: RunRow) -> None:
     """As a note on the error, if a policy would help."""
     if not is_curable(error.cause):
         return

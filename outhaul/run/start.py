@@ -11,31 +11,33 @@ from outhaul.settings.fields import Settings
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.request import Request
 from outhaul_publisher.inputs.inbox import Inbox
-from outhaul_publisher.inputs.validation import Vetter
+from outhaul_publisher.inputs.validation import Validator
 from outhaul_publisher.ledger.rows import Problem
 
-VETTED_FIRST = 1000
+VALIDATED_FIRST = 1000
 
 
 def start(settings: Settings, given: Input, warn: Warnings) -> Driver:
     """The input's start is read before the ledger is opened, so that a mistake leaves no folder behind."""
     if not given.is_stream:
-        requests, vetter = given.requests(warn), Vetter(warn)
-        vetted = [vetter.vet(request)[0] for request in itertools.islice(requests, VETTED_FIRST)]
-        return Driver.whole(settings, itertools.chain(vetted, requests), warn)
+        requests, validator = given.requests(warn), Validator(warn)
+        validated = [
+            validator.validate(request)[0] for request in itertools.islice(requests, VALIDATED_FIRST)
+        ]
+        return Driver.whole(settings, itertools.chain(validated, requests), warn)
     arrivals = iter(given.arrivals)
     first = list(itertools.islice(arrivals, 1))
     driver = Driver.stream(settings, warn)
-    feeding = driver.inbox, itertools.chain(first, arrivals), Vetter(warn)
+    feeding = driver.inbox, itertools.chain(first, arrivals), Validator(warn)
     threading.Thread(target=_feed, args=feeding, name="outhaul-input", daemon=True).start()
     return driver
 
 
-def _feed(inbox: Inbox, arrivals: Iterable[Arrival], vetter: Vetter) -> None:
+def _feed(inbox: Inbox, arrivals: Iterable[Arrival], validator: Validator) -> None:
     """A fault in a row fails that row. A fault in the stream itself ends the input uncleanly."""
     try:
         for arrival in arrivals:
-            _pass_on(inbox, arrival, vetter)
+            _pass_on(inbox, arrival, validator)
         inbox.close(cleanly=True)
     except Exception as error:
         with contextlib.suppress(RequestError):  # the run has ended first
@@ -44,11 +46,11 @@ def _feed(inbox: Inbox, arrivals: Iterable[Arrival], vetter: Vetter) -> None:
         inbox.close(cleanly=False)
 
 
-def _pass_on(inbox: Inbox, arrival: Arrival, vetter: Vetter) -> None:
+def _pass_on(inbox: Inbox, arrival: Arrival, validator: Validator) -> None:
     if not isinstance(arrival, Request):
         return inbox.put(arrival)
     try:
-        vetted = vetter.vet(arrival)
+        validated = validator.validate(arrival)
     except RequestError as error:
         return inbox.put(Problem(arrival.source, f"refused: {error}"))
-    return inbox.submit(*vetted)
+    return inbox.submit(*validated)

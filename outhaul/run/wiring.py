@@ -13,7 +13,7 @@ from outhaul.settings.fields import INPUT, Settings
 from outhaul_core.jobs import Terms
 from outhaul_core.request import FileOptions
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.stores import Stores, endpoint_url
 from outhaul_publisher.ledger.plan import OptionTable
 from outhaul_publisher.parts import PartRule
@@ -38,14 +38,14 @@ def retry_policy(settings: Settings) -> RetryPolicy:
     )
 
 
-def open_reach(settings: Settings, warn: Callable[[str], None]) -> Reach:
+def open_stores(settings: Settings, warn: Callable[[str], None]) -> PacedStores:
     # Workers elsewhere have the Fusion mount. The head needs none to list and delete.
     engine = "native" if settings.engine == "fusion" and settings.broker else settings.engine
     stores = Stores(settings.connection, engine, settings.source_connection, settings.fusion_mount, warn)
-    return Reach(stores, retry_policy(settings), settings.stall_timeout, settings.max_rate)
+    return PacedStores(stores, retry_policy(settings), settings.stall_timeout, settings.max_rate)
 
 
-def rules_of(settings: Settings, reach: Reach) -> Rules:
+def rules_of(settings: Settings, reach: PacedStores) -> Rules:
     wait_s = settings.batch_wait if settings.batch_wait is not None else 1.0 if settings.batch_size else 0.1
     one_s3 = reach.stores.same_store("s3://source/", "s3://target/")
     return Rules(

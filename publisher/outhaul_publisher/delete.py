@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.paced import Site
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry, Store
 
 BATCH = 1000
 
 
-async def delete(site_of: Callable[[str], Site], entries: Iterable[Entry]) -> dict[str, StoreError]:
+async def delete(site_of: Callable[[str], PacedStore], entries: Iterable[Entry]) -> dict[str, StoreError]:
     """Returns those that stay, by URL. Keys that fail for a passing reason are sent again, together."""
     stay: dict[str, StoreError] = {}
     for root, group in itertools.groupby(sorted(entries), lambda entry: urls.root(entry.url)):
@@ -20,7 +20,7 @@ async def delete(site_of: Callable[[str], Site], entries: Iterable[Entry]) -> di
     return stay
 
 
-async def _delete_batch(site: Site, batch: list[Entry]) -> dict[str, StoreError]:
+async def _delete_batch(site: PacedStore, batch: list[Entry]) -> dict[str, StoreError]:
     stay: dict[str, StoreError] = {}
 
     async def attempt(store: Store) -> None:
@@ -31,7 +31,7 @@ async def _delete_batch(site: Site, batch: list[Entry]) -> dict[str, StoreError]
         batch = [
             entry
             for entry in batch
-            if entry.url in stay and stay[entry.url].fault in (Fault.PASSING, Fault.THROTTLED)
+            if entry.url in stay and stay[entry.url].fault in (Fault.TRANSIENT, Fault.THROTTLED)
         ]
         if again := [stay.pop(entry.url) for entry in batch]:
             raise again[0]

@@ -22,7 +22,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.versions import are_one_file
-from outhaul_core.storage.paced import Reach, Site
+from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Entry, Upload
 from outhaul_publisher.delete import delete
 from outhaul_publisher.ledger.claims import Claims, is_ledger
@@ -35,7 +35,7 @@ COMPARED_BYTES = 4 << 20
 
 
 class Gate:
-    def __init__(self, plan: Plan, reach: Reach) -> None:
+    def __init__(self, plan: Plan, reach: PacedStores) -> None:
         self._plan, self._reach, self.claims = plan, reach, Claims(plan)
         receipt, (store, source_store) = plan.run.settings.get("receipt"), plan.run.settings["stores"]
         self._receipt = self.claims.names([receipt])[receipt] if receipt else None
@@ -187,7 +187,7 @@ class Gate:
         return True
 
 
-async def discard_drafts(site: Site, target: str, known: str | None, since_s: float | None) -> None:
+async def discard_drafts(site: PacedStore, target: str, known: str | None, since_s: float | None) -> None:
     """The upload that is `known`, and with `since_s` any for this target that was begun from then on.
 
     One whose id was lost can be told from another writer's only by its key and age. If this aborts another

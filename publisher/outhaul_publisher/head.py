@@ -9,9 +9,9 @@ from typing import NamedTuple
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict
 from outhaul_core.jobs import Terms
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.task import Task
-from outhaul_publisher.finishing.abort_uploads import open_uploads, sweep
+from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
 from outhaul_publisher.finishing.checksums import warn_of_missing_checksums
 from outhaul_publisher.finishing.folders import make_folders
 from outhaul_publisher.finishing.move import delete_sources, has_sources_left
@@ -23,7 +23,7 @@ from outhaul_publisher.planning.overlap import needs_whole_plan
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Rules
 from outhaul_publisher.scheduling.dispatcher import Dispatcher, EndedAttempt, Placement
-from outhaul_publisher.task_group import crew_of
+from outhaul_publisher.task_group import task_group
 
 LAST_SWEEP_S = 10
 INCOMPLETE = OuthaulError(
@@ -37,7 +37,7 @@ class Ending(NamedTuple):
     error: OuthaulError | None = None
 
 
-class Companion:
+class Hook:
     """Something that goes along with a run, such as a fleet or a reporter. Each method is optional."""
 
     async def accompany(self, head: "Head") -> None:
@@ -61,13 +61,13 @@ class Head:
     def __init__(
         self,
         plan: Plan,
-        reach: Reach,
+        reach: PacedStores,
         rules: Rules,
         terms: Terms,
         placement: Placement,
         warn: Callable[[str], None],
         inbox: Inbox | None = None,
-        companions: Sequence[Companion] = (),
+        hooks: Sequence[Hook] = (),
         own_files: Sequence[str] = (),
         shortfalls: Sequence[str] | None = None,
     ) -> None:
@@ -78,7 +78,7 @@ class Head:
         self.plan, self.reach, self.warn = plan, reach, warn
         self.dispatcher = Dispatcher(plan, rules, terms, placement, inbox, self._attempt_ended)
         self.phase = "planning"
-        self._inbox, self._companions, self._own_files = inbox, companions, own_files
+        self._inbox, self._hooks, self._own_files = inbox, hooks, own_files
         self._planner = self._planner_kind(plan, reach, rules.parts, warn, self._entered, inbox)
         self._shortfalls = shortfalls
         self.had_ended = plan.run.state == "succeeded" and not has_sources_left(plan)
@@ -115,8 +115,8 @@ class Head:
 
     async def _work(self) -> Ending:
         try:
-            async with crew_of(len(self._companions) + 2) as crew:
-                beside = [await crew.start(companion.accompany, self) for companion in self._companions]
+            async with task_group(len(self._hooks) + 2) as crew:
+                beside = [await crew.start(hook.accompany, self) for hook in self._hooks]
                 beside.append(await crew.start(self._keep_time))
                 await crew.start(self._plan)
                 await self.dispatcher.run()
@@ -135,8 +135,8 @@ class Head:
         try:
             await self.dispatcher.close()
         finally:
-            for companion in self._companions:
-                await companion.jobs_ended(self)
+            for hook in self._hooks:
+                await hook.jobs_ended(self)
 
     async def _plan(self) -> None:
         plan, planner, dispatcher = self.plan, self._planner, self.dispatcher
@@ -146,15 +146,15 @@ class Head:
             await self._make_contact()
             is_tangled = plan.run.is_stream or needs_whole_plan(plan)
             if is_tangled:
-                planner.admission.watch_sources()
-            planner.admission.may_refuse = dispatcher.is_first and not plan.run.is_stream
+                planner.collisions.watch_sources()
+            planner.collisions.may_refuse = dispatcher.is_first and not plan.run.is_stream
             self._is_held = is_tangled or self._shortfalls is not None
-            dispatcher.may_send = not (self._is_held or planner.admission.may_refuse)
+            dispatcher.may_send = not (self._is_held or planner.collisions.may_refuse)
             self._fail_shortfalls_of_input()
-            is_resumed = plan.last_id > 0 or not planner.admission.may_refuse
+            is_resumed = plan.last_id > 0 or not planner.collisions.may_refuse
             await planner.plan_all(in_order=plan.run.is_stream)
             if is_resumed:
-                planner.admission.review_pending()
+                planner.collisions.review_pending()
         planner.warn_of_unmatched()
         self._fail_shortfalls_of_input()
         if not plan.has_unplanned():
@@ -169,7 +169,7 @@ class Head:
         if not self._shortfalls:
             return
         counts = self.plan.counts
-        is_before_writes = self._planner.admission.may_refuse or not (
+        is_before_writes = self._planner.collisions.may_refuse or not (
             counts.pending or self._may_have_written
         )
         self._enter_problems([Problem("--strict", message) for message in self._shortfalls])
@@ -196,9 +196,9 @@ class Head:
                 await asyncio.sleep(0.01)  # requests that come together share a commit and a listing
 
         inbox.wake, recorded, has_contact = wake, asyncio.Event(), False
-        self._planner.admission.watch_sources()
+        self._planner.collisions.watch_sources()
         self.dispatcher.may_send = True
-        async with crew_of(2) as intake, crew_of(64) as crew:
+        async with task_group(2) as intake, task_group(64) as crew:
             taking = await intake.start(take_in)
             while True:
                 await recorded.wait()
@@ -222,7 +222,7 @@ class Head:
             self._enter_problems(problems)
 
     def _enter_problems(self, problems: Sequence[Problem]) -> None:
-        self._planner.admission.enter(
+        self._planner.collisions.enter(
             [PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=why) for source, why in problems]
         )
 
@@ -231,13 +231,13 @@ class Head:
 
     def _entered(self) -> None:
         if not self._is_held:
-            self._planner.admission.may_refuse = False
+            self._planner.collisions.may_refuse = False
             self.dispatcher.may_send = True
             self.dispatcher.wake.set()
 
     def _attempt_ended(self, ended: EndedAttempt) -> None:
-        for companion in self._companions:
-            companion.attempt_ended(ended)
+        for hook in self._hooks:
+            hook.attempt_ended(ended)
 
     async def _keep_time(self) -> None:
         while True:
@@ -247,15 +247,15 @@ class Head:
     async def _finish(self) -> Ending:
         plan = self.plan
         self.phase = "finishing"
-        await sweep(plan.db, plan.run, self.reach, self.warn)
+        await abort_uploads(plan.db, plan.run, self.reach, self.warn)
         unmade = None if plan.run.is_finished else await asyncio.to_thread(make_folders, plan.folders())
         warn_of_missing_checksums(plan, self.warn)
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)
         pruner = Pruner(plan, self.reach, self._own_files, self.warn)
         if plan.options.has_moves or pruner.is_asked_for:
-            for companion in self._companions:
-                await companion.before_deleting(self)
+            for hook in self._hooks:
+                await hook.before_deleting(self)
         if plan.options.has_moves and not self._shortfalls:
             await delete_sources(plan, self.reach, self.warn)
             plan.counts = plan.ledger.count(plan.run)
@@ -281,21 +281,21 @@ class Head:
             self._take(self._inbox)  # so that resume has every request that was accepted
         if isinstance(ending.error, RequestError) and self._may_have_written:
             ending = Ending("failed", UnreachableError(ending.error.message, ending.error.hint))
-        elif isinstance(ending.error, RequestError) and self._planner.admission.may_refuse:
+        elif isinstance(ending.error, RequestError) and self._planner.collisions.may_refuse:
             plan.ledger.forget(run)  # before any write, so there is nothing to resume
             self.was_refused = True
             return ending
         if ending.error and self.phase != "finishing":
             with contextlib.suppress(TimeoutError, OuthaulError):
-                await asyncio.wait_for(sweep(plan.db, run, self.reach, self.warn), LAST_SWEEP_S)
+                await asyncio.wait_for(abort_uploads(plan.db, run, self.reach, self.warn), LAST_SWEEP_S)
         if ending.state == "interrupted" and (uploads := open_uploads(plan.db, run)):
             self.warn(
                 f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them"
             )
         self._record(ending)
-        for companion in self._companions:
+        for hook in self._hooks:
             try:
-                await companion.run_ended(self, ending)
+                await hook.run_ended(self, ending)
             except OuthaulError as error:
                 if ending.state != "succeeded":
                     self.warn(str(error))

@@ -9,7 +9,7 @@ T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
 
 
-class Crew:
+class TaskGroup:
     def __init__(self, group: asyncio.TaskGroup, size: int) -> None:
         self._group = group
         self._places = asyncio.Semaphore(size)
@@ -23,16 +23,16 @@ class Crew:
 
 
 @contextlib.asynccontextmanager
-async def crew_of(size: int) -> AsyncIterator[Crew]:
+async def task_group(size: int) -> AsyncIterator[TaskGroup]:
     """A bounded task group. The first failure stops the rest, and is raised as itself."""
     try:
         async with asyncio.TaskGroup() as group:
-            yield Crew(group, size)
+            yield TaskGroup(group, size)
     except BaseExceptionGroup as failures:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Work[object]], at_once: int) -> None:
-    async with crew_of(at_once) as crew:
+    async with task_group(at_once) as crew:
         for item in items:
             await crew.start(work, item)

@@ -12,7 +12,7 @@ import pytest
 
 from outhaul_core.errors import UnreachableError
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ANYTHING, Connection, Entry, Properties
 from outhaul_core.storage.stores import Stores
 
@@ -63,7 +63,7 @@ def relay(standin, point_at, monkeypatch):
 
 def reaching(work, engine="native", stall_s=STALL_S, **options):
     async def run():
-        reach = Reach(Stores(Connection(), engine), RetryPolicy(), stall_s, **options)
+        reach = PacedStores(Stores(Connection(), engine), RetryPolicy(), stall_s, **options)
         try:
             return await work(reach)
         finally:

@@ -9,7 +9,7 @@ import pytest
 
 import outhaul
 from outhaul_core.errors import RequestError
-from outhaul_publisher.head import Companion
+from outhaul_publisher.head import Hook
 from outhaul_publisher.ledger.ledger import new_run_id
 from tests.publishing.conftest import _ledger_of_its_own, s3
 from tests.publishing.scene import Scene, counts, manifest, plant, publish, tree
@@ -25,7 +25,7 @@ def test_a_run_keeps_a_setting_that_was_given_as_its_default(cli, tmp_path):
 
 
 def test_a_refusal_after_the_first_copy_leaves_a_run_to_resume(cli, tmp_path, monkeypatch):
-    class Refusing(Companion):
+    class Refusing(Hook):
         async def accompany(self, head):
             while not head.plan.counts.copied:
                 await asyncio.sleep(0.001)
@@ -33,7 +33,7 @@ def test_a_refusal_after_the_first_copy_leaves_a_run_to_resume(cli, tmp_path, mo
 
     plant(tmp_path / "src", dict.fromkeys("abcdef", b"1"))
     with monkeypatch.context() as fleet:
-        fleet.setattr("outhaul.run.driver.companions_for", lambda *_: [Refusing()])
+        fleet.setattr("outhaul.run.driver.hooks_for", lambda *_: [Refusing()])
         ran = cli("publish", "src/", "dst/", "--batch-size", 1, "--max-rate", 5)
     assert ran.code == 3 and "the fleet cannot be had" in ran.err and os.listdir("dst")
     assert cli("resume", "--max-rate", 1000).code == 0 and tree(tmp_path / "dst") == tree(tmp_path / "src")

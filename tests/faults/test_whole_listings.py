@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.s3.native import NativeTransport
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores
@@ -37,7 +37,7 @@ def keys_in(minio, bucket, prefix):
 
 def reaching(work):
     async def run():
-        reach = Reach(Stores(Connection()), RetryPolicy())
+        reach = PacedStores(Stores(Connection()), RetryPolicy())
         try:
             return await work(reach)
         finally:

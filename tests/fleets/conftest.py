@@ -21,7 +21,7 @@ exec sleep 60
 """
 
 
-class Site:
+class PacedStore:
     """One place to open fleets in: a fake cloud, or with no `fake` this machine."""
 
     def __init__(self, fake, folder):
@@ -58,7 +58,7 @@ def make_site(tmp_path, monkeypatch):
             fake.program = program
             for name, value in fake.env.items():
                 monkeypatch.setenv(name, value)
-        sites.append(Site(fake, tmp_path))
+        sites.append(PacedStore(fake, tmp_path))
         return sites[-1]
 
     yield make

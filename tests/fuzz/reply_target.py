@@ -58,7 +58,7 @@ def _check_reply(data, reply, is_head):
         assert results.put(reply).etag.isprintable()
     with contextlib.suppress(NoReply):
         assert headers.object_info("s3://b/k", reply, is_aws=True).entry.size >= 0
-    assert str(errors.refused(CALL, errors.read_refusal(CALL, reply))).isprintable()
+    assert str(errors.refused(CALL, errors.read_error(CALL, reply))).isprintable()
 
 
 def _check_round_trip(body, dice):

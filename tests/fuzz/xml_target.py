@@ -57,7 +57,7 @@ def check(data):
     ):
         with contextlib.suppress(NoReply):
             _check_success(data, root, read(reply).etag)
-    assert str(errors.refused(CALL, errors.read_refusal(CALL, reply))).isprintable()
+    assert str(errors.refused(CALL, errors.read_error(CALL, reply))).isprintable()
     _check_page(data)
     _check_round_trip(data.decode(errors="replace")[:60].split("<"), zlib.crc32(data) >> 9)
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split
 
 ROOT = "s3://bucket/"
@@ -46,7 +46,7 @@ class Shelf:
 
     def reach(self):
         stores = SimpleNamespace(source=lambda _: self, target=lambda _: self, s3_behind=lambda store: store)
-        return Reach(stores, RetryPolicy())
+        return PacedStores(stores, RetryPolicy())
 
 
 class AwkwardShelf(Shelf):

@@ -27,7 +27,7 @@ class Service:
 
     async def check(self, url):
         if time.monotonic() < self.away_until_s:
-            raise StoreError(Fault.PASSING, "ConnectionError", "no answer")
+            raise StoreError(Fault.TRANSIENT, "ConnectionError", "no answer")
 
     async def write(self, url):
         await self.check(url)
@@ -106,7 +106,7 @@ def test_one_requests_own_fault_is_left_to_the_retry_policy():
     service = Service()
 
     async def fail():
-        raise StoreError(Fault.PASSING, "InternalError", "it failed")
+        raise StoreError(Fault.TRANSIENT, "InternalError", "it failed")
 
     with pytest.raises(StoreError, match="it failed"):
         run_in_virtual_time(Pacer(service).send("s3://results/a", fail, service))

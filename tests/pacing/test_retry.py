@@ -29,23 +29,23 @@ def times_of_attempts(policy, fault, succeed_at=None):
 
 
 def test_a_passing_fault_is_tried_five_times_at_publishdirs_intervals():
-    ending, times = times_of_attempts(RetryPolicy(), Fault.PASSING)
+    ending, times = times_of_attempts(RetryPolicy(), Fault.TRANSIENT)
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert ending == "failed"
     assert waits == pytest.approx([0.35, 0.7, 1.4, 2.8], rel=0.25)
 
 
-@pytest.mark.parametrize("fault", [fault for fault in Fault if fault is not Fault.PASSING])
+@pytest.mark.parametrize("fault", [fault for fault in Fault if fault is not Fault.TRANSIENT])
 def test_any_other_fault_is_tried_once(fault):
     assert times_of_attempts(RetryPolicy(), fault) == ("failed", [0])
 
 
 def test_one_attempt_means_no_retry():
-    assert times_of_attempts(RetryPolicy(max_attempts=1), Fault.PASSING) == ("failed", [0])
+    assert times_of_attempts(RetryPolicy(max_attempts=1), Fault.TRANSIENT) == ("failed", [0])
 
 
 def test_minus_one_means_no_limit():
-    ending, times = times_of_attempts(RetryPolicy(max_attempts=-1), Fault.PASSING, succeed_at=1200)
+    ending, times = times_of_attempts(RetryPolicy(max_attempts=-1), Fault.TRANSIENT, succeed_at=1200)
     assert (ending, len(times)) == ("done", 1200)
 
 

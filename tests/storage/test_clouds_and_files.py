@@ -45,7 +45,7 @@ class TestGoogle(StoreFixtures):
         assert (info.entry.size, info.metadata, info.storage_class) == (350_000, METADATA, "NEARLINE")
 
     @pytest.mark.parametrize(
-        ("status", "fault"), {401: "unreachable", 403: "denied", 429: "throttled", 500: "passing"}.items()
+        ("status", "fault"), {401: "unreachable", 403: "denied", 429: "throttled", 500: "transient"}.items()
     )
     def test_a_refusal_is_sorted_and_never_taken_for_absence(self, store, request, status, fault):
         with fails(fault):

@@ -61,7 +61,7 @@ class TestMount(StoreContract):
         source, target = store.put(root + "a", b"new"), store.put(root + "b", b"old")
         mount.sync()
         hasty = MountStore(store.raw, mount.path, patience_s=0.1)
-        with mount.paused(), fails(Fault.PASSING):
+        with mount.paused(), fails(Fault.TRANSIENT):
             store.run(hasty.copy(source.url, source.etag, target.url, ANYTHING, PLAIN))
         assert store.get(target.url) == b"old"
         assert sorted(path.name for path in mount.path.glob("s3/*/*")) == ["a", "b"]

@@ -129,7 +129,7 @@ def test_any_document_gives_a_result_or_a_one_line_error(data):
         with contextlib.suppress(NoReply):
             read(data)
     call = Call("CopyObject", "PUT", "b", "k", "", {})
-    assert str(errors.refused(call, errors.read_refusal(call, Reply(400, {}, data)))).isprintable()
+    assert str(errors.refused(call, errors.read_error(call, Reply(400, {}, data)))).isprintable()
 
 
 @given(st.binary() | mutated(CHUNKED, SIZED), st.booleans())

@@ -98,19 +98,19 @@ def copy(store):
 
 
 FAILURES = {
-    "reset": (RESET, Fault.PASSING, "ConnectionError"),
-    "stall": (STALL, Fault.PASSING, "Timeout"),
-    "stall-in-200": ((GOOD[:-9], STALL), Fault.PASSING, "Timeout"),
-    "cut-off-200": ((GOOD[:-9], HANG_UP), Fault.PASSING, "ConnectionError"),
-    "empty-200": (reply(200, b"  \n"), Fault.PASSING, "BadReply"),
-    "half-a-document": (reply(200, RESULT[:-9]), Fault.PASSING, "BadReply"),
-    "no-etag": (reply(200, b"<CopyObjectResult/>"), Fault.PASSING, "BadReply"),
-    "endless": (reply(200, b" " * (17 << 20) + RESULT), Fault.PASSING, "BadReply"),
-    "error-in-200": (error(200, "InternalError"), Fault.PASSING, "InternalError"),
+    "reset": (RESET, Fault.TRANSIENT, "ConnectionError"),
+    "stall": (STALL, Fault.TRANSIENT, "Timeout"),
+    "stall-in-200": ((GOOD[:-9], STALL), Fault.TRANSIENT, "Timeout"),
+    "cut-off-200": ((GOOD[:-9], HANG_UP), Fault.TRANSIENT, "ConnectionError"),
+    "empty-200": (reply(200, b"  \n"), Fault.TRANSIENT, "BadReply"),
+    "half-a-document": (reply(200, RESULT[:-9]), Fault.TRANSIENT, "BadReply"),
+    "no-etag": (reply(200, b"<CopyObjectResult/>"), Fault.TRANSIENT, "BadReply"),
+    "endless": (reply(200, b" " * (17 << 20) + RESULT), Fault.TRANSIENT, "BadReply"),
+    "error-in-200": (error(200, "InternalError"), Fault.TRANSIENT, "InternalError"),
     "slow-down-in-200": (error(200, "SlowDown"), Fault.THROTTLED, "SlowDown"),
     "bare-503": (reply(503), Fault.THROTTLED, "ServiceUnavailable"),
-    "gateway": (reply(502, b"<html>"), Fault.PASSING, "HTTP502"),
-    "conflict": (error(409, "ConditionalRequestConflict"), Fault.PASSING, "ConditionalRequestConflict"),
+    "gateway": (reply(502, b"<html>"), Fault.TRANSIENT, "HTTP502"),
+    "conflict": (error(409, "ConditionalRequestConflict"), Fault.TRANSIENT, "ConditionalRequestConflict"),
     "denied": (error(403, "AccessDenied"), Fault.DENIED, "AccessDenied"),
     "archived": (error(403, "InvalidObjectState"), Fault.PERMANENT, "InvalidObjectState"),
     "bad-keys": (error(403, "SignatureDoesNotMatch"), Fault.UNREACHABLE, "SignatureDoesNotMatch"),
@@ -252,8 +252,8 @@ def test_a_request_that_meets_a_closing_connection_is_resent_once(wire):
 def test_a_resend_never_hides_that_the_first_request_may_have_landed(wire):
     store = wire.store(GOOD, HANG_UP, error(412, "PreconditionFailed"), HANG_UP)
     wire.run(copy(store))
-    assert wire.fails(copy(store)).fault is Fault.PASSING
-    assert wire.fails(store.open_upload("s3://bucket/a", Properties())).fault is Fault.PASSING
+    assert wire.fails(copy(store)).fault is Fault.TRANSIENT
+    assert wire.fails(store.open_upload("s3://bucket/a", Properties())).fault is Fault.TRANSIENT
     assert len(wire.heads) == 4
 
 

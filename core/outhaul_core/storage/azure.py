@@ -31,8 +31,8 @@ _FAULTS = {
     "BlobAlreadyExists": Fault.PRECONDITION,
     "ContainerNotFound": Fault.UNREACHABLE,
     "InvalidBlockList": Fault.UPLOAD_GONE,
-    "Md5Mismatch": Fault.PASSING,
-    "PendingCopyOperation": Fault.PASSING,
+    "Md5Mismatch": Fault.TRANSIENT,
+    "PendingCopyOperation": Fault.TRANSIENT,
 }
 _NAME_AN_ACCOUNT = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME and sign in"
 
@@ -97,7 +97,7 @@ class AzureStore(CloudStore):
         if (status := getattr(error, "status_code", None) or 0) >= 300:
             return _FAULTS.get(code) or fault_of(status), code
         hopeless = isinstance(error, ClientAuthenticationError) or "CERTIFICATE" in str(error)
-        return Fault.UNREACHABLE if hopeless else Fault.PASSING, code
+        return Fault.UNREACHABLE if hopeless else Fault.TRANSIENT, code
 
     def _list(self, prefix: str, token: object | None, limit: int) -> Page:
         container, key = urls.split(prefix)
@@ -217,7 +217,7 @@ def _await_copy(blob: Any, reply: Mapping[str, Any], target: str) -> Written:
     if now.copy.status != "success":
         blob.delete_blob(**_only_if(now.etag))  # the empty blob that a failed copy leaves
         message = f"Azure's copy to {target} ended as {now.copy.status}: {now.copy.status_description}"
-        raise StoreError(Fault.PASSING, "CopyFailed", message)
+        raise StoreError(Fault.TRANSIENT, "CopyFailed", message)
     return _written(now)
 
 

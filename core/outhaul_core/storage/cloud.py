@@ -21,7 +21,7 @@ _FAULTS = {
     401: Fault.UNREACHABLE,
     403: Fault.DENIED,
     404: Fault.MISSING,
-    408: Fault.PASSING,
+    408: Fault.TRANSIENT,
     412: Fault.PRECONDITION,
     429: Fault.THROTTLED,
     501: Fault.PERMANENT,
@@ -30,7 +30,7 @@ _FAULTS = {
 
 
 def fault_of(status: int) -> Fault:
-    return _FAULTS.get(status, Fault.PASSING if status >= 500 else Fault.PERMANENT)
+    return _FAULTS.get(status, Fault.TRANSIENT if status >= 500 else Fault.PERMANENT)
 
 
 class CloudStore(ABC):
@@ -70,7 +70,7 @@ class CloudStore(ABC):
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
         data = await self._run(f"read {url}", self._read, url, etag, offset, size) if size else b""
         if len(data) != size:
-            raise StoreError(Fault.PASSING, "ShortRead", f"{url} gave {len(data):,} of {size:,} bytes")
+            raise StoreError(Fault.TRANSIENT, "ShortRead", f"{url} gave {len(data):,} of {size:,} bytes")
         return data
 
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:

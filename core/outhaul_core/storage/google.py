@@ -87,13 +87,13 @@ class GoogleStore(CloudStore):
         if isinstance(error, self._errors.GoogleAPICallError):
             status = int(error.code or 500)
             # 410 is a rewrite token that has expired.
-            return Fault.PASSING if status == 410 else fault_of(status), code
+            return Fault.TRANSIENT if status == 410 else fault_of(status), code
         if isinstance(error, GoogleAuthError):
             passing = isinstance(error, TransportError) or error.retryable
-            return Fault.PASSING if passing else Fault.UNREACHABLE, code
+            return Fault.TRANSIENT if passing else Fault.UNREACHABLE, code
         if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
             return Fault.UNREACHABLE, code
-        return (Fault.PASSING, code) if isinstance(error, OSError | HTTPError | HTTPException) else None
+        return (Fault.TRANSIENT, code) if isinstance(error, OSError | HTTPError | HTTPException) else None
 
     def _list(self, prefix: str, token: object | None, limit: int) -> Page:
         bucket, key = urls.split(prefix)
@@ -248,7 +248,7 @@ def _entry(blob: Any) -> Entry:
 def _written(blob: Any) -> Written:
     if not blob.generation:
         raise StoreError(
-            Fault.PASSING, "BadReply", f"GCS did not confirm gs://{blob.bucket.name}/{blob.name}"
+            Fault.TRANSIENT, "BadReply", f"GCS did not confirm gs://{blob.bucket.name}/{blob.name}"
         )
     return Written(str(blob.generation), str(blob.generation))
 

@@ -22,7 +22,7 @@ FIRST_CONTACT_S = 10
 LEAST_CONTACT_S = 4  # its four tries take nearly that, and the last one's error says more than a timeout
 
 
-class Reach:
+class PacedStores:
     def __init__(
         self, stores: Stores, retry: RetryPolicy, stall_timeout_s: float = 600, max_rate: float | None = None
     ) -> None:
@@ -36,11 +36,11 @@ class Reach:
         self._patience = Patience()
         self._held_up_since_s: float | None = None
 
-    def source(self, url: str) -> "Site":
-        return Site(self, self.stores.source(url))
+    def source(self, url: str) -> "PacedStore":
+        return PacedStore(self, self.stores.source(url))
 
-    def target(self, url: str) -> "Site":
-        return Site(self, self.stores.target(url))
+    def target(self, url: str) -> "PacedStore":
+        return PacedStore(self, self.stores.target(url))
 
     async def ask(self, store: Store, url: str, request: Callable[[], Awaitable[T]]) -> T:
         result = await self._retry.run(lambda: self._send(store, url, request))
@@ -100,9 +100,9 @@ class Reach:
                 await RetryPolicy(max_attempts=4).run(lambda: store.check(bucket))
         except TimeoutError:
             message = f"{bucket} gave no answer in {limit_s:g} s"
-            return StoreError(Fault.PASSING, "Timeout", message, "check the endpoint and the network")
+            return StoreError(Fault.TRANSIENT, "Timeout", message, "check the endpoint and the network")
         except StoreError as error:
-            return error if error.fault in (Fault.PASSING, Fault.UNREACHABLE) else None
+            return error if error.fault in (Fault.TRANSIENT, Fault.UNREACHABLE) else None
         return None
 
 
@@ -111,7 +111,7 @@ class _Asker:
 
     is_urgent = False
 
-    def __init__(self, reach: Reach, wait: Wait) -> None:
+    def __init__(self, reach: PacedStores, wait: Wait) -> None:
         self._reach, self._wait = reach, wait
 
     async def sending(self) -> None:
@@ -128,10 +128,10 @@ class _Asker:
         self._reach.note_hold_up(error)
 
 
-class Site:
+class PacedStore:
     """One store, as the head reaches it."""
 
-    def __init__(self, reach: Reach, store: Store) -> None:
+    def __init__(self, reach: PacedStores, store: Store) -> None:
         self._reach = reach
         self.store = store
         self._s3 = reach.stores.s3_behind(store)

@@ -5,19 +5,17 @@ from pathlib import Path
 
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError
-from outhaul_publisher.head import Companion
+from outhaul_publisher.head import Hook
 
 
-def companions_for(
-    settings: Settings, run: str, folder: Path, warn: Callable[[str], None]
-) -> list[Companion]:
+def hooks_for(settings: Settings, run: str, folder: Path, warn: Callable[[str], None]) -> list[Hook]:
     """Raises `RequestError` for one that cannot be had, before anything is written."""
-    companions: list[Companion] = []
+    hooks: list[Hook] = []
     if settings.broker:
-        from outhaul.run.hooks.fleet import FleetCompanion, ListenerWatch
+        from outhaul.run.hooks.fleet import FleetHook, ListenerWatch
 
-        companions.append(
-            FleetCompanion(settings, run, folder, warn) if settings.fleet_kind else ListenerWatch(settings)
+        hooks.append(
+            FleetHook(settings, run, folder, warn) if settings.fleet_kind else ListenerWatch(settings)
         )
     elif settings.fleet not in (None, "local"):
         raise RequestError(
@@ -32,17 +30,17 @@ def companions_for(
     if settings.job_dir:
         from outhaul.run.hooks.records import JobFolders
 
-        companions.append(JobFolders(settings, settings.job_dir))
+        hooks.append(JobFolders(settings, settings.job_dir))
     if settings.receipt:
         from outhaul.run.hooks.records import StoredReceipt
 
-        companions.append(StoredReceipt(settings, settings.receipt, run))
+        hooks.append(StoredReceipt(settings, settings.receipt, run))
     if settings.state_url:
         from outhaul.run.hooks.checkpoints import Checkpoints
 
-        companions.append(Checkpoints(settings, settings.state_url, run, folder))
+        hooks.append(Checkpoints(settings, settings.state_url, run, folder))
     if settings.with_tower:
-        from outhaul.run.hooks.platform import PlatformCompanion
+        from outhaul.run.hooks.platform import PlatformHook
 
-        companions.append(PlatformCompanion(settings.run_name or run, warn))
-    return companions
+        hooks.append(PlatformHook(settings.run_name or run, warn))
+    return hooks

@@ -20,13 +20,13 @@ from pathlib import Path
 from typing import IO
 
 from outhaul.run.hooks.upload import properties_for, store_file
-from outhaul.run.wiring import open_reach
+from outhaul.run.wiring import open_stores
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ABSENT, ObjectInfo
-from outhaul_publisher.head import Companion, Ending, Head
+from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.database import FILE_NAME, unusable
 from outhaul_publisher.ledger.export import copy_run, doubt_uploads
 from outhaul_publisher.ledger.ledger import Ledger
@@ -40,7 +40,7 @@ SHARE_OF_TIME = 0.1  # a large run is saved less often
 _OVERTAKEN = Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE
 
 
-class Checkpoints(Companion):
+class Checkpoints(Hook):
     def __init__(self, settings: Settings, state_url: str, run: str, folder: Path) -> None:
         self._settings, self._run, self._folder = settings, run, folder
         self._url = urls.as_folder(state_url) + run + SUFFIX
@@ -78,7 +78,7 @@ class Checkpoints(Companion):
                 raise _NotSaved(f"a checkpoint could not be packed in {self._folder}: {error}") from error
             self._interval_s = max(LEAST_INTERVAL_S, (time.monotonic() - began_s) / SHARE_OF_TIME)
 
-    async def _write(self, reach: Reach, state: str) -> None:
+    async def _write(self, reach: PacedStores, state: str) -> None:
         if self._etag is None:
             info = await _look(reach, self._url)
             self._etag = info.entry.etag if info else ABSENT
@@ -124,7 +124,7 @@ async def fetch(
     settings: Settings, wanted: str | None, folder: Path, warn: Callable[[str], None]
 ) -> str | None:
     """Bring the run into the ledger in `folder`, unless that is where it was last driven. Returns its id."""
-    async with contextlib.aclosing(open_reach(settings, warn)) as reach:
+    async with contextlib.aclosing(open_stores(settings, warn)) as reach:
         try:
             info = await _choose(reach, urls.as_folder(settings.state_url or ""), wanted)
             if info is None:
@@ -142,7 +142,7 @@ async def fetch(
     return run
 
 
-async def _choose(reach: Reach, place: str, wanted: str | None) -> ObjectInfo | None:
+async def _choose(reach: PacedStores, place: str, wanted: str | None) -> ObjectInfo | None:
     if wanted and "/" not in wanted and (info := await _look(reach, place + wanted + SUFFIX)):
         return info
     listed = [entry.url async for stretch in walk(reach.target(place), place) for entry in stretch.entries]
@@ -160,7 +160,7 @@ async def _choose(reach: Reach, place: str, wanted: str | None) -> ObjectInfo | 
     return unfinished[0] if unfinished else None
 
 
-async def _make_sure_its_head_is_gone(reach: Reach, info: ObjectInfo, run: str) -> None:
+async def _make_sure_its_head_is_gone(reach: PacedStores, info: ObjectInfo, run: str) -> None:
     if info.metadata.get("state") != "running":
         return
     patience_s = 2 * float(info.metadata.get("interval", LEAST_INTERVAL_S)) + 2
@@ -172,7 +172,7 @@ async def _make_sure_its_head_is_gone(reach: Reach, info: ObjectInfo, run: str) 
         )
 
 
-async def _restore(reach: Reach, info: ObjectInfo, run: str, folder: Path) -> None:
+async def _restore(reach: PacedStores, info: ObjectInfo, run: str, folder: Path) -> None:
     url, size, *_ = info.entry
     with _scratch(folder, run) as scratch, tempfile.TemporaryFile(dir=scratch) as packed:
         for _, offset, length in cut(size, STREAMED_PART):
@@ -196,7 +196,7 @@ def _scratch(folder: Path, run: str) -> Iterator[Path]:
         yield Path(scratch)
 
 
-async def _look(reach: Reach, url: str) -> ObjectInfo | None:
+async def _look(reach: PacedStores, url: str) -> ObjectInfo | None:
     return await reach.target(url).stat(url)
 
 

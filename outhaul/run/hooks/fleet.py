@@ -11,7 +11,7 @@ from outhaul_batch.spec import WorkerSpec
 from outhaul_core.fleet import Demand
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.units import format_duration
-from outhaul_publisher.head import Companion, Head
+from outhaul_publisher.head import Head, Hook
 from outhaul_publisher.parts import SMALL_PART
 
 SILENCE_S = 5
@@ -19,7 +19,7 @@ IDLE_EXIT_S = 60
 RATE_OVER_TICKS = 10
 
 
-class ListenerWatch(Companion):
+class ListenerWatch(Hook):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
@@ -36,7 +36,7 @@ class ListenerWatch(Companion):
         )
 
 
-class FleetCompanion(Companion):
+class FleetHook(Hook):
     def __init__(self, settings: Settings, run: str, folder: Path, warn: Callable[[str], None]) -> None:
         from outhaul_batch.autoscaler import Autoscaler
         from outhaul_batch.fleets import open_fleet

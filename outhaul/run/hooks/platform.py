@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from outhaul_publisher.head import Companion, Ending, Head
+from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt
 from outhaul_telemetry.platform.reporter import PlatformReporter
 
 
-class PlatformCompanion(Companion):
+class PlatformHook(Hook):
     def __init__(self, run_name: str, warn: Callable[[str], None]) -> None:
         self._reporter = PlatformReporter.from_environment(run_name, warn)
 

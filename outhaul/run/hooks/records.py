@@ -17,7 +17,7 @@ from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
 from outhaul_core.units import format_count
 from outhaul_publisher.gate import Gate
-from outhaul_publisher.head import Companion, Ending, Head
+from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.receipts import CONTENT_TYPES, write_receipt
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt
@@ -29,7 +29,7 @@ LAST_FOLDERS_S = 30
 _OWED = "owes_receipt"
 
 
-class StoredReceipt(Companion):
+class StoredReceipt(Hook):
     def __init__(self, settings: Settings, url: str, run: str) -> None:
         self._settings, self._is_due = settings, True
         self._url = f"{url}{run}.jsonl" if url.endswith("/") else url
@@ -90,7 +90,7 @@ def _pour(file: IO[bytes], path: str) -> None:
         shutil.copyfileobj(file, stream)
 
 
-class JobFolders(Companion):
+class JobFolders(Hook):
     """Like all telemetry, these can fail without failing the run."""
 
     def __init__(self, settings: Settings, job_dir: str) -> None:

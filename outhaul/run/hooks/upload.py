@@ -7,7 +7,7 @@ from typing import IO
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ANYTHING, Part, Properties, Written, WrittenPart
 from outhaul_publisher.parts import STREAMED_PART, cut
 
@@ -26,7 +26,7 @@ def properties_for(settings: Settings, url: str, content_type: str, **metadata: 
 
 
 async def store_file(
-    reach: Reach, url: str, file: IO[bytes], properties: Properties, expect: str = ANYTHING
+    reach: PacedStores, url: str, file: IO[bytes], properties: Properties, expect: str = ANYTHING
 ) -> Written:
     """In one step, and in flat memory whatever its size."""
     site, size = reach.target(url), file.seek(0, os.SEEK_END)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from outhaul_core.errors import StoreError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_publisher.gate import discard_drafts
 from outhaul_publisher.ledger.database import Database, Row
 from outhaul_publisher.ledger.rows import RunRow
@@ -16,7 +16,7 @@ def open_uploads(db: Database, run: RunRow) -> int:
     return int(db.value("SELECT count(*) FROM uploads WHERE run = ?", run.id))
 
 
-async def sweep(db: Database, run: RunRow, reach: Reach, warn: Callable[[str], None]) -> None:
+async def abort_uploads(db: Database, run: RunRow, reach: PacedStores, warn: Callable[[str], None]) -> None:
     """Call it when no job is out."""
     errors: list[StoreError] = []
 

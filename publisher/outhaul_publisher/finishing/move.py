@@ -6,7 +6,7 @@ from typing import Any
 
 from outhaul_core import urls
 from outhaul_core.errors import Shortfall, StoreError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_core.units import format_count
 from outhaul_publisher.delete import BATCH
@@ -21,7 +21,7 @@ BATCHES_AT_ONCE = 8
 LEFT = "source left behind: "
 
 
-async def delete_sources(plan: Plan, reach: Reach, warn: Callable[[str], None]) -> None:
+async def delete_sources(plan: Plan, reach: PacedStores, warn: Callable[[str], None]) -> None:
     """Call it only once the plan is whole. It is safe to cut short, and to repeat."""
     if moving := ", ".join(
         str(number) for number, options in plan.options.by_id.items() if options.mode == "move"
@@ -35,7 +35,7 @@ def has_sources_left(plan: Plan) -> bool:
 
 
 class _Move:
-    def __init__(self, plan: Plan, reach: Reach, moving: str) -> None:
+    def __init__(self, plan: Plan, reach: PacedStores, moving: str) -> None:
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
         self._is_moving = f"options IN ({moving})"
         self._links, self._gate = Links(reach), Gate(plan, reach)

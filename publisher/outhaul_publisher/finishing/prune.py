@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from outhaul_core import urls
 from outhaul_core.errors import Shortfall, StoreError
 from outhaul_core.storage.local.versions import date_of
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_core.units import format_count
 from outhaul_publisher.gate import Gate
@@ -21,7 +21,9 @@ NAMED = 5
 
 
 class Pruner:
-    def __init__(self, plan: Plan, reach: Reach, spared: Sequence[str], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, plan: Plan, reach: PacedStores, spared: Sequence[str], warn: Callable[[str], None]
+    ) -> None:
         """`spared` are the run's own files, such as its receipt."""
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
         self._spared, self._warn, self._gate = spared, warn, Gate(plan, reach)

@@ -13,12 +13,12 @@ from outhaul_publisher.ledger.plan import REQUEST_COLUMNS, OptionTable, Plan
 from outhaul_publisher.naming import names_of, reach_of
 
 
-class Vetter:
+class Validator:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._last: tuple[FileOptions, str, bool, FileOptions] | None = None
 
-    def vet(self, request: Request) -> tuple[Request, str]:
+    def validate(self, request: Request) -> tuple[Request, str]:
         """The request as it will be run, and where it lands. Raises `RequestError` for one that cannot be."""
         source, target, options, _, save_as = request
         reach = reach_of(source, target, options.base)
@@ -94,7 +94,7 @@ def would_prune_source(folder: str, source: str) -> RequestError:
 def take_whole(
     ledger: Ledger,
     requests: Iterable[Request],
-    vetter: Vetter,
+    validator: Validator,
     options: OptionTable,
     begin: tuple[str, str | None, Mapping[str, Any]],
     proofs: Ledger | None = None,
@@ -103,7 +103,7 @@ def take_whole(
     db, renamers = ledger.db, dict[int, SaveAs]()
 
     def row(number: int, request: Request) -> tuple[object, ...]:
-        request, reach = vetter.vet(request)
+        request, reach = validator.validate(request)
         if request.save_as:
             renamers[number] = request.save_as
         return options.request_row(number, request, reach)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import OWNER, RIVAL, RunRow
+from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, RunRow
 
 _AMONG = "IN (SELECT value FROM json_each(?2))"
 _SELECTION = "json_extract(o.json, '$.pattern', '$.exclude')"
@@ -28,7 +28,7 @@ _MADE_UP_FOR = f"""
         FROM transfers t CROSS JOIN {_REQUESTS} LEFT JOIN transfers later INDEXED BY owners
             ON later.target = t.target AND later.role = {OWNER} AND +later.run {_AMONG}
             AND (later.status != 'skipped' OR later.proven OR later.source = t.source)
-        WHERE t.run = ?1 AND t.status IN ('failed', 'pending') AND t.role != {RIVAL}
+        WHERE t.run = ?1 AND t.status IN ('failed', 'pending') AND t.role != {DUPLICATE}
             AND r.run = ?1 AND r.id = t.request
     )
 """

@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OWNER, RIVAL, WAITING, PlannedRow
+from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, WAITING, PlannedRow
 
 _COLUMNS = ", ".join(f"t.{field}" for field in PlannedRow._fields)
 
 
-class Rival(NamedTuple):
+class Duplicate(NamedTuple):
     turn: int
     number: int
     row: PlannedRow
 
 
-class Rivals:
+class Duplicates:
     """Writes are made inside the caller's transaction."""
 
     def __init__(self, plan: Plan) -> None:
@@ -33,7 +33,7 @@ class Rivals:
             rows = self._db.all(query, self._run, json.dumps(list(among)))
         return [target for (target,) in rows]
 
-    def at(self, target: str, role: int) -> list[Rival]:
+    def at(self, target: str, role: int) -> list[Duplicate]:
         """The target's owner, or those that wait for it, in turn."""
         rows = self._db.all(
             f"SELECT turn, t.id, {_COLUMNS} FROM transfers t"
@@ -42,18 +42,19 @@ class Rivals:
             f" WHERE t.run = ? AND t.target = ? AND role = {role} ORDER BY turn",
             *(self._run, target),
         )
-        return [Rival(turn, number, PlannedRow._make(row)) for turn, number, *row in rows]
+        return [Duplicate(turn, number, PlannedRow._make(row)) for turn, number, *row in rows]
 
-    def lose(self, rival: Rival, note: str) -> None:
+    def lose(self, rival: Duplicate, note: str) -> None:
         self._db.run(
-            f"UPDATE transfers SET role = {RIVAL}, status = 'skipped', proven = 0, target_etag = '', note = ?"
+            f"UPDATE transfers SET role = {DUPLICATE}, status = 'skipped', proven = 0, target_etag = '',"
+            " note = ?"
             " WHERE run = ? AND id = ?",
             *(note, self._run, rival.number),
         )
         self._plan.counts.add(rival.row.status, -(rival.row.size or 0), -1)
         self._plan.counts.add("skipped", 0)
 
-    def win(self, rival: Rival, expect: str, in_parts: bool) -> None:
+    def win(self, rival: Duplicate, expect: str, in_parts: bool) -> None:
         """It gets a new number, since work is taken from the ledger in the order of numbers."""
         self._plan.last_id += 1
         self._db.run(
@@ -67,7 +68,7 @@ class Rivals:
         rows = self._db.all(
             "SELECT lost.target FROM transfers lost CROSS JOIN transfers won"
             f" ON won.target = lost.target AND won.run = lost.run AND won.role = {OWNER}"
-            f" WHERE lost.run = ? AND lost.role = {RIVAL} AND lost.source != won.source",
+            f" WHERE lost.run = ? AND lost.role = {DUPLICATE} AND lost.source != won.source",
             self._run,
         )
         return {target for (target,) in rows}

@@ -30,7 +30,7 @@ def copy_run(run: str, origin: Path, destination: Path) -> None:
 
 
 def doubt_uploads(ledger: Ledger, run: str) -> None:
-    """The head may have opened uploads since its checkpoint, so the sweep must look for them."""
+    """The head may have opened uploads since its checkpoint, so they must be looked for."""
     with ledger.db.transaction():
         ledger.db.run("UPDATE runs SET settings = json_set(settings, '$.restored', 1) WHERE run = ?", run)
         ledger.db.run(

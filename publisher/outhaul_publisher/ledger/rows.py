@@ -7,7 +7,7 @@ from outhaul_core.request import FileOptions, SaveAs
 from outhaul_core.units import format_count
 
 # What a row of `transfers` stands for.
-OWNER, RIVAL, WHOLE_REQUEST, WAITING = 1, 2, 3, 4
+OWNER, DUPLICATE, WHOLE_REQUEST, WAITING = 1, 2, 3, 4
 
 
 class Problem(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.paced import Site
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry, Split
 from outhaul_publisher.lookup.stems import branches, ends_in_dots, stem_of
 from outhaul_publisher.task_group import for_each
@@ -26,7 +26,7 @@ AT_ONCE = 64
 Found = dict[str, Entry | StoreError]
 
 
-async def look_up(site_of: Callable[[str], Site], probes: Iterable[str]) -> Found:
+async def look_up(site_of: Callable[[str], PacedStore], probes: Iterable[str]) -> Found:
     """Each probe's object, or the error that hid it; a probe that names nothing is left out.
 
     A probe that ends in a slash gives the first object under it.
@@ -45,7 +45,7 @@ def exactly(found: Found, url: str) -> Entry | None:
     return result if result and result.url == url else None
 
 
-async def _find(site: Site, probes: list[str], found: Found) -> None:
+async def _find(site: PacedStore, probes: list[str], found: Found) -> None:
     are_few = len(probes) <= LOOKS_FOR_A_LISTING and not any(probe.endswith("/") for probe in probes)
     split = site.split(probes[0])
     if split is Split.NEVER or are_few or len(probes) == 1:
@@ -59,7 +59,7 @@ async def _find(site: Site, probes: list[str], found: Found) -> None:
     return await for_each(groups, lambda group: _find(site, group, found), AT_ONCE)
 
 
-async def _find_by_page(site: Site, probes: list[str], found: Found) -> list[list[str]]:
+async def _find_by_page(site: PacedStore, probes: list[str], found: Found) -> list[list[str]]:
     """List from the first probe on. Returns those that the page does not answer, in groups."""
     prefix = stem_of(probes)
     entries, token = await site.list(prefix, "" if prefix == probes[0] else _just_before(probes[0]))
@@ -72,7 +72,7 @@ async def _find_by_page(site: Site, probes: list[str], found: Found) -> list[lis
     return [rest[start : start + size] for start in range(0, len(rest), size)]
 
 
-async def _find_by_stem(site: Site, probes: list[str], found: Found) -> list[list[str]]:
+async def _find_by_stem(site: PacedStore, probes: list[str], found: Found) -> list[list[str]]:
     """List what starts as the probes do, while that is cheaper than dividing them. Returns the rest.
 
     Only the end of the listing shows that a name is absent. The order of keys guides nothing but the cost.
@@ -111,7 +111,7 @@ def _are_far_apart(probes: list[str], entries: list[Entry]) -> bool:
     return passed < DENSE and probes[0] <= entries[len(entries) // 2].url
 
 
-async def _find_one(site: Site, probe: str, found: Found) -> None:
+async def _find_one(site: PacedStore, probe: str, found: Found) -> None:
     try:
         if probe.endswith("/"):
             if entries := (await site.list(probe)).entries:

@@ -9,7 +9,7 @@ from outhaul_core.errors import RequestError, StoreError
 from outhaul_core.storage.store import ARCHIVED, Entry
 from outhaul_publisher.gate import Gate, both_ends
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OWNER, RIVAL, PlannedRow, Proof, RequestRow
+from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, PlannedRow, Proof, RequestRow
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.planning import overwrite
 from outhaul_publisher.planning.overwrite import Verdict
@@ -24,16 +24,16 @@ class File(NamedTuple):
     link: str = ""
 
 
-class Onlooker(Protocol):
+class Listener(Protocol):
     def entered(self, number: int, row: PlannedRow) -> None:
         """A row of `row.request`. The same transfer is entered again for each request that repeats it."""
 
     def planned(self, request: int) -> None: ...
 
 
-class Admission:
-    def __init__(self, plan: Plan, gate: Gate, parts: PartRule, onlooker: Onlooker | None) -> None:
-        self.plan, self._db, self._parts, self._onlooker = plan, plan.db, parts, onlooker
+class Collisions:
+    def __init__(self, plan: Plan, gate: Gate, parts: PartRule, listener: Listener | None) -> None:
+        self.plan, self._db, self._parts, self._listener = plan, plan.db, parts, listener
         self._gate, self._claims = gate, gate.claims
         self._watches_sources = False
         self.may_refuse = False  # while nothing has been written, a refusal stops the whole run
@@ -58,7 +58,7 @@ class Admission:
                     self.plan.fail(number, row, f"refused: {error}")
 
     def refuse(
-        self, request: RequestRow, source: str, target: str, error: RequestError, role: int = RIVAL
+        self, request: RequestRow, source: str, target: str, error: RequestError, role: int = DUPLICATE
     ) -> PlannedRow:
         if self.may_refuse:
             raise error
@@ -81,16 +81,16 @@ class Admission:
                 for number, row in self.plan.add(group):
                     if not number:
                         self._meet_owner(row)
-                    elif self._onlooker:
-                        self._onlooker.entered(number, row)
+                    elif self._listener:
+                        self._listener.entered(number, row)
             if planned:
                 self.plan.mark_planned(planned)
-        for request in planned if self._onlooker else ():
+        for request in planned if self._listener else ():
             self.announce(request)
 
     def announce(self, request: int) -> None:
-        if self._onlooker:
-            self._onlooker.planned(request)
+        if self._listener:
+            self._listener.planned(request)
 
     def _row_for(
         self,
@@ -169,7 +169,7 @@ class Admission:
                 if self.may_refuse or moves or writer.status == "pending":
                     error = both_ends(row.source)
         if error:
-            return [self._as_rival(row, error)]
+            return [self._as_duplicate(row, error)]
         self._claims.add({source: row.source_etag}, {row.target: target})
         return [row]
 
@@ -187,21 +187,21 @@ class Admission:
             error = RequestError(
                 f"{row.source} is asked for twice at {row.target}, with different options", "ask for it once"
             )
-        elif self._onlooker and owner.request != row.request and owner.source_etag != row.source_etag:
+        elif self._listener and owner.request != row.request and owner.source_etag != row.source_etag:
             error = RequestError(
                 f"{row.source} has changed since this run took it", "publish it in a new run"
             )
         else:  # the same request again
-            if self._onlooker and owner.request != row.request:
-                self._onlooker.entered(number, owner._replace(request=row.request))
+            if self._listener and owner.request != row.request:
+                self._listener.entered(number, owner._replace(request=row.request))
             return
-        [(number, rival)] = self.plan.add([self._as_rival(row, error)])
-        if self._onlooker:
-            self._onlooker.entered(number, rival)
+        [(number, rival)] = self.plan.add([self._as_duplicate(row, error)])
+        if self._listener:
+            self._listener.entered(number, rival)
 
-    def _as_rival(self, row: PlannedRow, error: RequestError) -> PlannedRow:
+    def _as_duplicate(self, row: PlannedRow, error: RequestError) -> PlannedRow:
         if self.may_refuse:
             raise error
         return row._replace(
-            status="failed", role=RIVAL, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
+            status="failed", role=DUPLICATE, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
         )

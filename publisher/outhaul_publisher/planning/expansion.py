@@ -7,17 +7,17 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError
 from outhaul_core.storage.local.walk import Walk, entries_under
-from outhaul_core.storage.paced import Reach, Site
+from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.claims import is_ledger
-from outhaul_publisher.ledger.rows import OWNER, RIVAL, WHOLE_REQUEST, PlannedRow, RequestRow
+from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
 from outhaul_publisher.lookup.listing import CHAINS, Stretch, walk
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.naming import Namer, peers_selector, reach_of, unfit, with_bytes_escaped
-from outhaul_publisher.planning.collisions import Admission, File
+from outhaul_publisher.planning.collisions import Collisions, File
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
 from outhaul_publisher.planning.targets import TargetFolder
-from outhaul_publisher.task_group import crew_of
+from outhaul_publisher.task_group import task_group
 
 _WITHOUT_A_LOOK = "; or publish again with --overwrite true, which needs no look at the target"
 
@@ -28,9 +28,9 @@ class Expansion:
     def __init__(
         self,
         request: RequestRow,
-        reach: Reach,
+        reach: PacedStores,
         links: Links,
-        admission: Admission,
+        collisions: Collisions,
         entered: Callable[[], None],
         warn: Callable[[str], None],
     ) -> None:
@@ -40,8 +40,8 @@ class Expansion:
         self.saw_folder = False
         self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
         self.target_folder: TargetFolder | None = None
-        self._reach, self._links, self._admission, self._entered = reach, links, admission, entered
-        self._plan, self._warn = admission.plan, warn
+        self._reach, self._links, self._collisions, self._entered = reach, links, collisions, entered
+        self._plan, self._warn = collisions.plan, warn
         self.namer = Namer(request.target, request.options, request.save_as)
         self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
 
@@ -69,15 +69,15 @@ class Expansion:
         request, source = self.request, entry.url
         if source[0] == "/" and not urls.is_text(source + landing):
             why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
-            refused.append(self._failed(source, landing, link, why, RIVAL))
+            refused.append(self._failed(source, landing, link, why, DUPLICATE))
             return
         try:
             target = self.namer.place(landing)
         except RequestError as error:
-            refused.append(self._admission.refuse(request, source, landing, error))
+            refused.append(self._collisions.refuse(request, source, landing, error))
             return
         if target and (unfitness := unfit(target)):
-            refused.append(self._failed(source, target, link, unfitness, RIVAL))
+            refused.append(self._failed(source, target, link, unfitness, DUPLICATE))
         elif target:
             into.append(File(request, entry, target, link))
 
@@ -143,7 +143,7 @@ class Expansion:
 
         site = self._reach.source(folder)
         stretches = _walk_disk(site, folder, enters) if urls.is_local(folder) else walk(site, folder)
-        async with contextlib.aclosing(stretches), crew_of(CHAINS) as crew:
+        async with contextlib.aclosing(stretches), task_group(CHAINS) as crew:
             async for stretch in stretches:
                 await crew.start(self._plan_stretch, stretch, folder, landing, via, trail)
 
@@ -176,7 +176,7 @@ class Expansion:
             elif end:
                 rows.append(end)
 
-        async with crew_of(CHAINS) as crew:
+        async with task_group(CHAINS) as crew:
             for entry in entries:
                 at = landing + entry.url[start:]
                 if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
@@ -185,7 +185,7 @@ class Expansion:
                     self.place(entry, at, via, files, rows)
         is_own = landing == urls.as_folder(self.landing)
         existing = await self._existing(files, stretch if is_own else None)
-        self._admission.enter(rows + self._admission.rows_for(files, existing))
+        self._collisions.enter(rows + self._collisions.rows_for(files, existing))
         self._entered()
 
     def _plan_folders(self, entries: list[Entry], folder: str, landing: str, via: str) -> list[PlannedRow]:
@@ -233,7 +233,7 @@ class Expansion:
         return {} if is_unconditional else existing
 
 
-async def _walk_disk(site: Site, folder: str, enters: Callable[[str], bool]) -> AsyncGenerator[Stretch]:
+async def _walk_disk(site: PacedStore, folder: str, enters: Callable[[str], bool]) -> AsyncGenerator[Stretch]:
     token: object = Walk(entries_under(folder, enters))
     while token:
         entries, token = await site.list(folder, token=token)

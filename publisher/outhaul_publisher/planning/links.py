@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
@@ -27,7 +27,7 @@ def is_bookkeeping(url: str, start: int) -> bool:
 
 
 class Links:
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: PacedStores) -> None:
         self._reach = reach
         self._names: dict[Entry, frozenset[str]] = {}
 

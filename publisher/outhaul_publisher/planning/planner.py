@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.gate import Gate
 from outhaul_publisher.ledger.plan import Plan
@@ -14,12 +14,12 @@ from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Requ
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
 from outhaul_publisher.naming import reach_of
 from outhaul_publisher.parts import PartRule
-from outhaul_publisher.planning.collisions import Admission, File, Onlooker
+from outhaul_publisher.planning.collisions import Collisions, File, Listener
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
 from outhaul_publisher.planning.overlap import Span, meet, overlap, spans_of
 from outhaul_publisher.planning.tally import GlobTally
-from outhaul_publisher.task_group import Crew, crew_of
+from outhaul_publisher.task_group import TaskGroup, task_group
 
 REQUESTS_IN_A_ROUND = 2000
 ROUNDS_AT_ONCE = 16
@@ -28,20 +28,20 @@ DIRECTORIES_AT_ONCE = 64
 
 
 class Planner:
-    _admission_kind: type[Admission] = Admission
+    _admission_kind: type[Collisions] = Collisions
     _expansion_kind: type[Expansion] = Expansion
 
     def __init__(
         self,
         plan: Plan,
-        reach: Reach,
+        reach: PacedStores,
         parts: PartRule,
         warn: Callable[[str], None],
         entered: Callable[[], None] = lambda: None,
-        onlooker: Onlooker | None = None,
+        listener: Listener | None = None,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
-        self.admission = self._admission_kind(plan, Gate(plan, reach), parts, onlooker)
+        self.collisions = self._admission_kind(plan, Gate(plan, reach), parts, listener)
         self._plan, self._reach, self._warn, self._entered = plan, reach, warn, entered
         self._links = Links(reach)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
@@ -50,11 +50,11 @@ class Planner:
         self._globs = GlobTally()
 
     async def plan_all(self, in_order: bool = False) -> None:
-        async with crew_of(ROUNDS_AT_ONCE) as crew:
+        async with task_group(ROUNDS_AT_ONCE) as crew:
             while await self.start_round(crew, in_order):
                 pass
 
-    async def start_round(self, crew: Crew, in_order: bool) -> bool:
+    async def start_round(self, crew: TaskGroup, in_order: bool) -> bool:
         """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
@@ -66,7 +66,7 @@ class Planner:
         for warning in self._globs.warnings():
             self._warn(warning)
 
-    async def _start(self, crew: Crew, requests: Sequence[RequestRow], in_order: bool) -> None:
+    async def _start(self, crew: TaskGroup, requests: Sequence[RequestRow], in_order: bool) -> None:
         spans = _spans(requests) if in_order else []
         while sum(map(len, self._rounds.values())) > SPANS_AT_ONCE:
             await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
@@ -102,7 +102,7 @@ class Planner:
         rows: list[PlannedRow] = []
         for request in requests:
             expansion = self._expansion_kind(
-                request, self._reach, self._links, self.admission, self._entered, self._warn
+                request, self._reach, self._links, self.collisions, self._entered, self._warn
             )
             try:
                 if entry := _as_object(request, found):
@@ -111,7 +111,7 @@ class Planner:
                     others.append((expansion, None))
             except RequestError as error:
                 rows.append(
-                    self.admission.refuse(request, request.source, expansion.landing, error, WHOLE_REQUEST)
+                    self.collisions.refuse(request, request.source, expansion.landing, error, WHOLE_REQUEST)
                 )
             except StoreError as error:
                 rows.append(whole_row(expansion, "failed", str(error)))
@@ -126,7 +126,7 @@ class Planner:
             else:
                 others.append((expansion, entry))
         later = {expansion.request.id for expansion, _ in others}
-        async with crew_of(len(others) + 1) as crew:
+        async with task_group(len(others) + 1) as crew:
             await crew.start(
                 self._enter_objects, files, rows, [each.id for each in requests if each.id not in later]
             )
@@ -138,7 +138,7 @@ class Planner:
     ) -> None:
         targets = [file.target for file in files if file.request.options.overwrite != "true"]
         existing = await look_up(self._reach.target, targets)
-        self.admission.enter(rows + self.admission.rows_for(files, existing), planned)
+        self.collisions.enter(rows + self.collisions.rows_for(files, existing), planned)
         if rows or files:
             self._entered()
 
@@ -166,7 +166,7 @@ class Planner:
         self._globs.count(expansion)
         await self._enter_objects(files, rows, ())
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
-        self.admission.announce(request.id)
+        self.collisions.announce(request.id)
 
     async def _expand(self, expansion: Expansion) -> None:
         request = expansion.request

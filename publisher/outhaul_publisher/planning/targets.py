@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Sequence
 
 from outhaul_core.errors import StoreError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Page, Split
 from outhaul_publisher.lookup.listing import Stretch, up_to
 from outhaul_publisher.lookup.objects import Found, look_up
 
 
 class TargetFolder:
-    def __init__(self, reach: Reach, source_folder: str, folder: str) -> None:
+    def __init__(self, reach: PacedStores, source_folder: str, folder: str) -> None:
         self._reach, self._site = reach, reach.target(folder)
         self._source_folder, self._folder = source_folder, folder
         # Asked for beside the source's first page. It is usually empty, and then the only request here.

@@ -14,7 +14,7 @@ from outhaul_core.errors import OuthaulError, UnreachableError
 from outhaul_core.request import Request
 from outhaul_core.task import Task
 from outhaul_core.units import format_count
-from outhaul_publisher.finishing.abort_uploads import sweep
+from outhaul_publisher.finishing.abort_uploads import abort_uploads
 from outhaul_publisher.finishing.checksums import warn_of_missing_checksums
 from outhaul_publisher.finishing.move import delete_sources
 from outhaul_publisher.head import INCOMPLETE, Ending, Head
@@ -82,14 +82,14 @@ class OutputHead(Head):
         self._umask = os.umask(0o077)  # it can be read only by setting it
         os.umask(self._umask)
         self._handed: deque[tuple[int, Item]] = deque()
-        self._admission, self._outputs = self._planner.admission, self._planner.admission.outputs
+        self._collisions, self._outputs = self._planner.collisions, self._planner.collisions.outputs
         self._awaited: dict[int, _Awaited] = {}
         self._readers: Counter[str] = Counter()
         self._held_moves: defaultdict[str, list[int]] = defaultdict(list)
         self._recorded: set[int] = set()
         self._tasks = self._outputs.task_hashes()
         self.dispatcher.settled = self._settled
-        self._admission.succession.advance()
+        self._collisions.succession.advance()
         if self._inbox:
             self._await_earlier_outputs(self._inbox)
 
@@ -165,7 +165,7 @@ class OutputHead(Head):
             # With proof, what the earlier run did copy is not copied again.
             request = request._replace(options=options.model_copy(update={"overwrite": "standard"}))
         else:
-            self._admission.cached.add(number)
+            self._collisions.cached.add(number)
         return request, earlier._replace(owes=earlier.owes | COPIES) if earlier else debt
 
     def _await(self, inbox: Inbox, number: int, source: str) -> None:
@@ -187,20 +187,20 @@ class OutputHead(Head):
         for outcome, transfer in zip(settle.outcomes, settle.transfers, strict=True):
             if outcome.status == "copied" and urls.is_local(transfer.target):
                 _apply_umask(transfer.target, self._umask)
-        self._admission.succession.advance(transfer.target for transfer in settle.transfers)
+        self._collisions.succession.advance(transfer.target for transfer in settle.transfers)
 
     async def _finish(self) -> Ending:
         plan = self.plan
         self.phase = "finishing"
-        await sweep(plan.db, plan.run, self.reach, self.warn)
+        await abort_uploads(plan.db, plan.run, self.reach, self.warn)
         self._warn_of_doubts()
         warn_of_missing_checksums(plan, self.warn)
         if not plan.is_whole:
             return Ending("failed", UNFINISHED)
         pruner = OutputPruner(plan, self.reach, self._own_files, self.warn)
         if plan.options.has_moves or pruner.is_asked_for:
-            for companion in self._companions:
-                await companion.before_deleting(self)
+            for hook in self._hooks:
+                await hook.before_deleting(self)
             if not self.may_delete:
                 return Ending("interrupted")
             await delete_sources(plan, self.reach, self.warn)
@@ -209,12 +209,12 @@ class OutputHead(Head):
         return Ending("failed" if plan.counts.failed else "succeeded")
 
     def _warn_of_doubts(self) -> None:
-        if contested := self._admission.succession.rivals.contested():
+        if contested := self._collisions.succession.rivals.contested():
             self.warn(
                 f"{format_count(len(contested), 'target')} had more than one source, such as "
                 f"{min(contested)}; `outhaul receipt` names each, and which of them won"
             )
-        if doubtful := sorted(self._admission.doubtful - contested):
+        if doubtful := sorted(self._collisions.doubtful - contested):
             more = f" and {len(doubtful) - FILES_NAMED:,} more" * (len(doubtful) > FILES_NAMED)
             self.warn(
                 f"kept for a cached task, though older than the source or of another size: "

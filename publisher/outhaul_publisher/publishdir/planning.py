@@ -21,7 +21,7 @@ from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.planning import overwrite
-from outhaul_publisher.planning.collisions import Admission, File
+from outhaul_publisher.planning.collisions import Collisions, File
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import BROKEN_LINK
 from outhaul_publisher.planning.planner import Planner, whole_row
@@ -32,7 +32,7 @@ from outhaul_publisher.task_group import for_each
 FOLDERS_AT_ONCE = 32
 
 
-class OutputAdmission(Admission):
+class OutputCollisions(Collisions):
     def __init__(self, plan: Plan, gate: Gate, parts: PartRule, inbox: Inbox | None) -> None:
         super().__init__(plan, gate, parts, inbox)
         self.outputs, self.succession = Outputs(plan), Succession(plan, parts, inbox)
@@ -109,7 +109,7 @@ class OutputAdmission(Admission):
 
 
 class OutputExpansion(Expansion):
-    _admission: OutputAdmission
+    _collisions: OutputCollisions
 
     @property
     def _publishes_folders(self) -> bool:
@@ -138,7 +138,7 @@ class OutputExpansion(Expansion):
         return row
 
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
-        self.request = self._admission.for_contents(self.request)
+        self.request = self._collisions.for_contents(self.request)
         await super().expand(folder, via, trail)
 
     async def _plan_stretch(
@@ -164,14 +164,14 @@ class OutputExpansion(Expansion):
             sse = options.sse or ("aws:kms" if options.sse_kms_key_id else None)
             marker = Properties(sse=sse, sse_kms_key_id=options.sse_kms_key_id, acl=options.acl)
             await self._reach.target(target).ask(target, lambda s3: s3.write(target, b"", ANYTHING, marker))
-        elif ".." not in target.split("/") and self._admission.make_way(self.request, target):
+        elif ".." not in target.split("/") and self._collisions.make_way(self.request, target):
             with sorted_faults(f"make the folder {target}"):
                 make_folder(target)
 
 
 class OutputPlanner(Planner):
-    admission: OutputAdmission
-    _admission_kind, _expansion_kind = OutputAdmission, OutputExpansion
+    collisions: OutputCollisions
+    _admission_kind, _expansion_kind = OutputCollisions, OutputExpansion
 
     async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
         """On S3, a file and a folder can share a name. Nextflow deletes the one that it replaces."""
@@ -182,7 +182,7 @@ class OutputPlanner(Planner):
             source = request.source
             is_file = os.path.isfile(source) if urls.is_local(source) else source + "/" not in found
             if isinstance(there.get(request.target + "/" * is_file), Entry):
-                self.admission.outputs.note_namesake(request.id)
+                self.collisions.outputs.note_namesake(request.id)
         return found
 
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:

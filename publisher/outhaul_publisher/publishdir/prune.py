@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 
 from outhaul_core import urls
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.finishing.prune import Pruner
 from outhaul_publisher.ledger.outputs import Outputs
@@ -13,7 +13,9 @@ from outhaul_publisher.ledger.plan import Plan
 
 
 class OutputPruner(Pruner):
-    def __init__(self, plan: Plan, reach: Reach, spared: Sequence[str], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, plan: Plan, reach: PacedStores, spared: Sequence[str], warn: Callable[[str], None]
+    ) -> None:
         super().__init__(plan, reach, spared, warn)
         self._outputs = Outputs(plan)
         self._owed = self._outputs.folders_to_prune()

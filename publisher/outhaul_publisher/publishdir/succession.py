@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from outhaul_core.storage.store import ABSENT, ANYTHING
 from outhaul_publisher.inputs.inbox import Inbox
-from outhaul_publisher.ledger.duplicates import Rival, Rivals
+from outhaul_publisher.ledger.duplicates import Duplicate, Duplicates
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import OWNER, WAITING, WHOLE_REQUEST, PlannedRow
 from outhaul_publisher.parts import PartRule
@@ -13,7 +13,7 @@ from outhaul_publisher.parts import PartRule
 class Succession:
     def __init__(self, plan: Plan, parts: PartRule, inbox: Inbox | None) -> None:
         self._plan, self._parts, self._inbox = plan, parts, inbox
-        self.rivals = Rivals(plan)
+        self.rivals = Duplicates(plan)
 
     def meet_owner(self, row: PlannedRow) -> None:
         """Enter a file whose target is another's."""
@@ -40,7 +40,7 @@ class Succession:
             if self._inbox and loser.row.role == WAITING:
                 self._inbox.settled(loser.number, loser.row.request, "skipped", loser.row.size or 0, None)
 
-    def _pass_on(self, target: str) -> list[Rival]:
+    def _pass_on(self, target: str) -> list[Duplicate]:
         """Returns the losers."""
         owners = self.rivals.at(target, OWNER)
         if owners and owners[0].row.status == "pending":
@@ -58,7 +58,7 @@ class Succession:
             self.rivals.win(winner, ANYTHING if self._may_replace(won) else ABSENT, in_parts)
         return losers
 
-    def _beats(self, rival: Rival, holder: Rival) -> bool:
+    def _beats(self, rival: Duplicate, holder: Duplicate) -> bool:
         ours, theirs = rival.row, holder.row
         is_repeat = (ours.source, ours.source_etag) == (theirs.source, theirs.source_etag)
         is_repeat = is_repeat and self._plan.options.act_alike(ours.options, theirs.options)

@@ -38,8 +38,8 @@ from outhaul_publisher.instructions import (
 )
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.scheduling.batching import FULL_JOB, BatchRule, Waiting
-from outhaul_publisher.scheduling.early_stop import Vigil
-from outhaul_publisher.scheduling.multipart import Assemblies
+from outhaul_publisher.scheduling.early_stop import EarlyStop
+from outhaul_publisher.scheduling.multipart import Multiparts
 from outhaul_publisher.scheduling.roster import Roster, Trail
 
 # A job that has lost this many workers is a suspect. Suspects run one at a time, and split at each loss.
@@ -96,11 +96,11 @@ class Coordinator:
         # In order of urgency: what ends a large object, what starts one, its parts, and then the small.
         kinds: tuple[StepKind, ...] = "complete", "open", "parts", "copy"
         self._waiting = {kind: Waiting(kind, rules.batch) for kind in kinds}
-        self._assemblies = Assemblies(rules.parts)
+        self._multiparts = Multiparts(rules.parts)
         self._again: deque[_Job] = deque()
         self._out: dict[AttemptId, _Job] = {}
         self._supply = Supply(more_is_coming=True)
-        self._vigil = Vigil(rules.stall_timeout_s, has_succeeded)
+        self._early_stop = EarlyStop(rules.stall_timeout_s, has_succeeded)
         self._roster = Roster()
         self._aside = 0  # how many workers are
         self._paused_until_s = -math.inf
@@ -109,7 +109,7 @@ class Coordinator:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._out or self._again or self._assemblies or self._waiting["copy"])
+        return not (self._out or self._again or self._multiparts or self._waiting["copy"])
 
     @property
     def small_waiting(self) -> int:
@@ -117,19 +117,19 @@ class Coordinator:
 
     @property
     def large_held(self) -> int:
-        return len(self._assemblies)
+        return len(self._multiparts)
 
     @property
     def bytes_in_parts(self) -> int:
-        return self._assemblies.written_bytes
+        return self._multiparts.written_bytes
 
     def hear(self, event: Event | Supply, now_s: float) -> list[Instruction]:
         if isinstance(event, Supply):
             self._supply = event._replace(small=(), large=())
-            self._vigil.note_rest_of_run(event.has_succeeded, event.may_yet_succeed)
+            self._early_stop.note_rest_of_run(event.has_succeeded, event.may_yet_succeed)
             self._waiting["copy"].add(event.small, now_s)
             for large in event.large:
-                self._assemblies.add(large)
+                self._multiparts.add(large)
             return []
         if isinstance(event, Capacity):
             self.capacity, self._roster.present = event, event.names
@@ -146,18 +146,18 @@ class Coordinator:
     def tick(self, now_s: float) -> list[Instruction]:
         """Decide what to send, and what to give up on. Call it after events, and now and then."""
         if self._was_idle:
-            self._vigil.note_progress(now_s)
+            self._early_stop.note_progress(now_s)
         self._was_idle = self.is_idle
         self._aside = len(self._roster.aside(now_s))
         instructions = [*self._take_back_stalled(now_s), *self._give_up_on_failures()]
         is_finished = self.is_idle and not (self._supply.more_is_coming or self._supply.still_to_come)
-        if self._vigil.take_last_chance():
+        if self._early_stop.take_last_chance():
             self._queue_scouts()
         workers = self.capacity.workers
-        if error := self._vigil.verdict(now_s, len(self._out), len(self._again), is_finished, workers):
+        if error := self._early_stop.verdict(now_s, len(self._out), len(self._again), is_finished, workers):
             return [*instructions, Stop(error)]
         if workers and now_s >= self._paused_until_s:
-            self._queue(self._assemblies.begin(workers), now_s)
+            self._queue(self._multiparts.begin(workers), now_s)
             is_alone = any(job.losses >= ALONE_AFTER for job in (*self._out.values(), *self._again))
             while not (is_alone and self._out) and (job_to_send := self._next_job(now_s)):
                 instructions.append(self._address(self._dispatch(job_to_send), now_s))
@@ -213,13 +213,13 @@ class Coordinator:
                 job.trail, refused.worker, refused.why.removeprefix(f"{refused.worker}: ")
             )
         if not refused.worker or self._roster.is_refused_by_all(job.trail):
-            self._vigil.note_refusal(refused.why, now_s)
+            self._early_stop.note_refusal(refused.why, now_s)
             self._paused_until_s = now_s + PAUSE_AFTER_REFUSAL_S
 
     def _on_report(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
         if job.claimed_s is None:
             job.claimed_s = job.progress_s = now_s
-            self._vigil.note_claim()
+            self._early_stop.note_claim()
         job.record = report.record or job.record
         job.worker = (job.record and job.record.worker) or job.worker
         job.outage = None if report.throttles else report.waiting_on
@@ -232,10 +232,10 @@ class Coordinator:
         if report.answered > job.answered or len(job.unfinished) < unfinished_before:
             job.answered, job.progress_s = max(job.answered, report.answered), now_s
             if job.answered > job.stalled_at or not job.stalled_at:
-                self._vigil.note_progress(now_s)
+                self._early_stop.note_progress(now_s)
             elif job.stalls == 1:
-                self._vigil.note_catching_up(now_s)
-        self._vigil.waiting_on = report.waiting_on or self._vigil.waiting_on
+                self._early_stop.note_catching_up(now_s)
+        self._early_stop.waiting_on = report.waiting_on or self._early_stop.waiting_on
         if report.final:
             self._waiting[job.kind].note_duration(job.size, now_s - job.claimed_s)
             instructions += self._end(report.attempt, now_s)
@@ -265,11 +265,11 @@ class Coordinator:
             elif job.kind == "parts" and outcome.status != "failed":
                 continue
             elif step := self._claim_steps_of(job, outcome.id):
-                outcome = self._assemblies.end(outcome)
+                outcome = self._multiparts.end(outcome)
             if step:
                 outcomes.append(outcome)
                 steps.append(step)
-        self._vigil.note_outcomes(outcomes)
+        self._early_stop.note_outcomes(outcomes)
         return [Settle(job.number, outcomes, transfers_of(steps), job.kind != "copy")] if outcomes else []
 
     def _claim_steps_of(self, job: _Job, transfer_id: int) -> Step | None:
@@ -278,32 +278,32 @@ class Coordinator:
         if job.kind == "parts":
             keys = [key for key, step in job.unfinished.items() if transfer_of(step).id == transfer_id]
         steps = [job.unfinished.pop(key) for key in keys if key in job.unfinished]
-        return next((step for step in steps if self._assemblies.is_current(step)), None)
+        return next((step for step in steps if self._multiparts.is_current(step)), None)
 
     def _assemble(self, job: _Job, report: Report, now_s: float) -> list[Instruction]:
         instructions: list[Instruction] = []
-        for opened in self._assemblies.largest_first(report.opened) if job.kind == "open" else ():
+        for opened in self._multiparts.largest_first(report.opened) if job.kind == "open" else ():
             if job.unfinished.pop(opened.id, None):
-                part_size = self._assemblies.part_size(opened.id)
+                part_size = self._multiparts.part_size(opened.id)
                 instructions.append(
                     KeepUpload(opened.id, opened.upload_id, part_size, max(0, opened.asked - 1))
                 )
-                self._queue(self._assemblies.opened(opened), now_s)
+                self._queue(self._multiparts.opened(opened), now_s)
         kept = []
         for copied in report.parts:
             step = job.unfinished.pop((copied.id, copied.part.number), None)
-            if step and self._assemblies.is_current(step):
+            if step and self._multiparts.is_current(step):
                 kept.append(copied)
-                self._queue(self._assemblies.part_copied(copied), now_s)
+                self._queue(self._multiparts.part_copied(copied), now_s)
         instructions += [KeepParts(kept)] if kept else []
         for gone in report.gone:
             if not (step := self._claim_steps_of(job, gone.id)):
                 continue
             instructions.append(KeepUpload(gone.id, None))
-            if transfer := self._assemblies.restart(gone.id):
+            if transfer := self._multiparts.restart(gone.id):
                 self._queue([transfer], now_s)
             else:
-                outcome = self._assemblies.end(Outcome(gone.id, "failed", note=_KEEPS_BEING_ABORTED))
+                outcome = self._multiparts.end(Outcome(gone.id, "failed", note=_KEEPS_BEING_ABORTED))
                 instructions.append(Settle(job.number, [outcome], [transfer_of(step)], in_parts=True))
         return instructions
 
@@ -328,7 +328,7 @@ class Coordinator:
             culprit = Outcome(transfer_of(steps[0]).id, "failed", note=_KILLS_WORKERS)
             instructions += self._settle(job, [culprit])
         if lost and lost.worker_died and job.losses >= SUSPECT_AFTER:
-            self._vigil.note_progress(now_s)  # the search for the culprit has narrowed
+            self._early_stop.note_progress(now_s)  # the search for the culprit has narrowed
         return instructions
 
     def _queue(self, steps: list[Step], now_s: float) -> None:
@@ -368,7 +368,7 @@ class Coordinator:
         room = self._room
         if room + self._spare("parts") > 0 and self._again and (job := self._next_again()):
             return job
-        if self._vigil.is_alarmed:
+        if self._early_stop.is_alarmed:
             return None
         for kind, waiting in self._waiting.items():
             more_is_coming = self._supply.more_is_coming or self._supply.still_to_come > 0
@@ -392,7 +392,7 @@ class Coordinator:
         return None
 
     def _current(self, kind: StepKind, steps: list[Step]) -> list[Step]:
-        return [step for step in steps if self._assemblies.is_current(step)] if kind == "parts" else steps
+        return [step for step in steps if self._multiparts.is_current(step)] if kind == "parts" else steps
 
     def _new_job(self, kind: StepKind, steps: list[Step], losses: int = 0) -> _Job:
         return _Job(next(self._job_numbers), kind, _by_key(steps), losses)

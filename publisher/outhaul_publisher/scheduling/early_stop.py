@@ -10,7 +10,7 @@ FAILURES_IN_A_ROW = 100
 REFUSED_FOR_S = 3
 
 
-class Vigil:
+class EarlyStop:
     def __init__(self, stall_timeout_s: float, has_succeeded: bool) -> None:
         self._stall_timeout_s = stall_timeout_s
         self._has_succeeded = has_succeeded  # by an earlier head of the run too

@@ -14,7 +14,7 @@ PARTS_AHEAD, PARTS_AHEAD_FOR_A_WORKER = 10_000, 1024
 
 
 @dataclass(slots=True)
-class _Assembly:
+class _Multipart:
     transfer: Transfer
     part_size: int
     upload_id: str | None = None
@@ -28,11 +28,11 @@ class _Assembly:
         return -(-self.transfer.size // self.part_size) - len(self.written)
 
 
-class Assemblies:
+class Multiparts:
     def __init__(self, rule: PartRule) -> None:
         self._rule = rule
         self._unopened: list[tuple[int, Large]] = []
-        self._active: dict[int, _Assembly] = {}
+        self._active: dict[int, _Multipart] = {}
         self.parts_left = 0
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class Assemblies:
         while self._unopened and self.parts_left < max(PARTS_AHEAD, workers * PARTS_AHEAD_FOR_A_WORKER):
             transfer, saved = heapq.heappop(self._unopened)[1]
             part_size = self._rule.part_size(transfer.source, transfer.target, transfer.size, workers)
-            self._active[transfer.id] = assembly = _Assembly(
+            self._active[transfer.id] = assembly = _Multipart(
                 transfer, saved.part_size if saved else part_size
             )
             self.parts_left += assembly.parts_left
@@ -103,7 +103,7 @@ class Assemblies:
             attempts=outcome.attempts + assembly.retries, throttles=outcome.throttles + assembly.throttles
         )
 
-    def _go_on(self, assembly: _Assembly, upload: SavedUpload) -> list[Step]:
+    def _go_on(self, assembly: _Multipart, upload: SavedUpload) -> list[Step]:
         assembly.upload_id = upload.id
         assembly.written = {part.number: part for part in upload.parts}
         self.parts_left -= len(assembly.written)
@@ -115,9 +115,9 @@ class Assemblies:
         steps: list[Step] = [PartCopy(assembly.transfer, upload.id, part) for part in missing]
         return steps or [self._completion(assembly)]
 
-    def _completion(self, assembly: _Assembly) -> Completion:
+    def _completion(self, assembly: _Multipart) -> Completion:
         return Completion(assembly.transfer, assembly.upload_id or "", sorted(assembly.written.values()))
 
-    def _count(self, assembly: _Assembly, result: Opened | PartCopied) -> None:
+    def _count(self, assembly: _Multipart, result: Opened | PartCopied) -> None:
         assembly.retries += max(0, result.attempts - 1)
         assembly.throttles += result.throttles

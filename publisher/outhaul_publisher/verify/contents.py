@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
 from outhaul_core.storage.digests import ALGORITHMS, Digest
-from outhaul_core.storage.paced import Reach, Site
+from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.s3.wire import is_directory_bucket
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.task_group import for_each
@@ -47,7 +47,7 @@ class _Differs(Exception):
 
 
 class Contents:
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: PacedStores) -> None:
         self._reach = reach
         self._memory = asyncio.Semaphore(STRETCHES_AT_ONCE)
 
@@ -122,7 +122,7 @@ class Contents:
                 update(await _read(self._reach.target(target.url), target, offset))
 
 
-async def _read(site: Site, entry: Entry, offset: int) -> bytes:
+async def _read(site: PacedStore, entry: Entry, offset: int) -> bytes:
     return await site.read(entry, offset, min(STRETCH_BYTES, entry.size - offset))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, StoreError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.recount import Asked, Census
 from outhaul_publisher.naming import Namer, matcher, with_bytes_escaped
@@ -38,7 +38,7 @@ class Findings(NamedTuple):
     uncounted: Callable[[str, str], None]  # a source, and why
 
 
-async def recount(census: Census, reach: Reach, spared: Sequence[str], findings: Findings) -> None:
+async def recount(census: Census, reach: PacedStores, spared: Sequence[str], findings: Findings) -> None:
     """`spared` are the run's own files, such as its ledger, which it never publishes."""
     contacts: dict[str, asyncio.Task[None]] = {}
 
@@ -61,7 +61,7 @@ class _Recount:
     """Of one request."""
 
     def __init__(
-        self, asked: Asked, census: Census, reach: Reach, spared: Sequence[str], findings: Findings
+        self, asked: Asked, census: Census, reach: PacedStores, spared: Sequence[str], findings: Findings
     ) -> None:
         self._asked, self._census, self._reach = asked, census, reach
         self._spared, self._findings = spared, findings

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
-from outhaul_core.storage.paced import Reach
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import OWNER, RunRow
@@ -28,7 +28,7 @@ class Verification:
         self,
         ledger: Ledger,
         run: RunRow,
-        reach: Reach,
+        reach: PacedStores,
         deep: bool,
         tell: Callable[[Published, Verdict], None],
     ) -> None:

@@ -141,4 +141,4 @@ def _loop_on_a_thread() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, StoreError) and error.fault in (Fault.THROTTLED, Fault.PASSING)
+    return isinstance(error, StoreError) and error.fault in (Fault.THROTTLED, Fault.TRANSIENT)

@@ -24,7 +24,7 @@ _PASSING_STATUSES = (429, 500, 502, 503, 504)
 _MAX_REPLY_BYTES = 1 << 20
 
 
-class _PassingError(UnreachableError):
+class _TransientError(UnreachableError):
     """Worth another try."""
 
 
@@ -48,7 +48,7 @@ class PlatformClient:
         self._query = "?" + urlencode({"workspaceId": workspace}) if workspace else ""
         self._authorization = _authorization(self._token)
         self._retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PassingError),
+            retry=tenacity.retry_if_exception_type(_TransientError),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
             wait=lambda state: RetryPolicy().wait_s(state.attempt_number, random.random()),
             sleep=sleep,
@@ -70,13 +70,13 @@ class PlatformClient:
                 reply = response.read(_MAX_REPLY_BYTES)
         except urllib.error.HTTPError as error:
             error.close()
-            kind = _PassingError if error.code in _PASSING_STATUSES else UnreachableError
+            kind = _TransientError if error.code in _PASSING_STATUSES else UnreachableError
             setting = (
                 "TOWER_ACCESS_TOKEN and the workspace" if error.code in (401, 403) else "TOWER_API_ENDPOINT"
             )
             raise kind(f"{method} {path} got HTTP {error.code}", f"check {setting}") from None
         except (OSError, HTTPException) as error:
-            raise _PassingError(
+            raise _TransientError(
                 f"cannot reach {self._endpoint}: {error}", "check TOWER_API_ENDPOINT"
             ) from None
         with suppress(ValueError):

@@ -4,7 +4,7 @@ from outhaul_core.jobs import Outcome
 from outhaul_core.storage.store import ANYTHING
 from outhaul_publisher.instructions import KeepUpload
 from outhaul_publisher.scheduling.coordinator import Coordinator
-from outhaul_publisher.scheduling.multipart import Assemblies
+from outhaul_publisher.scheduling.multipart import Multiparts
 from tests.coordinator.simulation.history import History
 from tests.coordinator.simulation.world import Broken
 
@@ -42,7 +42,7 @@ class ForgetsRepeatedAsks(Coordinator):
         return [each._replace(extra_asks=0) if isinstance(each, KeepUpload) else each for each in said]
 
 
-class _CountsAnyPart(Assemblies):
+class _CountsAnyPart(Multiparts):
     def is_current(self, step):
         return super().is_current(step) or step.transfer.id in self._active
 
@@ -54,7 +54,7 @@ class MixesUploads(Coordinator):
 
     def __init__(self, rules, *rest):
         super().__init__(rules, *rest)
-        self._assemblies = _CountsAnyPart(rules.parts)
+        self._multiparts = _CountsAnyPart(rules.parts)
 
 
 BUGS = TrustsTheLastReport, RetriesWithNoCondition, ForgetsRepeatedAsks, MixesUploads

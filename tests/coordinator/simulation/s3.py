@@ -78,12 +78,12 @@ def request(effect):
         world = client.world
         yield HANGS_FOR_S if world.suffers("request hangs") else 0
         if world.suffers("request fails"):
-            raise refusal(Fault.PASSING)
+            raise refusal(Fault.TRANSIENT)
         world.note(effect.__name__, *arguments[:1])
         answer = effect(client, *arguments)
         yield 0
         if world.suffers("reply lost"):
-            raise refusal(Fault.PASSING)
+            raise refusal(Fault.TRANSIENT)
         return answer
 
     return ask

@@ -10,7 +10,7 @@ from outhaul_core.executor import Capacity, Lost, Refused
 from outhaul_core.jobs import Opened, Outcome, PartCopied, Report, UploadGone, transfer_of
 from outhaul_core.trace import TraceRecord
 from outhaul_workers.execution import steps
-from outhaul_workers.execution.context import Errand, HandedBack, Workbench
+from outhaul_workers.execution.context import AttemptContext, HandedBack, StepContext
 from tests.coordinator.simulation.s3 import Client
 
 LEASE_S, TRIES = 10, 3
@@ -112,7 +112,7 @@ class Attempt:
         terms = SimpleNamespace(retry=SimpleNamespace(run=self._retry))
         options = {0: history.options}
         job = SimpleNamespace(kind=dispatch.kind, options=options, requests_per_s=None, terms=terms)
-        self.bench = Workbench(job, self, {client: self}, self)
+        self.bench = AttemptContext(job, self, {client: self}, self)
         self._results, self._running = [], len(dispatch.steps)
         self.transfer_ids = {transfer_of(step).id for step in dispatch.steps}
         worker.attempts.append(self)
@@ -162,11 +162,11 @@ class Attempt:
 
     async def _run(self, step):
         await _pause()  # so that it has begun, even if its worker never wakes
-        errand = Errand(self.bench, transfer_of(step))
+        errand = StepContext(self.bench, transfer_of(step))
         try:
             result = await self._retry(lambda: self._try(errand, step))
         except StoreError as error:
-            if Fault.PASSING.name in (error.fault.name, error.code):  # its tries are used up
+            if Fault.TRANSIENT.name in (error.fault.name, error.code):  # its tries are used up
                 self._history.promises.may_fail.add(errand.transfer.id)
             result = errand.failed(error)
         except HandedBack:
@@ -181,7 +181,7 @@ class Attempt:
             try:
                 return await attempt()
             except StoreError as error:
-                if error.fault is not Fault.PASSING:
+                if error.fault is not Fault.TRANSIENT:
                     raise
         return await attempt()
 

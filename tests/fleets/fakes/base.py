@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 PAGE = 2  # so that every listing is paged
 
 
-class Refusal(Exception):
+class ErrorReply(Exception):
     def __init__(self, status, message):
         super().__init__(message)
         self.status, self.message = status, message
@@ -25,7 +25,7 @@ class Refusal(Exception):
 
 def require(holds, message, status=400):
     if not holds:
-        raise Refusal(status, message)
+        raise ErrorReply(status, message)
 
 
 def page(items, token):
@@ -135,7 +135,7 @@ class FakeService:
                 request = Request(json.loads(body or "{}"), dict(parse_qsl(parts.query)), headers, len(body))
                 reply = getattr(self, operation)(request, *found.groups())
                 return None if fault else reply if isinstance(reply, tuple) else (200, reply)
-        raise Refusal(404, f"no route {method} {parts.path}")
+        raise ErrorReply(404, f"no route {method} {parts.path}")
 
     def _schedule(self):
         while not self._closing.wait(0.01):
@@ -192,7 +192,7 @@ def _handler_for(service):
             with service.lock:
                 try:
                     reply = service.answer(self.command, self.path, self.headers, body)
-                except Refusal as refusal:
+                except ErrorReply as refusal:
                     reply = refusal.status, service.error_body(refusal)
             if reply is None:
                 return

@@ -13,7 +13,7 @@ from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Ref
 from outhaul_core.jobs import AttemptId, Job
 from outhaul_core.storage.stores import Stores, endpoint_url
 from outhaul_workers.config import WorkerConfig
-from outhaul_workers.embedded.subprocess import Sibling
+from outhaul_workers.embedded.subprocess import Subprocess
 from outhaul_workers.execution.runner import Runner
 
 GRACE_S = 3
@@ -75,13 +75,16 @@ class EmbeddedExecutor:
     async def start(self, listener: Listener) -> None:
         self._listener = listener
         self._here = InProcess(self._runner, listener)
-        self._siblings: list[Sibling] = []
+        self._siblings: list[Subprocess] = []
         self._announce()
         self._growing = asyncio.create_task(self._grow())
 
     def submit(self, job: Job, worker: str | None = None) -> None:
         # The head has work of its own, so a sibling comes first among equals.
-        ready: list[Sibling | InProcess] = [*(each for each in self._siblings if each.is_ready), self._here]
+        ready: list[Subprocess | InProcess] = [
+            *(each for each in self._siblings if each.is_ready),
+            self._here,
+        ]
         min(ready, key=lambda process: len(process.attempts)).submit(job)
 
     def cancel(self, attempt: AttemptId) -> None:
@@ -102,7 +105,7 @@ class EmbeddedExecutor:
         while (processes := 1 + len(self._siblings)) < most:
             if self._processes or await self._is_busy(processes):
                 for _ in range(min(processes, most - processes)):
-                    self._siblings.append(Sibling(self._config, self._listener, self._announce))
+                    self._siblings.append(Subprocess(self._config, self._listener, self._announce))
 
     async def _is_busy(self, processes: int) -> bool:
         began_s, cpu_s = time.monotonic(), time.process_time()

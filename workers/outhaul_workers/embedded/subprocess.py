@@ -18,7 +18,7 @@ from outhaul_workers.config import WorkerConfig
 _ENDINGS: dict[bytes, Callable[..., Event]] = {b"refused": Refused, b"lost": Lost}
 
 
-class Sibling:
+class Subprocess:
     """The head's end."""
 
     def __init__(self, config: WorkerConfig, listener: Listener, on_change: Callable[[], None]) -> None:

@@ -29,7 +29,7 @@ from outhaul_core.storage.store import Upload
 from outhaul_core.trace import Feature
 from outhaul_workers.config import WorkerConfig
 from outhaul_workers.execution import steps
-from outhaul_workers.execution.context import Errand, HandedBack, Workbench
+from outhaul_workers.execution.context import AttemptContext, HandedBack, StepContext
 
 if TYPE_CHECKING:
     from outhaul_workers.execution.s5cmd import S5cmd
@@ -39,7 +39,7 @@ log = logging.getLogger("outhaul.worker")
 
 
 class Attempt:
-    def __init__(self, bench: Workbench, config: WorkerConfig, s5cmd: "S5cmd | None") -> None:
+    def __init__(self, bench: AttemptContext, config: WorkerConfig, s5cmd: "S5cmd | None") -> None:
         self.bench = bench
         self._job = bench.job
         self._config = config
@@ -132,7 +132,7 @@ class Attempt:
             self._changed.set()
 
     async def _result_of(self, step: Step) -> Result:
-        errand = Errand(self.bench, transfer_of(step))
+        errand = StepContext(self.bench, transfer_of(step))
         try:
             if self._config.allow is not None:
                 self._keep_to_fence(errand)
@@ -141,7 +141,7 @@ class Attempt:
         except StoreError as error:
             return errand.failed(error)
 
-    async def _try(self, errand: Errand, step: Step) -> Result:
+    async def _try(self, errand: StepContext, step: Step) -> Result:
         self.bench.retries += errand.attempts > 0
         errand.attempts += 1
         if isinstance(step, PartCopy):
@@ -154,7 +154,7 @@ class Attempt:
             return outcome
         return await steps.copy(errand)
 
-    def _keep_to_fence(self, errand: Errand) -> None:
+    def _keep_to_fence(self, errand: StepContext) -> None:
         for url in errand.transfer.source, errand.transfer.target:
             if not self._config.permits(url):
                 raise StoreError(

@@ -9,12 +9,12 @@ from outhaul_core.errors import Fault, StoreError
 from outhaul_core.jobs import Outcome
 from outhaul_core.storage.store import ANYTHING, ObjectInfo, Properties, Written, WrittenPart
 from outhaul_workers.execution import properties
-from outhaul_workers.execution.context import Errand
+from outhaul_workers.execution.context import StepContext
 
 COMPARED_BYTES = 8 << 20
 
 
-async def wanted_properties(errand: Errand, source: ObjectInfo) -> Properties:
+async def wanted_properties(errand: StepContext, source: ObjectInfo) -> Properties:
     if urls.is_local(errand.transfer.target):
         seconds = int(datetime.fromisoformat(source.entry.modified).timestamp())
         return Properties(checksum_algorithm=errand.options.checksum_algorithm, modified_ns=seconds * 10**9)
@@ -22,7 +22,7 @@ async def wanted_properties(errand: Errand, source: ObjectInfo) -> Properties:
     return properties.spelled_out(errand.options, source, tags, errand.transfer.target)
 
 
-async def examine(errand: Errand) -> Outcome | None:
+async def examine(errand: StepContext) -> Outcome | None:
     """Before a copy, look closely at a target of the source's size. None if it is to be replaced."""
     options = errand.options
     moving = options.mode == "move"
@@ -60,7 +60,7 @@ async def examine(errand: Errand) -> Outcome | None:
     return None
 
 
-async def own_success(errand: Errand, parts: Sequence[WrittenPart] = ()) -> Outcome | None:
+async def own_success(errand: StepContext, parts: Sequence[WrittenPart] = ()) -> Outcome | None:
     """After a refused write: did an earlier try land, whose reply or worker was lost?
 
     None if the target is as the plan saw it. Raises if the source has changed, or someone else has written.
@@ -91,11 +91,11 @@ async def own_success(errand: Errand, parts: Sequence[WrittenPart] = ()) -> Outc
     )
 
 
-async def _looks_right(errand: Errand, target: ObjectInfo, wanted: Properties) -> bool:
+async def _looks_right(errand: StepContext, target: ObjectInfo, wanted: Properties) -> bool:
     return properties.looks_right(target, await errand.tags(errand.target, target.entry.url), wanted)
 
 
-async def _same_bytes(errand: Errand, source: ObjectInfo, target: ObjectInfo, may_read: bool) -> bool:
+async def _same_bytes(errand: StepContext, source: ObjectInfo, target: ObjectInfo, may_read: bool) -> bool:
     ours, theirs = source.entry, target.entry
     if ours.size != theirs.size or theirs.is_link:
         return False
@@ -122,7 +122,7 @@ async def _same_bytes(errand: Errand, source: ObjectInfo, target: ObjectInfo, ma
 
 
 async def _same_stretch(
-    errand: Errand, source: ObjectInfo, target: ObjectInfo, offset: int, size: int
+    errand: StepContext, source: ObjectInfo, target: ObjectInfo, offset: int, size: int
 ) -> bool:
     async def compare() -> bool:
         async with errand.bench.memory.holding(2 * size):
@@ -133,10 +133,10 @@ async def _same_stretch(
         # A stretch is retried like a part, so that one bad reply does not restart a terabyte.
         return await errand.bench.job.terms.retry.run(compare)
     except StoreError as error:
-        if error.fault is Fault.PASSING:
+        if error.fault is Fault.TRANSIENT:
             error.fault = Fault.PERMANENT  # its attempts are used up
         elif error.fault in (Fault.PRECONDITION, Fault.MISSING):
-            error.fault = Fault.PASSING  # one side was replaced meanwhile, so the step looks again
+            error.fault = Fault.TRANSIENT  # one side was replaced meanwhile, so the step looks again
         raise
 
 

@@ -43,7 +43,7 @@ class Memory:
                 self._free_mib.release()
 
 
-class Workbench:
+class AttemptContext:
     """What the steps of one attempt share, and their running totals."""
 
     def __init__(self, job: Job, stores: Stores, pacers: Pacers, memory: Memory) -> None:
@@ -65,7 +65,7 @@ class Workbench:
         self.waiting_on = None
 
 
-class Errand:
+class StepContext:
     __slots__ = (
         "attempts",
         "bench",
@@ -79,7 +79,7 @@ class Errand:
         "transfer",
     )
 
-    def __init__(self, bench: Workbench, transfer: Transfer) -> None:
+    def __init__(self, bench: AttemptContext, transfer: Transfer) -> None:
         self.bench = bench
         self.transfer = transfer
         self.options = bench.job.options[transfer.options]

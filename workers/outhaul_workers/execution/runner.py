@@ -15,7 +15,7 @@ from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.trace import TraceRecord
 from outhaul_workers.config import WorkerConfig
 from outhaul_workers.execution.attempt import Attempt
-from outhaul_workers.execution.context import Memory, Workbench
+from outhaul_workers.execution.context import AttemptContext, Memory
 from outhaul_workers.execution.meter import Meter
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Runner:
     def accept(self, job: Job) -> Attempt:
         """Raises `OuthaulError` for a job that this worker cannot run."""
         stores = self._lent_stores or self._stores_for(job.terms)
-        bench = Workbench(job, stores, self._pacers, self._memory)
+        bench = AttemptContext(job, stores, self._pacers, self._memory)
         return Attempt(bench, self._config, self._s5cmd_for(job))
 
     async def run(self, attempt: Attempt) -> AsyncGenerator[Report]:

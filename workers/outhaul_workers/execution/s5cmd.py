@@ -21,7 +21,7 @@ from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties,
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_workers.children import dying_with_parent
 from outhaul_workers.execution import compare
-from outhaul_workers.execution.context import Errand
+from outhaul_workers.execution.context import StepContext
 from outhaul_workers.execution.properties import FUSION_TAGS
 
 COPIES_AT_ONCE = 128
@@ -53,7 +53,7 @@ class S5cmd:
         self._waiting: dict[str, asyncio.Future[str | None]] = {}
         self._is_broken = False
 
-    async def copy(self, errand: Errand) -> Outcome | None:
+    async def copy(self, errand: StepContext) -> Outcome | None:
         """None leaves the transfer to the store."""
         transfer = errand.transfer
         wanted = errand.bench.properties[transfer.options]
@@ -74,7 +74,7 @@ class S5cmd:
         source, target = await errand.planned_source(), await errand.current_target()
         if target is None or target.entry.size != transfer.size:
             raise StoreError(
-                Fault.PASSING, "NotThere", f"s5cmd reported {transfer.target}, but S3 does not have it"
+                Fault.TRANSIENT, "NotThere", f"s5cmd reported {transfer.target}, but S3 does not have it"
             )
         return errand.done(Written(target.entry.etag, target.version, source.version))
 
@@ -144,7 +144,7 @@ class S5cmd:
                 answer.set_exception(_NotDone())
 
 
-def _suits(errand: Errand) -> bool:
+def _suits(errand: StepContext) -> bool:
     transfer, options = errand.transfer, errand.options
     buckets = urls.split(transfer.source)[0], urls.split(transfer.target)[0]
     return (
@@ -161,7 +161,7 @@ def _suits(errand: Errand) -> bool:
     )
 
 
-async def _is_safe_now(errand: Errand, wanted: Properties) -> bool:
+async def _is_safe_now(errand: StepContext, wanted: Properties) -> bool:
     try:
         if await errand.current_target():
             return False
@@ -196,7 +196,7 @@ def _as_error(said: str, target: str) -> Exception:
     if status in (429, 503):
         return StoreError(Fault.THROTTLED, code, message)
     if status in (409, 500, 502, 504) or code in _PASSING_CODES:
-        return StoreError(Fault.PASSING, code, message)
+        return StoreError(Fault.TRANSIENT, code, message)
     if code == "AccessDenied":
         return StoreError(
             Fault.DENIED, code, message, "allow s3:GetObject on the source and s3:PutObject there"

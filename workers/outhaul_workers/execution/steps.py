@@ -10,7 +10,7 @@ from outhaul_core.request import LINK_MODES
 from outhaul_core.storage.s3.headers import REDIRECT
 from outhaul_core.storage.store import Properties, Upload, Written, WrittenPart
 from outhaul_workers.execution import compare
-from outhaul_workers.execution.context import Errand
+from outhaul_workers.execution.context import StepContext
 
 if TYPE_CHECKING:
     from outhaul_core.storage.local.store import FileSystemStore
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _UNMET_CONDITION = (Fault.PRECONDITION, Fault.MISSING)
 
 
-async def copy(errand: Errand) -> Outcome:
+async def copy(errand: StepContext) -> Outcome:
     transfer = errand.transfer
     if transfer.examine and (outcome := await compare.examine(errand)):
         return outcome
@@ -32,10 +32,10 @@ async def copy(errand: Errand) -> Outcome:
         if outcome := await compare.own_success(errand):
             return outcome
         # Both sides are as planned, so whatever broke the condition has passed.
-        raise StoreError(Fault.PASSING, error.code, error.message, error.hint) from None
+        raise StoreError(Fault.TRANSIENT, error.code, error.message, error.hint) from None
 
 
-async def open_upload(errand: Errand) -> Opened | Outcome:
+async def open_upload(errand: StepContext) -> Opened | Outcome:
     transfer = errand.transfer
     if transfer.examine and (outcome := await compare.examine(errand)):
         return outcome
@@ -52,7 +52,7 @@ async def open_upload(errand: Errand) -> Opened | Outcome:
     return Opened(transfer.id, upload.id, asked, errand.attempts, errand.throttles)
 
 
-async def copy_part(errand: Errand, step: PartCopy) -> PartCopied | UploadGone:
+async def copy_part(errand: StepContext, step: PartCopy) -> PartCopied | UploadGone:
     transfer, upload_id, part = step
     upload, store = Upload(transfer.target, upload_id, errand.options.checksum_algorithm), errand.target
     try:
@@ -75,7 +75,7 @@ async def copy_part(errand: Errand, step: PartCopy) -> PartCopied | UploadGone:
     return PartCopied(transfer.id, upload_id, written, errand.attempts, errand.throttles)
 
 
-async def complete_upload(errand: Errand, step: Completion) -> Outcome | UploadGone:
+async def complete_upload(errand: StepContext, step: Completion) -> Outcome | UploadGone:
     transfer, upload_id, parts = step
     try:
         return errand.done(await _complete(errand, upload_id, parts))
@@ -85,7 +85,7 @@ async def complete_upload(errand: Errand, step: Completion) -> Outcome | UploadG
         return await compare.own_success(errand, parts) or UploadGone(transfer.id, upload_id)
 
 
-async def _complete(errand: Errand, upload_id: str, parts: Sequence[WrittenPart]) -> Written:
+async def _complete(errand: StepContext, upload_id: str, parts: Sequence[WrittenPart]) -> Written:
     transfer, store = errand.transfer, errand.target
     upload = Upload(transfer.target, upload_id, errand.options.checksum_algorithm)
     # The source is looked at once more, for the stores that ignore a part's condition.
@@ -99,7 +99,7 @@ async def _complete(errand: Errand, upload_id: str, parts: Sequence[WrittenPart]
     return written._replace(source_version=source.version)
 
 
-async def _copy_inside(errand: Errand) -> Written:
+async def _copy_inside(errand: StepContext) -> Written:
     _, source, target, size, etag, expect, _, options_key = errand.transfer
     options, store = errand.options, errand.target
     if options.mode not in ("copy", "move") and urls.is_local(target):
@@ -115,7 +115,7 @@ async def _copy_inside(errand: Errand) -> Written:
     return await errand.ask(store, target, lambda: store.copy(source, etag, target, expect, wanted))
 
 
-async def _stream(errand: Errand) -> Written:
+async def _stream(errand: StepContext) -> Written:
     transfer, store = errand.transfer, errand.target
     source = await errand.planned_source()
     wanted = await compare.wanted_properties(errand, source)
@@ -127,7 +127,7 @@ async def _stream(errand: Errand) -> Written:
     return written._replace(source_version=source.version)
 
 
-async def _link(errand: Errand) -> Written:
+async def _link(errand: StepContext) -> Written:
     transfer, mode = errand.transfer, errand.options.mode
     store = cast("FileSystemStore", errand.target)
     # An earlier try may have made this very link, and replacing a link loses no bytes.

@@ -9,7 +9,7 @@ from outhaul_core.errors import Fault, StoreError
 _PERMISSIONS = Fault.DENIED, "check the permissions of the file and of the folders above it"
 _FULL = Fault.PERMANENT, "free some space, or raise the quota"
 _TOO_MANY_OPEN = Fault.THROTTLED, "raise the limit with ulimit -n"
-_PASSING = Fault.PASSING, "check the disk or the mount"
+_PASSING = Fault.TRANSIENT, "check the disk or the mount"
 _MEANINGS = {
     errno.EACCES: _PERMISSIONS,
     errno.EPERM: _PERMISSIONS,
@@ -24,7 +24,7 @@ _MEANINGS = {
     errno.ESTALE: _PASSING,
     errno.ETIMEDOUT: _PASSING,
     # A missing source is told apart earlier: here a temporary file or a folder was removed under us.
-    errno.ENOENT: (Fault.PASSING, "something else is removing files there"),
+    errno.ENOENT: (Fault.TRANSIENT, "something else is removing files there"),
     errno.ENOTCONN: (Fault.UNREACHABLE, "the mount has gone: mount it again"),
     errno.EISDIR: (Fault.PERMANENT, "a folder is in the file's place: move it away, or choose another name"),
     errno.ENOTDIR: (Fault.PERMANENT, "a file is in a folder's place: move it away, or choose another name"),

@@ -221,4 +221,4 @@ def _etag_is_md5(info: ObjectInfo) -> bool:
 
 
 def _lagging(message: str) -> StoreError:
-    return StoreError(Fault.PASSING, "MountLags", message, "check Fusion's log, or use --engine auto")
+    return StoreError(Fault.TRANSIENT, "MountLags", message, "check Fusion's log, or use --engine auto")

@@ -34,7 +34,7 @@ class Walk:
         try:
             entries = list(islice(self._entries, PAGE_ENTRIES))
         except StoreError as error:
-            if error.fault in (Fault.PASSING, Fault.THROTTLED):
+            if error.fault in (Fault.TRANSIENT, Fault.THROTTLED):
                 error.fault = Fault.PERMANENT  # a broken walk cannot go on
             return error
         return Page(entries, Walk(self._entries) if len(entries) == PAGE_ENTRIES else None)

@@ -44,7 +44,7 @@ class Client:
                     call.operation == "GetObject" or not documents.is_error(reply.body)
                 ):
                     return read(reply)
-                refusal = errors.read_refusal(call, reply)
+                refusal = errors.read_error(call, reply)
                 if "region" not in repaired and self._repair_region(call, refusal, region):
                     repaired += ("region",)
                 elif "clock" not in repaired and self._repair_clock(reply, refusal, offset_s):
@@ -60,14 +60,14 @@ class Client:
         self._credentials.close()
         await self.transport.close()
 
-    def _repair_region(self, call: Call, refusal: errors.Refusal, used: str) -> bool:
+    def _repair_region(self, call: Call, refusal: errors.ErrorReply, used: str) -> bool:
         # The name becomes part of a host's, so it is checked; a redirect's Location is never followed.
         if not refusal.region or refusal.region == used or not is_region(refusal.region):
             return False
         self._regions[call.bucket] = refusal.region
         return refusal.status in (301, 302, 307, 400)
 
-    def _repair_clock(self, reply: Reply, refusal: errors.Refusal, used_offset_s: float) -> bool:
+    def _repair_clock(self, reply: Reply, refusal: errors.ErrorReply, used_offset_s: float) -> bool:
         if (
             refusal.status != 403
             or not (date := parse_date(reply.header(b"date")))
@@ -81,7 +81,7 @@ class Client:
         self.clock_offset_s = offset_s
         return True
 
-    async def _repair_keys(self, refusal: errors.Refusal, used: Keys) -> bool:
+    async def _repair_keys(self, refusal: errors.ErrorReply, used: Keys) -> bool:
         # To a HEAD, an expired token is only a bare 400.
         is_suspect = refusal.is_bare and refusal.status == 400 and used.token is not None
         if refusal.code not in errors.EXPIRED and not is_suspect:

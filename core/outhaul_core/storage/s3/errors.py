@@ -24,7 +24,7 @@ _CODES = {
         *("SlowDown", "SlowDownRead", "SlowDownWrite", "ServiceUnavailable", "RequestLimitExceeded"),
         *("TooManyRequests", "TooManyRequestsException", "KMS.ThrottlingException"),
     ),
-    Fault.PASSING: (
+    Fault.TRANSIENT: (
         *(
             "InternalError",
             "RequestTimeout",
@@ -87,7 +87,7 @@ _HINTS = {
 }
 _HINT_BY_FAULT = {
     Fault.THROTTLED: "send fewer requests, with --max-rate",
-    Fault.PASSING: "try again",
+    Fault.TRANSIENT: "try again",
     Fault.MISSING: "check the path, and that nothing deleted it meanwhile",
     Fault.PRECONDITION: "it changed after it was planned: publish it again",
     Fault.UPLOAD_GONE: "the upload must begin again",
@@ -115,7 +115,7 @@ _ACTION_BY_HEADER = {
 }
 
 
-class Refusal(NamedTuple):
+class ErrorReply(NamedTuple):
     """What an error reply says."""
 
     status: int
@@ -125,21 +125,21 @@ class Refusal(NamedTuple):
     is_bare: bool = False  # the code is only inferred from the status
 
 
-def read_refusal(call: Call, reply: Reply) -> Refusal:
+def read_error(call: Call, reply: Reply) -> ErrorReply:
     try:
         fields = documents.fields(reply.body, "Error")
     except BadReply:
         fields = {}
     region = reply.header(b"x-amz-bucket-region") or fields.get("Region")
     if code := fields.get("Code", "").strip() or reply.header(b"x-minio-error-code"):
-        return Refusal(reply.status, code, fields.get("Message", ""), region)
+        return ErrorReply(reply.status, code, fields.get("Message", ""), region)
     code = _CODE_BY_STATUS.get(reply.status, f"HTTP{reply.status}")
     if reply.status == 404 and call.method == "HEAD":
         code = "NoSuchKey" if call.key else "NoSuchBucket"
-    return Refusal(reply.status, code, "", region, is_bare=True)
+    return ErrorReply(reply.status, code, "", region, is_bare=True)
 
 
-def refused(call: Call, refusal: Refusal, keys: Keys | None = None) -> StoreError:
+def refused(call: Call, refusal: ErrorReply, keys: Keys | None = None) -> StoreError:
     fault = _sort(call, refusal)
     # A complaint about keys may quote them, or the request that held them.
     detail = "" if refusal.code in (*_BAD_KEYS, *EXPIRED) else _printable(refusal.detail, keys).rstrip(".")
@@ -153,7 +153,7 @@ def unanswered(call: Call, error: NoReply) -> StoreError:
     return StoreError(error.fault, error.code, f"{_subject(call)}: {error.code} ({error})", hint)
 
 
-def _sort(call: Call, refusal: Refusal) -> Fault:
+def _sort(call: Call, refusal: ErrorReply) -> Fault:
     """By code first, since any code can arrive inside a 200."""
     status, code = refusal.status, refusal.code
     if call.operation == "CompleteMultipartUpload" and (
@@ -165,7 +165,7 @@ def _sort(call: Call, refusal: Refusal) -> Fault:
     if status in (429, 503) or code.startswith("Throttl"):
         return Fault.THROTTLED
     if status >= 500 or status < 300 or status == 409:
-        return Fault.PASSING
+        return Fault.TRANSIENT
     if status in (401, 403):
         return Fault.DENIED
     if status == 412:
@@ -180,7 +180,7 @@ def _subject(call: Call) -> str:
     return f"{call.operation} failed for {subject if subject.isprintable() else ascii(subject)[1:-1]}"
 
 
-def _permissions(call: Call, refusal: Refusal) -> str:
+def _permissions(call: Call, refusal: ErrorReply) -> str:
     needs = [_ACTIONS.get(call.operation, "s3:PutObject")]
     needs += [action for header, action in _ACTION_BY_HEADER.items() if header in call.headers]
     if "if-match" in call.headers and call.method in ("PUT", "POST"):

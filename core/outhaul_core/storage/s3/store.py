@@ -228,7 +228,7 @@ class S3Store:
                 error = BadReply("the reply does not mention this key")
                 staying[root + key] = errors.unanswered(call._replace(key=key), error)
             elif (answer := answers[key]) is not None:
-                refusal = errors.Refusal(
+                refusal = errors.ErrorReply(
                     200, answer.get("Code") or "InternalError", answer.get("Message", "")
                 )
                 staying[root + key] = errors.refused(call._replace(key=key), refusal)

@@ -52,7 +52,7 @@ class Reply(NamedTuple):
 class NoReply(Exception):
     """A call got no whole, well-formed answer, or could not be sent."""
 
-    def __init__(self, code: str, cause: str, fault: Fault = Fault.PASSING) -> None:
+    def __init__(self, code: str, cause: str, fault: Fault = Fault.TRANSIENT) -> None:
         super().__init__(cause)
         self.code = code
         self.fault = fault

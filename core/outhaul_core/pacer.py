@@ -221,3 +221,20 @@ class RateLimit:
         # A request waits out its own gap, so that many short jobs in a row keep to the rate too.
         self._next_s = max(self._next_s, now) + self._gap_s
         await asyncio.sleep(self._next_s - now)
+
+
+LONGEST_STEP_S = 0.25
+
+
+class WakingClock:
+    """Read it several times a second: a longer gap is taken for a pause, such as SIGSTOP's."""
+
+    def __init__(self) -> None:
+        self._read_s = time.monotonic()
+        self._awake_s = 0.0
+
+    def __call__(self) -> float:
+        now_s = time.monotonic()
+        self._awake_s += min(now_s - self._read_s, LONGEST_STEP_S)
+        self._read_s = now_s
+        return self._awake_s

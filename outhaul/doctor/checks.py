@@ -9,17 +9,16 @@ from outhaul.doctor.check import Check
 from outhaul.doctor.machine import check_credentials, check_ledger, check_open_files, nearest_existing
 from outhaul.doctor.probe import Probe
 from outhaul.run.iam_hints import IamHint, cure_for, is_curable
-from outhaul.run.placement import Placement
-from outhaul.run.wiring import open_stores, terms_of, with_broker
+from outhaul.run.wiring import Placement, open_stores, terms_of, with_broker
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, StoreError, UnreachableError
 from outhaul_core.jobs import Outcome, Transfer
 from outhaul_core.permissions import Role
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.abilities import refuse_unsupported
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ABSENT, Connection, Entry
+from outhaul_core.storage.stores import refuse_unsupported
 from outhaul_publisher.ledger.ledger import new_run_id
 from outhaul_publisher.naming import reach_of
 

@@ -12,9 +12,8 @@ from outhaul_core.storage.s3.wire import NoReply
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.units import format_size
-from outhaul_publisher.ledger.database import FILE_NAME
+from outhaul_publisher.ledger.database import FILE_NAME, state_folder
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import state_folder
 
 LITTLE_ROOM_BYTES = 1 << 30
 

@@ -34,8 +34,8 @@ from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
 from outhaul.run.driver import Driver, Warnings
 from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import state_folder
 from outhaul_publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
 from outhaul_publisher.ledger.rows import RunRow
 from outhaul_publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead

@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from outhaul_core import urls
-from outhaul_core.task import Task, TaskInput, TaskMeta, TaskOutput, hash_in_path
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, TraceRecord, hash_in_path
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 _NO_EXIT_CODE = 2**31 - 1

@@ -10,8 +10,8 @@ from outhaul.settings.load import load_settings
 from outhaul_batch.spec import log_folder
 from outhaul_core.errors import UnreachableError
 from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
+from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import RunLock
 from outhaul_publisher.ledger.rows import RunRow
 
 

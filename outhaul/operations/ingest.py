@@ -7,9 +7,9 @@ from itertools import islice
 
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
+from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
-from outhaul_publisher.ledger.location import RunLock
 from outhaul_publisher.ledger.rows import RunRow
 from outhaul_telemetry.platform.reporter import PlatformReporter
 from outhaul_telemetry.predict.rows import process_of

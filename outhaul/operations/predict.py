@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import TraceRecord
+from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger, NoRuns
-from outhaul_publisher.ledger.location import state_folder
 from outhaul_publisher.ledger.rows import RunRow
 from outhaul_telemetry.features.joining import gather
 from outhaul_telemetry.features.script import add_script_features

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from outhaul_core import urls
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import PublishedFile, Task, hash_in_path
+from outhaul_core.trace import PublishedFile, Task, hash_in_path
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import latest_bypass
 from outhaul_publisher.ledger.rows import ReceiptRow, RunRow

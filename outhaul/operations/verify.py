@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
-from outhaul.run.placement import worker_config
-from outhaul.run.wiring import open_stores, own_files, run_apart
+from outhaul.run.wiring import open_stores, own_files, run_apart, worker_config
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError

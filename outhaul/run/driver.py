@@ -13,9 +13,9 @@ from typing import Self
 import uvloop
 
 from outhaul.run.hooks import hooks_for
-from outhaul.run.placement import Placement
 from outhaul.run.result import Result
 from outhaul.run.wiring import (
+    Placement,
     open_stores,
     option_table,
     own_files,
@@ -30,8 +30,8 @@ from outhaul_core.request import Request
 from outhaul_publisher.head import Ending, Head
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.inputs.validation import Validator, take_whole
+from outhaul_publisher.ledger.database import RunLock, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
-from outhaul_publisher.ledger.location import RunLock, state_folder
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.scheduling.early_stop import EveryFileFails
 

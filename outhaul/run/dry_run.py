@@ -21,9 +21,8 @@ from outhaul_core.storage.store import WrittenPart
 from outhaul_publisher.finishing.prune import Pruner
 from outhaul_publisher.inputs.validation import Validator, take_whole
 from outhaul_publisher.instructions import Dispatch, Supply
-from outhaul_publisher.ledger.database import FILE_NAME
+from outhaul_publisher.ledger.database import FILE_NAME, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
-from outhaul_publisher.ledger.location import state_folder
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
 from outhaul_publisher.planning.overlap import needs_whole_plan

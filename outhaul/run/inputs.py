@@ -13,7 +13,7 @@ from outhaul.settings.load import field_of, flag_of
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import Request, SaveAs
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
 from outhaul_publisher.ledger.rows import Problem
 
 Arrival = Request | Problem | Task

@@ -6,14 +6,13 @@ from typing import Any
 
 from outhaul.run.advice import Standing
 from outhaul.run.driver import Driver, Warnings
-from outhaul.run.placement import worker_config
-from outhaul.run.wiring import run_apart
+from outhaul.run.wiring import run_apart, worker_config
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import field_of, load_settings
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions
+from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import state_folder
 from outhaul_publisher.ledger.outputs import overtaken_by
 from outhaul_publisher.ledger.rows import RunRow
 

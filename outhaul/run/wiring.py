@@ -1,6 +1,7 @@
 """From settings to the plain values that the head node works with."""
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from outhaul.run.placement import worker_config
 from outhaul.settings.fields import INPUT, Settings
-from outhaul_core.jobs import Terms
+from outhaul_core import urls
+from outhaul_core.executor import Executor
+from outhaul_core.jobs import Terms, Transfer
 from outhaul_core.request import FileOptions
 from outhaul_core.retry import RetryPolicy
 from outhaul_core.storage.paced import PacedStores
@@ -19,6 +21,7 @@ from outhaul_publisher.ledger.plan import OptionTable
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.scheduling.batching import BatchRule
 from outhaul_publisher.scheduling.coordinator import Rules
+from outhaul_workers.config import WorkerConfig
 
 T = TypeVar("T")
 # What a resume does not inherit: the input, per-file options (which each request keeps), and this terminal's.
@@ -108,3 +111,62 @@ def run_apart(work: Coroutine[Any, Any, T]) -> T:
         return uvloop.run(work)
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(lambda: uvloop.run(work)).result()
+
+
+def worker_config(settings: Settings, is_fenced: bool = False) -> WorkerConfig:
+    return WorkerConfig(
+        settings.connection,
+        settings.source_connection,
+        settings.store_name,
+        settings.fusion_mount,
+        settings.allow if is_fenced else None,
+    )
+
+
+class Placement:
+    """With a broker, jobs go to its workers, but for local paths that only the head can see."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        run: str,
+        stores: Stores,
+        backlog: Callable[[], int],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.is_all_here = settings.broker is None
+        self._settings, self._run, self._stores = settings, run, stores
+        self._backlog, self.warn = backlog, warn
+
+    def runs_here(self, transfer: Transfer) -> bool:
+        source, target = transfer.source, transfer.target
+        return (source[0] == "/" and not self._is_shared(source)) or (
+            target[0] == "/" and not self._is_shared(target)
+        )
+
+    def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
+        """The inode of the nearest folder that exists above each shared target."""
+        if self.is_all_here or not self._settings.shared_path:
+            return {}
+        inodes = {}
+        for folder in {os.path.dirname(each.target) for each in transfers if each.target[0] == "/"}:
+            while folder != "/" and folder not in inodes and self._is_shared(folder):
+                try:
+                    inodes[folder] = os.stat(folder).st_ino
+                except OSError:
+                    folder = os.path.dirname(folder)
+        return inodes
+
+    def executor(self, here: bool) -> Executor:
+        settings = self._settings
+        if settings.broker and not here:
+            from outhaul_workers.distributed.executor import CeleryExecutor
+
+            return CeleryExecutor(settings.broker, settings.queue, self._run, self.warn)
+        from outhaul_workers.embedded.executor import EmbeddedExecutor
+
+        processes = settings.processes or (settings.workers if self.is_all_here else 1)
+        return EmbeddedExecutor(worker_config(settings), self.warn, self._stores, processes, self._backlog)
+
+    def _is_shared(self, path: str) -> bool:
+        return any(urls.is_within(path, folder) for folder in self._settings.shared_path)

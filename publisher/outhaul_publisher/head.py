@@ -10,7 +10,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict
 from outhaul_core.jobs import Terms
 from outhaul_core.storage.paced import PacedStores
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
 from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
 from outhaul_publisher.finishing.checksums import warn_of_missing_checksums
 from outhaul_publisher.finishing.folders import make_folders

@@ -12,9 +12,8 @@ import pytest
 
 import outhaul
 from outhaul.operations.clean import forget
-from outhaul_publisher.ledger.database import FORMAT
+from outhaul_publisher.ledger.database import FORMAT, state_folder
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import state_folder
 from outhaul_publisher.ledger.progress import Progress
 from tests.workers.cluster import in_ledger
 

@@ -8,7 +8,7 @@ import uvloop
 
 import outhaul
 from outhaul.demo.servers import ACCESS_KEY, HOST, run_redis
-from outhaul.run.placement import Placement
+from outhaul.run.wiring import Placement
 from outhaul.settings.load import load_settings
 from outhaul_core.jobs import AttemptId, Job, Terms, Transfer
 from outhaul_core.request import WriteOptions

@@ -12,7 +12,7 @@ import pytest
 
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
 from outhaul_publisher.inputs.pipeline import Problem, follow, read_rules
 from outhaul_telemetry.nextflow.ingest import ingest
 from outhaul_telemetry.nextflow.tracefile import COLUMNS, read_trace

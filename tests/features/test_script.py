@@ -2,8 +2,7 @@ import psutil
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.task import Task, TaskInput, TaskMeta
-from outhaul_core.trace import COPY_PROCESS, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, Task, TaskInput, TaskMeta, TraceRecord
 from outhaul_telemetry.features.script import add_script_features
 
 

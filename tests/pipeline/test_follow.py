@@ -6,7 +6,7 @@ import pytest
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
 from outhaul_publisher.inputs.pipeline import Problem, follow, read_rules
 from outhaul_publisher.inputs.pipeline import follow as following
 from outhaul_telemetry.nextflow.command_run import store_dir

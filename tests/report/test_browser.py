@@ -3,8 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from outhaul_core.task import Task
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import Task, TraceRecord
 from outhaul_telemetry.dag import PublishedFile, build_graph
 from outhaul_telemetry.report import RunSummary, receipt, write_report
 from tests.report.made_up import START_MS, copy_job, copy_jobs, pipeline_tasks, row

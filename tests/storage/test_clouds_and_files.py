@@ -8,10 +8,10 @@ import pytest
 from outhaul_core import files
 from outhaul_core.errors import Fault, RequestError, UnreachableError
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.abilities import refuse_unsupported
 from outhaul_core.storage.azure import AzureStore
 from outhaul_core.storage.google import GoogleStore
 from outhaul_core.storage.store import ABSENT, Part, Properties
+from outhaul_core.storage.stores import refuse_unsupported
 from tests.storage.contract import METADATA, PLAIN, RICH, StoreFixtures, fails
 from tests.storage.emulators import azurite, gcs  # noqa: F401
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from outhaul_core.gpu import copy_job_gpu_metrics, gpu_metrics
+from outhaul_core.trace import copy_job_gpu_metrics, gpu_metrics
 
 GPU = {"name": "Tesla T4", "pct": 41, "pct_mem": 12.5, "new_key": {"a": [1]}}
 

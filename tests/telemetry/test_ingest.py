@@ -5,8 +5,7 @@ import pytest
 
 from outhaul_core.errors import RequestError
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, TraceRecord, folder_of
 from outhaul_telemetry.nextflow import task_folder
 from outhaul_telemetry.nextflow.command_run import parse_command_run, staged_inputs
 from outhaul_telemetry.nextflow.command_trace import job_folder_files, parse_command_trace, parse_features

@@ -4,8 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.task import Task, TaskInput, TaskMeta, folder_of, short_hash
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import Task, TaskInput, TaskMeta, TraceRecord, folder_of, short_hash
 from outhaul_telemetry.dag import PublishedFile, build_graph, to_dot, to_json, to_mermaid, to_svg, why
 
 

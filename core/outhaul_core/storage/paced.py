@@ -1,17 +1,17 @@
 """The head's own requests to stores: paced and retried like a worker's. It lists, looks and deletes."""
 
 import asyncio
+import contextlib
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
-from outhaul_core.pacer import Pacers, RateLimit
+from outhaul_core.pacer import Pacers, RateLimit, WakingClock
 from outhaul_core.retry import RetryPolicy
 from outhaul_core.storage import progress
 from outhaul_core.storage.local.drafts import DRAFT_NAME
-from outhaul_core.storage.patience import Patience, Wait
 from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split, Store, Upload
 from outhaul_core.storage.stores import Stores
 from outhaul_core.units import format_duration
@@ -173,3 +173,51 @@ class PacedStore:
         async with self._reach.listings:
             self._reach.pages += 1
             return await self._reach.ask(self.store, prefix, request)
+
+
+TICK_S = 0.1
+
+
+class Wait:
+    """Only the time from `begin` to `rest` counts, and each `begin` starts the count afresh."""
+
+    def __init__(self, clock: Callable[[], float], limit_s: float) -> None:
+        self._clock, self._limit_s = clock, limit_s
+        self._since_s: float | None = None
+
+    def begin(self) -> None:
+        self._since_s = self._clock()
+
+    def rest(self) -> None:
+        self._since_s = None
+
+    def is_over(self, now_s: float) -> bool:
+        return self._since_s is not None and now_s - self._since_s > self._limit_s
+
+
+class Patience:
+    """One timer for all waits."""
+
+    def __init__(self) -> None:
+        self.now_s = 0.0  # as of the last tick, so any thread may read it
+        self._clock = WakingClock()
+        self._waits: dict[Wait, asyncio.Timeout] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    @contextlib.asynccontextmanager
+    async def up_to(self, limit_s: float) -> AsyncIterator[Wait]:
+        """Cancels the block, and raises `TimeoutError`, once its wait is over."""
+        wait = Wait(lambda: self.now_s, limit_s + TICK_S)
+        async with asyncio.timeout(None) as self._waits[wait]:
+            if self._timer is None:
+                self._tick()
+            try:
+                yield wait
+            finally:
+                self._waits.pop(wait, None)
+
+    def _tick(self) -> None:
+        loop, self.now_s = asyncio.get_running_loop(), self._clock()
+        for wait in [wait for wait in self._waits if wait.is_over(self.now_s)]:
+            self._waits.pop(wait).reschedule(loop.time())
+        self._timer = loop.call_later(TICK_S, self._tick) if self._waits else None

@@ -37,8 +37,8 @@ def answer_shell(command: Any) -> int | None:
 def known_runs(ctx: typer.Context) -> list[str]:
     from outhaul.settings.load import load_settings
     from outhaul_core.errors import OuthaulError
+    from outhaul_publisher.ledger.database import state_folder
     from outhaul_publisher.ledger.ledger import Ledger
-    from outhaul_publisher.ledger.location import state_folder
 
     def ignore(_: str) -> None: ...
 

@@ -58,7 +58,7 @@ def up(
     from outhaul.run.hooks.fleet import worker_spec
     from outhaul.run.wiring import with_broker
     from outhaul_batch.fleets import open_fleet
-    from outhaul_publisher.ledger.location import state_folder
+    from outhaul_publisher.ledger.database import state_folder
 
     settings = load_settings(given | ({"engine": "fusion"} if fusion else {}), terminal.warn)
     if not (settings.broker or settings.broker_secret):
@@ -166,7 +166,7 @@ def template(
 
 def _find(name: str, settings: "Settings") -> "Fleet":
     from outhaul_batch.fleets import WorkerSpec, find_fleet
-    from outhaul_publisher.ledger.location import state_folder
+    from outhaul_publisher.ledger.database import state_folder
 
     folder = state_folder(settings.state_dir, terminal.warn)
     return find_fleet(settings, name, WorkerSpec("", folder=folder / "fleets"), settings.connection)

@@ -46,8 +46,8 @@ def ingest(
     """
     from outhaul.operations.ingest import keep_as_run, send_to_platform
     from outhaul_batch.spot import spot_lookup
+    from outhaul_publisher.ledger.database import state_folder
     from outhaul_publisher.ledger.ledger import Ledger
-    from outhaul_publisher.ledger.location import state_folder
     from outhaul_telemetry.nextflow.ingest import ingest as read_tasks
     from outhaul_telemetry.platform.client import PlatformClient
 

@@ -32,8 +32,8 @@ Status = Literal["copied", "moved", "skipped", "failed", "pending"]
 @contextlib.contextmanager
 def opened(given: Given) -> Iterator[tuple["Ledger", "Settings"]]:
     """The ledger that a command's settings name. It must exist."""
+    from outhaul_publisher.ledger.database import state_folder
     from outhaul_publisher.ledger.ledger import Ledger
-    from outhaul_publisher.ledger.location import state_folder
 
     settings = load_settings(given, terminal.warn)
     with Ledger.existing(state_folder(settings.state_dir, terminal.warn)) as ledger:

@@ -35,8 +35,7 @@ def worker(*, given: Given) -> int:
       outhaul worker --broker redis://queue:6379/0
       outhaul worker --broker redis://queue:6379/0 --allow s3://work/ --allow s3://results/ --idle-exit 60s
     """
-    from outhaul.run.placement import worker_config
-    from outhaul.run.wiring import with_broker
+    from outhaul.run.wiring import with_broker, worker_config
     from outhaul_batch.host import aws_credentials, describe_host, watch_for_reclaim
     from outhaul_core.fleet import RECLAIMED_EXIT_CODE
 

@@ -27,10 +27,9 @@ from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, U
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ABSENT, ObjectInfo
 from outhaul_publisher.head import Ending, Head, Hook
-from outhaul_publisher.ledger.database import FILE_NAME, unusable
+from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
 from outhaul_publisher.ledger.export import copy_run, doubt_uploads
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import RunLock
 from outhaul_publisher.lookup.listing import walk
 from outhaul_publisher.parts import STREAMED_PART, cut
 

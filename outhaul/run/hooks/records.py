@@ -14,7 +14,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError
 from outhaul_core.jobs import AttemptId
 from outhaul_core.storage.local.errors import sorted_faults
-from outhaul_core.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
+from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
 from outhaul_core.units import format_count
 from outhaul_publisher.gate import Gate
 from outhaul_publisher.head import Ending, Head, Hook

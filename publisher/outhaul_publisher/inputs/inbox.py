@@ -9,7 +9,7 @@ from typing import Protocol
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
 from outhaul_publisher.ledger.rows import Counts, PlannedRow, Problem
 
 MOST_WAITING = 20_000  # the head moves these to the ledger within a second, however far behind workers are

@@ -7,7 +7,7 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions, Request, SaveAs
-from outhaul_core.storage.abilities import refuse_unsupported
+from outhaul_core.storage.stores import refuse_unsupported
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import REQUEST_COLUMNS, OptionTable, Plan
 from outhaul_publisher.naming import names_of, reach_of

@@ -11,10 +11,8 @@ from typing import Any, Literal, Self
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions
-from outhaul_core.task import SHORT_HASH_DIGITS, Task, TaskMeta, hash_digits
-from outhaul_core.trace import TraceRecord
-from outhaul_publisher.ledger.database import FILE_NAME, Database, Row
-from outhaul_publisher.ledger.location import RunLock
+from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
+from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
 from outhaul_publisher.ledger.rows import Counts, IngestSummary, ReceiptRow, RunRow, Summary
 
 # Everything but `runs` itself. Each has the run's number as its first column.

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.request import FileOptions, Request
-from outhaul_publisher.ledger.database import Database
+from outhaul_publisher.ledger.database import Database, RunLock
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.location import RunLock
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import WHOLE_REQUEST, RunRow
 

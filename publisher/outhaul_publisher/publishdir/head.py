@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, UnreachableError
 from outhaul_core.request import Request
-from outhaul_core.task import Task
+from outhaul_core.trace import Task
 from outhaul_core.units import format_count
 from outhaul_publisher.finishing.abort_uploads import abort_uploads
 from outhaul_publisher.finishing.checksums import warn_of_missing_checksums

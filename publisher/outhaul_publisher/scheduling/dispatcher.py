@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from outhaul_core.clock import WakingClock
 from outhaul_core.executor import Event, Executor
 from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of
+from outhaul_core.pacer import WakingClock
 from outhaul_core.request import WriteOptions
 from outhaul_core.trace import TraceRecord
 from outhaul_publisher.inputs.inbox import Inbox

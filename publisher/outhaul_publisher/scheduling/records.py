@@ -4,8 +4,7 @@ import hashlib
 import time
 
 from outhaul_core.jobs import AttemptId, workload
-from outhaul_core.task import short_hash
-from outhaul_core.trace import COPY_PROCESS, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, TraceRecord, short_hash
 from outhaul_publisher.instructions import Dispatch, EndAttempt
 
 

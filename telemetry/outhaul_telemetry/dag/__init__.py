@@ -1,6 +1,6 @@
 """A run as a graph: inputs, tasks, copy jobs and published files."""
 
-from outhaul_core.task import PublishedFile
+from outhaul_core.trace import PublishedFile
 from outhaul_telemetry.dag.formats import to_dot, to_json, to_mermaid
 from outhaul_telemetry.dag.graph import Edge, Graph, Node, build_graph
 from outhaul_telemetry.dag.svg import to_svg

@@ -6,8 +6,7 @@ from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.task import PublishedFile, Task, hash_digits, hash_in_path
-from outhaul_core.trace import COPY_PROCESS, process_in
+from outhaul_core.trace import COPY_PROCESS, PublishedFile, Task, hash_digits, hash_in_path, process_in
 from outhaul_core.units import format_count
 
 MAX_NODES = 150

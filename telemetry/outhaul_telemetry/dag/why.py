@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 from outhaul_core.errors import RequestError
-from outhaul_core.task import PublishedFile, Task, hash_in_path, maker_of
+from outhaul_core.trace import PublishedFile, Task, hash_in_path, maker_of
 from outhaul_telemetry.dag.formats import printable
 
 MAX_STEPS = 10_000

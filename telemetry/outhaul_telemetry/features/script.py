@@ -13,9 +13,8 @@ from contextlib import suppress
 from typing import IO
 
 from outhaul_core.errors import RequestError
-from outhaul_core.task import Task
 from outhaul_core.text import read_lines
-from outhaul_core.trace import COPY_PROCESS, Feature
+from outhaul_core.trace import COPY_PROCESS, Feature, Task
 from outhaul_telemetry.features.joining import with_features
 from outhaul_telemetry.features.plain import Line, plain_table
 from outhaul_telemetry.nextflow.tracefile import COLUMNS, parse_feature

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.task import TaskInput, hash_in_path
+from outhaul_core.trace import TaskInput, hash_in_path
 
 RUN_FILE = ".command.run"
 STAGE_FILE = ".command.stage"

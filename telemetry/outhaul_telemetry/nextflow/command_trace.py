@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from outhaul_core.task import META_FILE, Task
-from outhaul_core.trace import Feature, TraceRecord
+from outhaul_core.trace import META_FILE, Feature, Task, TraceRecord
 from outhaul_telemetry.nextflow.tracefile import parse_feature
 from outhaul_telemetry.nextflow.tracefile.columns import attribute
 

@@ -10,8 +10,7 @@ from itertools import islice
 from outhaul_core import files, urls
 from outhaul_core.errors import OuthaulError, RequestError, Shortfall
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import META_FILE, Task, TaskMeta, TaskOutput
-from outhaul_core.trace import TraceRecord, process_in
+from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, TraceRecord, process_in
 from outhaul_telemetry.nextflow.folders import Folders, map_in_order
 from outhaul_telemetry.nextflow.lineage import LineageStore
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader

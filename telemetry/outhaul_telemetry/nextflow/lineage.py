@@ -12,8 +12,17 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import Task, TaskInput, TaskMeta, TaskOutput, folder_of, hash_in_path, short_hash
-from outhaul_core.trace import TraceRecord, process_in
+from outhaul_core.trace import (
+    Task,
+    TaskInput,
+    TaskMeta,
+    TaskOutput,
+    TraceRecord,
+    folder_of,
+    hash_in_path,
+    process_in,
+    short_hash,
+)
 from outhaul_telemetry.nextflow.folders import Folders, map_in_order
 
 MAX_RECORD_BYTES = 64 << 20

@@ -11,10 +11,20 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError
-from outhaul_core.gpu import FUSION_TRACE, MAX_FUSION_TRACE_BYTES, fusion_blocks
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import META_FILE, TaskInput, TaskMeta, TaskOutput, folder_of, hash_in_path
-from outhaul_core.trace import Feature, TraceRecord
+from outhaul_core.trace import (
+    FUSION_TRACE,
+    MAX_FUSION_TRACE_BYTES,
+    META_FILE,
+    Feature,
+    TaskInput,
+    TaskMeta,
+    TaskOutput,
+    TraceRecord,
+    folder_of,
+    fusion_blocks,
+    hash_in_path,
+)
 from outhaul_telemetry.nextflow.command_run import (
     RUN_FILE,
     STAGE_FILE,

@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from outhaul_core.errors import OuthaulError, RequestError
-from outhaul_core.gpu import copy_job_gpu_metrics
 from outhaul_core.jobs import Job, Report, Terms
 from outhaul_core.pacer import Pacers
 from outhaul_core.storage.stores import Stores, store_identity
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import TraceRecord, copy_job_gpu_metrics
 from outhaul_workers.config import WorkerConfig
 from outhaul_workers.execution.attempt import Attempt
 from outhaul_workers.execution.context import AttemptContext, Memory

@@ -8,8 +8,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError, open_url
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import Task
-from outhaul_core.trace import SUCCEEDED, TraceRecord
+from outhaul_core.trace import SUCCEEDED, Task, TraceRecord
 from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.lineage import LineageStore, LineageTask
 from outhaul_telemetry.nextflow.tracefile import TraceParser

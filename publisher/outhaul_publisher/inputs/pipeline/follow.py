@@ -10,13 +10,12 @@ from itertools import islice
 from outhaul_core.errors import OuthaulError, RequestError, Shortfall
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import Task
-from outhaul_core.trace import SUCCEEDED
+from outhaul_core.trace import SUCCEEDED, Task
 from outhaul_publisher.inputs.pipeline.feeds import LineageFeed, TraceFeed
 from outhaul_publisher.inputs.pipeline.moved import FoldersBeforeMoves, moved_sources
 from outhaul_publisher.inputs.pipeline.rules import Rule
 from outhaul_publisher.inputs.pipeline.selection import Selection, select
-from outhaul_publisher.ledger.location import state_folder
+from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.lineage import LineageTask
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader

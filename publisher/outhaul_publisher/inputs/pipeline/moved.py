@@ -7,7 +7,7 @@ from pathlib import Path
 from outhaul_core import urls
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
-from outhaul_core.task import hash_in_path
+from outhaul_core.trace import hash_in_path
 from outhaul_publisher.ledger.database import FILE_NAME
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_telemetry.nextflow.folders import Entry

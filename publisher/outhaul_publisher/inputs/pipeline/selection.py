@@ -8,8 +8,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.request import FileOptions, Request
-from outhaul_core.task import Task, hash_in_path
-from outhaul_core.trace import SUCCEEDED, process_in
+from outhaul_core.trace import SUCCEEDED, Task, hash_in_path, process_in
 from outhaul_core.urls import with_parents
 from outhaul_publisher.inputs.pipeline.rules import Rule
 from outhaul_publisher.inputs.pipeline.templates import task_values

@@ -43,7 +43,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
-                importlib.import_module("outhaul.shadows").refuse_shadows()
                 globals()[name] = getattr(importlib.import_module(home), name)
                 return globals()[name]
         raise AttributeError(f"module 'outhaul' has no attribute {name!r}")

@@ -9,9 +9,6 @@ def main() -> None:
     gc.disable()  # start-up makes many objects and no garbage
     # pydantic would otherwise read the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    from outhaul.shadows import put_ours_first
-
-    put_ours_first()
     from outhaul.cli.app import run
     from outhaul.console.terminal import prepare_streams
 

@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-from outhaul.shadows import PACKAGES
 from tests.conftest import CHECKOUT, OUTSIDE_ENV
 from tests.nextflow import releases
 
@@ -58,14 +57,14 @@ def check_a_pipeline_is_published(venv, folder):
 @pytest.mark.parametrize("install", [install_wheel_with_pip, install_git_url_with_uv])
 def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, redis_server, tmp_path):
     source, venv, project = tmp_path / "source", tmp_path / "venv", tmp_path / "project"
-    for package in "outhaul", "outhaul_core", *PACKAGES:
+    for package in "outhaul", "publisher", "workers", "batch", "telemetry", "core":
         shutil.copytree(CHECKOUT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(CHECKOUT / name, source)
     install(source, venv)
     shutil.rmtree(source)
     project.mkdir()
-    for name in "batch.py", "workers.py":
+    for name in "batch.py", "publisher.py", "workers.py":
         (project / name).write_text(USERS_OWN)
     work, results = standin.bucket(), standin.bucket()
     standin.generate(f"{work}/run/", 40)
@@ -90,9 +89,10 @@ def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, re
     cloud = run("outhaul", "fleet", "status", "--fleet", "google-batch", cwd=project, env=env, code=2)
     assert "pip install '.[google]'" in cloud.stderr
 
-    (project / "mine.py").write_text("import outhaul\nouthaul.publish('a', 'b')\n")
-    shadowed = run("python", "mine.py", cwd=project, env=env, code=1)
-    assert f"{project / 'batch.py'} hides" in shadowed.stderr.splitlines()[-1]
+    places = f"s3://{work}/run/", f"s3://{results}/script/"
+    (project / "mine.py").write_text(f"import outhaul\nouthaul.publish(*{places!r}, processes=2)\n")
+    run("python", "mine.py", cwd=project, env=env)
+    assert standin.compare(*places).identical
 
     if install is install_wheel_with_pip and releases.is_fetched():
         check_a_pipeline_is_published(venv, tmp_path / "launch")

@@ -1,6 +1,5 @@
 """The library as a guest in someone else's program."""
 
-import os
 import subprocess
 import sys
 import textwrap
@@ -85,12 +84,11 @@ def test_a_script_that_never_closes_still_publishes_and_deletes_nothing(s3):
     assert s3.keys("results/local/") == s3.keys("results/late/") == ["local.txt"]
 
 
-def test_a_users_file_that_hides_one_of_our_packages_is_named_and_not_run(s3, command):
-    Path("batch.py").write_text("raise SystemExit('it ran')")
-    assert "batch.py hides" in script("import outhaul; outhaul.publish").stderr
-    assert (
-        command("publish", "s3://work/run/", "s3://results/out/", env={"PYTHONPATH": os.getcwd()}).code == 0
-    )
+def test_a_script_publishes_beside_its_own_modules_of_common_names(s3, command):
+    for name in "batch", "core", "publisher", "telemetry", "workers":
+        Path(f"{name}.py").write_text("raise SystemExit('it ran')")
+    ran = script("import outhaul; outhaul.publish('s3://work/run/', 's3://results/out/')")
+    assert ran.returncode == 0 and s3.compare("work/run/", "results/out/").identical, ran.stderr
 
 
 def test_every_public_name_is_there_and_no_other():

@@ -22,6 +22,7 @@ from hypothesis import HealthCheck, settings
 
 from outhaul.cli import app
 from outhaul.demo import servers
+from outhaul_core.errors import warnings_to
 from tests.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -96,6 +97,20 @@ def programs():
         return Path(which(name) or TOOLS / "bin" / name)
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def _no_stray_warnings():
+    """One that no run collects, and that the test has not asked for, fails it."""
+    with warnings_to(pytest.fail):
+        yield
+
+
+@pytest.fixture
+def warnings(_no_stray_warnings):
+    """What the code under test has warned of, outside any run or command."""
+    with warnings_to((told := []).append):
+        yield told
 
 
 @pytest.fixture

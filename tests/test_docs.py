@@ -116,4 +116,4 @@ def test_the_reference_explains_every_field_and_no_other():
 
 def test_the_references_settings_file_is_valid(tmp_path):
     (tmp_path / "mine.toml").write_text(blocks("docs/reference.md", "toml")[0])
-    assert load_settings({"config": tmp_path / "mine.toml"}, pytest.fail).tags == {"project": "atlas"}
+    assert load_settings({"config": tmp_path / "mine.toml"}).tags == {"project": "atlas"}

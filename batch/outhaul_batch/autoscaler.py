@@ -3,11 +3,10 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
 
 from outhaul_batch import scaling
 from outhaul_batch.spot import annotate_copy_jobs
-from outhaul_core.errors import OuthaulError, UnreachableError
+from outhaul_core.errors import OuthaulError, UnreachableError, warn
 from outhaul_core.fleet import Demand, Fleet, FleetBusyError, Member, MemberState
 from outhaul_core.trace import TraceRecord
 
@@ -19,10 +18,9 @@ STOP_DELAYS_S = (0.5, 1, 2, 4)
 
 
 class Autoscaler:
-    def __init__(self, fleet: Fleet, max_workers: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, fleet: Fleet, max_workers: int) -> None:
         self._fleet = fleet
         self._max_workers = max_workers
-        self._warn = warn
         self._lock = threading.Lock()  # so that `close` cannot miss workers that a `tick` is starting
         self._closed = False
         self._memory = scaling.Memory()
@@ -160,4 +158,4 @@ class Autoscaler:
     def _tell(self, message: str) -> None:
         if message not in self._told:
             self._told.add(message)
-            self._warn(message)
+            warn(message)

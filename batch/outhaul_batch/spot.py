@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from outhaul_batch.host import EXECUTORS
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
 from outhaul_core.fleet import History, Stint
 from outhaul_core.trace import TraceRecord
@@ -22,7 +22,6 @@ def spot_lookup(
     cloud: str,
     connection: "Connection",
     location: str | None = None,
-    warn: Callable[[str], None] = lambda message: None,
 ) -> Callable[[list[TraceRecord]], list[TraceRecord]]:
     """A function that annotates a pipeline's tasks by their native ids, as Nextflow writes those.
 

@@ -1,11 +1,14 @@
-"""Every error that outhaul raises on purpose, under one root."""
+"""Every error that outhaul raises on purpose, under one root, and the way that its warnings take."""
 
-from collections.abc import Sequence
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from enum import StrEnum
 
 
 class OuthaulError(Exception):
-    """Something went wrong. `message` names the cause and `hint` the cure."""
+    """Something went wrong. `message` names the cause and `hint` the fix."""
 
     exit_code = 1
 
@@ -32,6 +35,26 @@ class UnreachableError(OuthaulError):
     """Something needed is out of reach: credentials, a bucket, the broker, workers or the ledger."""
 
     exit_code = 3
+
+
+_listener: ContextVar[Callable[[str], object]] = ContextVar(
+    "warnings", default=logging.getLogger("outhaul").warning
+)
+
+
+def warn(message: str) -> None:
+    """Tell the run, or the command, that this code is working for."""
+    _listener.get()(message)
+
+
+@contextlib.contextmanager
+def warnings_to(listener: Callable[[str], object]) -> Iterator[None]:
+    """For the block and the tasks that it starts. A new thread needs `contextvars.copy_context().run`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 class Shortfall(str):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 
 MAX_LINE_CHARS = 1 << 20
 MAX_TOML_CHARS = 1 << 20
@@ -47,12 +47,12 @@ _PLAIN_NUMBER = re.compile(r"-|-\d+(\.\d+)?([eE][+-]?\d+)?")
 codecs.register_error("outhaul.mark", lambda error: ("\udc81", getattr(error, "end", 0)))
 
 
-def read_lines(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[str]:
+def read_lines(file: BinaryIO, name: str) -> Iterator[str]:
     """The lines of `file`, each with its ending. From a pipe, each comes as soon as it is whole."""
-    return split_lines(decode(file, name, warn), name)
+    return split_lines(decode(file, name), name)
 
 
-def decode(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[str]:
+def decode(file: BinaryIO, name: str) -> Iterator[str]:
     """The text of `file`, in pieces as they arrive. What cannot be decoded stays as lone surrogates."""
     read = getattr(file, "read1", file.read)  # `read` would wait for a full chunk
     chunks = iter(lambda: read(_CHUNK_BYTES), b"")
@@ -125,12 +125,12 @@ def split_lines(
         yield checked(rest, count + 1)
 
 
-def read_toml(path: str | os.PathLike[str], warn: Callable[[str], None]) -> dict[str, Any]:
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     name = os.fspath(path)
     lines, chars = [], 0
     try:
         with open(path, "rb") as file:
-            for line in read_lines(file, name, warn):
+            for line in read_lines(file, name):
                 if (chars := chars + len(line)) > MAX_TOML_CHARS:
                     raise RequestError(
                         f"{name} is over {MAX_TOML_CHARS:,} characters", "is it the right file?"

@@ -22,7 +22,7 @@ from outhaul.run.start import start
 from outhaul.settings.fields import INPUT
 from outhaul.settings.load import field_of, load_settings
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import OuthaulError, RequestError, warnings_to
 from outhaul_core.remedies import Remedy, publishing_again
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.validation import explain
@@ -45,40 +45,42 @@ def publish(
     `save_as` maps a file's path under the target to another, or to None to leave the file out. Raises
     `RequestError` for what is refused, `UnreachableError`, and `PublishError` unless `fail_on_error=False`.
     """
-    warn = Warnings()
-    settings = load_settings(options, warn)
-    sources = [source] if isinstance(source, str | os.PathLike) else list(source or ())
-    given = Input((), is_stream=False)
-    if _is_on(enabled):
-        given = input_of(sources, target, settings, options, warn, _callable(save_as))
-    if settings.dry_run:
-        from outhaul.run.dry_run import run_dry
+    with warnings_to(warnings := Warnings()):
+        settings = load_settings(options)
+        sources = [source] if isinstance(source, str | os.PathLike) else list(source or ())
+        given = Input((), is_stream=False)
+        if _is_on(enabled):
+            given = input_of(sources, target, settings, options, _callable(save_as))
+        if settings.dry_run:
+            from outhaul.run.dry_run import run_dry
 
-        return run_dry(settings, given.requests(warn), warn)
-    return _wait_for(start(settings, given, warn))
+            return run_dry(settings, given.requests(), warnings)
+        return _wait_for(start(settings, given, warnings))
 
 
 def resume(run: str | None = None, **options: Unpack[RunKeywords]) -> Result:
     """Finish an interrupted run, and try its failed files again. Keywords override the run's own settings."""
-    return _wait_for(start_again(run, options, Warnings()))
+    with warnings_to(warnings := Warnings()):
+        return _wait_for(start_again(run, options, warnings))
 
 
 class Publisher:
     """One run that takes requests as they come. Leaving the `with` block, or `close()`, waits for them."""
 
     def __init__(self, **options: Unpack[PublisherKeywords]) -> None:
-        warn = Warnings()
-        settings = load_settings(options, warn)
+        with warnings_to(warnings := Warnings()):
+            settings = load_settings(options)
         if settings.dry_run or any(value and field_of(key) in INPUT for key, value in options.items()):
             raise RequestError(
                 "a Publisher's input is submit(), and it has no dry run", "call outhaul.publish() instead"
             )
         self._defaults = settings.file_options
         self._option_sets: dict[str, FileOptions] = {}
-        self._validator = Validator(warn)
+        self._validator = Validator()
         self._process = os.getpid()
         self._is_closed = self._is_cancelled = False
-        self._driver = Driver.stream(settings, warn)
+        with warnings_to(warnings):
+            self._driver = Driver.stream(settings, warnings)
         self._resolver = Resolver(self._driver.folder, self.run, settings.fail_on_error)
         self._driver.finished.add_done_callback(lambda _: self._abandon_futures())
         at_exit.register(self._close_quietly)
@@ -121,7 +123,8 @@ class Publisher:
             task if task is None else str(task),
             _callable(save_as),
         )
-        validated = self._validator.validate(request)
+        with warnings_to(self._driver.warnings):
+            validated = self._validator.validate(request)
         try:
             self._driver.inbox.submit(*validated, future)
         except RequestError:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from outhaul.console import terminal
-from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, warnings_to
 from outhaul_core.gc_tuning import collect_seldom
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ def run(arguments: Sequence[str]) -> int:
     is_verbose = _asks_for_tracebacks(arguments)
     threading.excepthook = lambda fault: terminal.show_fault(fault.exc_value, is_verbose)
     try:
-        code = _dispatch(arguments)
+        with warnings_to(terminal.warn):
+            code = _dispatch(arguments)
         sys.stdout.flush()
         return code
     except OuthaulError as error:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from outhaul.console import terminal
+from outhaul_core.errors import warnings_to
 
 
 def hand_over(words: Sequence[str]) -> None:
@@ -19,7 +20,8 @@ def become_nextflow(arguments: Sequence[str], flags: Mapping[str, Any]) -> NoRet
     if flags:  # so that a mistake is told now, and not once a JVM has started
         from outhaul.settings.load import load_settings
 
-        load_settings(flags, lambda _: None)
+        with warnings_to(lambda _: None):  # the plugin's process tells them
+            load_settings(flags)
     launch.become_nextflow(arguments, flags, lambda text: terminal.say(text, "outhaul:"))
 
 

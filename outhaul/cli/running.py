@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from outhaul.console import terminal
 from outhaul.settings.load import load_settings
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warnings_to
 
 if TYPE_CHECKING:
     from outhaul.run.driver import Driver
@@ -20,28 +20,28 @@ def publish(paths: list[str], given: Mapping[str, Any]) -> int:
     from outhaul.run.inputs import input_of
     from outhaul.run.start import start
 
-    warn = Warnings(terminal.warn)
-    settings = load_settings(given, warn)
-    terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
-    paths = _without_values_of_switches(paths, given)
-    to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given, warn)
-    if settings.dry_run:
-        from outhaul.console.summary import show_dry_run
-        from outhaul.run.dry_run import run_dry
+    with warnings_to(warnings := Warnings(terminal.warn)):
+        settings = load_settings(given)
+        terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
+        paths = _without_values_of_switches(paths, given)
+        to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given)
+        if settings.dry_run:
+            from outhaul.console.summary import show_dry_run
+            from outhaul.run.dry_run import run_dry
 
-        return show_dry_run(run_dry(settings, to_publish.requests(warn), warn), settings)
-    if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
-        terminal.say("type the manifest, and end it with Ctrl-D")
-    return _see_through(start(settings, to_publish, warn))
+            return show_dry_run(run_dry(settings, to_publish.requests(), warnings), settings)
+        if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
+            terminal.say("type the manifest, and end it with Ctrl-D")
+        return _see_through(start(settings, to_publish, warnings))
 
 
 def resume(run: str | None, given: Mapping[str, Any]) -> int:
     from outhaul.run.driver import Warnings
     from outhaul.run.resume import start_again
 
-    warn = Warnings(terminal.warn)
-    terminal.log_to_stderr(logging.INFO if load_settings(given, warn).verbose else logging.ERROR)
-    return _see_through(start_again(run, given, warn))
+    with warnings_to(warnings := Warnings(terminal.warn)):
+        terminal.log_to_stderr(logging.INFO if load_settings(given).verbose else logging.ERROR)
+        return _see_through(start_again(run, given, warnings))
 
 
 def _without_values_of_switches(paths: list[str], given: Mapping[str, Any]) -> list[str]:

@@ -28,7 +28,6 @@ PATIENCE_S = 30
 async def examine(
     settings: Settings,
     paths: tuple[str, str] | None,
-    warn: Callable[[str], None],
     tell: Callable[[Check], None],
 ) -> list[Check]:
     """`paths` are a source and a target, as canonical URLs. `tell` hears each check as it is made."""
@@ -44,7 +43,7 @@ async def examine(
     settings = with_broker(settings)
     patience_s = settings.stall_timeout if "stall_timeout" in settings.model_fields_set else PATIENCE_S
     settings = settings.model_copy(update={"stall_timeout": patience_s, "processes": 1})
-    async with contextlib.aclosing(open_stores(settings, warn)) as reach:
+    async with contextlib.aclosing(open_stores(settings)) as reach:
         if not paths or "s3" in map(urls.scheme, paths):
             note(await check_credentials(settings.connection))
         if settings.source_profile and settings.source_connection:
@@ -88,7 +87,7 @@ class _Route:
             self._note(Check("copy", "skipped", "it needs a source file and the target"))
             return
         transfer = Transfer(0, sample.url, self._probe_url, sample.size, sample.etag, ABSENT, 0, 0)
-        placement = Placement(self._settings, self._terms.run, self._reach.stores, lambda: 0, lambda _: None)
+        placement = Placement(self._settings, self._terms.run, self._reach.stores, lambda: 0)
         is_here = placement.is_all_here or placement.runs_here(transfer)
         if not (is_here or has_workers):
             self._note(Check("copy", "skipped", "there is no worker to ask"))

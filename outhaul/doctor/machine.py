@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from outhaul.doctor.check import Check
-from outhaul_core.errors import OuthaulError
+from outhaul_core.errors import OuthaulError, warnings_to
 from outhaul_core.storage.s3.credentials import Credentials
 from outhaul_core.storage.s3.pool import MAX_CONNECTIONS, connection_limit
 from outhaul_core.storage.s3.wire import NoReply
@@ -35,7 +35,8 @@ async def check_credentials(connection: Connection, name: str = "credentials") -
 def check_ledger(state_dir: str | None) -> Check:
     warnings: list[str] = []
     try:
-        folder = state_folder(state_dir, warnings.append)
+        with warnings_to(warnings.append):
+            folder = state_folder(state_dir)
         holder = nearest_existing(folder)
         if not (holder.is_dir() and os.access(holder, os.W_OK | os.X_OK)):
             return Check("ledger", "failed", f"cannot write to {holder}; name a folder with --state-dir")

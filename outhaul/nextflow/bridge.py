@@ -14,6 +14,7 @@ come at any time. If the input closes, Nextflow has been killed.
 """
 
 import contextlib
+import contextvars
 import json
 import logging
 import os
@@ -33,7 +34,7 @@ from outhaul.nextflow.outputs import OutputReader, url_of
 from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
 from outhaul.run.driver import Driver, Warnings
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import OuthaulError, RequestError, warn, warnings_to
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
@@ -56,7 +57,9 @@ def serve() -> int:
     lines, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    Bridge(lines, replies).run()
+    bridge = Bridge(lines, replies)
+    with warnings_to(bridge.warnings):
+        bridge.run()
     return 0
 
 
@@ -65,7 +68,7 @@ class Bridge:
         # A line with no end was cut short by a kill.
         self._messages: Iterator[Message] = (json.loads(line) for line in lines if line.endswith(b"\n"))
         self._replies, self._replying = replies, threading.Lock()
-        self._warn = Warnings(lambda message: self._say("warn", text=terminal.printable(message)))
+        self.warnings = Warnings(lambda message: self._say("warn", text=terminal.printable(message)))
         self._end: str | None = None
 
     def run(self) -> None:
@@ -79,7 +82,9 @@ class Bridge:
         assert isinstance(head, OutputHead)
         signal.signal(signal.SIGTERM, lambda *_: driver.interrupt())
         driver.finished.add_done_callback(lambda _: head.answers.put(None))
-        threading.Thread(target=self._listen, args=(driver, head), daemon=True).start()
+        threading.Thread(
+            target=contextvars.copy_context().run, args=(self._listen, driver, head), daemon=True
+        ).start()
         while answer := head.answers.get():
             if answer is READY:
                 self._say("ready", run=driver.run)
@@ -97,18 +102,18 @@ class Bridge:
             )
         config = hello["config"]
         use_keys_of(config)
-        settings, s3_doubt = settings_and_doubt(config, hello["flags"] or {}, hello["name"], self._warn)
-        self._outputs = OutputReader(settings, config, s3_doubt, self._warn)
+        settings, s3_doubt = settings_and_doubt(config, hello["flags"] or {}, hello["name"])
+        self._outputs = OutputReader(settings, config, s3_doubt)
         terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
-        folder = state_folder(settings.state_dir, self._warn)
+        folder = state_folder(settings.state_dir)
         with Ledger(folder) as ledger:
             self._wait_for_orphans(ledger, hello)
             settle_debts_of_dead(ledger)
             is_begun = any(run.run == hello["run"] for run in ledger.runs())
         if is_begun:
-            return Driver.resumed(settings, hello["run"], folder, self._warn, has_input=True)
+            return Driver.resumed(settings, hello["run"], folder, self.warnings, has_input=True)
         facts = {key: hello[key] for key in ("session", "pid", "began")}
-        return Driver.stream(settings, self._warn, nextflow=facts)
+        return Driver.stream(settings, self.warnings, nextflow=facts)
 
     def _wait_for_orphans(self, ledger: Ledger, hello: Message) -> None:
         """A killed Nextflow's outhaul may still be copying, and its files must not land after ours."""
@@ -120,7 +125,7 @@ class Bridge:
         while orphans := [
             r for r in ledger.runs() if r.is_nextflow and r.state == "running" and is_orphan(r)
         ]:
-            self._warn(f"waiting for run {orphans[0].run}, which is finishing what an earlier Nextflow left")
+            warn(f"waiting for run {orphans[0].run}, which is finishing what an earlier Nextflow left")
             time.sleep(0.2)
 
     def _listen(self, driver: Driver, head: OutputHead) -> None:
@@ -132,7 +137,7 @@ class Bridge:
             try:
                 task = task_of(message, folders)
             except Exception as error:  # telemetry is worth no failure
-                self._warn(f"a task's record is left out: {error!r}")
+                warn(f"a task's record is left out: {error!r}")
             head.hand(message["id"], task)
 
         try:
@@ -141,7 +146,7 @@ class Bridge:
                     case "copy":
                         head.hand(message["id"], self._outputs.read(message))
                     case "task":
-                        readers.submit(take_task, message)
+                        readers.submit(contextvars.copy_context().run, take_task, message)
                     case "published":
                         head.hand(message["id"], _as_bypass(message["target"], message.get("source")))
                     case "end":

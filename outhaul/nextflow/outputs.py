@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from outhaul.nextflow.settings import Config, setting
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.validation import explain
 from outhaul_publisher.gate import remove_link
@@ -26,10 +26,8 @@ _OF_OBJECTS = ("tags", "keep_source_tags", "content_type", "storage_class", "sse
 
 
 class OutputReader:
-    def __init__(
-        self, settings: Settings, config: Config, s3_doubt: str | None, warn: Callable[[str], None]
-    ) -> None:
-        self._defaults, self._warn, self._validator = settings.file_options, warn, Validator(warn)
+    def __init__(self, settings: Settings, config: Config, s3_doubt: str | None) -> None:
+        self._defaults, self._validator = settings.file_options, Validator()
         self._copies_attributes = bool(setting(config, "workflow.output.copyAttributes"))
         self._has_storage_class = any(setting(config, f"aws.client.{key}") for key in _STORAGE_CLASS)
         self._s3_doubt = s3_doubt
@@ -45,7 +43,7 @@ class OutputReader:
                 return Bypass(target)
             return self._as_output(source, target, copy)
         except RequestError as error:
-            self._warn(f"Nextflow copies some outputs itself: {error.message}")
+            warn(f"Nextflow copies some outputs itself: {error.message}")
             return Bypass(copy["target"].encode(errors="replace").decode(), is_left=True)
 
     def _is_for_nextflow(self, source: str, target: str, copy: Mapping[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from outhaul.cli.options import OF_NEXTFLOW
@@ -36,36 +36,34 @@ def setting(config: Config, name: str) -> Any:
     return value
 
 
-def settings_and_doubt(
-    config: Config, flags: Config, run_name: str, warn: Callable[[str], None]
-) -> tuple[Settings, str | None]:
+def settings_and_doubt(config: Config, flags: Config, run_name: str) -> tuple[Settings, str | None]:
     """Also why S3 must be left to Nextflow, if it must. A run that never uses S3 then loses nothing."""
     try:
-        settings = settings_of(config, flags, run_name, warn)
+        settings = settings_of(config, flags, run_name)
         resolve(settings.connection)
     except RequestError as error:
         # If the mistake is in outhaul's own settings, it is met again.
         for name in [name for name in os.environ if name.startswith(_HOW_S3_IS_REACHED)]:
             del os.environ[name]
         os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
-        return settings_of({**config, "aws": None}, flags, run_name, warn), error.message
+        return settings_of({**config, "aws": None}, flags, run_name), error.message
     lacking = (key for key in _NOT_HONOURED if setting(config, f"aws.client.{key}"))
     return settings, next((f"outhaul cannot honour aws.client.{key}" for key in lacking), None)
 
 
-def settings_of(config: Config, flags: Config, run_name: str, warn: Callable[[str], None]) -> Settings:
+def settings_of(config: Config, flags: Config, run_name: str) -> Settings:
     flags = dict(flags)
     named = flags.pop("config", None)
     ours = {name: text for name, text in os.environ.items() if name.startswith("OUTHAUL_")}
     theirs = {name: text for name, text in os.environ.items() if name.startswith("NXF_")}
     layers = (
         {"run_name": (run_name, "Nextflow")}
-        | from_environment(theirs, warn)
+        | from_environment(theirs)
         | _from_retry_policy(config)
         | _from_aws(config)
-        | from_file(named, warn)
+        | from_file(named)
         | _from_scope(config)
-        | from_environment(ours, warn)
+        | from_environment(ours)
         | by_field(flags, "", "option")
     )
     settings = validated({k: v for k, v in layers.items() if k in (*OF_NEXTFLOW, *_ALSO_TAKEN)}, flags)

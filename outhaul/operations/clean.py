@@ -2,26 +2,26 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from outhaul.run.wiring import open_stores, run_apart
 from outhaul.settings.load import load_settings
 from outhaul_batch.spec import log_folder
-from outhaul_core.errors import UnreachableError
+from outhaul_core.errors import UnreachableError, warn
 from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
 from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
 
 
-def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any], warn: Callable[[str], None]) -> bool:
+def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any]) -> bool:
     """False if it was kept, as the only record of uploads that could not be aborted."""
 
     async def abort() -> None:
-        settings = load_settings({"stall_timeout": 10, **given}, warn, run.settings)
-        async with contextlib.aclosing(open_stores(settings, warn)) as reach:
-            await abort_uploads(ledger.db, run, reach, warn)
+        settings = load_settings({"stall_timeout": 10, **given}, run.settings)
+        async with contextlib.aclosing(open_stores(settings)) as reach:
+            await abort_uploads(ledger.db, run, reach)
 
     with RunLock(ledger.folder, run.run):
         if open_uploads(ledger.db, run):

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 
 from outhaul.settings.fields import Settings
@@ -36,7 +36,7 @@ def keep_as_run(ledger: Ledger, tasks: Iterable[Task], settings: Settings) -> Ru
     return ledger.find(run_id)
 
 
-def send_to_platform(ledger: Ledger, run: RunRow, warn: Callable[[str], None]) -> str | None:
+def send_to_platform(ledger: Ledger, run: RunRow) -> str | None:
     """Returns where to watch it, if Platform says. A failure is only a warning."""
     from outhaul_telemetry.report.answer import task_failures
 
@@ -44,7 +44,6 @@ def send_to_platform(ledger: Ledger, run: RunRow, warn: Callable[[str], None]) -
     processes = list(dict.fromkeys(map(process_of, records)))
     reporter = PlatformReporter.from_environment(
         run.name or run.run,
-        warn,
         process_names=processes,
         command="outhaul ingest",
         most_waiting=len(records),

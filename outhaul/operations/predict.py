@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from outhaul.settings.fields import Settings
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.trace import TraceRecord
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger, NoRuns
@@ -22,7 +22,6 @@ def tasks_from(
     joins: Iterable[str],
     benchmarks: Iterable[str],
     settings: Settings,
-    warn: Callable[[str], None],
     *,
     latest_only: bool = False,
 ) -> list[TraceRecord]:
@@ -31,24 +30,24 @@ def tasks_from(
     records: list[TraceRecord] = []
     for name in names:
         if "://" in name or os.path.exists(name):
-            records += read_tables([name], warn=warn, connection=settings.connection)
+            records += read_tables([name], connection=settings.connection)
         else:
-            records += _of_run(name, settings, warn)
+            records += _of_run(name, settings)
     if not names:
-        records = _of_all_runs(settings, warn, latest_only)
-    return gather(records, (), joined, warn=warn, connection=settings.connection)
+        records = _of_all_runs(settings, latest_only)
+    return gather(records, (), joined, connection=settings.connection)
 
 
-def _of_run(name: str, settings: Settings, warn: Callable[[str], None]) -> list[TraceRecord]:
+def _of_run(name: str, settings: Settings) -> list[TraceRecord]:
     try:
-        with Ledger.existing(state_folder(settings.state_dir, warn)) as ledger:
+        with Ledger.existing(state_folder(settings.state_dir)) as ledger:
             return list(ledger.trace(ledger.find(name)))
     except RequestError:
         raise RequestError(f"{name} is neither a file nor a run", "`outhaul runs` lists the runs") from None
 
 
-def _of_all_runs(settings: Settings, warn: Callable[[str], None], latest_only: bool) -> list[TraceRecord]:
-    with contextlib.suppress(NoRuns), Ledger.existing(state_folder(settings.state_dir, warn)) as ledger:
+def _of_all_runs(settings: Settings, latest_only: bool) -> list[TraceRecord]:
+    with contextlib.suppress(NoRuns), Ledger.existing(state_folder(settings.state_dir)) as ledger:
         runs = ledger.runs()
         pipelines = [run for run in runs if run.is_nextflow or (run.has_tasks and run.state == "succeeded")]
         if runs := (pipelines or runs)[-1 if latest_only else 0 :]:
@@ -81,7 +80,6 @@ def store_script_features(
     script: str,
     process: str | None,
     timeout_s: float,
-    warn: Callable[[str], None],
 ) -> int:
     """Returns how many tasks got features."""
     if run.state == "running":
@@ -89,7 +87,7 @@ def store_script_features(
     before = list(ledger.tasks(run))
     if run.kind == "ingest" and not any(task.meta for task in before):
         warn("the tasks' inputs are unknown, so the script gets no arguments; ingest with --work-dir")
-    after = add_script_features(before, script, warn=warn, process=process, timeout_s=timeout_s)
+    after = add_script_features(before, script, process=process, timeout_s=timeout_s)
     ledger.set_features(run, (task.record for task in after))
     return sum(new is not old for old, new in zip(before, after, strict=True))
 

@@ -70,16 +70,15 @@ def audit(
     wanted: str | None,
     deep: bool,
     given: Mapping[str, Any],
-    warn: Callable[[str], None],
     tell: Callable[[Problem], None],
 ) -> Audit:
     """`tell` hears of every problem, and the result keeps the first thousand."""
     run = ledger.find_publish(wanted, "verify")
-    settings = _settings_for(run, given, warn)
+    settings = _settings_for(run, given)
     clerk = _Clerk(ledger, run, deep, tell)
 
     async def verify() -> None:
-        async with contextlib.aclosing(open_stores(settings, warn)) as reach:
+        async with contextlib.aclosing(open_stores(settings)) as reach:
             await Verification(ledger, run, reach, deep, clerk.note_verdict).run()
             findings = Findings(clerk.note_left_out, clerk.note_newer, clerk.note_uncounted)
             await recount(Census(ledger, run), reach, own_files(settings, ledger.folder), findings)
@@ -138,8 +137,8 @@ class _Clerk:
                 self.tell_problems()
 
 
-def _settings_for(run: RunRow, given: Mapping[str, Any], warn: Callable[[str], None]) -> Settings:
-    settings = load_settings(given, warn, run.settings)
+def _settings_for(run: RunRow, given: Mapping[str, Any]) -> Settings:
+    settings = load_settings(given, run.settings)
     planned = run.settings["stores"][0]
     if worker_config(settings).identities[0] != planned and "endpoint_url" not in given:
         raise RequestError(

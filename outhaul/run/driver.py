@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import resource
 import threading
 import time
@@ -61,34 +62,34 @@ class Warnings:
 class Driver:
     """Make one with `whole`, `stream` or `resumed`. It then runs until `finished` is done."""
 
-    def __init__(self, settings: Settings, run: str, folder: Path, warn: Warnings) -> None:
+    def __init__(self, settings: Settings, run: str, folder: Path, warnings: Warnings) -> None:
         if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) in range(LEAST_OPEN_FILES):
             raise UnreachableError(
                 f"only {limit} files may be open at once", "raise the limit with ulimit -n"
             )
         settings = with_broker(settings)
-        self.settings, self.run, self.folder, self.warn = settings, run, folder, warn
+        self.settings, self.run, self.folder, self.warnings = settings, run, folder, warnings
         self.finished: Future[Ending] = Future()
         self.inbox = Inbox()
-        self._reach = open_stores(settings, warn)
-        self._hooks = hooks_for(settings, run, folder, warn)
+        self._reach = open_stores(settings)
+        self._hooks = hooks_for(settings, run, folder)
         self._lock = RunLock(folder, run)
         self._interrupt: Callable[[], object] = lambda: None
         self._is_interrupted = False
 
     @classmethod
-    def whole(cls, settings: Settings, requests: Iterable[Request], warn: Warnings) -> Self:
+    def whole(cls, settings: Settings, requests: Iterable[Request], warnings: Warnings) -> Self:
         """For finite input, which is all read and checked before this returns."""
-        self = cls(settings, new_run_id(), state_folder(settings.state_dir, warn), warn)
+        self = cls(settings, new_run_id(), state_folder(settings.state_dir), warnings)
         with self._opening() as ledger:
             begin = self.run, settings.run_name, stored_form(settings)
-            self._start(take_whole(ledger, requests, Validator(warn), option_table(settings), begin))
+            self._start(take_whole(ledger, requests, Validator(), option_table(settings), begin))
         return self
 
     @classmethod
-    def stream(cls, settings: Settings, warn: Warnings, **facts: object) -> Self:
+    def stream(cls, settings: Settings, warnings: Warnings, **facts: object) -> Self:
         """For input that comes through `inbox`. `facts` are kept with the run's settings."""
-        self = cls(settings, new_run_id(), state_folder(settings.state_dir, warn), warn)
+        self = cls(settings, new_run_id(), state_folder(settings.state_dir), warnings)
         with self._opening() as ledger:
             stored = stored_form(settings) | facts
             run = ledger.begin(self.run, settings.run_name, "publish", stored, is_stream=True)
@@ -97,10 +98,10 @@ class Driver:
 
     @classmethod
     def resumed(
-        cls, settings: Settings, run_id: str, folder: Path, warn: Warnings, has_input: bool = False
+        cls, settings: Settings, run_id: str, folder: Path, warnings: Warnings, has_input: bool = False
     ) -> Self:
         """If it `has_input`, its stream goes on where a head that died left it."""
-        self = cls(settings, run_id, folder, warn)
+        self = cls(settings, run_id, folder, warnings)
         with self._opening() as ledger:
             run, options = ledger.find(run_id), option_table(settings)
             options.load(ledger.db, run)
@@ -121,7 +122,7 @@ class Driver:
         if self._summary is None:
             assert error
             raise error
-        return Result(**self._summary._asdict(), warnings=tuple(self.warn.kept), _folder=self.folder)
+        return Result(**self._summary._asdict(), warnings=tuple(self.warnings.kept), _folder=self.folder)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Ledger]:
@@ -136,7 +137,7 @@ class Driver:
 
     def _start(self, plan: Plan, inbox: Inbox | None = None) -> None:
         settings = self.settings
-        placement = Placement(settings, self.run, self._reach.stores, self._waiting_on_cpu, self.warn)
+        placement = Placement(settings, self.run, self._reach.stores, self._waiting_on_cpu)
         rules, terms = rules_of(settings, self._reach), terms_of(settings, self.run)
         spared = own_files(settings, self.folder)
         kind: type[Head] = Head
@@ -144,11 +145,11 @@ class Driver:
             from outhaul_publisher.publishdir.head import OutputHead
 
             kind = OutputHead
-        shortfalls = self.warn.shortfalls if settings.strict and kind is Head else None
-        self.head = kind(
-            plan, self._reach, rules, terms, placement, self.warn, inbox, self._hooks, spared, shortfalls
-        )
-        threading.Thread(target=self._drive, name="outhaul-head", daemon=True).start()
+        shortfalls = self.warnings.shortfalls if settings.strict and kind is Head else None
+        self.head = kind(plan, self._reach, rules, terms, placement, inbox, self._hooks, spared, shortfalls)
+        threading.Thread(
+            target=contextvars.copy_context().run, args=[self._drive], name="outhaul-head", daemon=True
+        ).start()
 
     def _waiting_on_cpu(self) -> int:
         """Pending files, unless S3 or --max-rate sets the pace: more processes would then not help."""

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,15 +45,23 @@ class DryRun(Result):
     estimate_note: str
 
 
-def run_dry(settings: Settings, requests: Iterable[Request], warn: Warnings) -> DryRun:
-    scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir, warn)
-    reach = open_stores(settings, warn)
+def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings) -> DryRun:
+    scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir)
+    reach = open_stores(settings)
     rules, workers = rules_of(settings, reach), settings.workers or 1
     with Ledger(Path(scratch.name)) as ledger, contextlib.ExitStack() as stack:
         earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
         begin = new_run_id(), settings.run_name, stored_form(settings)
-        plan = take_whole(ledger, requests, Validator(warn), option_table(settings), begin, earlier)
-        run_apart(_plan(plan, reach, rules, own_files(settings, folder), warn, settings.strict))
+        plan = take_whole(ledger, requests, Validator(), option_table(settings), begin, earlier)
+        run_apart(
+            _plan(
+                plan,
+                reach,
+                rules,
+                own_files(settings, folder),
+                warnings.shortfalls if settings.strict else (),
+            )
+        )
         counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
         [(largest, large, refused)] = ledger.db.all(
             "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0), total(in_parts),"
@@ -70,11 +78,11 @@ def run_dry(settings: Settings, requests: Iterable[Request], warn: Warnings) -> 
             bytes=counts.bytes + counts.pending_bytes,
             pending=0,
             jobs=jobs,
-            error=under_strict(warn.shortfalls) if settings.strict and warn.shortfalls else None,
+            error=under_strict(warnings.shortfalls) if settings.strict and warnings.shortfalls else None,
         )
     return DryRun(
         **summary._asdict(),
-        warnings=tuple(warn.kept),
+        warnings=tuple(warnings.kept),
         refused=int(refused),
         requests=writes + reach.pages + reads,
         price_usd=round((writes + reach.pages) * WRITE_PRICE + reads * READ_PRICE, 6),
@@ -86,19 +94,19 @@ def run_dry(settings: Settings, requests: Iterable[Request], warn: Warnings) -> 
 
 
 async def _plan(
-    plan: Plan, reach: PacedStores, rules: Rules, spared: list[str], warn: Warnings, is_strict: bool
+    plan: Plan, reach: PacedStores, rules: Rules, spared: list[str], shortfalls: Sequence[str]
 ) -> None:
     async with contextlib.aclosing(reach):
         await reach.make_contact(plan.buckets("source"), plan.buckets("target"))
-        planner = Planner(plan, reach, rules.parts, warn)
+        planner = Planner(plan, reach, rules.parts)
         planner.collisions.tries_archives = False
         if needs_whole_plan(plan):
             planner.collisions.watch_sources()
         await planner.plan_all()
         planner.warn_of_unmatched()
-        if is_strict and warn.shortfalls:
-            raise RequestError(under_strict(warn.shortfalls))
-        pruner = Pruner(plan, reach, spared, warn)
+        if shortfalls:
+            raise RequestError(under_strict(shortfalls))
+        pruner = Pruner(plan, reach, spared)
         if not plan.counts.failed:
             await pruner.prune(for_real=False)
         await pruner.mention()

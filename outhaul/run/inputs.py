@@ -11,13 +11,12 @@ from outhaul.api.keywords import PathLike
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import field_of, flag_of
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, Shortfall
+from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import Request, SaveAs
 from outhaul_core.trace import Task
 from outhaul_publisher.ledger.rows import Problem
 
 Arrival = Request | Problem | Task
-Warn = Callable[[str], None]
 
 MAX_BAD_ROWS = 10_000
 
@@ -35,7 +34,7 @@ class Input(NamedTuple):
     arrivals: Iterable[Arrival]
     is_stream: bool  # if not, it holds only requests
 
-    def requests(self, warn: Warn) -> Iterator[Request]:
+    def requests(self) -> Iterator[Request]:
         for arrival in self.arrivals:
             if isinstance(arrival, Request):
                 yield arrival
@@ -48,7 +47,6 @@ def input_of(
     target: PathLike | None,
     settings: Settings,
     given: Mapping[str, Any],
-    warn: Warn,
     save_as: SaveAs | None = None,
 ) -> Input:
     """`given` are the caller's own options, whose choice of input wins over a file's or a variable's."""
@@ -58,9 +56,9 @@ def input_of(
     if route.startswith("from_"):
         if save_as:
             raise RequestError("save_as does not go with rules", "rename files in the rules file")
-        return Input(_pipeline(settings, route, warn), is_stream=True)
+        return Input(_pipeline(settings, route), is_stream=True)
     if route == "manifest":
-        return _manifest(str(settings.manifest), settings, warn, save_as)
+        return _manifest(str(settings.manifest), settings, save_as)
     if not sources or target is None:
         raise RequestError(
             "a source and a target are both needed", "for example: s3://work/run/ s3://results/out/"
@@ -97,7 +95,7 @@ def _route(settings: Settings, asked: Set[str | None]) -> str:
     return route
 
 
-def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None) -> Input:
+def _manifest(name: str, settings: Settings, save_as: SaveAs | None) -> Input:
     from outhaul_publisher.inputs.manifests import read_manifest
 
     if name == "-" and sys.__stdin__ is None:
@@ -126,7 +124,7 @@ def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None)
         ):
             options, on_bad_row = settings.file_options, note if is_stream else None
             for request in read_manifest(
-                cast(BinaryIO, file), shown, options, settings.to, warn, settings.manifest_format, on_bad_row
+                cast(BinaryIO, file), shown, options, settings.to, settings.manifest_format, on_bad_row
             ):
                 while bad_rows:
                     yield bad_rows.popleft()
@@ -136,7 +134,7 @@ def _manifest(name: str, settings: Settings, warn: Warn, save_as: SaveAs | None)
     return Input(arrivals(), is_stream)
 
 
-def _pipeline(settings: Settings, route: str, warn: Warn) -> Iterable[Arrival]:
+def _pipeline(settings: Settings, route: str) -> Iterable[Arrival]:
     from outhaul_publisher.inputs.pipeline import follow, read_rules
 
     if not settings.rules:
@@ -144,14 +142,13 @@ def _pipeline(settings: Settings, route: str, warn: Warn) -> Iterable[Arrival]:
     if settings.follow and not settings.dry_run and not (settings.until_pid or settings.until_file):
         raise RequestError("--follow would never end", "give --until-pid or --until-file")
     return follow(
-        read_rules(settings.rules, settings.file_options, warn),
+        read_rules(settings.rules, settings.file_options),
         trace=settings.from_trace if route == "from_trace" else None,
         lineage=settings.from_lineage if route == "from_lineage" else None,
         work_dir=settings.work_dir,
         connection=settings.source_connection or settings.connection,
         state_dir=settings.state_dir,
         keep_going=_while_pipeline_runs(settings),
-        warn=warn,
     )
 
 

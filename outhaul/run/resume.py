@@ -9,7 +9,7 @@ from outhaul.run.driver import Driver, Warnings
 from outhaul.run.wiring import run_apart, worker_config
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import field_of, load_settings
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
@@ -17,37 +17,37 @@ from outhaul_publisher.ledger.outputs import overtaken_by
 from outhaul_publisher.ledger.rows import RunRow
 
 
-def start_again(wanted: str | None, given: Mapping[str, Any], warn: Warnings) -> Driver:
+def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings) -> Driver:
     """`given` override the run's own settings. Those that a resume could only ignore are refused."""
-    first = load_settings(given, warn)
+    first = load_settings(given)
     if first.dry_run:
         raise RequestError("resume has no dry run", "turn dry_run off; `outhaul status` shows what is left")
     for key, value in given.items():
         if value is not None and field_of(key) in (*INPUT, *FileOptions.model_fields):
             raise RequestError(f"a run's {key} cannot be changed by resume", "publish again with it")
-    folder = state_folder(first.state_dir, warn)
+    folder = state_folder(first.state_dir)
     if first.state_url:
-        wanted = _fetch(first, wanted, folder, warn)
+        wanted = _fetch(first, wanted, folder)
     with Ledger.existing(folder) as ledger:
-        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger, warn)
+        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger)
         if later := _overtaken_by(ledger, run):
             raise RequestError(
                 f"run {run.run} is not resumed, since run {later} has published to its targets since",
                 "run the pipeline again with -resume, which also makes up for what this run left",
             )
-    settings = _settings_of(run, given, warn)
+    settings = _settings_of(run, given)
     if settings.state_url and not first.state_url:  # another machine may have gone on with it since
-        _fetch(settings, run.run, folder, warn)
-    return Driver.resumed(settings, run.run, folder, warn)
+        _fetch(settings, run.run, folder)
+    return Driver.resumed(settings, run.run, folder, warnings)
 
 
-def _fetch(settings: Settings, wanted: str | None, folder: Path, warn: Warnings) -> str | None:
+def _fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
     from outhaul.run.hooks.checkpoints import fetch
 
-    return run_apart(fetch(settings, wanted, folder, warn))
+    return run_apart(fetch(settings, wanted, folder))
 
 
-def _the_unfinished_run(ledger: Ledger, warn: Warnings) -> RunRow:
+def _the_unfinished_run(ledger: Ledger) -> RunRow:
     runs = [run for run in ledger.runs() if run.kind == "publish"]
     stopped = [
         Standing.of(ledger, run)
@@ -72,11 +72,11 @@ def _overtaken_by(ledger: Ledger, run: RunRow) -> str | None:
     return overtaken_by(ledger.db, run) if run.is_nextflow else None
 
 
-def _settings_of(run: RunRow, given: Mapping[str, Any], warn: Warnings) -> Settings:
+def _settings_of(run: RunRow, given: Mapping[str, Any]) -> Settings:
     stored = dict(run.settings)
-    if given.get("broker") is not None and load_settings({"broker": given["broker"]}, warn).broker is None:
+    if given.get("broker") is not None and load_settings({"broker": given["broker"]}).broker is None:
         stored |= {"fleet": None, "workers": None}
-    settings = load_settings(given, warn, stored)
+    settings = load_settings(given, stored)
     if (broker := stored.get("broker_address")) and not (
         settings.broker or settings.broker_secret or given.get("broker")
     ):

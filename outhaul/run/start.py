@@ -1,6 +1,7 @@
 """Setting a run going, for the command and the Python API alike."""
 
 import contextlib
+import contextvars
 import itertools
 import threading
 from collections.abc import Iterable
@@ -17,19 +18,21 @@ from outhaul_publisher.ledger.rows import Problem
 VALIDATED_FIRST = 1000
 
 
-def start(settings: Settings, given: Input, warn: Warnings) -> Driver:
+def start(settings: Settings, given: Input, warnings: Warnings) -> Driver:
     """The input's start is read before the ledger is opened, so that a mistake leaves no folder behind."""
     if not given.is_stream:
-        requests, validator = given.requests(warn), Validator(warn)
+        requests, validator = given.requests(), Validator()
         validated = [
             validator.validate(request)[0] for request in itertools.islice(requests, VALIDATED_FIRST)
         ]
-        return Driver.whole(settings, itertools.chain(validated, requests), warn)
+        return Driver.whole(settings, itertools.chain(validated, requests), warnings)
     arrivals = iter(given.arrivals)
     first = list(itertools.islice(arrivals, 1))
-    driver = Driver.stream(settings, warn)
-    feeding = driver.inbox, itertools.chain(first, arrivals), Validator(warn)
-    threading.Thread(target=_feed, args=feeding, name="outhaul-input", daemon=True).start()
+    driver = Driver.stream(settings, warnings)
+    feeding = _feed, driver.inbox, itertools.chain(first, arrivals), Validator()
+    threading.Thread(
+        target=contextvars.copy_context().run, args=feeding, name="outhaul-input", daemon=True
+    ).start()
     return driver
 
 

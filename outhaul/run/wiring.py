@@ -41,10 +41,10 @@ def retry_policy(settings: Settings) -> RetryPolicy:
     )
 
 
-def open_stores(settings: Settings, warn: Callable[[str], None]) -> PacedStores:
+def open_stores(settings: Settings) -> PacedStores:
     # Workers elsewhere have the Fusion mount. The head needs none to list and delete.
     engine = "native" if settings.engine == "fusion" and settings.broker else settings.engine
-    stores = Stores(settings.connection, engine, settings.source_connection, settings.fusion_mount, warn)
+    stores = Stores(settings.connection, engine, settings.source_connection, settings.fusion_mount)
     return PacedStores(stores, retry_policy(settings), settings.stall_timeout, settings.max_rate)
 
 
@@ -132,11 +132,10 @@ class Placement:
         run: str,
         stores: Stores,
         backlog: Callable[[], int],
-        warn: Callable[[str], None],
     ) -> None:
         self.is_all_here = settings.broker is None
         self._settings, self._run, self._stores = settings, run, stores
-        self._backlog, self.warn = backlog, warn
+        self._backlog = backlog
 
     def runs_here(self, transfer: Transfer) -> bool:
         source, target = transfer.source, transfer.target
@@ -162,11 +161,11 @@ class Placement:
         if settings.broker and not here:
             from outhaul_workers.distributed.executor import CeleryExecutor
 
-            return CeleryExecutor(settings.broker, settings.queue, self._run, self.warn)
+            return CeleryExecutor(settings.broker, settings.queue, self._run)
         from outhaul_workers.embedded.executor import EmbeddedExecutor
 
         processes = settings.processes or (settings.workers if self.is_all_here else 1)
-        return EmbeddedExecutor(worker_config(settings), self.warn, self._stores, processes, self._backlog)
+        return EmbeddedExecutor(worker_config(settings), self._stores, processes, self._backlog)
 
     def _is_shared(self, path: str) -> bool:
         return any(urls.is_within(path, folder) for folder in self._settings.shared_path)

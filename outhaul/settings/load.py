@@ -1,13 +1,13 @@
 """Where settings come from: the caller first, then the environment, then outhaul.toml."""
 
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from outhaul.settings.fields import Settings
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.validation import bare_spelling, explain, nearest, shown, unknown_key
 
 DEFAULT_FILE = "outhaul.toml"
@@ -43,16 +43,14 @@ def field_of(spelling: str) -> str | None:
     return _FIELDS.get(bare_spelling(spelling))
 
 
-def load_settings(
-    given: Mapping[str, Any], warn: Callable[[str], None], stored: Mapping[str, Any] | None = None
-) -> Settings:
+def load_settings(given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> Settings:
     """`given` may name a `config` file. `stored` are a run's own settings, which yield only to `given`."""
     values = {key: value for key, value in given.items() if value is not None}
     named = values.pop("config", None)
     from_caller = by_field(values, "", "option")
-    of_file, of_environment = from_file(named, warn), from_environment(os.environ, warn)
+    of_file, of_environment = from_file(named), from_environment(os.environ)
     for layer in of_environment, *([] if named else [of_file]):
-        _drop_what_deletes(layer, from_caller, warn)
+        _drop_what_deletes(layer, from_caller)
     kept = {
         field: (value, "the run") for field, value in (stored or {}).items() if field in Settings.model_fields
     }
@@ -87,14 +85,14 @@ def by_field(values: Mapping[str, Any], where: str, noun: str) -> Layer:
     return layer
 
 
-def from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None]) -> Layer:
+def from_file(named: str | os.PathLike[str] | None) -> Layer:
     named = named or os.environ.get("OUTHAUL_CONFIG")
     if not named and not os.path.isfile(DEFAULT_FILE):
         return {}
     from outhaul_core.text import read_toml
 
     path = os.fspath(named or DEFAULT_FILE)
-    layer = by_field(read_toml(path, warn), path, "key")
+    layer = by_field(read_toml(path), path, "key")
     for field in TIMES:
         # Nextflow would read a bare number as milliseconds, and Python's callers mean seconds.
         if isinstance(value := layer.get(field, ("",))[0], int | float):
@@ -102,7 +100,7 @@ def from_file(named: str | os.PathLike[str] | None, warn: Callable[[str], None])
     return layer
 
 
-def from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> Layer:
+def from_environment(environ: Mapping[str, str]) -> Layer:
     layer: Layer = {}
     for name, inherited in _NEXTFLOW.items():
         if text := environ.get(name, "").strip():
@@ -119,7 +117,7 @@ def from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) ->
     return layer
 
 
-def _drop_what_deletes(layer: Layer, from_caller: Layer, warn: Callable[[str], None]) -> None:
+def _drop_what_deletes(layer: Layer, from_caller: Layer) -> None:
     """A forgotten variable or a stray file must never cost anyone a file."""
     words = {field: str(value).strip().lower() for field, (value, _) in layer.items()}
     deleting = {"mode": "--mode move"} if words.get("mode") == "move" else {}

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict, warn
 from outhaul_core.jobs import Terms
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.trace import Task
@@ -65,7 +65,6 @@ class Head:
         rules: Rules,
         terms: Terms,
         placement: Placement,
-        warn: Callable[[str], None],
         inbox: Inbox | None = None,
         hooks: Sequence[Hook] = (),
         own_files: Sequence[str] = (),
@@ -75,14 +74,16 @@ class Head:
 
         A strict run has `shortfalls`, which fill as `warn` hears of them.
         """
-        self.plan, self.reach, self.warn = plan, reach, warn
+        self.plan, self.reach = plan, reach
         self.dispatcher = Dispatcher(plan, rules, terms, placement, inbox, self._attempt_ended)
         self.phase = "planning"
         self._inbox, self._hooks, self._own_files = inbox, hooks, own_files
-        self._planner = self._planner_kind(plan, reach, rules.parts, warn, self._entered, inbox)
+        self._planner = self._planner_kind(
+            plan, reach, rules.parts, self._entered, inbox, lambda: self._may_refuse
+        )
         self._shortfalls = shortfalls
         self.had_ended = plan.run.state == "succeeded" and not has_sources_left(plan)
-        self._is_held = self.was_refused = False
+        self._is_held = self._may_refuse = self.was_refused = False
         self._began_s = time.monotonic() - plan.run.seconds
 
     @property
@@ -147,11 +148,11 @@ class Head:
             is_tangled = plan.run.is_stream or needs_whole_plan(plan)
             if is_tangled:
                 planner.collisions.watch_sources()
-            planner.collisions.may_refuse = dispatcher.is_first and not plan.run.is_stream
+            self._may_refuse = dispatcher.is_first and not plan.run.is_stream
             self._is_held = is_tangled or self._shortfalls is not None
-            dispatcher.may_send = not (self._is_held or planner.collisions.may_refuse)
+            dispatcher.may_send = not (self._is_held or self._may_refuse)
             self._fail_shortfalls_of_input()
-            is_resumed = plan.last_id > 0 or not planner.collisions.may_refuse
+            is_resumed = plan.last_id > 0 or not self._may_refuse
             await planner.plan_all(in_order=plan.run.is_stream)
             if is_resumed:
                 planner.collisions.review_pending()
@@ -169,9 +170,7 @@ class Head:
         if not self._shortfalls:
             return
         counts = self.plan.counts
-        is_before_writes = self._planner.collisions.may_refuse or not (
-            counts.pending or self._may_have_written
-        )
+        is_before_writes = self._may_refuse or not (counts.pending or self._may_have_written)
         self._enter_problems([Problem("--strict", message) for message in self._shortfalls])
         if is_before_writes:
             raise RequestError(under_strict(self._shortfalls))
@@ -231,7 +230,7 @@ class Head:
 
     def _entered(self) -> None:
         if not self._is_held:
-            self._planner.collisions.may_refuse = False
+            self._may_refuse = False
             self.dispatcher.may_send = True
             self.dispatcher.wake.set()
 
@@ -247,21 +246,21 @@ class Head:
     async def _finish(self) -> Ending:
         plan = self.plan
         self.phase = "finishing"
-        await abort_uploads(plan.db, plan.run, self.reach, self.warn)
+        await abort_uploads(plan.db, plan.run, self.reach)
         unmade = None if plan.run.is_finished else await asyncio.to_thread(make_folders, plan.folders())
-        warn_of_missing_checksums(plan, self.warn)
+        warn_of_missing_checksums(plan)
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)
-        pruner = Pruner(plan, self.reach, self._own_files, self.warn)
+        pruner = Pruner(plan, self.reach, self._own_files)
         if plan.options.has_moves or pruner.is_asked_for:
             for hook in self._hooks:
                 await hook.before_deleting(self)
         if plan.options.has_moves and not self._shortfalls:
-            await delete_sources(plan, self.reach, self.warn)
+            await delete_sources(plan, self.reach)
             plan.counts = plan.ledger.count(plan.run)
         if plan.counts.failed or unmade or self._shortfalls:
             if pruner.is_asked_for:
-                self.warn("nothing was pruned, since the run has failed")
+                warn("nothing was pruned, since the run has failed")
             return Ending("failed", unmade or (None if plan.counts.failed else self._shortfall))
         if not plan.run.is_finished:
             await pruner.prune()
@@ -281,24 +280,22 @@ class Head:
             self._take(self._inbox)  # so that resume has every request that was accepted
         if isinstance(ending.error, RequestError) and self._may_have_written:
             ending = Ending("failed", UnreachableError(ending.error.message, ending.error.hint))
-        elif isinstance(ending.error, RequestError) and self._planner.collisions.may_refuse:
+        elif isinstance(ending.error, RequestError) and self._may_refuse:
             plan.ledger.forget(run)  # before any write, so there is nothing to resume
             self.was_refused = True
             return ending
         if ending.error and self.phase != "finishing":
             with contextlib.suppress(TimeoutError, OuthaulError):
-                await asyncio.wait_for(abort_uploads(plan.db, run, self.reach, self.warn), LAST_SWEEP_S)
+                await asyncio.wait_for(abort_uploads(plan.db, run, self.reach), LAST_SWEEP_S)
         if ending.state == "interrupted" and (uploads := open_uploads(plan.db, run)):
-            self.warn(
-                f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them"
-            )
+            warn(f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them")
         self._record(ending)
         for hook in self._hooks:
             try:
                 await hook.run_ended(self, ending)
             except OuthaulError as error:
                 if ending.state != "succeeded":
-                    self.warn(str(error))
+                    warn(str(error))
                     continue
                 self._record(ending := Ending("failed", error))
         if ending.state == "succeeded" and self._shortfalls:

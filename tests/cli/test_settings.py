@@ -31,9 +31,9 @@ TEXTS = {
 
 
 @pytest.fixture
-def warnings(tmp_path, monkeypatch):
+def warnings(warnings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return []
+    return warnings
 
 
 @pytest.fixture(scope="module")
@@ -55,15 +55,15 @@ def test_an_option_is_the_same_as_a_flag_a_variable_and_a_key(field, warnings, m
     is_switch = options.shape_of(field) == "switch"
     value = not default if is_switch else TEXTS.get(field, "1")
     words = [flag if value else f"--no-{flag[2:]}"] if is_switch else [flag, value]
-    by_flag = load_settings(typers_reading(words)[1], warnings.append)
+    by_flag = load_settings(typers_reading(words)[1])
     assert getattr(by_flag, field) != default
 
     with monkeypatch.context() as patch:
         patch.setenv("OUTHAUL_" + flag[2:].upper().replace("-", "_"), str(value))
-        assert load_settings({}, warnings.append) == by_flag
+        assert load_settings({}) == by_flag
     for key in flag[2:], field:
         Path("outhaul.toml").write_text(f"{key} = {json.dumps(value)}")
-        assert load_settings({}, warnings.append) == by_flag
+        assert load_settings({}) == by_flag
     assert not warnings
 
 
@@ -91,7 +91,7 @@ def test_the_usual_ways_to_write_flags_are_read_quickly():
 
 def test_the_caller_wins_then_our_variables_then_nextflows_then_the_file(warnings, monkeypatch):
     def attempts(**given):
-        return load_settings(given, warnings.append).max_attempts
+        return load_settings(given).max_attempts
 
     assert attempts() == 5
     Path("outhaul.toml").write_text("maxAttempts = 6")
@@ -106,7 +106,7 @@ def test_nextflows_variables_are_read_as_nextflow_reads_them(warnings, monkeypat
     for name, text in {"DELAY": "500", "MAX_DELAY": "1h 30m", "JITTER": "0.5"}.items():
         monkeypatch.setenv(f"NXF_RETRY_POLICY_{name}", text)
     monkeypatch.setenv("NXF_PUBLISH_FAIL_ON_ERROR", "false")
-    read = load_settings({}, warnings.append)
+    read = load_settings({})
     assert (read.retry_delay, read.retry_max_delay, read.retry_jitter) == (0.5, 5400, 0.5)
     assert not read.fail_on_error
 
@@ -114,7 +114,7 @@ def test_nextflows_variables_are_read_as_nextflow_reads_them(warnings, monkeypat
 def test_a_misspelt_variable_is_warned_of(warnings, monkeypatch):
     monkeypatch.setenv("OUTHAUL_BROKR", "redis://queue")
     monkeypatch.setenv("OUTHAUL_SERVICE_HOST", "as Kubernetes sets it")
-    load_settings({}, warnings.append)
+    load_settings({})
     assert warnings == ["OUTHAUL_BROKR is not a setting, and is ignored; did you mean OUTHAUL_BROKER?"]
 
 

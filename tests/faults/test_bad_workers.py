@@ -111,7 +111,7 @@ def test_bad_workers_are_named_and_a_file_fails_only_when_none_can_copy_it(pool)
 
 def outcomes_on(config, terms=None, **fields):
     async def run():
-        runner = Runner(config, {}, print)
+        runner = Runner(config, {})
         job = Job(
             terms=Terms(run="run", store=config.identities[0], **terms or {}),
             attempt=AttemptId(1, 1),
@@ -128,12 +128,12 @@ def outcomes_on(config, terms=None, **fields):
 
 
 @pytest.mark.parametrize("is_mounted", [True, False])
-def test_a_worker_writes_to_a_shared_path_only_if_it_sees_the_heads_folder(tmp_path, is_mounted):
+def test_a_worker_writes_to_a_shared_path_only_if_it_sees_the_heads_folder(tmp_path, is_mounted, warnings):
     (shared := tmp_path / "shared").mkdir()
     (source := tmp_path / "a").write_text("a")
     transfer = Transfer(1, str(source), f"{shared}/out/s1/a", 1, etag_of(source.stat()), ABSENT, 0, 0)
-    settings = load_settings({"broker": f"redis://{HOST}:1/0", "shared_path": str(shared)}, print)
-    folders = Placement(settings, "run", None, int, print).shared_folders([transfer])
+    settings = load_settings({"broker": f"redis://{HOST}:1/0", "shared_path": str(shared)})
+    folders = Placement(settings, "run", None, int).shared_folders([transfer])
     if not is_mounted:
         shared.rename(tmp_path / "the head's")
         shared.mkdir()

@@ -103,7 +103,7 @@ def test_a_store_dir_is_read_though_the_tasks_folder_holds_an_output_too(run, tm
     task = run.lay_out("FETCH", files("a.db"), declared=["a.db", "*.log"], scratch=files("left.log"))
     move_to_store(run, task, tmp_path / "store", f'nxf_fs_move "$name" {tmp_path}/store')
     assert Followed(run, ALL + 'pattern = "*.db"').published == {"a.db": f"{tmp_path}/store/a.db"}
-    [ingested] = ingest(run.trace, work_dir=run.work_dir, warn=pytest.fail)
+    [ingested] = ingest(run.trace, work_dir=run.work_dir)
     assert [output.path for output in ingested.meta.outputs] == [f"{tmp_path}/store/a.db"]
 
 
@@ -215,7 +215,7 @@ def test_a_typed_process_links_its_inputs_to_their_makers(run):
     name_work_dir(run, maker)
     record_outputs(run, maker, "ProcessOutput", abridged(run, maker / "a"))
     rewrite(run, user.hash, input=[{"type": "ProcessInput", "name": "in", "value": ["s1", maker / "a"]}])
-    metas = {task.full_hash: task.meta for task in ingest(run.lineage, warn=pytest.fail)}
+    metas = {task.full_hash: task.meta for task in ingest(run.lineage)}
     assert [output.path for output in metas[maker.hash].outputs] == [maker / "a"]
     assert [(each.path, each.predecessor) for each in metas[user.hash].inputs] == [(maker / "a", maker.hash)]
 
@@ -275,11 +275,11 @@ def test_what_a_rule_asks_for_and_does_not_get_is_a_shortfall(run, rule):
     assert list(map(type, Followed(run, ALL.replace("r/", "r/out") + rule).warnings)) == [Shortfall]
 
 
-def test_rules_that_are_all_off_and_a_damaged_lineage_record_are_shortfalls(run):
+def test_rules_that_are_all_off_and_a_damaged_lineage_record_are_shortfalls(run, warnings):
     Path("off.toml").write_text(ALL + "enabled = false")
-    read_rules("off.toml", FileOptions(), (warnings := []).append)
+    read_rules("off.toml", FileOptions())
     (run.lineage / run.task("A", files("a")).hash / "a/.data.json").write_text("{")
-    list(ingest(run.lineage, warn=warnings.append))
+    list(ingest(run.lineage))
     assert list(map(type, warnings)) == [Shortfall, Shortfall]
 
 
@@ -382,5 +382,5 @@ def test_a_quoted_script_is_read_in_any_column_whatever_its_lines_look_like(scri
         table = csv.DictWriter(out, ["", *others[:at], "script", *others[at:]], delimiter=separator)
         table.writeheader()
         table.writerows(cells | {"": number, "script": script} for number in range(2))
-        records = read_trace(io.BytesIO(out.getvalue().encode()), "trace.txt", pytest.fail)
+        records = read_trace(io.BytesIO(out.getvalue().encode()), "trace.txt")
         assert [(each.script, each.env, each.exit) for each in records] == [(script, cells["env"], 0)] * 2

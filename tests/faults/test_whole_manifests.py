@@ -28,9 +28,9 @@ def _in_a_folder_with_awkward_names(tmp_path, monkeypatch):
     monkeypatch.chdir(make(tmp_path, WORK | {"src": "", "#a#": "", "my notes": ""}))
 
 
-def read(text, name="m", warn=pytest.fail):
+def read(text, name="m"):
     file = io.BytesIO(text.encode()) if isinstance(text, str) else text
-    return [request.source for request in read_manifest(file, name, FileOptions(), "s3://r/", warn)]
+    return [request.source for request in read_manifest(file, name, FileOptions(), "s3://r/")]
 
 
 def test_a_sorted_table_is_refused_before_any_write(cli):
@@ -64,9 +64,9 @@ def test_a_sorted_table_is_refused_before_any_write(cli):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_row_that_would_be_lost_is_refused(name, text, message):
+def test_a_row_that_would_be_lost_is_refused(name, text, message, warnings):
     with pytest.raises(RequestError, match=message):
-        read(text, name, warn=[].append)
+        read(text, name)
 
 
 @pytest.mark.parametrize(
@@ -81,16 +81,14 @@ def test_a_row_that_would_be_lost_is_refused(name, text, message):
     ],
     ids=lambda value: value[:30],
 )
-def test_what_may_be_a_row_is_left_out_with_a_shortfall(name, text, message):
-    warnings = []
-    assert read(text, name, warnings.append) == [A]
+def test_what_may_be_a_row_is_left_out_with_a_shortfall(name, text, message, warnings):
+    assert read(text, name) == [A]
     assert [message in each for each in warnings if isinstance(each, Shortfall)] == [True]
 
 
 @pytest.mark.parametrize("text", ["", "source,target\n", "[] []", f"source,enabled\n{A},false\n"])
-def test_a_manifest_that_selects_nothing_is_a_shortfall(text):
-    warnings = []
-    assert read(text, warn=warnings.append) == []
+def test_a_manifest_that_selects_nothing_is_a_shortfall(text, warnings):
+    assert read(text) == []
     assert [type(each) for each in warnings] == [Shortfall]
 
 
@@ -277,4 +275,4 @@ def test_dots_in_toml_text_are_no_parts():
     dots = "a." * 50
     text = f"# {dots}\n'{dots}' = \"\\\"{dots}\"\nb = '''\n{dots}'''\nc = [{'1.5, ' * 50}]\n"
     Path("a.toml").write_text(text)
-    assert read_toml("a.toml", pytest.fail) == {dots: f'"{dots}', "b": dots, "c": [1.5] * 50}
+    assert read_toml("a.toml") == {dots: f'"{dots}', "b": dots, "c": [1.5] * 50}

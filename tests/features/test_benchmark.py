@@ -6,12 +6,12 @@ from outhaul_telemetry.features.joining import join_table
 
 
 def test_a_benchmark_leaves_no_file_and_joins_to_its_machines_tasks(tmp_path):
-    result = benchmark("c7i.large", warn=pytest.fail, seconds=0.02, folder=tmp_path)
+    result = benchmark("c7i.large", seconds=0.02, folder=tmp_path)
     assert not list(tmp_path.iterdir())
     with (tmp_path / "nodes.tsv").open("w") as out:
         write_benchmark(result, out)
 
-    (task,) = join_table([TraceRecord(machine_type="c7i.large")], tmp_path / "nodes.tsv", warn=pytest.fail)
+    (task,) = join_table([TraceRecord(machine_type="c7i.large")], tmp_path / "nodes.tsv")
 
     for column in ("cpu_flops", "cpu_iops", "cpu_mem_bw", "disk_write"):
         assert task.features[column] == pytest.approx(getattr(result, column), rel=1e-4)
@@ -19,8 +19,7 @@ def test_a_benchmark_leaves_no_file_and_joins_to_its_machines_tasks(tmp_path):
     assert "gpu_flops" not in task.features
 
 
-def test_a_disk_that_cannot_be_written_is_unknown(tmp_path):
-    warnings = []
-    result = benchmark(warn=warnings.append, seconds=0.01, folder=tmp_path / "absent")
+def test_a_disk_that_cannot_be_written_is_unknown(tmp_path, warnings):
+    result = benchmark(seconds=0.01, folder=tmp_path / "absent")
     assert (result.disk_read, result.disk_write) == (None, None)
     assert "the disk is not measured" in warnings[0]

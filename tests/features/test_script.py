@@ -27,7 +27,7 @@ def test_inputs_and_names_reach_the_script_as_text(script):
         '''printf 'count\\tfirst\\tsecond\\twho\\n%s\\t%s\\t%s\\t%s\\n' $# "$1" "$2" "$OUTHAUL_TASK_NAME"'''
     )
     given = task("A ($(id))", ["s3://b/a b;`id`*", "-rf"], features={"old": 1})
-    (found,) = add_script_features([given], command, warn=pytest.fail)
+    (found,) = add_script_features([given], command)
     assert found.record.features == {
         "old": 1,
         "count": 2,
@@ -50,12 +50,12 @@ def test_inputs_and_names_reach_the_script_as_text(script):
     ],
 )
 def test_csv_is_read_as_people_write_it(script, output):
-    (found,) = add_script_features([task()], script(f"printf %s '{output}'"), warn=pytest.fail)
+    (found,) = add_script_features([task()], script(f"printf %s '{output}'"))
     assert found.record.features == {"reads": 1200, "gc": 0.5}
 
 
 def test_a_feature_cannot_pass_for_a_trace_field(script):
-    (found,) = add_script_features([task()], script("echo memory; echo 5"), warn=pytest.fail)
+    (found,) = add_script_features([task()], script("echo memory; echo 5"))
     assert found.record.features == {"input_memory": 5}
 
 
@@ -68,19 +68,17 @@ def test_a_feature_cannot_pass_for_a_trace_field(script):
         ("yes", "printed over 1 MB"),
     ],
 )
-def test_a_failure_costs_that_tasks_features_and_is_said(script, failure, said):
+def test_a_failure_costs_that_tasks_features_and_is_said(script, failure, said, warnings):
     command = script(f'if [ "$OUTHAUL_TASK_TAG" = bad ]; then {failure}; else echo n; echo 1; fi')
-    warnings = []
-    found = add_script_features([task("A (bad)", tag="bad"), task()], command, warn=warnings.append)
+    found = add_script_features([task("A (bad)", tag="bad"), task()], command)
     assert [each.record.features for each in found] == [None, {"n": 1}]
     (warning,) = warnings
     assert warning.startswith("A (bad): no features") and said in warning
 
 
-def test_a_script_that_hangs_is_ended_with_its_children(script, tmp_path):
-    warnings = []
+def test_a_script_that_hangs_is_ended_with_its_children(script, tmp_path, warnings):
     command = script(f"sleep 60 & echo $! > {tmp_path}/pid; wait")
-    add_script_features([task()], command, warn=warnings.append, timeout_s=0.7)
+    add_script_features([task()], command, timeout_s=0.7)
     assert "took over 0.7 s" in warnings[0]
     with pytest.raises(psutil.NoSuchProcess):
         sleeper = psutil.Process(int((tmp_path / "pid").read_text()))
@@ -90,9 +88,8 @@ def test_a_script_that_hangs_is_ended_with_its_children(script, tmp_path):
             psutil.wait_procs([sleeper], timeout=0.01)
 
 
-def test_many_failures_are_summed_up(script):
-    warnings = []
-    add_script_features([task()] * 12, script("exit 1"), warn=warnings.append)
+def test_many_failures_are_summed_up(script, warnings):
+    add_script_features([task()] * 12, script("exit 1"))
     assert len(warnings) == 6
     assert "failed for 12 of 12 tasks" in warnings[-1]
 
@@ -100,7 +97,7 @@ def test_many_failures_are_summed_up(script):
 def test_only_the_wanted_tasks_are_asked_about(script):
     tasks = [task("RNA:ALIGN (a)"), task("SORT (a)"), task(process=COPY_PROCESS)]
     for process, expected in (("ALIGN", [True, False, False]), (None, [True, True, False])):
-        found = add_script_features(tasks, script("echo n,1"), warn=pytest.fail, process=process)
+        found = add_script_features(tasks, script("echo n,1"), process=process)
         assert [bool(each.record.features) for each in found] == expected
 
 
@@ -110,4 +107,4 @@ def test_only_the_wanted_tasks_are_asked_about(script):
 )
 def test_a_command_that_cannot_run_is_refused_at_once(command, message):
     with pytest.raises(RequestError, match=message):
-        add_script_features([task()], command, warn=pytest.fail)
+        add_script_features([task()], command)

@@ -31,7 +31,7 @@ def saved(tmp_path):
     ],
 )
 def test_a_table_with_no_trace_column_reads_the_same_however_it_was_saved(saved, content):
-    assert [record.features for record in read_tables([saved(content)], warn=pytest.fail)] == [
+    assert [record.features for record in read_tables([saved(content)])] == [
         {"sample": "bé", "reads": 1_200_000, "hours": 0.5},
         {"sample": "c", "reads": 900, "hours": 1.25},
     ]
@@ -52,7 +52,7 @@ def test_a_table_with_no_trace_column_reads_the_same_however_it_was_saved(saved,
 )
 def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
     with pytest.raises(RequestError, match=message):
-        read_tables([saved(content)], warn=pytest.fail)
+        read_tables([saved(content)])
 
 
 @pytest.mark.parametrize(
@@ -62,48 +62,42 @@ def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
         ("a,n\nx,1\ny,2\nz,#DIV/0!\n", [1, 2, "#DIV/0!"], "'#DIV/0!' among numbers"),
     ],
 )
-def test_text_among_numbers_is_pointed_out(saved, content, values, said):
-    warnings = []
-    assert [record.features["n"] for record in read_tables([saved(content)], warn=warnings.append)] == values
+def test_text_among_numbers_is_pointed_out(saved, content, values, said, warnings):
+    assert [record.features["n"] for record in read_tables([saved(content)])] == values
     assert said in warnings[0]
 
 
-def test_a_total_below_the_rows_is_no_task(saved):
-    warnings = []
-    assert len(read_tables([saved("sample,n\na,1\nb,2\nTotal,3\n")], warn=warnings.append)) == 2
+def test_a_total_below_the_rows_is_no_task(saved, warnings):
+    assert len(read_tables([saved("sample,n\na,1\nb,2\nTotal,3\n")])) == 2
     assert "line 4" in warnings[0]
 
 
 def test_trace_fields_in_a_plain_table_are_fields_only_where_they_fit(saved):
-    (record,) = read_tables(
-        [saved("Exit,realtime,time,n\n0,1m 30s,1.5,NA\n", "p.SORT.trace.txt")], warn=pytest.fail
-    )
+    (record,) = read_tables([saved("Exit,realtime,time,n\n0,1m 30s,1.5,NA\n", "p.SORT.trace.txt")])
     assert record == TraceRecord(process="SORT", exit=0, realtime=90_000, features={"time": 1.5})
 
 
 def test_a_gzipped_trace_is_read_as_a_trace(saved):
     content = gzip.compress(b"task_id\tname\trealtime\tn\n1\tA (x)\t2s\t7\n")
-    (record,) = read_tables([saved(content)], warn=pytest.fail)
+    (record,) = read_tables([saved(content)])
     assert (record.realtime, record.features) == (2000, {"n": 7})
 
 
-def test_a_join_adds_features_and_keeps_a_tasks_own(saved):
+def test_a_join_adds_features_and_keeps_a_tasks_own(saved, warnings):
     tasks = [TraceRecord(features={"set": 10.0, "node": "mine"}), TraceRecord(features={"set": "z"})]
-    warnings = []
-    joined = join_table(tasks, saved("set,rows,node\n10,5,theirs\nb,6,theirs\n"), "set", warn=warnings.append)
+    joined = join_table(tasks, saved("set,rows,node\n10,5,theirs\nb,6,theirs\n"), "set")
     assert [task.features for task in joined] == [{"set": 10, "node": "mine", "rows": 5}, {"set": "z"}]
     assert warnings[0].startswith("1 of 2 tasks")
 
 
-def test_benchmarks_join_by_node_type_then_machine_type_then_host(saved):
+def test_benchmarks_join_by_node_type_then_machine_type_then_host(saved, warnings):
     table = saved("node_type,cpu_flops\nfast,3\nc7i.large,2\nhost1,1\nhost1,1.5\nhost1,9\n")
     tasks = [
         TraceRecord(features={"node_type": "fast"}, machine_type="c7i.large", hostname="host1"),
         TraceRecord(machine_type="c7i.large", hostname="host1"),
         TraceRecord(machine_type="m5.large", hostname="host1"),
     ]
-    warnings = []
-    assert [task.features["cpu_flops"] for task in join_table(tasks, table, warn=warnings.append)] == [
+    assert [task.features["cpu_flops"] for task in join_table(tasks, table)] == [
         3,
         2,
         1.5,
@@ -116,24 +110,24 @@ def test_benchmarks_join_by_node_type_then_machine_type_then_host(saved):
 )
 def test_a_join_that_matches_nothing_is_an_error(saved, key, message):
     with pytest.raises(RequestError, match=message):
-        join_table([TraceRecord(features={"set": "a"})], saved("set,n\nb,1\n"), key, warn=pytest.fail)
+        join_table([TraceRecord(features={"set": "a"})], saved("set,n\nb,1\n"), key)
 
 
 def test_an_export_has_tesseracts_layout_and_reads_back_the_same(shared_data, tmp_path):
     original = shared_data / "tesseract/kinc.similarity_chunk.trace.txt"
-    records = read_tables([original], warn=pytest.fail)
+    records = read_tables([original])
     assert export_tables(records, tmp_path, "kinc") == [str(tmp_path / original.name)]
     assert (tmp_path / original.name).read_text().partition("\n")[0] == original.read_text().partition("\n")[
         0
     ]
-    assert read_tables([tmp_path / original.name], warn=pytest.fail) == records
+    assert read_tables([tmp_path / original.name]) == records
 
 
 def test_exported_names_stay_in_their_folder_and_never_collide(tmp_path):
     processes = ["../../up", "A:B", "A/B", "a_b", "x" * 400]
     written = export_tables([TraceRecord(process=name) for name in processes], tmp_path / "out", "../p")
     assert len({path.name.lower() for path in (tmp_path / "out").iterdir()}) == 5
-    assert sorted(record.process for record in read_tables(written, warn=pytest.fail)) == sorted(processes)
+    assert sorted(record.process for record in read_tables(written)) == sorted(processes)
 
 
 def test_exported_cells_stay_text_and_scripts_stay_out(tmp_path):

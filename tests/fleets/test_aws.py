@@ -54,7 +54,7 @@ def test_a_worker_that_leaves_on_notice_is_retried_until_its_attempts_run_out(aw
 def test_a_lost_reply_is_not_resubmitted_while_listings_lag(aws):
     aws.fake.faults, aws.fake.listing_lags = {"submit_job": ["lose"]}, True
     fleet = aws.open()
-    scaler = Autoscaler(fleet, 3, pytest.fail)
+    scaler = Autoscaler(fleet, 3)
     for now_s in (0, 20, 40):
         scaler.tick(Demand(10**8), now_s)
     with pytest.raises(FleetBusyError):
@@ -93,21 +93,21 @@ def test_settings_too_long_for_ecs_are_refused_before_the_submit(aws):
     assert not aws.fake.jobs
 
 
-def test_an_outage_ends_only_a_run_that_has_no_worker(aws):
-    aws.fake.faults, told = {"submit_job": [429] * 99}, []
-    scaler = Autoscaler(aws.open(), 2, told.append)
+def test_an_outage_ends_only_a_run_that_has_no_worker(aws, warnings):
+    aws.fake.faults = {"submit_job": [429] * 99}
+    scaler = Autoscaler(aws.open(), 2)
     for now_s in range(0, 900, 100):
         scaler.tick(Demand(10**8, live_workers=1), now_s)
-    assert told == ["still trying: batch:SubmitJob failed: told to answer 429"]
+    assert warnings == ["still trying: batch:SubmitJob failed: warnings to answer 429"]
     with pytest.raises(UnreachableError, match="429"):
         scaler.tick(Demand(10**8), 1000)
 
 
-def test_a_fleet_that_cannot_be_stopped_says_how_and_starts_no_more(aws):
-    aws.fake.faults, told = {"terminate_job": [403]}, []
-    scaler = Autoscaler(aws.open(), 5, told.append)
+def test_a_fleet_that_cannot_be_stopped_says_how_and_starts_no_more(aws, warnings):
+    aws.fake.faults = {"terminate_job": [403]}
+    scaler = Autoscaler(aws.open(), 5)
     scaler.tick(Demand(1), 0)
     scaler.close()
     scaler.tick(Demand(10**8), 100)
-    assert "outhaul fleet down run-1" in told[0]
+    assert "outhaul fleet down run-1" in warnings[0]
     assert len(aws.fake.tasks) == 1

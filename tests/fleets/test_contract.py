@@ -58,14 +58,14 @@ def test_a_worker_that_leaves_idle_is_done(site):
     until(lambda: states(fleet) == ["done", "done"])
 
 
-def test_workers_that_fail_at_start_end_the_run_with_the_reason(site):
-    fleet, told = site.open(environment={"OUTHAUL_EXIT": "3"}), []
-    scaler = Autoscaler(fleet, 1, told.append)
+def test_workers_that_fail_at_start_end_the_run_with_the_reason(site, warnings):
+    fleet = site.open(environment={"OUTHAUL_EXIT": "3"})
+    scaler = Autoscaler(fleet, 1)
     clock = iter(range(0, 10**6, 100))
     with pytest.raises(UnreachableError, match=r"keep failing at start: .*(exit|exit code|ExitCode) 3"):
         until(lambda: scaler.tick(Demand(backlog=10), next(clock)))
     assert len(site.seen()) == 3  # so the service did not retry them either
-    assert any("failed" in message for message in told)
+    assert any("failed" in message for message in warnings)
 
 
 def test_a_reclaimed_worker_is_replaced_and_only_the_job_it_cut_short_is_counted(cloud):
@@ -87,7 +87,7 @@ def test_a_reclaimed_worker_is_replaced_and_only_the_job_it_cut_short_is_counted
         record("ABORTED", spared.native_id),
         record("FAILED", "other"),
     ]
-    scaler = Autoscaler(fleet, 2, pytest.fail)
+    scaler = Autoscaler(fleet, 2)
     scaler.close()
     until(lambda: not cloud.fake.alive())
 
@@ -115,40 +115,37 @@ def test_a_pipelines_task_counts_all_its_interruptions_once_it_has_ended(cloud):
     until(lambda: cloud.fake.alive() == [unfinished])
     unknown = never.native_id.replace(never.native_id[:8], "aaaaaaaa")
     native_ids = [twice.native_id, never.native_id, unfinished.native_id, unknown, "4711", "../x", None]
-    look_up = spot_lookup(fleet.kind, Connection(), cloud.fake.options["batch_location"], pytest.fail)
+    look_up = spot_lookup(fleet.kind, Connection(), cloud.fake.options["batch_location"])
 
     annotated = look_up([TraceRecord(native_id=native_id) for native_id in native_ids])
 
     assert [each.num_spot_interruptions for each in annotated] == [2, 0, None, None, None, None, None]
 
 
-def test_a_lookup_that_is_refused_leaves_the_records_alone(cloud):
-    fleet, told = cloud.open(), []
+def test_a_lookup_that_is_refused_leaves_the_records_alone(cloud, warnings):
+    fleet = cloud.open()
     fleet.start(1)
     records = [TraceRecord(native_id=cloud.fake.tasks[0].native_id, status="ABORTED")]
     cloud.fake.faults = {operation: [403] * 9 for operation in cloud.fake.routes.values()}
 
-    assert Autoscaler(fleet, 1, pytest.fail).annotate(records) == records
-    assert (
-        spot_lookup(fleet.kind, Connection(), cloud.fake.options["batch_location"], told.append)(records)
-        == records
-    )
-    assert "told to answer 403" in told[0]
+    assert Autoscaler(fleet, 1).annotate(records) == records
+    assert spot_lookup(fleet.kind, Connection(), cloud.fake.options["batch_location"])(records) == records
+    assert "warnings to answer 403" in warnings[0]
 
 
-def test_a_long_wait_is_reported_once_in_the_services_words_and_stopping_empties_the_queue(cloud):
+def test_a_long_wait_is_reported_once_in_the_services_words_and_stopping_empties_the_queue(cloud, warnings):
     cloud.fake.has_capacity, cloud.fake.holdup = False, "quota of spot cores reached"
-    fleet, told = cloud.open(), []
-    scaler = Autoscaler(fleet, 4, told.append)
+    fleet = cloud.open()
+    scaler = Autoscaler(fleet, 4)
     for now_s in (0, 20, 200):
         scaler.tick(Demand(backlog=10**8), now_s)
-    assert (states(fleet), told) == (["queued"] * 4, [])
+    assert (states(fleet), warnings) == (["queued"] * 4, [])
 
     for now_s in (400, 500):
         scaler.tick(Demand(backlog=10**8), now_s)
     scaler.close()
 
-    assert len(told) == 1 and "quota of spot cores reached" in told[0]
+    assert len(warnings) == 1 and "quota of spot cores reached" in warnings[0]
     assert states(fleet) == ["done"] * 4
 
 
@@ -157,7 +154,7 @@ def test_a_submit_that_goes_wrong_starts_the_workers_once(cloud, fault, monkeypa
     monkeypatch.setattr("outhaul_batch.aws.fleet.LISTING_LAG_S", 0)
     cloud.fake.has_capacity = False
     cloud.fake.faults = {cloud.fake.submit: [fault]}
-    scaler = Autoscaler(cloud.open(), 3, pytest.fail)
+    scaler = Autoscaler(cloud.open(), 3)
     for now_s in range(60):
         scaler.tick(Demand(backlog=10**8), now_s)
     assert len(cloud.fake.alive()) == 3

@@ -16,16 +16,16 @@ def here(make_site):
     return make_site("local")
 
 
-def test_a_worker_that_dies_is_replaced_as_often_as_replacements_reach_the_broker(here):
-    fleet, told = here.open(), []
-    scaler = Autoscaler(fleet, 2, told.append)
+def test_a_worker_that_dies_is_replaced_as_often_as_replacements_reach_the_broker(here, warnings):
+    fleet = here.open()
+    scaler = Autoscaler(fleet, 2)
     for now_s in range(0, 50, 10):
         scaler.tick(Demand(1, live_workers=1), now_s)
         scaler.tick(Demand(1, live_workers=2), now_s + 1)
         victim, _ = (member for member in fleet.members() if member.is_alive)
         os.kill(int(victim.native_id), signal.SIGKILL)
         until(lambda: states(fleet).count("running") == 1)
-    assert "signal 9" in told[0]
+    assert "signal 9" in warnings[0]
 
 
 def test_a_worker_that_ignores_sigterm_is_killed(here, monkeypatch):

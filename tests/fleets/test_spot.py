@@ -36,7 +36,7 @@ def test_googles_older_native_id_is_understood_and_a_reused_job_id_is_not_mistak
     site.open(environment={"OUTHAUL_EXIT": "0"}).start(1)
     until(lambda: not site.fake.alive())
     job, _, uid = site.fake.tasks[0].native_id.split("/")
-    look_up = spot_lookup("google", Connection(), "projects/atlas/locations/europe-west1", pytest.fail)
+    look_up = spot_lookup("google", Connection(), "projects/atlas/locations/europe-west1")
 
     annotated = look_up([TraceRecord(native_id=f"{job}/{uid}"), TraceRecord(native_id=f"{job}/0/j-earlier")])
 

@@ -8,7 +8,7 @@ import zlib
 import yaml
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions
 from outhaul_publisher.inputs.manifests import FORMATS, read_manifest, yaml_rows
 
@@ -64,7 +64,8 @@ def _read(file, name, stated, on_bad_row=None):
         assert message.isprintable()
 
     try:
-        return list(read_manifest(file, name, DEFAULTS, "s3://r/", warn, stated, on_bad_row))
+        with warnings_to(warn):
+            return list(read_manifest(file, name, DEFAULTS, "s3://r/", stated, on_bad_row))
     except RequestError as error:
         assert str(error).isprintable() and str(error).startswith(name)
         return None

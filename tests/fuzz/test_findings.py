@@ -5,7 +5,7 @@ import io
 import pytest
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions
 from outhaul_core.storage.s3 import headers, listing, results
 from outhaul_core.storage.s3.wire import BadReply, Reply
@@ -15,7 +15,8 @@ from tests.fuzz.xml_target import DATE, page
 
 
 def sources(data):
-    return [each.source for each in read_manifest(io.BytesIO(data), "m", FileOptions(), "s3://r/", print)]
+    with warnings_to(print):
+        return [each.source for each in read_manifest(io.BytesIO(data), "m", FileOptions(), "s3://r/")]
 
 
 @pytest.mark.parametrize("typed", ["//fusion/s3/work/a", "/fusion/./s3/work/a", "file:///fusion/s3/work/a"])

@@ -31,10 +31,10 @@ class Trickle:
         ("cp1252", "", "Windows-1252"),
     ],
 )
-def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, step):
-    data, warnings = (mark + "".join(LINES)).encode(encoding), []
+def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, step, warnings):
+    data = (mark + "".join(LINES)).encode(encoding)
     file = Trickle(data[at : at + step] for at in range(0, len(data), step))
-    assert list(read_lines(file, "m", warnings.append)) == LINES
+    assert list(read_lines(file, "m")) == LINES
     assert [guess in warning for warning in warnings] == ([True] if guess else [])
 
 
@@ -50,14 +50,14 @@ def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark
         (b"\x1f\x8b\x08\0", "gzip"),
     ],
 )
-def test_what_cannot_be_read_for_certain_is_refused(data, message):
+def test_what_cannot_be_read_for_certain_is_refused(data, message, warnings):
     with pytest.raises(RequestError, match=message):
-        list(read_lines(io.BytesIO(data), "m", [].append))
+        list(read_lines(io.BytesIO(data), "m"))
 
 
-def test_an_endless_line_is_refused_at_the_limit():
+def test_an_endless_line_is_refused_at_the_limit(warnings):
     with pytest.raises(RequestError, match="line 1: it is over 1,048,576"):
-        list(read_lines(Trickle(itertools.repeat(b"x" * 65536)), "m", print))
+        list(read_lines(Trickle(itertools.repeat(b"x" * 65536)), "m"))
 
 
 def test_a_reported_line_keeps_its_place_in_the_count():
@@ -74,9 +74,9 @@ def test_lines_do_not_depend_on_where_pieces_end(pieces):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-def test_toml_is_read_however_it_was_saved(tmp_path, encoding, ending):
+def test_toml_is_read_however_it_was_saved(tmp_path, encoding, ending, warnings):
     (path := tmp_path / "a.toml").write_bytes(f'[tags]{ending}site = "Zürich"'.encode(encoding))
-    assert read_toml(path, [].append) == {"tags": {"site": "Zürich"}}
+    assert read_toml(path) == {"tags": {"site": "Zürich"}}
 
 
 @pytest.mark.parametrize(
@@ -92,15 +92,15 @@ def test_toml_is_read_however_it_was_saved(tmp_path, encoding, ending):
     ],
     ids=lambda text: text[:20],
 )
-def test_bad_toml_is_explained(tmp_path, line, message):
+def test_bad_toml_is_explained(tmp_path, line, message, warnings):
     (path := tmp_path / "a.toml").write_text(f"a = 1\n{line}\n")
     with pytest.raises(RequestError, match=f"a.toml,? {message}"):
-        read_toml(path, print)
+        read_toml(path)
 
 
-def test_a_missing_toml_file_is_named(tmp_path):
+def test_a_missing_toml_file_is_named(tmp_path, warnings):
     with pytest.raises(RequestError, match=r"cannot read .*gone\.toml"):
-        read_toml(tmp_path / "gone.toml", print)
+        read_toml(tmp_path / "gone.toml")
 
 
 def test_only_cells_that_would_be_formulas_are_guarded():

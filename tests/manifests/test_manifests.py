@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions, Request
 from outhaul_publisher.inputs.manifests import FORMATS, read_manifest
 
@@ -21,9 +21,9 @@ JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
 YAML = f"- source: {A}\n  target: {X}\n  storage-class: GLACIER\n- {B}\n"
 
 
-def read(text, name="m", defaults=PLAIN, to=TO, warn=pytest.fail, **more):
+def read(text, name="m", defaults=PLAIN, to=TO, **more):
     data = text if isinstance(text, bytes) else text.encode()
-    return list(read_manifest(io.BytesIO(data), name, defaults, to, warn, **more))
+    return list(read_manifest(io.BytesIO(data), name, defaults, to, **more))
 
 
 SAVED = {
@@ -188,26 +188,20 @@ def test_an_alias_bomb_is_never_expanded():
             read(f"{bomb}source: {A}\n{field}: *a30\n", "m.yaml")
 
 
-def test_a_field_that_is_no_option_is_named_once():
-    warnings = []
-    assert (
-        len(read(f'{{"source": "{A}", "sample": 1}}\n{{"sample": 2, "source": "{B}"}}', warn=warnings.append))
-        == 2
-    )
+def test_a_field_that_is_no_option_is_named_once(warnings):
+    assert len(read(f'{{"source": "{A}", "sample": 1}}\n{{"sample": 2, "source": "{B}"}}')) == 2
     assert warnings == ["m: ignoring 'sample', which is not a field of a manifest"]
 
 
-def test_a_receipt_is_published_again_row_for_row():
-    warnings = []
+def test_a_receipt_is_published_again_row_for_row(warnings):
     text = f"source,target,status,size,source_etag,target_etag,target_version\n{A},{X},failed,1,e,,\n"
-    assert read(text, warn=warnings.append) == [Request(A, X, PLAIN)]
+    assert read(text) == [Request(A, X, PLAIN)]
     assert ["is a receipt" in warning for warning in warnings] == [True]
 
 
 @pytest.mark.parametrize("text", ["", "\n", "# none\n", "source,target\n,\n", "[]", "---\n", "files: []\n"])
-def test_an_empty_manifest_is_said(text):
-    warnings = []
-    assert read(text, warn=warnings.append) == []
+def test_an_empty_manifest_is_said(text, warnings):
+    assert read(text) == []
     assert warnings == ["m lists no files, so there is nothing to publish"]
 
 
@@ -227,7 +221,7 @@ def test_a_pipe_yields_each_line_as_it_arrives_and_outlives_a_bad_one(header, go
     reading, writing = os.pipe()
     errors = []
     with open(reading, "rb") as pipe, open(writing, "wb", buffering=0) as feed:
-        requests = read_manifest(pipe, "-", PLAIN, TO, pytest.fail, on_bad_row=errors.append)
+        requests = read_manifest(pipe, "-", PLAIN, TO, on_bad_row=errors.append)
         feed.write(f"{header}{good}\n".encode())
         first = next(requests)
         feed.write(f"{bad}\n{good}\n".encode())
@@ -238,7 +232,7 @@ def test_a_pipe_yields_each_line_as_it_arrives_and_outlives_a_bad_one(header, go
 @pytest.mark.parametrize(("head", "row"), [("source\n", f"{A}\n"), ("", JSONL), ("", YAML)])
 def test_rows_come_before_the_file_has_been_read(head, row):
     file = io.BytesIO((head + row * 50_000).encode())
-    assert len(list(itertools.islice(read_manifest(file, "m", PLAIN, TO, pytest.fail), 10))) == 10
+    assert len(list(itertools.islice(read_manifest(file, "m", PLAIN, TO), 10))) == 10
     assert file.tell() <= 65_536
 
 
@@ -290,9 +284,9 @@ ODD_ROWS = st.dictionaries(
     st.none() | st.sampled_from(FORMATS),
 )
 def test_any_bytes_give_requests_or_a_one_line_refusal(data, kind):
-    warnings = []
     try:
-        requests = read(data, warn=warnings.append, format=kind)
+        with warnings_to((warnings := []).append):
+            requests = read(data, format=kind)
     except RequestError as error:
         assert str(error).startswith("m")
         assert b"\n" not in str(error).encode()

@@ -14,7 +14,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def settings(config, **flags):
-    return settings_of(config, flags, "tiny_curie", pytest.fail)
+    return settings_of(config, flags, "tiny_curie")
 
 
 def test_each_source_of_a_setting_beats_those_before_it(tmp_path, monkeypatch):

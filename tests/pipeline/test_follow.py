@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import Task
-from outhaul_publisher.inputs.pipeline import Problem, follow, read_rules
-from outhaul_publisher.inputs.pipeline import follow as following
+from outhaul_publisher.inputs.pipeline import Problem, follow, follower, read_rules
 from outhaul_telemetry.nextflow.command_run import store_dir
 from tests.pipeline.replay import DEFAULT_FIELDS, Replay
 
@@ -32,9 +31,10 @@ class Followed:
             return False
 
         keywords = {route: str(getattr(run, route)), "work_dir": run.work_dir} | keywords
-        rules = read_rules(path, FileOptions(), pytest.fail)
-        for event in follow(rules, keep_going=keep_going, warn=self.warnings.append, **keywords):
-            self.events.append(event)
+        rules = read_rules(path, FileOptions())
+        with warnings_to(self.warnings.append):
+            for event in follow(rules, keep_going=keep_going, **keywords):
+                self.events.append(event)
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -48,7 +48,7 @@ class Followed:
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "POLL_S", 0)
+    monkeypatch.setattr(follower, "POLL_S", 0)
     return Replay(tmp_path)
 
 

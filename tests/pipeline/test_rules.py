@@ -13,9 +13,9 @@ PATH = 'path = "s3://r/o"\n'
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def read(text, defaults=None, warn=pytest.fail, header="[[publish]]\n"):
+    def read(text, defaults=None, header="[[publish]]\n"):
         (tmp_path / "publish.toml").write_text(header + text)
-        return read_rules("publish.toml", defaults or FileOptions(), warn)
+        return read_rules("publish.toml", defaults or FileOptions())
 
     return read
 
@@ -66,9 +66,8 @@ def test_options_override_the_defaults_and_globs_stay_with_the_rule(read):
     assert list(filter(rule.takes, ["a.bam", "a.tmp", "qc/a"])) == ["a.bam"]
 
 
-def test_a_file_with_every_rule_off_says_so(read):
-    warnings = []
-    assert read(PATH + "enabled = false", warn=warnings.append) == []
+def test_a_file_with_every_rule_off_says_so(read, warnings):
+    assert read(PATH + "enabled = false") == []
     assert warnings == ["no rule in publish.toml is enabled, so there is nothing to publish"]
 
 

@@ -15,4 +15,4 @@ def one_blas_thread():
 
 @pytest.fixture(scope="session")
 def model():
-    return train(aligner_tasks(250), warn=pytest.fail)
+    return train(aligner_tasks(250))

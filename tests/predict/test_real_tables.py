@@ -34,9 +34,9 @@ def log_linear_mape(records, features):
 def test_runtime_beats_the_baseline_and_intervals_hold(shared_data, table, features, rows, baseline):
     folder = shared_data / "tesseract"
     joins = [(folder / "kinc.import_emx.trace.txt", "dataset")] if table.startswith("kinc") else []
-    records = gather(tables=[folder / f"{table}.trace.txt"], joins=joins, warn=pytest.fail)
+    records = gather(tables=[folder / f"{table}.trace.txt"], joins=joins)
 
-    score = evaluate(records, "realtime", features.split(), warn=pytest.fail).overall
+    score = evaluate(records, "realtime", features.split()).overall
 
     assert log_linear_mape(records, features.split()) == pytest.approx(baseline, abs=0.05)
     assert score.rows == rows
@@ -44,11 +44,11 @@ def test_runtime_beats_the_baseline_and_intervals_hold(shared_data, table, featu
     assert score.coverage >= 0.9
 
 
-def test_minibench_joins_on_node_type_and_names_the_nodes_it_lacks(shared_data):
-    folder, warnings = shared_data / "tesseract", []
-    records = read_tables([folder / "kinc.similarity_chunk.trace.txt"], warn=pytest.fail)
+def test_minibench_joins_on_node_type_and_names_the_nodes_it_lacks(shared_data, warnings):
+    folder = shared_data / "tesseract"
+    records = read_tables([folder / "kinc.similarity_chunk.trace.txt"])
 
-    joined = join_table(records, folder / "minibench.minibench.trace.txt", warn=warnings.append)
+    joined = join_table(records, folder / "minibench.minibench.trace.txt")
 
     lacking = {
         record.features.get("node_type")

@@ -26,20 +26,20 @@ def test_each_target_gets_the_shape_and_features_that_made_it(model):
 
 @pytest.mark.parametrize("target", ["realtime", "peak_rss", "write_bytes"])
 def test_intervals_hold_about_95_in_100_new_tasks(model, target):
-    found = [e for e in estimate(model, aligner_tasks(1000, seed=1), warn=pytest.fail) if e.target == target]
+    found = [e for e in estimate(model, aligner_tasks(1000, seed=1)) if e.target == target]
     assert 0.9 <= sum(e.flag is None for e in found) / 1000 <= 0.99
 
 
 def test_a_larger_input_than_any_seen_is_estimated_with_a_doubt(model):
     task = TraceRecord(features={"reads": 10**7, "hardware": "cpu"})
-    runtime = estimate(model, [task], warn=pytest.fail)[0]
+    runtime = estimate(model, [task])[0]
     assert runtime.estimate == pytest.approx(true_runtime_ms(10**7, "cpu"), rel=0.1)
     assert runtime.doubts == ["reads is outside the training range"]
     assert (runtime.actual, runtime.flag) == (None, None)
 
 
 def test_missing_and_unknown_features_are_doubted(model):
-    runtime = estimate(model, [TraceRecord(features={"hardware": "tpu"})], warn=pytest.fail)[0]
+    runtime = estimate(model, [TraceRecord(features={"hardware": "tpu"})])[0]
     assert runtime.doubts == ["this hardware was not trained on", "no number for reads"]
 
 
@@ -52,19 +52,19 @@ def test_tasks_outside_their_interval_are_flagged(model, factor, code, flag):
     task = TraceRecord(
         process="ALIGN", exit=code, realtime=realtime, features={"reads": 5000, "hardware": "gpu"}
     )
-    assert estimate(model, [task], warn=pytest.fail)[0].flag == flag
+    assert estimate(model, [task])[0].flag == flag
 
 
 def test_estimating_only_unknown_processes_names_the_known_ones(model):
     with pytest.raises(RequestError, match=r"nothing for SORT.*ALIGN"):
-        estimate(model, [TraceRecord(name="SORT (1)")], warn=pytest.fail)
+        estimate(model, [TraceRecord(name="SORT (1)")])
 
 
 def test_evaluation_holds_out_kept_row_i_in_fold_i_mod_5():
     # Fold 0 alone takes twice as long, which the other folds cannot foresee.
     kept = [TraceRecord(exit=0, realtime=2000 if i % 5 == 0 else 1000) for i in range(50)]
     records = [*kept[:3], TraceRecord(exit=1, realtime=5), TraceRecord(realtime=5), *kept[3:]]
-    result = json.loads(json.dumps(evaluate(records, "runtime", warn=pytest.fail).as_dict()))
+    result = json.loads(json.dumps(evaluate(records, "runtime").as_dict()))
     assert (result["rows"], result["coverage"]) == (50, 0.8)
     assert (result["mape"], result["median_ape"]) == pytest.approx((10, 0), abs=1e-6)
 
@@ -78,8 +78,8 @@ def test_choosing_among_many_useless_features_does_not_flatter_the_score():
         )
         for _ in range(40)
     ]
-    chosen = evaluate(records, warn=pytest.fail).overall
-    blind = evaluate([changed(record, features=None) for record in records], warn=pytest.fail).overall
+    chosen = evaluate(records).overall
+    blind = evaluate([changed(record, features=None) for record in records]).overall
     assert chosen.features
     assert chosen.mape >= blind.mape
 
@@ -93,19 +93,16 @@ def test_results_are_never_chosen_as_features():
         )
         for task in aligner_tasks(30)
     ]
-    assert train(records, ["realtime"], warn=pytest.fail).predictors[0].inputs == []
+    assert train(records, ["realtime"]).predictors[0].inputs == []
 
 
 def test_a_target_that_is_always_zero_is_predicted_so():
-    score = evaluate([TraceRecord(write_bytes=0)] * 30, "write_bytes", warn=pytest.fail).overall
+    score = evaluate([TraceRecord(write_bytes=0)] * 30, "write_bytes").overall
     assert (score.mape, score.mae, score.coverage) == (None, 0, 1)
 
 
-def test_a_process_with_too_little_history_is_named_and_the_rest_are_trained():
-    warnings = []
-    model = train(
-        [*aligner_tasks(19), *aligner_tasks(18, process="SORT")], ["realtime"], warn=warnings.append
-    )
+def test_a_process_with_too_little_history_is_named_and_the_rest_are_trained(warnings):
+    model = train([*aligner_tasks(19), *aligner_tasks(18, process="SORT")], ["realtime"])
     assert [predictor.process for predictor in model.predictors] == ["ALIGN"]
     assert warnings == ["too little history for realtime of SORT: 18 of 19 tasks"]
 
@@ -113,7 +110,7 @@ def test_a_process_with_too_little_history_is_named_and_the_rest_are_trained():
 def test_cached_repeats_add_no_history():
     tasks = [changed(task, hash=f"aa/{at:06}") for at, task in enumerate(aligner_tasks(10))]
     with pytest.raises(RequestError, match="too little history: ALIGN has 10 "):
-        train(tasks * 3, warn=pytest.fail)
+        train(tasks * 3)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +124,7 @@ def test_cached_repeats_add_no_history():
 )
 def test_a_wrong_column_is_explained(targets, features, message):
     with pytest.raises(RequestError, match=message):
-        train(aligner_tasks(30), targets, features, warn=pytest.fail)
+        train(aligner_tasks(30), targets, features)
 
 
 @pytest.mark.parametrize("damage", [lambda at, n: f"{n:,}", lambda at, n: "12O0" if at == 3 else n])
@@ -137,19 +134,18 @@ def test_numbers_that_were_read_as_text_are_refused(damage):
         for at, t in enumerate(aligner_tasks(30))
     ]
     with pytest.raises(RequestError, match="'reads' looks numeric"):
-        train(tasks, features=["reads"], warn=pytest.fail)
+        train(tasks, features=["reads"])
 
 
-def test_a_named_feature_that_teaches_nothing_is_mentioned():
-    warnings = []
-    train(aligner_tasks(30), features=["reads", "sample"], warn=warnings.append)
+def test_a_named_feature_that_teaches_nothing_is_mentioned(warnings):
+    train(aligner_tasks(30), features=["reads", "sample"])
     assert [warning.partition(":")[0] for warning in warnings] == ["ALIGN is modelled without sample"]
 
 
 def test_training_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(RequestError, match="predict extra"):
-        train(aligner_tasks(30), warn=pytest.fail)
+        train(aligner_tasks(30))
 
 
 def need(process, target, high, actual=None):

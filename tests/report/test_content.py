@@ -55,7 +55,7 @@ def test_a_task_that_a_retry_completed_has_not_failed(text_of):
 
 
 def test_a_real_trace_with_default_columns_is_drawn(text_of, shared_data):
-    text = text_of(read_tables([shared_data / "traces/aws-batch-retries.human.txt"], warn=pytest.fail))
+    text = text_of(read_tables([shared_data / "traces/aws-batch-retries.human.txt"]))
     assert "Task attempts 1,368 Failed attempts 516" in text
     assert "Tasks by process" in text
 

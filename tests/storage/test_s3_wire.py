@@ -282,13 +282,12 @@ def test_callers_beyond_the_pools_limit_wait(wire, monkeypatch):
 
 
 @native_only
-def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch):
+def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch, warnings):
     wire.store(GOOD)
     [(proxy, _)] = wire.closing
     address = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
     monkeypatch.setenv("HTTP_PROXY", address)
-    warnings = []
-    stores = Stores(Connection(address), warn=warnings.append)
+    stores = Stores(Connection(address))
     wire.closing.append((proxy, stores))
     wire.run(copy(stores.target("s3://bucket/")))
     assert (stores.source("s3://work/").engine, len(warnings)) == ("boto3", 1)

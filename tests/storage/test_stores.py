@@ -79,9 +79,8 @@ def test_a_wrong_connection_is_refused_at_once(connection):
     assert caught.value.hint and "hunter2" not in str(caught.value)
 
 
-def test_what_the_native_engine_lacks_goes_to_boto3_with_one_warning():
-    warnings = []
-    stores = Stores(Connection(), "auto", warn=warnings.append)
+def test_what_the_native_engine_lacks_goes_to_boto3_with_one_warning(warnings):
+    stores = Stores(Connection(), "auto")
     chosen = [stores.source(f"s3://{bucket}/k") for bucket in ("plain", "a--az1--x-s3", "b--az1--x-s3")]
     assert [(store.engine, store.seeks) for store in chosen] == [("native", True), *[("boto3", False)] * 2]
     assert len(warnings) == 1

@@ -72,7 +72,7 @@ def test_a_folder_adds_measurements_features_inputs_and_outputs(where, request, 
             moto.client.put_object(Bucket=bucket, Key=f"work/2b/{ALIGN[2:]}/{name}", Body=content)
     else:
         request.getfixturevalue("align")
-    options = {"work_dir": work, "connection": connection, "warn": pytest.fail}
+    options = {"work_dir": work, "connection": connection}
 
     (task,) = ingest(trace, fusion=True, write_meta=True, **options)
 
@@ -98,22 +98,22 @@ def test_a_folder_adds_measurements_features_inputs_and_outputs(where, request, 
 @pytest.mark.parametrize(
     "name", [".command.run", ".command.trace", ".fusion/trace.json", ".command.meta.json"]
 )
-def test_a_broken_file_costs_only_its_own_detail(name, trace, align):
+def test_a_broken_file_costs_only_its_own_detail(name, trace, align, warnings):
     (align / name).write_bytes(b"\xff{\0")
-    (task,) = ingest(trace, work_dir=str(align.parent.parent), fusion=True, warn=[].append)
+    (task,) = ingest(trace, work_dir=str(align.parent.parent), fusion=True)
     assert task.record.features["n"] == 2.5
     assert (task.meta is None) == (name == ".command.run")
     assert (task.record.pcpu != 123.4) == (name == ".command.trace")
     assert (task.record.gpu_metrics is None) == (name == ".fusion/trace.json")
 
 
-def test_missing_folders_keep_their_rows_and_warn_a_few_times(tmp_path):
+def test_missing_folders_keep_their_rows_and_warn_a_few_times(tmp_path, warnings):
     put(tmp_path, {"t.txt": "task_id\thash\n" + "".join(f"{n}\taa/{n:06}\n" for n in range(200))})
-    tasks = ingest(tmp_path / "t.txt", work_dir=str(tmp_path), warn=(warnings := []).append)
+    tasks = ingest(tmp_path / "t.txt", work_dir=str(tmp_path))
     assert [task.record.task_id for task in tasks] == list(range(200))
     assert len(warnings) == 6 and "195 more" in warnings[-1]
     with pytest.raises(RequestError, match="work directory"):
-        list(ingest(tmp_path / "t.txt", work_dir=f"{tmp_path}/typo", warn=print))
+        list(ingest(tmp_path / "t.txt", work_dir=f"{tmp_path}/typo"))
 
 
 def test_no_outputs_is_not_the_same_as_unreadable(align):
@@ -209,12 +209,12 @@ def test_outputs_follow_nextflows_rules(patterns, names):
     assert [output.name for output in rules.select(entries)] == names
 
 
-def test_a_spot_lookup_adds_its_count_and_its_failure_costs_no_task(trace):
+def test_a_spot_lookup_adds_its_count_and_its_failure_costs_no_task(trace, warnings):
     def count(records):
         return [record.model_copy(update={"num_spot_interruptions": 2}) for record in records]
 
-    assert [task.record.num_spot_interruptions for task in ingest(trace, enrich=count, warn=print)] == [2]
-    tasks = ingest(trace, enrich=lambda records: 1 / 0, warn=(warnings := []).append)
+    assert [task.record.num_spot_interruptions for task in ingest(trace, enrich=count)] == [2]
+    tasks = ingest(trace, enrich=lambda records: 1 / 0)
     assert [task.record.num_spot_interruptions for task in tasks] == [None] and len(warnings) == 1
 
 
@@ -262,7 +262,7 @@ def lineage(nested):
 
 @pytest.mark.parametrize("nested", [True, False])
 def test_a_lineage_store_gives_tasks_with_their_inputs_and_outputs(nested, tmp_path):
-    index, align = ingest(put(tmp_path, lineage(nested)), warn=pytest.fail)
+    index, align = ingest(put(tmp_path, lineage(nested)))
     assert index.meta.inputs == [TaskInput(name="ref.fa", path="/in/ref.fa")]
     part = f"{folder_of('s3://w', INDEX)}/idx/part.1"
     assert align.meta.inputs == [TaskInput(name="part.1", path=part, predecessor=INDEX)]
@@ -273,7 +273,7 @@ def test_a_lineage_store_gives_tasks_with_their_inputs_and_outputs(nested, tmp_p
 
 def test_a_growing_lineage_store_gives_each_task_once_it_is_whole(tmp_path):
     files, late = lineage(nested=True), f"{ALIGN}/a.bam/.data.json"
-    store = LineageStore(str(put(tmp_path, files | {late: "{"})), pytest.fail)
+    store = LineageStore(str(put(tmp_path, files | {late: "{"})))
     assert [task.meta.hash for task in store.new_tasks(final=False)] == [INDEX]
     assert list(store.unreadable) == [ALIGN]
     put(tmp_path, {late: files[late]})

@@ -40,9 +40,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def server():
+def server(warnings):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.statuses, server.warnings, server.waits = [], [], [], []
+        server.seen, server.statuses, server.warnings, server.waits = [], [], warnings, []
         server.open, server.beat = threading.Event(), threading.Event()
         server.open.set()
         server.env = {
@@ -57,7 +57,7 @@ def server():
 
 def reporter_for(server, token="s3cret"):
     client = PlatformClient(server.env | {"TOWER_ACCESS_TOKEN": token}, sleep=server.waits.append)
-    return PlatformReporter(client, "run", server.warnings.append)
+    return PlatformReporter(client, "run")
 
 
 def report(server, *records, token="s3cret"):
@@ -133,6 +133,6 @@ def test_a_server_that_hangs_holds_up_nothing(server, monkeypatch):
     assert len(server.warnings) == 2 and "behind" in server.warnings[0] and "incomplete" in server.warnings[1]
 
 
-def test_a_missing_token_is_refused_up_front(server):
+def test_a_missing_token_is_refused_up_front(server, warnings):
     with pytest.raises(RequestError, match="TOWER_ACCESS_TOKEN is not set"):
-        PlatformReporter.from_environment("run", print, environ=server.env)
+        PlatformReporter.from_environment("run", environ=server.env)

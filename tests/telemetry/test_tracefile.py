@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.nextflow.tracefile import (
     COLUMNS,
@@ -46,7 +46,8 @@ def written(records, fields=FIELDS, raw=True, write=write_trace):
 
 def read(content, warnings=None):
     data = content if isinstance(content, bytes) else content.encode()
-    return list(read_trace(io.BytesIO(data), "t.txt", ([] if warnings is None else warnings).append))
+    with warnings_to(([] if warnings is None else warnings).append):
+        return list(read_trace(io.BytesIO(data), "t.txt"))
 
 
 def resaved(text, **dialect):
@@ -172,13 +173,13 @@ def test_scripts_keep_their_lines_tabs_and_quotes(fields, separator):
 def test_a_growing_file_gives_the_same_rows_wherever_it_is_cut(scripts, step):
     records = [RECORDS[0].model_copy(update={"script": script}) for script in scripts]
     data = written(records, [*FIELDS[:4], "script", *FIELDS[4:]]).encode()
-    parser = TraceParser("t", pytest.fail)
+    parser = TraceParser("t")
     assert [row for at in range(0, len(data), step) for row in parser.feed(data[at : at + step])] == records
     assert list(parser.close()) == []
 
 
 def test_half_a_row_waits_and_a_bad_row_can_be_passed_over():
-    parser = TraceParser("t", pytest.fail)
+    parser = TraceParser("t")
     assert list(parser.feed(b"task_id\trss\n1\t12")) == []
     rows = parser.feed(b"34\n2\tbad\n3\t5\n")
     assert next(rows).rss == 1234

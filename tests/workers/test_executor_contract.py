@@ -27,13 +27,13 @@ def kind(request, _standin_process, programs, tmp_path_factory):
     config = WorkerConfig(Connection(_standin_process.url))
     if request.param != "celery":
         processes = 2 if request.param == "siblings" else 1
-        yield lambda: EmbeddedExecutor(config, print, processes=processes), processes
+        yield lambda: EmbeddedExecutor(config, processes=processes), processes
         return
     with run_redis(programs("redis-server")) as redis:
         workers = Workers(tmp_path_factory.mktemp("contract"), redis.url, None)
         try:
             workers.add(env=_standin_process.env)
-            yield lambda: CeleryExecutor(redis.url, "default", "contract", print), 1
+            yield lambda: CeleryExecutor(redis.url, "default", "contract"), 1
         finally:
             workers.teardown()
 

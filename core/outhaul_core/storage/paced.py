@@ -111,7 +111,7 @@ class _Asker:
 
     is_urgent = False
 
-    def __init__(self, reach: PacedStores, wait: Wait) -> None:
+    def __init__(self, reach: PacedStores, wait: "Wait") -> None:
         self._reach, self._wait = reach, wait
 
     async def sending(self) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.jobs import Engine
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.digests import ALGORITHMS
@@ -39,7 +39,6 @@ class Stores:
         engine: Engine = "native",
         source_connection: Connection | None = None,
         fusion_mount: str = "/fusion",
-        warn: Callable[[str], None] = lambda message: None,
     ) -> None:
         if (owner := connection.expected_bucket_owner) and not (owner.isascii() and owner.isalnum()):
             raise RequestError(
@@ -47,7 +46,6 @@ class Stores:
             )
         self._engine = engine
         self._fusion_mount = fusion_mount
-        self._warn = warn
         self._target_connection = connection
         self._source_connection = dataclasses.replace(
             source_connection or connection, expected_bucket_owner=None
@@ -173,9 +171,7 @@ class Stores:
             return False
         if what not in self._warned:
             self._warned.add(what)
-            self._warn(
-                f"the native engine does not cover {what}, so those requests go through the slower boto3"
-            )
+            warn(f"the native engine does not cover {what}, so those requests go through the slower boto3")
         return True
 
 

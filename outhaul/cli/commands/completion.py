@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from outhaul_core.errors import warnings_to
+
 VARIABLE = "_OUTHAUL_COMPLETE"
 
 
@@ -40,11 +42,11 @@ def known_runs(ctx: typer.Context) -> list[str]:
     from outhaul_publisher.ledger.database import state_folder
     from outhaul_publisher.ledger.ledger import Ledger
 
-    def ignore(_: str) -> None: ...
-
     try:
-        settings = load_settings({key: ctx.params.get(key) for key in ("state_dir", "config")}, ignore)
-        with Ledger.existing(state_folder(settings.state_dir, ignore)) as ledger:
+        with warnings_to(lambda _: None):
+            settings = load_settings({key: ctx.params.get(key) for key in ("state_dir", "config")})
+            folder = state_folder(settings.state_dir)
+        with Ledger.existing(folder) as ledger:
             return list(dict.fromkeys(word for run in ledger.runs() for word in (run.name, run.run) if word))
     except OuthaulError:
         return []

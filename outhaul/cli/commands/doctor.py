@@ -42,9 +42,9 @@ def doctor(
     if source is not None and target is None:
         raise RequestError("there is a source but no target", "give both, or neither")
     paths = None if source is None or target is None else (urls.parse(source), urls.parse_target(target))
-    settings = load_settings(given, terminal.warn)
+    settings = load_settings(given)
     tell = (lambda _: None) if settings.as_json else _show
-    checks = run_apart(examine(settings, paths, terminal.warn, tell))
+    checks = run_apart(examine(settings, paths, tell))
     failed = [check.name for check in checks if check.status == "failed"]
     if settings.as_json:
         state = "failed" if failed else "passed"

@@ -8,11 +8,10 @@ import typer
 
 from outhaul.cli.flags import Given, with_flags
 from outhaul.cli.options import CONNECTION
-from outhaul.console import terminal
 from outhaul.console.terminal import printable
 from outhaul.settings.load import load_settings
 from outhaul_batch.settings import FleetOptions
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.units import format_duration
 
 if TYPE_CHECKING:
@@ -60,15 +59,15 @@ def up(
     from outhaul_batch.fleets import open_fleet
     from outhaul_publisher.ledger.database import state_folder
 
-    settings = load_settings(given | ({"engine": "fusion"} if fusion else {}), terminal.warn)
+    settings = load_settings(given | ({"engine": "fusion"} if fusion else {}))
     if not (settings.broker or settings.broker_secret):
         raise RequestError("a fleet's workers need a broker", "give --broker or --broker-secret")
     if settings.fleet in (None, "local"):  # a cloud's workers read the secret themselves
         settings = with_broker(settings)
-    worker = worker_spec(settings, state_folder(settings.state_dir, terminal.warn), STANDING_IDLE_EXIT_S)
+    worker = worker_spec(settings, state_folder(settings.state_dir), STANDING_IDLE_EXIT_S)
     opened = open_fleet(settings, name, worker, settings.connection)
     for warning in opened.warnings:
-        terminal.warn(warning)
+        warn(warning)
     found = _count_alive(opened)
     if missing := max(0, settings.max_workers - found):
         opened.start(missing)
@@ -85,7 +84,7 @@ def status(name: Name = "standing", *, given: Given) -> None:
       outhaul fleet status
       outhaul fleet status nightly --fleet aws-batch --job-queue spot --json
     """
-    settings = load_settings(given, terminal.warn)
+    settings = load_settings(given)
     found = _find(name, settings)
     members = found.members()
     if settings.as_json:
@@ -107,7 +106,7 @@ def down(name: Name = "standing", *, given: Given) -> None:
       outhaul fleet down
       outhaul fleet down 20270104-093012-k3f9 --fleet aws-batch --job-queue spot
     """
-    found = _find(name, load_settings(given, terminal.warn))
+    found = _find(name, load_settings(given))
     alive = _count_alive(found)
     found.stop()
     print(printable(f"{name}: stopped {alive} on the {found.kind} fleet"))
@@ -151,7 +150,7 @@ def template(
     stack = build(
         [urls.parse(typed) for typed in source],
         [urls.parse_target(typed) for typed in target],
-        image=load_settings(given, terminal.warn).image,
+        image=load_settings(given).image,
         fargate=fargate,
         fusion=fusion,
         move=allow_move,
@@ -168,7 +167,7 @@ def _find(name: str, settings: "Settings") -> "Fleet":
     from outhaul_batch.fleets import WorkerSpec, find_fleet
     from outhaul_publisher.ledger.database import state_folder
 
-    folder = state_folder(settings.state_dir, terminal.warn)
+    folder = state_folder(settings.state_dir)
     return find_fleet(settings, name, WorkerSpec("", folder=folder / "fleets"), settings.connection)
 
 

@@ -52,7 +52,7 @@ def ingest(
     from outhaul_telemetry.platform.client import PlatformClient
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the run is undone
-    settings, warn = load_settings(given, terminal.warn), terminal.warn
+    settings = load_settings(given)
     if settings.with_tower:
         PlatformClient(os.environ)  # a missing token is better told before the reading than after it
     tasks = read_tasks(
@@ -61,15 +61,14 @@ def ingest(
         fusion=fusion,
         connection=settings.connection,
         write_meta=write_meta,
-        enrich=spot_lookup(cloud, settings.connection, settings.batch_location, warn) if cloud else None,
-        warn=warn,
+        enrich=spot_lookup(cloud, settings.connection, settings.batch_location) if cloud else None,
     )
-    with Ledger(state_folder(settings.state_dir, warn)) as ledger:
+    with Ledger(state_folder(settings.state_dir)) as ledger:
         run = keep_as_run(ledger, tasks, settings)
         summary = ledger.ingest_summary(run)
         if settings.as_json:
             print(json.dumps(summary.as_dict()), flush=True)
         if not settings.quiet:
             terminal.say(f"{summary.counted} (run {run.run})", "ingested:", terminal.GREEN)
-        if settings.with_tower and (url := send_to_platform(ledger, run, warn)) and not settings.quiet:
+        if settings.with_tower and (url := send_to_platform(ledger, run)) and not settings.quiet:
             terminal.say(str(url), "platform:")

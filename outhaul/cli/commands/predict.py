@@ -9,7 +9,7 @@ import typer
 
 from outhaul.cli.commands.runs import opened
 from outhaul.cli.flags import Given, with_flags
-from outhaul.console.terminal import GREEN, printable, say, warn
+from outhaul.console.terminal import GREEN, printable, say
 from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError
 from outhaul_core.units import format_count, parse_duration
@@ -84,7 +84,7 @@ def add(
     with opened(given) as (ledger, _):
         pipelines = [each for each in ledger.runs() if each.has_tasks]
         found = pipelines[-1] if pipelines and not run else ledger.find(run, prefer="ingest")
-        count = store_script_features(ledger, found, script, process, parse_duration(timeout), warn)
+        count = store_script_features(ledger, found, script, process, parse_duration(timeout))
     if not count:
         raise RequestError(
             "the script gave no task a feature", "make it print a header and a row, and exit 0"
@@ -108,7 +108,7 @@ def benchmark(
     """
     from outhaul_telemetry.features.benchmark import benchmark, write_benchmark
 
-    measured = benchmark(node_type, warn=warn, seconds=parse_duration(duration), folder=folder)
+    measured = benchmark(node_type, seconds=parse_duration(duration), folder=folder)
     write_benchmark(measured, sys.stdout)
 
 
@@ -132,8 +132,8 @@ def export(
     from outhaul.operations.predict import tasks_from
     from outhaul_telemetry.features.tables import export_tables
 
-    settings = load_settings(given, warn)
-    records = tasks_from(sources or (), join or (), benchmarks or (), settings, warn)
+    settings = load_settings(given)
+    records = tasks_from(sources or (), join or (), benchmarks or (), settings)
     for location in export_tables(records, output, pipeline, settings.connection):
         print(printable(location))
 
@@ -163,9 +163,9 @@ def train(
     from outhaul_telemetry.predict import training
     from outhaul_telemetry.predict.model import save_model
 
-    settings = load_settings(given, warn)
-    records = tasks_from(sources or (), join or (), benchmarks or (), settings, warn)
-    trained = training.train(records, _listed(target), _listed(features), warn=warn)
+    settings = load_settings(given)
+    records = tasks_from(sources or (), join or (), benchmarks or (), settings)
+    trained = training.train(records, _listed(target), _listed(features))
     save_model(trained, model, settings.connection)
     if settings.as_json:
         print(json.dumps({"model": model, "predictors": [each.outline() for each in trained.predictors]}))
@@ -195,9 +195,9 @@ def evaluate(
     from outhaul.operations.predict import tasks_from
     from outhaul_telemetry.predict import training
 
-    settings = load_settings(given, warn)
-    records = tasks_from(sources or (), join or (), benchmarks or (), settings, warn)
-    evaluation = training.evaluate(records, target, _listed(features), warn=warn)
+    settings = load_settings(given)
+    records = tasks_from(sources or (), join or (), benchmarks or (), settings)
+    evaluation = training.evaluate(records, target, _listed(features))
     if settings.as_json:
         print(json.dumps(evaluation.as_dict()))
     else:
@@ -250,13 +250,13 @@ def estimate(
         raise RequestError(
             f"there is no {DEFAULT_MODEL} here", "run `outhaul predict train`, or give --model"
         )
-    settings = load_settings(given, warn)
-    records = tasks_from(sources or (), join or (), benchmarks or (), settings, warn, latest_only=True)
+    settings = load_settings(given)
+    records = tasks_from(sources or (), join or (), benchmarks or (), settings, latest_only=True)
     if features:
-        chosen = training.train(records, _listed(target), _listed(features), warn=warn)
+        chosen = training.train(records, _listed(target), _listed(features))
     else:
         chosen = narrowed(load_model(model or DEFAULT_MODEL, settings.connection), _listed(target))
-    found = estimates.estimate(chosen, records, warn=warn)
+    found = estimates.estimate(chosen, records)
     shown, config = [each for each in found if each.flag or not outliers], estimates.directives(found)
     if settings.as_json:
         print(json.dumps({"estimates": [each._asdict() for each in shown], "directives": config}))

@@ -35,8 +35,8 @@ def opened(given: Given) -> Iterator[tuple["Ledger", "Settings"]]:
     from outhaul_publisher.ledger.database import state_folder
     from outhaul_publisher.ledger.ledger import Ledger
 
-    settings = load_settings(given, terminal.warn)
-    with Ledger.existing(state_folder(settings.state_dir, terminal.warn)) as ledger:
+    settings = load_settings(given)
+    with Ledger.existing(state_folder(settings.state_dir)) as ledger:
         yield ledger, settings
 
 
@@ -50,7 +50,7 @@ def runs(*, given: Given) -> None:
     """
     from outhaul_publisher.ledger.ledger import NoRuns
 
-    as_json = load_settings(given, terminal.warn).as_json
+    as_json = load_settings(given).as_json
     rows: list[Any] = []
     with contextlib.suppress(NoRuns), opened(given) as (ledger, _):
         rows = [(_as_json if as_json else _cells)(ledger, run) for run in ledger.runs()]
@@ -184,7 +184,7 @@ def clean(
         old = [run for run in ledger.runs() if run.started < began_before and run.state != "running"]
         for run in old:
             with contextlib.suppress(RequestError):  # it has been resumed just now
-                if settings.dry_run or forget(ledger, run, given, terminal.warn):
+                if settings.dry_run or forget(ledger, run, given):
                     print(run.run)
         if old and not settings.dry_run:
             ledger.db.all("PRAGMA incremental_vacuum")

@@ -11,6 +11,7 @@ from outhaul.cli.flags import Given, with_flags
 from outhaul.cli.options import ACCESS, CONNECTION
 from outhaul.console import terminal
 from outhaul.console.terminal import print_lines, printable, say
+from outhaul_core.errors import warn
 from outhaul_core.units import format_count
 
 if TYPE_CHECKING:
@@ -52,14 +53,12 @@ def verify(
     from outhaul.operations.verify import audit
 
     with opened(given) as (ledger, settings):
-        result = audit(
-            ledger, run, deep, given, terminal.warn, (lambda _: None) if settings.as_json else _show
-        )
+        result = audit(ledger, run, deep, given, (lambda _: None) if settings.as_json else _show)
         steps = list(_next_steps(result, ledger, settings))
     if settings.as_json:
         print_lines([json.dumps(result.as_json())])
     for warning in result.warnings:
-        terminal.warn(warning)
+        warn(warning)
     code, colour = _ENDINGS[result.state]
     how = "content" if deep else "listing"
     say(f"{', '.join(_counts(result))} (run {result.run}, by {how})", f"{result.state}:", colour)

@@ -39,7 +39,7 @@ def worker(*, given: Given) -> int:
     from outhaul_batch.host import aws_credentials, describe_host, watch_for_reclaim
     from outhaul_core.fleet import RECLAIMED_EXIT_CODE
 
-    settings = with_broker(load_settings(given, terminal.warn))
+    settings = with_broker(load_settings(given))
     if not settings.broker:
         raise RequestError(
             "a worker needs a broker", "give --broker redis://host:6379/0, or set OUTHAUL_BROKER"

@@ -1,22 +1,19 @@
 """What goes along with a run when it is asked for. Each is imported only then."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from outhaul.settings.fields import Settings
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_publisher.head import Hook
 
 
-def hooks_for(settings: Settings, run: str, folder: Path, warn: Callable[[str], None]) -> list[Hook]:
+def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
     """Raises `RequestError` for one that cannot be had, before anything is written."""
     hooks: list[Hook] = []
     if settings.broker:
         from outhaul.run.hooks.fleet import FleetHook, ListenerWatch
 
-        hooks.append(
-            FleetHook(settings, run, folder, warn) if settings.fleet_kind else ListenerWatch(settings)
-        )
+        hooks.append(FleetHook(settings, run, folder) if settings.fleet_kind else ListenerWatch(settings))
     elif settings.fleet not in (None, "local"):
         raise RequestError(
             f"the {settings.fleet} fleet needs a broker", "give --broker, at an address that it can reach"
@@ -42,5 +39,5 @@ def hooks_for(settings: Settings, run: str, folder: Path, warn: Callable[[str], 
     if settings.with_tower:
         from outhaul.run.hooks.platform import PlatformHook
 
-        hooks.append(PlatformHook(settings.run_name or run, warn))
+        hooks.append(PlatformHook(settings.run_name or run))
     return hooks

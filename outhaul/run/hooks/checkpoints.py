@@ -14,7 +14,7 @@ import socket
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
@@ -23,7 +23,7 @@ from outhaul.run.hooks.upload import properties_for, store_file
 from outhaul.run.wiring import open_stores
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
-from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError
+from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ABSENT, ObjectInfo
 from outhaul_publisher.head import Ending, Head, Hook
@@ -55,7 +55,7 @@ class Checkpoints(Hook):
             try:
                 await self._save(head, "running")
             except _NotSaved as error:
-                head.warn(str(error))
+                warn(str(error))
 
     async def before_deleting(self, head: Head) -> None:
         await self._save(head, "running")
@@ -64,7 +64,7 @@ class Checkpoints(Hook):
         try:
             await asyncio.wait_for(self._save(head, ending.state), 30 + self._interval_s)
         except (OuthaulError, TimeoutError) as error:
-            head.warn(str(error) or f"the last checkpoint could not be saved to {self._url} in time")
+            warn(str(error) or f"the last checkpoint could not be saved to {self._url} in time")
 
     async def _save(self, head: Head, state: str) -> None:
         async with self._saving:
@@ -119,11 +119,9 @@ class _NotSaved(UnreachableError):
     pass
 
 
-async def fetch(
-    settings: Settings, wanted: str | None, folder: Path, warn: Callable[[str], None]
-) -> str | None:
+async def fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
     """Bring the run into the ledger in `folder`, unless that is where it was last driven. Returns its id."""
-    async with contextlib.aclosing(open_stores(settings, warn)) as reach:
+    async with contextlib.aclosing(open_stores(settings)) as reach:
         try:
             info = await _choose(reach, urls.as_folder(settings.state_url or ""), wanted)
             if info is None:

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 
 from outhaul.settings.fields import Settings
 from outhaul_batch.spec import WorkerSpec
+from outhaul_core.errors import warn
 from outhaul_core.fleet import Demand
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.units import format_duration
@@ -30,21 +30,21 @@ class ListenerWatch(Hook):
             is_waiting = dispatcher.has_work_for_workers and head.plan.counts.pending
             alone_s = alone_s + 1 if is_waiting and not dispatcher.workers else 0
         cure = "give --fleet too" if self._settings.names_a_cloud else "start one with `outhaul worker`"
-        head.warn(
+        warn(
             f"no worker is listening on queue {self._settings.queue}; {cure}, "
             f"or this gives up after {format_duration(self._settings.stall_timeout * 1000)}"
         )
 
 
 class FleetHook(Hook):
-    def __init__(self, settings: Settings, run: str, folder: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, run: str, folder: Path) -> None:
         from outhaul_batch.autoscaler import Autoscaler
         from outhaul_batch.fleets import open_fleet
 
         worker = worker_spec(settings, folder, IDLE_EXIT_S)
         # Named after the run, so that a resume adopts the workers that are still there.
         self._fleet = open_fleet(settings, run, worker, settings.connection)
-        self._autoscaler = Autoscaler(self._fleet, settings.max_workers, warn)
+        self._autoscaler = Autoscaler(self._fleet, settings.max_workers)
 
     async def accompany(self, head: Head) -> None:
         from outhaul.run.estimates import worker_files_per_s

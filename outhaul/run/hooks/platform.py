@@ -1,7 +1,6 @@
 """`--with-tower`: a run's copy jobs, reported to Seqera Platform."""
 
 import asyncio
-from collections.abc import Callable
 
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt
@@ -9,8 +8,8 @@ from outhaul_telemetry.platform.reporter import PlatformReporter
 
 
 class PlatformHook(Hook):
-    def __init__(self, run_name: str, warn: Callable[[str], None]) -> None:
-        self._reporter = PlatformReporter.from_environment(run_name, warn)
+    def __init__(self, run_name: str) -> None:
+        self._reporter = PlatformReporter.from_environment(run_name)
 
     async def accompany(self, head: Head) -> None:
         self._reporter.begin()

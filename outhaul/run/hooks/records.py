@@ -11,7 +11,7 @@ from typing import IO
 from outhaul.run.hooks.upload import properties_for, store_file
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError
+from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError, warn
 from outhaul_core.jobs import AttemptId
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
@@ -113,7 +113,7 @@ class JobFolders(Hook):
             await asyncio.wait_for(self._write_all(head), LAST_FOLDERS_S)
         except TimeoutError:
             jobs = format_count(len(self._unwritten), "job")
-            head.warn(Shortfall(f"{jobs} left no folder in {self._job_dir}, which was too slow"))
+            warn(Shortfall(f"{jobs} left no folder in {self._job_dir}, which was too slow"))
 
     async def _write_all(self, head: Head) -> None:
         await for_each(list(self._unwritten), lambda attempt: self._write(head, attempt), 16)
@@ -126,7 +126,7 @@ class JobFolders(Hook):
                 await store_file(head.reach, url, io.BytesIO(content), properties)
         except OuthaulError as error:
             if self._plan:
-                head.warn(Shortfall(f"no more job folders will be written: {error}"))
+                warn(Shortfall(f"no more job folders will be written: {error}"))
             self._plan = None
         del self._unwritten[attempt]
 

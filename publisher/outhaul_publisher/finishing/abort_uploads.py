@@ -1,8 +1,6 @@
 """Aborting the uploads that a run may have left open: they are billed, and no listing shows them."""
 
-from collections.abc import Callable
-
-from outhaul_core.errors import StoreError
+from outhaul_core.errors import StoreError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_publisher.gate import discard_drafts
 from outhaul_publisher.ledger.database import Database, Row
@@ -16,7 +14,7 @@ def open_uploads(db: Database, run: RunRow) -> int:
     return int(db.value("SELECT count(*) FROM uploads WHERE run = ?", run.id))
 
 
-async def abort_uploads(db: Database, run: RunRow, reach: PacedStores, warn: Callable[[str], None]) -> None:
+async def abort_uploads(db: Database, run: RunRow, reach: PacedStores) -> None:
     """Call it when no job is out."""
     errors: list[StoreError] = []
 

@@ -1,14 +1,12 @@
 """Checksums that were asked for, and that the store did not give."""
 
-from collections.abc import Callable
-
-from outhaul_core.errors import Shortfall
+from outhaul_core.errors import Shortfall, warn
 from outhaul_core.units import format_count
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import OWNER
 
 
-def warn_of_missing_checksums(plan: Plan, warn: Callable[[str], None]) -> None:
+def warn_of_missing_checksums(plan: Plan) -> None:
     for algorithm in sorted({each.checksum_algorithm or "" for each in plan.options.by_id.values()} - {""}):
         asking = (
             number for number, each in plan.options.by_id.items() if each.checksum_algorithm == algorithm

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from outhaul_core import urls
-from outhaul_core.errors import Shortfall, StoreError
+from outhaul_core.errors import Shortfall, StoreError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_core.units import format_count
@@ -21,12 +21,12 @@ BATCHES_AT_ONCE = 8
 LEFT = "source left behind: "
 
 
-async def delete_sources(plan: Plan, reach: PacedStores, warn: Callable[[str], None]) -> None:
+async def delete_sources(plan: Plan, reach: PacedStores) -> None:
     """Call it only once the plan is whole. It is safe to cut short, and to repeat."""
     if moving := ", ".join(
         str(number) for number, options in plan.options.by_id.items() if options.mode == "move"
     ):
-        await _Move(plan, reach, moving).finish(warn)
+        await _Move(plan, reach, moving).finish()
 
 
 def has_sources_left(plan: Plan) -> bool:
@@ -40,7 +40,7 @@ class _Move:
         self._is_moving = f"options IN ({moving})"
         self._links, self._gate = Links(reach), Gate(plan, reach)
 
-    async def finish(self, warn: Callable[[str], None]) -> None:
+    async def finish(self) -> None:
         await self._for_copied(self._confirm_targets)
         self._gate.claims.survey(with_sources=False)
         self._note_needed_sources()

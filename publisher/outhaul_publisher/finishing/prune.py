@@ -1,10 +1,10 @@
 """Stale files: those in a published directory's target that the directory no longer has."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 
 from outhaul_core import urls
-from outhaul_core.errors import Shortfall, StoreError
+from outhaul_core.errors import Shortfall, StoreError, warn
 from outhaul_core.storage.local.versions import date_of
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
@@ -21,12 +21,10 @@ NAMED = 5
 
 
 class Pruner:
-    def __init__(
-        self, plan: Plan, reach: PacedStores, spared: Sequence[str], warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, plan: Plan, reach: PacedStores, spared: Sequence[str]) -> None:
         """`spared` are the run's own files, such as its receipt."""
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
-        self._spared, self._warn, self._gate = spared, warn, Gate(plan, reach)
+        self._spared, self._gate = spared, Gate(plan, reach)
         self._sources: set[str] = set()
         self._began = date_of(int(plan.run.started * 10**9))[:23]
         self._filters: dict[str, list[Namer]] = {}
@@ -85,18 +83,16 @@ class Pruner:
         await for_each(unpruned, count, FOLDERS_AT_ONCE)
         for folder, files, example in sorted(found)[:NAMED]:
             how_many = "at least " * (files >= COUNTED_AT_MOST) + format_count(files, "stale file")
-            self._warn(
-                f"{folder} holds {how_many} that the source lacks, such as {example}; --prune removes them"
-            )
+            warn(f"{folder} holds {how_many} that the source lacks, such as {example}; --prune removes them")
         if len(found) > NAMED:
-            self._warn(f"{len(found) - NAMED:,} more folders hold stale files")
+            warn(f"{len(found) - NAMED:,} more folders hold stale files")
 
     async def _prune(self, folder: str, for_real: bool) -> bool:
         """Whether it was wholly pruned."""
         # Finite input was refused for this at the start. A stream, or a link, shows it only now.
         claims = self._gate.claims
         if source := claims.first_read_under(claims.names([folder])[folder]):
-            self._warn(Shortfall(f"{folder} was not pruned, since it holds the source {source}"))
+            warn(Shortfall(f"{folder} was not pruned, since it holds the source {source}"))
             return False
         left, named, emptied, faults = 0, list[str](), set[str](), list[str]()
         try:
@@ -113,9 +109,9 @@ class Pruner:
         if for_real:
             self._remove_stale_folders(folder, emptied)
         if faults:
-            self._warn(Shortfall(f"{folder} was not wholly pruned: {faults[0]}"))
+            warn(Shortfall(f"{folder} was not wholly pruned: {faults[0]}"))
         if left:
-            self._warn(
+            warn(
                 Shortfall(
                     f"{format_count(left, 'stale file')} kept, since a move may have left no other copy: "
                     f"{', '.join(named)}{', …' * (left > NAMED)}; delete by hand what is not wanted"

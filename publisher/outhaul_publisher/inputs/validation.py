@@ -1,11 +1,11 @@
 """Taking requests in: what can be refused from paths and options alone, and finite input as one commit."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, Shortfall
+from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.stores import refuse_unsupported
 from outhaul_publisher.ledger.ledger import Ledger
@@ -14,8 +14,7 @@ from outhaul_publisher.naming import names_of, reach_of
 
 
 class Validator:
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn = warn
+    def __init__(self) -> None:
         self._last: tuple[FileOptions, str, bool, FileOptions] | None = None
 
     def validate(self, request: Request) -> tuple[Request, str]:
@@ -46,7 +45,7 @@ class Validator:
         suited = options
         if options.mode not in ("copy", "move") and not (scheme == "file" and from_local):
             why = f"mode {options.mode} works only between local paths, so files on object stores are copied"
-            self._warn(Shortfall(why))
+            warn(Shortfall(why))
             suited = FileOptions.model_validate(options.model_dump() | {"mode": "copy"})
         self._last = options, scheme, from_local, suited
         return suited

@@ -7,12 +7,12 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, UnreachableError
+from outhaul_core.errors import RequestError, UnreachableError, warn
 
 FORMAT = 2
 APPLICATION_ID = 0x4F484C47  # "OHLG"
@@ -173,9 +173,7 @@ class Database:
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb\d?|9p|panfs|wekafs|afs|fuse\..*")
 
 
-def state_folder(
-    named: str | None, warn: Callable[[str], None], mounts: str = "/proc/mounts", local: str = "/var/tmp"
-) -> Path:
+def state_folder(named: str | None, mounts: str = "/proc/mounts", local: str = "/var/tmp") -> Path:
     folder = Path(named or ".outhaul").expanduser().resolve()
     kind = _file_system_of(folder, mounts)
     if not _NETWORK_FILE_SYSTEMS.fullmatch(kind):

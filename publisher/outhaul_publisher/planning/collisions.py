@@ -1,7 +1,7 @@
 """Entering files in the plan: one owner for each target, and no target that is another file's source."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from outhaul_core import urls
@@ -32,11 +32,18 @@ class Listener(Protocol):
 
 
 class Collisions:
-    def __init__(self, plan: Plan, gate: Gate, parts: PartRule, listener: Listener | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        gate: Gate,
+        parts: PartRule,
+        listener: Listener | None,
+        may_refuse: Callable[[], bool],
+    ) -> None:
         self.plan, self._db, self._parts, self._listener = plan, plan.db, parts, listener
         self._gate, self._claims = gate, gate.claims
         self._watches_sources = False
-        self.may_refuse = False  # while nothing has been written, a refusal stops the whole run
+        self._may_refuse = may_refuse  # while nothing has been written, a refusal stops the whole run
         self.tries_archives = True
 
     def watch_sources(self) -> None:
@@ -60,7 +67,7 @@ class Collisions:
     def refuse(
         self, request: RequestRow, source: str, target: str, error: RequestError, role: int = DUPLICATE
     ) -> PlannedRow:
-        if self.may_refuse:
+        if self._may_refuse():
             raise error
         return PlannedRow(
             request.id, source, target, request.options_id, "failed", role, note=f"refused: {error}"
@@ -162,11 +169,11 @@ class Collisions:
         if found := written_as and self.plan.owner_of(written_as):
             _, writer = found
             if self._gate.replaces(writer, row.source_etag) and writer.source != row.source:
-                if writer.request == row.request and not self.may_refuse and written_as == row.source:
+                if writer.request == row.request and not self._may_refuse() and written_as == row.source:
                     return []  # a directory that is being copied into itself
                 # In a stream, a file that has been published may well be published onwards.
                 moves = any(self.plan.options.by_id[each.options].mode == "move" for each in (row, writer))
-                if self.may_refuse or moves or writer.status == "pending":
+                if self._may_refuse() or moves or writer.status == "pending":
                     error = both_ends(row.source)
         if error:
             return [self._as_duplicate(row, error)]
@@ -200,7 +207,7 @@ class Collisions:
             self._listener.entered(number, rival)
 
     def _as_duplicate(self, row: PlannedRow, error: RequestError) -> PlannedRow:
-        if self.may_refuse:
+        if self._may_refuse():
             raise error
         return row._replace(
             status="failed", role=DUPLICATE, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError
+from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError, warn
 from outhaul_core.storage.local.walk import Walk, entries_under
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Entry
@@ -32,7 +32,6 @@ class Expansion:
         links: Links,
         collisions: Collisions,
         entered: Callable[[], None],
-        warn: Callable[[str], None],
     ) -> None:
         self.request = request
         self.landing = reach_of(request.source, request.target, request.options.base)
@@ -41,7 +40,7 @@ class Expansion:
         self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
         self.target_folder: TargetFolder | None = None
         self._reach, self._links, self._collisions, self._entered = reach, links, collisions, entered
-        self._plan, self._warn = collisions.plan, warn
+        self._plan = collisions.plan
         self.namer = Namer(request.target, request.options, request.save_as)
         self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
 
@@ -119,7 +118,7 @@ class Expansion:
         if placed or error.code != BROKEN_LINK or self._plan.options.has_prunes:
             return self._failed(source, landing, via, str(error), WHOLE_REQUEST)
         if self.namer.takes:
-            self._warn(Shortfall(f"files may have been left out, since {error}"))
+            warn(Shortfall(f"files may have been left out, since {error}"))
         return None
 
     def _failed(self, source: str, target: str, via: str, why: str, role: int) -> PlannedRow:

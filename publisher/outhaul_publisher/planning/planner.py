@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.errors import Fault, RequestError, StoreError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.gate import Gate
@@ -36,13 +36,13 @@ class Planner:
         plan: Plan,
         reach: PacedStores,
         parts: PartRule,
-        warn: Callable[[str], None],
         entered: Callable[[], None] = lambda: None,
         listener: Listener | None = None,
+        may_refuse: Callable[[], bool] = lambda: False,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
-        self.collisions = self._admission_kind(plan, Gate(plan, reach), parts, listener)
-        self._plan, self._reach, self._warn, self._entered = plan, reach, warn, entered
+        self.collisions = self._admission_kind(plan, Gate(plan, reach), parts, listener, may_refuse)
+        self._plan, self._reach, self._entered = plan, reach, entered
         self._links = Links(reach)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
         self._after = 0
@@ -64,7 +64,7 @@ class Planner:
 
     def warn_of_unmatched(self) -> None:
         for warning in self._globs.warnings():
-            self._warn(warning)
+            warn(warning)
 
     async def _start(self, crew: TaskGroup, requests: Sequence[RequestRow], in_order: bool) -> None:
         spans = _spans(requests) if in_order else []
@@ -102,7 +102,7 @@ class Planner:
         rows: list[PlannedRow] = []
         for request in requests:
             expansion = self._expansion_kind(
-                request, self._reach, self._links, self.collisions, self._entered, self._warn
+                request, self._reach, self._links, self.collisions, self._entered
             )
             try:
                 if entry := _as_object(request, found):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, UnreachableError
+from outhaul_core.errors import OuthaulError, UnreachableError, warn
 from outhaul_core.request import Request
 from outhaul_core.trace import Task
 from outhaul_core.units import format_count
@@ -125,7 +125,7 @@ class OutputHead(Head):
         try:
             await super()._make_contact()
         except UnreachableError as error:
-            self.warn(str(error))
+            warn(str(error))
 
     def _take(self, inbox: Inbox) -> None:
         handed = [self._handed.popleft() for _ in range(len(self._handed))]
@@ -192,31 +192,31 @@ class OutputHead(Head):
     async def _finish(self) -> Ending:
         plan = self.plan
         self.phase = "finishing"
-        await abort_uploads(plan.db, plan.run, self.reach, self.warn)
+        await abort_uploads(plan.db, plan.run, self.reach)
         self._warn_of_doubts()
-        warn_of_missing_checksums(plan, self.warn)
+        warn_of_missing_checksums(plan)
         if not plan.is_whole:
             return Ending("failed", UNFINISHED)
-        pruner = OutputPruner(plan, self.reach, self._own_files, self.warn)
+        pruner = OutputPruner(plan, self.reach, self._own_files)
         if plan.options.has_moves or pruner.is_asked_for:
             for hook in self._hooks:
                 await hook.before_deleting(self)
             if not self.may_delete:
                 return Ending("interrupted")
-            await delete_sources(plan, self.reach, self.warn)
+            await delete_sources(plan, self.reach)
             plan.counts = plan.ledger.count(plan.run)
             await pruner.prune()
         return Ending("failed" if plan.counts.failed else "succeeded")
 
     def _warn_of_doubts(self) -> None:
         if contested := self._collisions.succession.rivals.contested():
-            self.warn(
+            warn(
                 f"{format_count(len(contested), 'target')} had more than one source, such as "
                 f"{min(contested)}; `outhaul receipt` names each, and which of them won"
             )
         if doubtful := sorted(self._collisions.doubtful - contested):
             more = f" and {len(doubtful) - FILES_NAMED:,} more" * (len(doubtful) > FILES_NAMED)
-            self.warn(
+            warn(
                 f"kept for a cached task, though older than the source or of another size: "
                 f"{', '.join(doubtful[:FILES_NAMED])}{more}; delete them, or set overwrite, and resume"
             )

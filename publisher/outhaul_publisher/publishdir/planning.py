@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
@@ -33,8 +33,10 @@ FOLDERS_AT_ONCE = 32
 
 
 class OutputCollisions(Collisions):
-    def __init__(self, plan: Plan, gate: Gate, parts: PartRule, inbox: Inbox | None) -> None:
-        super().__init__(plan, gate, parts, inbox)
+    def __init__(
+        self, plan: Plan, gate: Gate, parts: PartRule, inbox: Inbox | None, may_refuse: Callable[[], bool]
+    ) -> None:
+        super().__init__(plan, gate, parts, inbox, may_refuse)
         self.outputs, self.succession = Outputs(plan), Succession(plan, parts, inbox)
         self.cached: set[int] = set()  # the requests that keep a target only because their task was cached
         self.doubtful: set[str] = set()  # targets that those kept, and that seem out of date

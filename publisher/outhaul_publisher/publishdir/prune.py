@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 
 from outhaul_core import urls
 from outhaul_core.storage.paced import PacedStores
@@ -13,10 +13,8 @@ from outhaul_publisher.ledger.plan import Plan
 
 
 class OutputPruner(Pruner):
-    def __init__(
-        self, plan: Plan, reach: PacedStores, spared: Sequence[str], warn: Callable[[str], None]
-    ) -> None:
-        super().__init__(plan, reach, spared, warn)
+    def __init__(self, plan: Plan, reach: PacedStores, spared: Sequence[str]) -> None:
+        super().__init__(plan, reach, spared)
         self._outputs = Outputs(plan)
         self._owed = self._outputs.folders_to_prune()
         self._unpruned: list[str] = []

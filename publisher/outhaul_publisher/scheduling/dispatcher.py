@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+from outhaul_core.errors import warn
 from outhaul_core.executor import Event, Executor
 from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of
 from outhaul_core.pacer import WakingClock
@@ -54,8 +55,6 @@ class Placement(Protocol):
         """For `Job.folders`."""
 
     def executor(self, here: bool) -> Executor: ...
-
-    def warn(self, message: str, /) -> None: ...
 
 
 class EndedAttempt(NamedTuple):
@@ -211,7 +210,7 @@ class Dispatcher:
                 lane.executor.cancel(instruction.attempt)
             elif isinstance(instruction, SetAside):
                 worker, why = instruction
-                self._placement.warn(f"the worker {worker} is set aside, and others do its work: {why}")
+                warn(f"the worker {worker} is set aside, and others do its work: {why}")
             elif isinstance(instruction, Stop):
                 raise instruction.error
 

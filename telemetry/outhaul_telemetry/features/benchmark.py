@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.text import spreadsheet_safe
 
 _TERMS = 100_000
@@ -35,7 +35,6 @@ class Benchmark(NamedTuple):
 def benchmark(
     node_type: str | None = None,
     *,
-    warn: Callable[[str], None],
     seconds: float = 3,
     folder: str | os.PathLike[str] = ".",
 ) -> Benchmark:

@@ -1,10 +1,10 @@
 """Giving tasks the features of another table's rows."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import Feature, TraceRecord
 from outhaul_telemetry.features.tables import Location, read_tables
@@ -22,13 +22,12 @@ def gather(
     tables: Iterable[Location] = (),
     joins: Iterable[tuple[Location, str | None]] = (),
     *,
-    warn: Callable[[str], None],
     connection: Connection | None = None,
 ) -> list[TraceRecord]:
     """Runs' records and tables' rows together, with each of `joins`, a table and its key, applied in turn."""
-    gathered = [*records, *read_tables(tables, warn=warn, connection=connection)]
+    gathered = [*records, *read_tables(tables, connection=connection)]
     for table, key in joins:
-        gathered = join_table(gathered, table, key, warn=warn, connection=connection)
+        gathered = join_table(gathered, table, key, connection=connection)
     return gathered
 
 
@@ -37,7 +36,6 @@ def join_table(
     table: Location,
     key: str | None = None,
     *,
-    warn: Callable[[str], None],
     connection: Connection | None = None,
 ) -> list[TraceRecord]:
     """Add the features of the table's row with the same `key`. A task's own values are kept.
@@ -46,7 +44,7 @@ def join_table(
     machine type or host name.
     """
     name, their_key = os.fspath(table), key or "node_type"
-    index = _index(read_tables([table], warn=warn, connection=connection), their_key, name, warn)
+    index = _index(read_tables([table], connection=connection), their_key, name)
     joined = []
     unmatched: list[str] = []
     for record in records:
@@ -69,9 +67,7 @@ def join_table(
     return joined
 
 
-def _index(
-    rows: Iterable[TraceRecord], key: str, name: str, warn: Callable[[str], None]
-) -> dict[str, dict[str, Feature]]:
+def _index(rows: Iterable[TraceRecord], key: str, name: str) -> dict[str, dict[str, Feature]]:
     groups: dict[str, dict[str, list[Feature]]] = {}
     for record in rows:
         if (value := row_of(record).get(key)) is not None:

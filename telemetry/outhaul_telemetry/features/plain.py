@@ -3,12 +3,12 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.trace import Feature
 from outhaul_telemetry.nextflow.tracefile.cells import MISSING, parse_feature
 
@@ -39,7 +39,7 @@ class PlainTable(NamedTuple):
     header: Line
     lines: list[Line]
 
-    def columns(self, warn: Callable[[str], None]) -> dict[str, list[str]]:
+    def columns(self) -> dict[str, list[str]]:
         """The cells under each title."""
         titles = self.header.cells
         if all(not isinstance(parse_feature(title), str) for title in titles if title):

@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn, warnings_to
 from outhaul_core.text import read_lines
 from outhaul_core.trace import COPY_PROCESS, Feature, Task
 from outhaul_telemetry.features.joining import with_features
@@ -29,12 +29,11 @@ def add_script_features(
     tasks: Sequence[Task],
     command: str | Sequence[str],
     *,
-    warn: Callable[[str], None],
     process: str | None = None,
     timeout_s: float = 60,
     parallel: int = 8,
 ) -> list[Task]:
-    """`tasks`, with what the script prints for each. Where it fails, a task is unchanged and `warn` says so.
+    """`tasks`, with what the script prints for each. Where it fails, a task is unchanged, with a warning.
 
     The script gets the task's input paths as arguments, and the task's identity in its environment. It is
     run for the tasks of `process`, or else for all but copy jobs.
@@ -48,7 +47,8 @@ def add_script_features(
     def attempt(at: int) -> tuple[dict[str, Feature], list[str]]:
         notes: list[str] = []
         try:
-            return _features(_output(argv, tasks[at], timeout_s), notes.append), notes
+            with warnings_to(notes.append):
+                return _features(_output(argv, tasks[at], timeout_s)), notes
         except RequestError as error:
             return {}, [f"no features, since {error}"]
 
@@ -150,11 +150,11 @@ def _kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
     child.wait()
 
 
-def _features(output: bytes, warn: Callable[[str], None]) -> dict[str, Feature]:
+def _features(output: bytes) -> dict[str, Feature]:
     if not output.strip():
         return {}  # the script has nothing to say about this task
     name = "the script's output"
-    table = plain_table(list(read_lines(io.BytesIO(output), name, warn)), name)
+    table = plain_table(list(read_lines(io.BytesIO(output), name)), name)
     header = table.header.cells
     if [title.lower() for title in header] in _PAIR_HEADERS:
         pairs = table.lines
@@ -162,7 +162,7 @@ def _features(output: bytes, warn: Callable[[str], None]) -> dict[str, Feature]:
         pairs = [table.header, *table.lines]
     else:
         pairs = None
-    columns = table.columns(warn) if pairs is None else _paired(pairs)
+    columns = table.columns() if pairs is None else _paired(pairs)
     if not any(columns.values()):
         raise RequestError(f"{name} has no row below its header", "print a header, then the values")
     features: dict[str, Feature] = {}

@@ -6,12 +6,12 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn, warnings_to
 from outhaul_core.files import open_url
 from outhaul_core.storage.store import Connection
 from outhaul_core.text import read_lines, spreadsheet_safe
@@ -61,9 +61,7 @@ _EXPORTED = (
 _EXPORTED_IF_KNOWN = ("hostname", "cpu_model", "accelerator", "accelerator_type")
 
 
-def read_tables(
-    locations: Iterable[Location], *, warn: Callable[[str], None], connection: Connection | None = None
-) -> list[TraceRecord]:
+def read_tables(locations: Iterable[Location], *, connection: Connection | None = None) -> list[TraceRecord]:
     """The rows of trace files and of plain tables. A column that is no trace field becomes a feature."""
     records = []
     for location in locations:
@@ -73,12 +71,12 @@ def read_tables(
         if len(content) > MAX_TABLE_BYTES:
             raise RequestError(f"{name} is over {MAX_TABLE_BYTES >> 20} MB", "keep its most recent rows")
         if _is_trace(content, name):
-            rows = list(read_trace(io.BytesIO(content), name, warn))
+            rows = list(read_trace(io.BytesIO(content), name))
         else:
-            rows = _records(plain_table(list(read_lines(io.BytesIO(content), name, warn)), name), warn)
+            rows = _records(plain_table(list(read_lines(io.BytesIO(content), name)), name))
         if not rows:
             warn(f"{name} has no rows")
-        _mention_stray_text(rows, name, warn)
+        _mention_stray_text(rows, name)
         named = _TESSERACT_NAME.fullmatch(os.path.basename(name))
         for row in rows:
             anonymous = not (row.process or row.name)
@@ -86,7 +84,7 @@ def read_tables(
     return records
 
 
-def _mention_stray_text(rows: list[TraceRecord], name: str, warn: Callable[[str], None]) -> None:
+def _mention_stray_text(rows: list[TraceRecord], name: str) -> None:
     """One `#DIV/0!` turns a quantity into a category, which no model would then choose."""
     numbers: Counter[str] = Counter()
     texts: dict[str, list[str]] = {}
@@ -104,14 +102,15 @@ def _mention_stray_text(rows: list[TraceRecord], name: str, warn: Callable[[str]
 def _is_trace(content: bytes, name: str) -> bool:
     if content.startswith(b"\x1f\x8b"):
         return True
-    first_lines = islice(read_lines(io.BytesIO(content), name, lambda _: None), 50)
-    return any(_TRACE_HEADER.search(line[:2000]) for line in first_lines)
+    with warnings_to(lambda _: None):
+        first_lines = islice(read_lines(io.BytesIO(content), name), 50)
+        return any(_TRACE_HEADER.search(line[:2000]) for line in first_lines)
 
 
-def _records(table: PlainTable, warn: Callable[[str], None]) -> list[TraceRecord]:
+def _records(table: PlainTable) -> list[TraceRecord]:
     fields: dict[str, list[Any]] = {}
     features = {}
-    for title, cells in table.columns(warn).items():
+    for title, cells in table.columns().items():
         column = title.lower()
         if (
             column in COLUMNS

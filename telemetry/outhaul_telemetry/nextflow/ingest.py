@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import islice
 
 from outhaul_core import files, urls
-from outhaul_core.errors import OuthaulError, RequestError, Shortfall
+from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, TraceRecord, process_in
 from outhaul_telemetry.nextflow.folders import Folders, map_in_order
@@ -31,7 +31,6 @@ def ingest(
     connection: Connection | None = None,
     write_meta: bool = False,
     enrich: Enrich | None = None,
-    warn: Callable[[str], None],
 ) -> Iterator[Task]:
     """The tasks, in the trace's order. `-` is standard input, and a folder is a lineage store.
 
@@ -47,18 +46,16 @@ def ingest(
             return _with_folder(task, reader, write_meta)
         return task, []
 
-    tasks = _tasks(os.fspath(trace_or_lineage), connection, warn)
+    tasks = _tasks(os.fspath(trace_or_lineage), connection)
     if enrich:
-        tasks = _enriched(tasks, enrich, warn)
+        tasks = _enriched(tasks, enrich)
     with closing(reader.folders):
         if reader.work_dir and not reader.folders.exists(reader.work_dir):
             raise RequestError(f"the work directory {reader.work_dir} does not exist", "check --work-dir")
-        yield from _with_problems_told(map_in_order(complete, tasks), warn)
+        yield from _with_problems_told(map_in_order(complete, tasks))
 
 
-def _with_problems_told(
-    completed: Iterable[tuple[Task, list[str]]], warn: Callable[[str], None]
-) -> Iterator[Task]:
+def _with_problems_told(completed: Iterable[tuple[Task, list[str]]]) -> Iterator[Task]:
     troubled = 0
     for task, problems in completed:
         troubled += bool(problems)
@@ -84,11 +81,11 @@ def is_lineage_store(url: str, connection: Connection | None = None) -> bool:
     return False
 
 
-def _tasks(source: str, connection: Connection | None, warn: Callable[[str], None]) -> Iterator[Task]:
+def _tasks(source: str, connection: Connection | None) -> Iterator[Task]:
     if source == "-":
-        yield from (Task(record=record) for record in read_trace(sys.stdin.buffer, "standard input", warn))
+        yield from (Task(record=record) for record in read_trace(sys.stdin.buffer, "standard input"))
     elif is_lineage_store(source, connection):
-        tasks = LineageStore(source, warn, connection).new_tasks()
+        tasks = LineageStore(source, connection).new_tasks()
         count = 0
         for count, task in enumerate(tasks, 1):
             yield task.model_copy(update={"record": task.record.model_copy(update={"task_id": count})})
@@ -96,10 +93,10 @@ def _tasks(source: str, connection: Connection | None, warn: Callable[[str], Non
             raise RequestError(f"{source} holds no task's lineage", "name a trace file, or a .lineage folder")
     else:
         with files.open_url(source, "rb", connection) as file:
-            yield from (Task(record=record) for record in read_trace(file, source, warn))
+            yield from (Task(record=record) for record in read_trace(file, source))
 
 
-def _enriched(tasks: Iterable[Task], enrich: Enrich, warn: Callable[[str], None]) -> Iterator[Task]:
+def _enriched(tasks: Iterable[Task], enrich: Enrich) -> Iterator[Task]:
     remaining = iter(tasks)
     while batch := list(islice(remaining, _ENRICH_BATCH)):
         try:

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, Shortfall
+from outhaul_core.errors import OuthaulError, Shortfall, warn
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import (
@@ -46,10 +46,9 @@ class LineageTask(Task):
 class LineageStore:
     """`unreadable` holds the cause for each record that could not be read at the last try."""
 
-    def __init__(self, url: str, warn: Callable[[str], None], connection: Connection | None = None) -> None:
+    def __init__(self, url: str, connection: Connection | None = None) -> None:
         self.url = urls.parse(url).rstrip("/")
         self.unreadable: dict[str, str] = {}
-        self._warn = warn
         self._folders = Folders(connection)
         self._seen: set[str] = set()
         self._file_record = lru_cache(maxsize=10_000)(self._record)
@@ -71,7 +70,7 @@ class LineageStore:
                 self.unreadable[key] = problems[0]
                 if not final:
                     continue
-                self._warn(Shortfall(problems[0]))
+                warn(Shortfall(problems[0]))
             self._seen.add(key)
             if task:
                 yield task

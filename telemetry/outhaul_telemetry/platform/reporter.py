@@ -1,15 +1,16 @@
 """Reporting a run to Seqera Platform from a thread, so that it can neither fail nor slow the run."""
 
+import contextvars
 import os
 import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from outhaul_core.errors import Shortfall, UnreachableError
+from outhaul_core.errors import Shortfall, UnreachableError, warn
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_core.urls import without_credentials
 from outhaul_telemetry.platform import payloads as payloads
@@ -29,7 +30,6 @@ class PlatformReporter:
         self,
         client: PlatformClient,
         run_name: str,
-        warn: Callable[[str], None],
         process_names: Sequence[str] = (COPY_PROCESS,),
         command: str = "outhaul publish",
         most_waiting: int | None = None,
@@ -37,7 +37,6 @@ class PlatformReporter:
         self.watch_url: str | None = None
         self._client = client
         self._run_name = run_name[: payloads.MAX_RUN_NAME_CHARS]
-        self._warn = warn
         self._process_names = list(process_names)
         self._command = command
         self._most_waiting = most_waiting or MAX_WAITING_TASKS
@@ -50,13 +49,14 @@ class PlatformReporter:
         self._ending: tuple[bool, str | None] | None = None
         self._stopped = False
         self._said: set[str] = set()
-        self._thread = threading.Thread(target=self._run, name="outhaul-platform", daemon=True)
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=[self._run], name="outhaul-platform", daemon=True
+        )
 
     @classmethod
     def from_environment(
         cls,
         run_name: str,
-        warn: Callable[[str], None],
         *,
         environ: Mapping[str, str] = os.environ,
         process_names: Sequence[str] = (COPY_PROCESS,),
@@ -64,7 +64,7 @@ class PlatformReporter:
         most_waiting: int | None = None,
     ) -> "PlatformReporter":
         """Raises RequestError for a missing token or a bad endpoint. Nothing is sent yet."""
-        return cls(PlatformClient(environ), run_name, warn, process_names, command, most_waiting)
+        return cls(PlatformClient(environ), run_name, process_names, command, most_waiting)
 
     def begin(self) -> None:
         with suppress(RuntimeError):  # begun already
@@ -167,4 +167,4 @@ class PlatformReporter:
         if message not in self._said and not self._stopped:
             self._said.add(message)
             with suppress(Exception):
-                self._warn(kind(self._client.without_token(message)))
+                warn(kind(self._client.without_token(message)))

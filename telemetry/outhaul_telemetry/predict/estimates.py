@@ -1,11 +1,11 @@
 """Using a model: estimates for tasks, flags for the unusual ones, and Nextflow resource directives."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import ceil
 from typing import Literal, NamedTuple
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, TraceRecord
 from outhaul_telemetry.predict.model import Model, Predictor
 from outhaul_telemetry.predict.rows import process_of, row_of
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     doubts: list[str]  # why the interval may not hold for this task
 
 
-def estimate(model: Model, records: Iterable[TraceRecord], *, warn: Callable[[str], None]) -> list[Estimate]:
+def estimate(model: Model, records: Iterable[TraceRecord]) -> list[Estimate]:
     """Estimates for every task whose process the model knows."""
     predictors: dict[str, list[Predictor]] = {}
     for predictor in model.predictors:

@@ -1,10 +1,10 @@
 """Training a model, and measuring honestly how good it would be."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from outhaul_core.errors import RequestError
+from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor
@@ -67,38 +67,30 @@ def train(
     records: Iterable[TraceRecord],
     targets: Sequence[str] | None = None,
     features: Sequence[str] | None = None,
-    *,
-    warn: Callable[[str], None],
 ) -> Model:
     """A predictor for each process and target. By default: runtime, memory and disk, on chosen features."""
-    lessons = _lessons(records, targets, features, MIN_ROWS, warn)
+    lessons = _lessons(records, targets, features, MIN_ROWS)
     predictors = [lesson.fit(lesson.rows) for lesson in lessons]
     for process in dict.fromkeys(lesson.process for lesson in lessons):
         used = [feature.name for found in predictors if found.process == process for feature in found.inputs]
-        _mention_unused(process, features, used, warn)
+        _mention_unused(process, features, used)
     return Model(predictors=predictors)
 
 
 def evaluate(
-    records: Iterable[TraceRecord],
-    target: str = "realtime",
-    features: Sequence[str] | None = None,
-    *,
-    warn: Callable[[str], None],
+    records: Iterable[TraceRecord], target: str = "realtime", features: Sequence[str] | None = None
 ) -> Evaluation:
     """Holds out a process's row i in fold i mod 5. Every choice is made anew without the held-out rows."""
-    lessons = _lessons(records, [target], features, MIN_EVALUATION_ROWS, warn)
+    lessons = _lessons(records, [target], features, MIN_EVALUATION_ROWS)
     trials = {lesson.process: list(_trials(lesson)) for lesson in lessons}
     overall = _score([trial for group in trials.values() for trial in group])
     scores = {process: _score(group) for process, group in trials.items()}
     for process, score in scores.items():
-        _mention_unused(process, features, score.features, warn)
+        _mention_unused(process, features, score.features)
     return Evaluation(lessons[0].target, overall, scores)
 
 
-def _mention_unused(
-    process: str, named: Sequence[str] | None, used: Sequence[str], warn: Callable[[str], None]
-) -> None:
+def _mention_unused(process: str, named: Sequence[str] | None, used: Sequence[str]) -> None:
     if unused := [name for name in named or () if name not in used]:
         warn(
             f"{process} is modelled without {', '.join(unused)}: absent, constant, or text that never repeats"
@@ -138,7 +130,6 @@ def _lessons(
     targets: Sequence[str] | None,
     features: Sequence[str] | None,
     min_rows: int,
-    warn: Callable[[str], None],
 ) -> list[_Lesson]:
     groups = {process: successes(group) for process, group in by_process(records).items()}
     tables = {process: [row_of(record) for record in group] for process, group in groups.items()}

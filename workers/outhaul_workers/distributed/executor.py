@@ -6,7 +6,6 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from kombu.exceptions import KombuError
 from redis import ResponseError
 from redis import TimeoutError as RedisTimeout
 
+from outhaul_core.errors import warn
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, AttemptId, Job, Report
 from outhaul_workers.distributed import broker, leases
@@ -36,8 +36,8 @@ class _Out:
 
 
 class CeleryExecutor:
-    def __init__(self, url: str, queue: str, run: str, warn: Callable[[str], None]) -> None:
-        self._url, self._queue, self._run, self._warn = url, queue, run, warn
+    def __init__(self, url: str, queue: str, run: str) -> None:
+        self._url, self._queue, self._run = url, queue, run
         self._head = f"{run}.{secrets.token_hex(4)}"
         self._redis = broker.connect(url)
         self._app = App(url)
@@ -91,7 +91,7 @@ class CeleryExecutor:
         with contextlib.suppress(ResponseError):
             memory = await self._redis.info("memory")
             if memory.get("maxmemory") and (policy := memory.get("maxmemory_policy")) != "noeviction":
-                self._warn(f"the broker's maxmemory-policy is {policy}, which drops leases; set noeviction")
+                warn(f"the broker's maxmemory-policy is {policy}, which drops leases; set noeviction")
 
     async def _clear(self, heads: str) -> None:
         """Remove the keys and queued messages of every head whose name begins so."""
@@ -151,7 +151,7 @@ class CeleryExecutor:
             self._has_timed_out = True  # this head may only have been paused
         elif not self._is_away:
             self._is_away = True
-            self._warn(f"{broker.unreachable(self._url, trouble).message}; trying again")
+            warn(f"{broker.unreachable(self._url, trouble).message}; trying again")
         self._excuse()
         await asyncio.sleep(WATCH_EVERY_S)
 

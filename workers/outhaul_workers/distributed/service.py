@@ -28,7 +28,7 @@ class Service:
     def __init__(self, url: str, queue: str, config: WorkerConfig, host: Mapping[str, str]) -> None:
         self._queue = queue
         self._redis = broker.connect(url)
-        self.runner = Runner(config, host, log.warning)
+        self.runner = Runner(config, host)
         self._presence: asyncio.Task[None] | None = None
         self._is_leaving = False
         self._serving = 0

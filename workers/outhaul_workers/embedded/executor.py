@@ -61,14 +61,13 @@ class EmbeddedExecutor:
     def __init__(
         self,
         config: WorkerConfig,
-        warn: Callable[[str], None],
         stores: Stores | None = None,
         processes: int | None = None,
         backlog: Callable[[], int] = lambda: 0,
     ) -> None:
         """With `processes` None, their number follows the `backlog` of files, up to one a core."""
         self._config = config
-        self._runner = Runner(config, {}, warn, stores)
+        self._runner = Runner(config, {}, stores)
         self._processes = processes
         self._backlog = backlog
 

@@ -108,7 +108,7 @@ async def _serve() -> None:
         return
     for name in ("connection", "source_connection"):
         fields[name] = fields[name] and Connection(**fields[name])
-    jobs = InProcess(Runner(WorkerConfig(**fields), {}, lambda _: None), tell)
+    jobs = InProcess(Runner(WorkerConfig(**fields), {}), tell)
     output.write(b"\nready .\n")
     while (line := await lines.readline()).endswith(b"\n"):
         verb, body = line.split(b" ", 1)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -30,14 +30,12 @@ class Runner:
         self,
         config: WorkerConfig,
         host: Mapping[str, str],
-        warn: Callable[[str], None],
         stores: Stores | None = None,
     ) -> None:
         """`host` is for trace records. `stores` are the head's, where it runs its own jobs."""
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._config = config
         self._host = {"executor": "local", "native_id": str(os.getpid()), **host, "worker": self.name}
-        self._warn = warn
         self._lent_stores = stores
         self._stores: dict[tuple[object, ...], Stores] = {}
         self._pacers = Pacers()
@@ -111,7 +109,6 @@ class Runner:
                 terms.engine,
                 source and replace(source, request_payer=payer),
                 config.fusion_mount,
-                self._warn,
             )
         return self._stores[key]
 

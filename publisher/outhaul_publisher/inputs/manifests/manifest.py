@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, Shortfall
+from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import explain, shown
@@ -45,7 +45,6 @@ class Manifest:
         name: str,
         defaults: FileOptions,
         to: str | None,
-        warn: Callable[[str], None],
         on_bad_row: Callable[[RequestError], None] | None,
     ) -> None:
         self.name = name
@@ -53,7 +52,6 @@ class Manifest:
         self._is_cut = False
         self._defaults = defaults
         self._folder = to and urls.as_folder(to)
-        self._warn = warn
         self._said: set[str] = set()
         self._distinct = {defaults.model_dump_json(): defaults}
         # Bounded, so that memory stays flat when every row differs.
@@ -84,9 +82,9 @@ class Manifest:
                     f"{cut}: its last row is left out, and nothing is moved or pruned",
                     "if it is whole, end its last line and publish it again",
                 )
-            self._warn(f"{cut}; its last row is published as it stands")
+            warn(f"{cut}; its last row is published as it stands")
         if is_empty:
-            self._warn(Shortfall(f"{self.name} lists no files, so there is nothing to publish"))
+            warn(Shortfall(f"{self.name} lists no files, so there is nothing to publish"))
 
     def watch_end(self, pieces: Iterable[str]) -> Iterator[str]:
         """The text of a pipe, whose writer may die in mid-line."""
@@ -106,7 +104,7 @@ class Manifest:
 
     def leave_out(self, line: int, doubt: RequestError) -> None:
         """Say that something which may be a row is not published."""
-        self._warn(Shortfall(self.at(line, doubt)))
+        warn(Shortfall(self.at(line, doubt)))
 
     def _look_for_inner_rows(self, line: int, columns: Columns, values: Sequence[Any]) -> None:
         for key, at in columns.ignored:
@@ -152,7 +150,7 @@ class Manifest:
     def _say_once(self, message: str) -> None:
         if message not in self._said and len(self._said) < _MAX_FIELDS_NAMED:
             self._said.add(message)
-            self._warn(message)
+            warn(message)
 
     def _read_options(self, cells: tuple[tuple[str, Any], ...]) -> FileOptions | None:
         """None for a row that is not enabled."""

@@ -29,7 +29,6 @@ def read_manifest(
     name: str,
     defaults: FileOptions,
     to: str | None,
-    warn: Callable[[str], None],
     format: str | None = None,
     on_bad_row: Callable[[RequestError], None] | None = None,
 ) -> Iterator[Request]:
@@ -42,8 +41,8 @@ def read_manifest(
     """
     if format is not None and format.lower() not in FORMATS:
         raise unknown_key(format, FORMATS, "", "manifest format")
-    manifest = Manifest(urls.without_credentials(name), defaults, to, warn, on_bad_row)
-    rows = _rows(decode(file, manifest.name, warn), format and format.lower(), manifest, not file.seekable())
+    manifest = Manifest(urls.without_credentials(name), defaults, to, on_bad_row)
+    rows = _rows(decode(file, manifest.name), format and format.lower(), manifest, not file.seekable())
     return manifest.requests(rows)
 
 

@@ -1,11 +1,11 @@
 """Where finished tasks are heard of: a trace file that grows, or a lineage store."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import OuthaulError, RequestError, warnings_to
 from outhaul_core.files import NoSuchFileError, open_url
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import SUCCEEDED, Task, TraceRecord
@@ -19,18 +19,15 @@ _REMEMBERED_BYTES = 4096
 
 
 class TraceFeed:
-    def __init__(
-        self, url: str, has_work_dir: bool, connection: Connection | None, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, url: str, has_work_dir: bool, connection: Connection | None) -> None:
         self._url = "/dev/stdin" if url == "-" else url if url.startswith("/dev/") else urls.parse(url)
         self._has_work_dir = has_work_dir
         self._connection = connection
-        self._warn = warn
         self._seen: set[tuple[object, ...]] = set()
         self._start_again()
 
     def _start_again(self) -> None:
-        self._parser = TraceParser(self._url, self._warn)
+        self._parser = TraceParser(self._url)
         self._offset = 0
         self._tail = b""
 
@@ -120,14 +117,15 @@ class TraceFeed:
 
 class LineageFeed:
     def __init__(self, url: str, connection: Connection | None) -> None:
-        self._store = LineageStore(url, lambda _: None, connection)  # what it warns of becomes a Problem
+        self._store = LineageStore(url, connection)
         self._count = 0
         self._owners: dict[str, tuple[str | None, int]] = {}  # by target: a task's run, and when it ended
 
     def poll(self, final: bool) -> Iterator[Task | Problem]:
         """The tasks that are new, the latest first, so that those claim their targets first."""
         try:
-            tasks = list(self._store.new_tasks(final))
+            with warnings_to(lambda _: None):  # what it warns of becomes a Problem
+                tasks = list(self._store.new_tasks(final))
         except OuthaulError:
             if final:
                 raise

@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, Shortfall
+from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.globs import compile_glob
 from outhaul_core.request import FileOptions, OneOrMore
 from outhaul_core.text import read_toml
@@ -96,12 +95,10 @@ _KEYS = [key for key in (*_Table.model_fields, *FileOptions.model_fields) if key
 _BY_SPELLING = {bare_spelling(key): key for key in _KEYS} | {"withname": "process"}
 
 
-def read_rules(
-    path: str | os.PathLike[str], defaults: FileOptions, warn: Callable[[str], None]
-) -> list[Rule]:
+def read_rules(path: str | os.PathLike[str], defaults: FileOptions) -> list[Rule]:
     """The enabled rules of a file. Their options override `defaults`."""
     name = os.fspath(path)
-    document = read_toml(path, warn)
+    document = read_toml(path)
     if stray := [key for key in document if key != "publish"]:
         raise RequestError(
             f"{name}: {shown(stray[0])} is outside any rule", "begin each rule with [[publish]]"

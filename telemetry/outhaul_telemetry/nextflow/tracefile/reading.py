@@ -3,10 +3,10 @@
 import gzip
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO, Any
 
-from outhaul_core.errors import RequestError, Shortfall
+from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.nextflow.tracefile.cells import MISSING, CellError, CellReader, has_unit
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind
@@ -20,9 +20,9 @@ _USE_THE_ORIGINAL = "correct it, or use the file as Nextflow wrote it"
 _USE_TABS = "have Nextflow write it with tabs, and with hash first and status last in trace.fields"
 
 
-def read_trace(binary_file: IO[bytes], name: str, warn: Callable[[str], None]) -> Iterator[TraceRecord]:
+def read_trace(binary_file: IO[bytes], name: str) -> Iterator[TraceRecord]:
     """The rows of a whole file, which may be gzipped. `name` stands for it in messages."""
-    parser = TraceParser(name, warn)
+    parser = TraceParser(name)
     chunk = binary_file.read(_CHUNK_BYTES)
     read = binary_file.read
     try:
@@ -45,9 +45,8 @@ class TraceParser:
     when the next begins. After a RequestError for one row, `feed(b"")` goes on with the next.
     """
 
-    def __init__(self, name: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._warn = warn
         self._splitter = LineSplitter(name)
         self._waiting: deque[str] = deque()
         self._line_number = 0
@@ -71,7 +70,7 @@ class TraceParser:
             raise self._no_header()
         yield from self._table.finish()
         if self._splitter.guessed_encoding:
-            self._warn(f"{self._name} is not UTF-8, and was read as Windows-1252: check its accented names")
+            warn(f"{self._name} is not UTF-8, and was read as Windows-1252: check its accented names")
 
     def _take_unfinished(self, line: str) -> Iterator[TraceRecord]:
         # An editor may drop the last line end, but so may a run that was killed in the middle of a row.
@@ -84,9 +83,9 @@ class TraceParser:
         except RequestError as error:
             if self._table is None:
                 raise
-            self._warn(Shortfall(f"{error.message}: the file ends inside this row, which is left out"))
+            warn(Shortfall(f"{error.message}: the file ends inside this row, which is left out"))
         else:
-            self._warn(f"{self._name} has no final line end: check that its last cell is whole")
+            warn(f"{self._name} has no final line end: check that its last cell is whole")
 
     def _drain(self) -> Iterator[TraceRecord]:
         while self._waiting:
@@ -101,7 +100,7 @@ class TraceParser:
 
     def _begin(self, line: str) -> None:
         if layout := Layout.of(line):
-            self._table = _Table(layout, self._name, self._warn)
+            self._table = _Table(layout, self._name)
         elif self._line_number > _MAX_LINES_ABOVE_HEADER:
             raise self._no_header()
 
@@ -117,10 +116,9 @@ class TraceParser:
 class _Table:
     """The rows under one header."""
 
-    def __init__(self, layout: Layout, name: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, layout: Layout, name: str) -> None:
         self.layout = layout
         self._name = name
-        self._warn = warn
         self._cells = CellReader(layout.separator, self._notice)
         self._noticed: set[str] = set()
         self._lines: list[str] = []  # of the row being gathered
@@ -192,7 +190,7 @@ class _Table:
         row = self._cut(text)
         identity = [row[column].strip() for column in _IDENTITY if column in row]
         if len(identity) > 1 and not any(identity):
-            self._warn(f"{self._name}, line {self._first_line}, names no task and is left out")
+            warn(f"{self._name}, line {self._first_line}, names no task and is left out")
         else:
             yield self._record(row)
 
@@ -206,7 +204,7 @@ class _Table:
             "hash",
         )
         if is_comment or is_total:
-            self._warn(f"{self._name}, line {self._first_line}, is a comment or a total, and is left out")
+            warn(f"{self._name}, line {self._first_line}, is a comment or a total, and is left out")
             return True
         return False
 
@@ -261,7 +259,7 @@ class _Table:
     def _notice(self, column: str, what: str) -> None:
         if column not in self._noticed:
             self._noticed.add(column)
-            self._warn(f"{self._name}, line {self._first_line}: {column} {what}")
+            warn(f"{self._name}, line {self._first_line}: {column} {what}")
 
     def _error(self, what: str, hint: str = _USE_THE_ORIGINAL) -> RequestError:
         return RequestError(f"{self._name}, line {self._first_line}, {what}", hint)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
 
-from outhaul_core.errors import OuthaulError, RequestError, Shortfall
+from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
 from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import SUCCEEDED, Task
@@ -38,7 +38,6 @@ def follow(
     connection: Connection | None = None,
     state_dir: str | None = None,
     keep_going: Callable[[], bool],
-    warn: Callable[[str], None],
 ) -> Iterator[Event]:
     """Each task that ends, once, and after it the requests and problems that it gives rise to.
 
@@ -48,17 +47,17 @@ def follow(
     """
     feed: TraceFeed | LineageFeed
     if trace and not lineage:
-        feed = TraceFeed(trace, work_dir is not None, connection, warn)
+        feed = TraceFeed(trace, work_dir is not None, connection)
     elif lineage and not trace:
         feed = LineageFeed(lineage, connection)
     else:
         raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
-    folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir, warn)))
+    folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir)))
     reader = TaskFolderReader(work_dir, folders=folders)
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
     with closing(reader.folders):
         try:
-            yield from _Follower(rules, feed, reader, pool, warn).events(keep_going)
+            yield from _Follower(rules, feed, reader, pool).events(keep_going)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -70,13 +69,11 @@ class _Follower:
         feed: TraceFeed | LineageFeed,
         reader: TaskFolderReader,
         pool: ThreadPoolExecutor,
-        warn: Callable[[str], None],
     ) -> None:
         self._rules = rules
         self._feed = feed
         self._reader = reader
         self._pool = pool
-        self._warn = warn
         self._said: set[str] = set()
         self._deferred: list[Task] = []
         self._processes: set[str] = set()
@@ -117,7 +114,7 @@ class _Follower:
             self._note_folder(selection)
             if selection.unreadable and not final:  # a network file system can lag behind the trace
                 if not self._deferred:
-                    self._warn(f"{selection.unreadable.message} (such tasks are tried again at the end)")
+                    warn(f"{selection.unreadable.message} (such tasks are tried again at the end)")
                 self._deferred.append(task)
             else:
                 yield from self._report(task, selection)
@@ -185,4 +182,4 @@ class _Follower:
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            self._warn(Shortfall(message))
+            warn(Shortfall(message))

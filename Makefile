@@ -15,7 +15,7 @@ setup: $(INSTALLED)
 
 test: setup
 	@$(FETCH) rclone docker-compose >/dev/null
-	@$(BIN)/python -m tests.nextflow.releases >/dev/null
+	@$(BIN)/python -m tests.support.nextflow.releases >/dev/null
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m tests.nextflow.rig.lint outhaul tests examples benchmarks
+	$(BIN)/python -m tests.support.nextflow.rig.lint outhaul tests examples benchmarks
 
 demo: setup
 	$(BIN)/outhaul demo $(ARGS)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.standin.client import StandIn, run_standin
 from outhaul.demo.servers import isolated_environment
-from tests.pipeline.replay import Replay
+from tests.support.replay import Replay
 
 TARGET_S = 5
 FILES_A_TASK = 3

@@ -22,8 +22,8 @@ import psutil
 
 from benchmarks.standin.client import StandIn, run_standin
 from outhaul.demo.servers import isolated_environment
-from tests.nextflow.releases import QUIET_ENV
-from tests.nextflow.runs import s3_config
+from tests.support.nextflow.releases import QUIET_ENV
+from tests.support.nextflow.runs import s3_config
 
 PIPELINE = Path(__file__).with_suffix(".nf")
 OFF, NO_COPIES, DEFAULT, OUTHAUL = "publishing off", "publishing on, but no copies", "Nextflow", "outhaul"

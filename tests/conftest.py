@@ -23,7 +23,7 @@ from hypothesis import HealthCheck, settings
 from outhaul.cli import app
 from outhaul.demo import servers
 from outhaul_core.errors import warnings_to
-from tests.command import Command, Ran
+from tests.support.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"

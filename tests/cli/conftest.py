@@ -1,3 +1,0 @@
-from tests.api.conftest import s3
-
-__all__ = ["s3"]

@@ -1,0 +1,3 @@
+from tests.support.cluster import site
+
+__all__ = ["site"]

@@ -1,3 +1,0 @@
-from tests.workers.cluster import site
-
-__all__ = ["site"]

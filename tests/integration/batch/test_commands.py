@@ -1,0 +1,113 @@
+"""`outhaul fleet`, and the stack that it prints."""
+
+import json
+
+import boto3
+import cfnlint.api
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from outhaul.cli.commands.fleet import fleet
+from outhaul_core.errors import RequestError
+from tests.support.waiting import until
+
+PLACES = ["--source", "s3://work", "--target", "s3://results/out/"]
+
+
+def run(*arguments, env=None):
+    return CliRunner().invoke(fleet, list(arguments), env=env, catch_exceptions=False)
+
+
+def granted(stack, holder):
+    properties = stack["Resources"][holder]["Properties"]
+    document = properties.get("PolicyDocument") or properties["Policies"][0]["PolicyDocument"]
+    return {statement["Sid"]: statement for statement in document["Statement"]}
+
+
+def test_a_standing_fleet_is_topped_up_shown_and_stopped(site):
+    env = {
+        f"OUTHAUL_{name.upper()}": value for name, value in (site.fake.options if site.fake else {}).items()
+    }
+    env |= {"OUTHAUL_STATE_DIR": str(site.folder)}
+    try:
+        first = run("up", "--workers", "2", "--broker", "redis://localhost", env=env)
+        second = run("up", "--workers", "3", "--broker", "redis://localhost", "--idle-exit", "1h", env=env)
+        until(lambda: len(site.seen()) == 3 and run("status", env=env).stdout == "standing: 3 running\n")
+    finally:
+        stopped = run("down", env=env)
+
+    assert ("unlikely to reach" in first.stderr) == bool(site.fake)
+    assert "started 1, found 2" in second.stdout and "stopped 3" in stopped.stdout
+    assert sorted(seen["ARGUMENTS"].split()[-1] for seen in site.seen()) == ["1800s", "1800s", "3600s"]
+    workers = lambda: json.loads(run("status", "--json", env=env).stdout)["workers"]  # noqa: E731
+    until(lambda: [worker["state"] for worker in workers()] == ["done"] * 3)
+
+
+def test_the_commands_take_their_settings_from_outhaul_toml(aws, monkeypatch):
+    monkeypatch.chdir(aws.folder)
+    settings = aws.fake.options | {
+        "broker": "redis://q.internal",
+        "workers": 2,
+        "idle_exit": "2h",
+        "queue": "big",
+    }
+    lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+    (aws.folder / "outhaul.toml").write_text("".join(lines))
+
+    assert run("up", "--fusion").stdout == "standing: started 2, found 0; each leaves after 2h idle\n"
+    assert {(task.command[0], task.variables["OUTHAUL_QUEUE"]) for task in aws.fake.tasks} == {
+        ("/usr/bin/fusion", "big")
+    }
+    assert run("down").stdout == "standing: stopped 2 on the aws-batch fleet\n"
+
+
+@pytest.mark.parametrize("variant", [["--fusion", "--allow-move"], ["--fargate", "--image", "outhaul:1"]])
+def test_the_stack_passes_cfn_lint(variant):
+    assert cfnlint.api.lint(run("template", "aws", *PLACES, *variant).stdout, regions=["us-east-1"]) == []
+
+
+@pytest.mark.parametrize("variant", [[], ["--fargate"]])
+def test_the_stack_deploys_on_moto(moto, monkeypatch, variant):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto.url)
+    subnet, name = boto3.client("ec2").describe_subnets()["Subnets"][0], f"outhaul{len(variant)}"
+    values = {"VpcId": subnet["VpcId"], "SubnetIds": subnet["SubnetId"], "Image": "outhaul:1"}
+    formation = boto3.client("cloudformation")
+    formation.create_stack(
+        StackName=name,
+        TemplateBody=run("template", "aws", *PLACES, *variant).stdout,
+        Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
+        Capabilities=["CAPABILITY_IAM"],
+    )
+
+    [stack] = formation.describe_stacks(StackName=name)["Stacks"]
+    outputs = {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}
+    batch = boto3.client("batch")
+    assert stack["StackStatus"] == "CREATE_COMPLETE"
+    assert len(batch.describe_job_queues(jobQueues=[outputs["JobQueue"]])["jobQueues"]) == 1
+    [definition] = batch.describe_job_definitions(jobDefinitions=[outputs["JobDefinition"]])["jobDefinitions"]
+    assert definition["containerProperties"]["image"] == "outhaul:1"
+
+
+def test_only_the_head_may_delete_and_only_when_asked():
+    plain = run("template", "aws", *PLACES).stdout
+    stack = yaml.safe_load(run("template", "aws", *PLACES, "--allow-move").stdout)
+    assert "Delete" not in plain and "Delete" not in str(granted(stack, "WorkerRole"))
+    deleting = [
+        sid for sid, each in granted(stack, "HeadPolicy").items() if "s3:DeleteObject" in each["Action"]
+    ]
+    assert deleting == ["Sources"]
+
+
+def test_a_key_stays_text_in_the_policy():
+    text = run(
+        "template", "aws", "--source", "s3://work/a*?${aws:userid}: !Ref #x", "--target", "s3://results"
+    ).stdout
+    literal = "arn:aws:s3:::work/a${*}${?}${$}{aws:userid}: !Ref #x"
+    assert granted(yaml.safe_load(text), "WorkerRole")["Sources"]["Resource"] == [literal, literal + "/*"]
+
+
+@pytest.mark.parametrize("source", ["s3://work/{{resolve:ssm:x}}/", "s3://work/数据/", "gs://work/", "/data"])
+def test_a_place_that_a_stack_cannot_name_is_refused(source):
+    with pytest.raises(RequestError):
+        run("template", "aws", "--source", source, "--target", "s3://results")

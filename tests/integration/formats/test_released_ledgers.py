@@ -1,0 +1,88 @@
+"""Ledgers that releases wrote. Every later one must open them whole: add fixtures, never replace one."""
+
+import gzip
+import time
+from pathlib import Path
+
+import pytest
+
+import outhaul
+from outhaul_publisher.ledger.database import FORMAT
+from tests.support.nextflow.plugin import CACHED, Plugin
+
+HERE = Path(__file__).parent
+TASK = "s3://work/ab/" + "1" * 30
+
+
+def with_ledger(command, number):
+    folder = command.folder / ".outhaul"
+    folder.mkdir()
+    packed = (HERE / f"ledger-{number}.sqlite.gz").read_bytes()
+    (folder / "ledger.sqlite").write_bytes(gzip.decompress(packed))
+    return command
+
+
+@pytest.fixture
+def ledger_1(command):
+    return with_ledger(command, 1)
+
+
+@pytest.fixture
+def ledger_2(command):
+    return with_ledger(command, 2)
+
+
+def test_every_format_has_a_fixture():
+    assert {path.name for path in HERE.glob("*.gz")} == {f"ledger-{n + 1}.sqlite.gz" for n in range(FORMAT)}
+
+
+def test_format_1_gives_its_runs_receipts_and_traces(ledger_1):
+    runs = {run["name"]: run for run in ledger_1("runs", "--json").json}
+    counted = "state", "copied", "failed", "pending", "pruned"
+    assert {name: tuple(runs[name][key] for key in counted) for name in ("moved", "failed", "killed")} == {
+        "moved": ("succeeded", 1, 0, 0, 1),
+        "failed": ("failed", 2, 1, 0, 0),
+        "killed": ("interrupted", 0, 0, 1, 0),
+    }
+    receipt = ledger_1("receipt", "failed").rows
+    assert [(row["source"], row["status"], row["size"], row["labels"]) for row in receipt] == [
+        (f"{TASK}/a.txt", "copied", 1, ["nightly"]),
+        (f"{TASK}/denied.txt", "failed", 2, ["nightly"]),
+        (f"{TASK}/é b.bam", "copied", 200 << 20, ["nightly"]),
+    ]
+    jobs = ledger_1("trace", "failed", "--format", "jsonl").rows
+    assert sorted(job["features"]["step"] for job in jobs) == ["complete", "copy", "open", "parts"]
+    [task] = ledger_1("trace", "tasks", "--format", "jsonl").rows
+    assert (task["name"], task["realtime"]) == ("ALIGN (s1)", 1200)
+
+
+def test_a_failed_run_of_format_1_resumes_with_its_options(ledger_1, standin, point_at):
+    point_at(standin)
+    standin.seed(f"{TASK}/", {"denied.txt": b"bb"})
+    standin.configure_bucket("results")
+
+    result = outhaul.resume("failed")
+
+    assert (result.state, result.copied) == ("succeeded", 3)
+    assert [each.tags for each in standin.objects("s3://results/").values()] == [{"project": "atlas"}]
+
+
+def test_format_2_gives_a_nextflow_runs_receipt_and_tasks(ledger_2):
+    assert [(row["source"], row["status"]) for row in ledger_2("receipt", "stopped").rows] == [
+        (f"{TASK}/a.txt", "skipped"),
+        (f"{TASK}/b.txt", "copied"),
+        (f"{TASK}/qc/new.html", "pending"),
+    ]
+    why = ledger_2("why", "s3://results/one.txt").out
+    assert "ALIGN (s1)" in why and "s3://reads/s1.fq" in why
+
+
+def test_the_debts_of_format_2_are_paid(ledger_2, standin):
+    standin.seed(f"{TASK}/", {"qc/new.html": b"new"})
+    standin.seed("results/", {"qc/new.html": b"old", "qc/stale.html": b"old"}, age_s=time.time() - 1e9)
+
+    resumed = Plugin(ledger_2, standin.env)
+    resumed.copy(f"{TASK}/qc", "s3://results/qc", **CACHED)
+
+    assert resumed.end().outcomes == ["done"]
+    assert standin.compare(f"{TASK}/", "results/").identical

@@ -1,0 +1,90 @@
+"""Redis wiped, restarted, away and full, in the middle of a run."""
+
+import pytest
+
+import outhaul
+from tests.support.cluster import copied_so_far, wait_until
+
+
+def test_a_run_outlives_a_wipe_an_outage_and_a_full_redis_and_blames_no_job(
+    site, workers, broker, redis_server, celery_setup
+):
+    worker, redis = workers.add(), redis_server.client
+    site.s3.generate(site.work, 20)
+    site.stall(after=10)
+    run = site.start(broker=broker)
+
+    def taken_up_again():
+        claims = len(worker.events("job claimed"))
+        return lambda: len(worker.events("job claimed")) > claims
+
+    wait_until(lambda: copied_so_far() == 10)
+    recovered = taken_up_again()
+    redis.flushall()
+    wait_until(recovered)
+
+    recovered = taken_up_again()
+    celery_setup.broker.kill()
+    wait_until(
+        lambda: worker.events("broker away") and worker.events("job dropped: the lease is not this worker's")
+    )
+    celery_setup.broker.restart()
+    wait_until(recovered)
+    wait_until(lambda: worker.events("broker back"))
+
+    redis.config_set("maxmemory", 1)
+    wait_until(lambda: len(worker.events("broker away")) == 2)
+    site.carry_on()
+    redis.client_kill_filter(_type="normal")  # so that both ends also connect to a full Redis
+    wait_until(lambda: redis.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 10)
+    redis.config_set("maxmemory", 0)
+
+    result = run.result()
+    assert result.copied == 20 and site.is_published and not site.s3.writes(site.results, at_least=2)
+    assert {record.features.get("lost") for record in result.trace()} == {None, "the broker lost it"}
+    assert any("cannot reach the broker" in warning for warning in result.warnings)
+    assert worker.process.poll() is None and "Traceback" not in worker.logs()
+    assert redis.keys("outhaul:run:*") == []
+
+
+def test_a_message_that_vanishes_unclaimed_is_sent_again_though_the_queue_is_never_empty(
+    site, workers, broker, redis_server, monkeypatch
+):
+    monkeypatch.setattr("outhaul_workers.distributed.executor.VANISHED_AFTER_S", 0.1)
+    redis = redis_server.client
+    redis.zadd("outhaul:workers:default", {"dying": 2**40})
+    site.s3.generate(site.work, 3)
+    run = site.start(broker=broker)
+    wait_until(lambda: redis.llen("outhaul:default"))
+
+    redis.lpush("outhaul:default", f'{{"headers": {{"id": "another-run", "offered_s": {2**40}}}}}')
+    redis.rpop("outhaul:default")
+    wait_until(lambda: redis.llen("outhaul:default") == 2)
+    workers.add()
+
+    assert next(run.result().trace()).features["lost"] == "its message vanished" and site.is_published
+
+
+def test_a_redis_that_is_full_from_the_start_is_named(site, broker, redis_server):
+    redis_server.client.config_set("maxmemory", 1)
+    site.s3.generate(site.work, 1)
+    with pytest.raises(outhaul.UnreachableError, match="raise its maxmemory"):
+        site.publish(broker=broker)
+
+
+def test_a_redis_that_would_evict_leases_is_warned_of(site, broker, redis_server):
+    redis_server.client.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru")
+    site.s3.generate(site.work, 1)
+    site.publish()
+    assert any("set noeviction" in warning for warning in site.publish(broker=broker).warnings)
+
+
+def test_a_run_that_gives_up_takes_back_its_own_messages_and_no_others(site, broker, redis_server):
+    redis = redis_server.client
+    redis.zadd("outhaul:workers:default", {"busy": 2**40})
+    redis.lpush("outhaul:default", "another run's")
+    site.s3.generate(site.work, 3)
+    with pytest.raises(outhaul.UnreachableError, match="no progress"):
+        site.publish(broker=broker, stall_timeout=1)
+    assert redis.info("commandstats")["cmdstat_lpush"]["calls"] == 2
+    assert redis.lrange("outhaul:default", 0, -1) == [b"another run's"] and not redis.keys("outhaul:run:*")

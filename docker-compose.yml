@@ -1,4 +1,4 @@
-# Redis, a local S3 and workers, for trying outhaul out. docs/docker.md shows how to publish through them.
+# Redis, a local S3 and workers, for trying outhaul out. docs/guide/docker.md shows how to publish through them.
 name: outhaul
 
 x-store: &store

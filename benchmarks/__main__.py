@@ -38,7 +38,11 @@ def _arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="multiply every workload, for a quick trial")
     add("--repeats", type=int, default=3, help="runs of a command that takes under 10 s; the median counts")
     add("--peers-only", action="store_true", help="leave outhaul out")
-    add("--write", action="store_true", help="update docs/performance.md and its chart (at full scale only)")
+    add(
+        "--write",
+        action="store_true",
+        help="update the performance page and its chart (at full scale only)",
+    )
     add("--source", metavar="URL", help="copy this prefix of your own instead; S3 charges for the requests")
     add("--target", metavar="URL", help="write beneath new prefixes here, each emptied after its run")
     arguments = parser.parse_args()
@@ -69,7 +73,7 @@ def main() -> int:
     if arguments.write and (options.scale != 1 or options.peers_only or arguments.source):
         print("the docs hold only the standard rows at full scale, so nothing was written", file=sys.stderr)
     elif arguments.write:
-        report.write(results, list(ROWS), CHECKOUT / "docs" / "performance.md")
+        report.write(results, list(ROWS), CHECKOUT / "docs/reference/performance.md")
     verdicts = {check.verdict for result in results.values() for check in result.checks}
     return int(not options.peers_only and bool(verdicts & {"missed", "no result"}))
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from benchmarks.standin.client import StandIn, run_standin
 from outhaul.demo.servers import isolated_environment
 
-PAGE = Path(__file__).parents[1] / "docs" / "prediction.md"
+PAGE = Path(__file__).parents[1] / "docs/guide/prediction.md"
 MB, GB = 10**6, 10**9
 _MARKED = re.compile(r"(?<=<!-- publish-time -->).*?(?=<!-- /publish-time -->)", re.DOTALL)
 
@@ -119,7 +119,7 @@ def table(trials: dict[Shape, tuple[float, float]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiply each count of files by this")
-    parser.add_argument("--write", action="store_true", help="put the figures in docs/prediction.md")
+    parser.add_argument("--write", action="store_true", help="put the figures in docs/guide/prediction.md")
     options = parser.parse_args()
     with run_standin() as s3, tempfile.TemporaryDirectory() as history:
         train(s3, [shape.scaled(options.scale) for shape in TRAINED_ON], Path(history))

@@ -1,4 +1,4 @@
-"""Results as Markdown tables and as a chart, and their place in docs/performance.md."""
+"""Results as Markdown tables and as a chart, and their place in docs/reference/performance.md."""
 
 import os
 import platform

@@ -88,7 +88,7 @@ def test_a_head_on_the_host_publishes_through_the_services(services, programs, c
             assert succeeds("buckets", services["buckets"]["command"])
         up.enter_context(process("worker", has_said("worker", "worker ready")))
 
-        # As docs/docker.md has it, and by another URL than the worker's.
+        # As docs/guide/docker.md has it, and by another URL than the worker's.
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://localhost:{s3_port}")
         monkeypatch.setenv("OUTHAUL_BROKER", f"redis://{HOST}:{redis_port}/0")
         (tmp_path / "docs").mkdir()

@@ -20,7 +20,7 @@ __all__ = ["s3"]
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted(
     str(path.relative_to(ROOT))
-    for place in ("*.md", "docs/*.md", "examples/**/*.md")
+    for place in ("*.md", "docs/**/*.md", "examples/**/*.md")
     for path in ROOT.glob(place)
 )
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -62,7 +62,7 @@ def test_relative_links_lead_somewhere(page):
     "code",
     [
         pytest.param(code, id=f"{page}-{number}")
-        for page in ("README.md", "docs/python.md")
+        for page in ("README.md", "docs/guide/python.md")
         for number, code in enumerate(blocks(page, "python"), 1)
     ],
 )
@@ -86,7 +86,7 @@ def test_a_users_mypy_passes_the_examples_and_catches_mistakes(tmp_path):
         'outhaul.publish("a", "b").state == "done"',
         "outhaul.Publishr",
     ]
-    script = "\n".join([*blocks("docs/python.md", "python"), *mistakes])
+    script = "\n".join([*blocks("docs/guide/python.md", "python"), *mistakes])
     (tmp_path / "pipeline.py").write_text(script)
     # Other packages are skipped: reading them would take most of the time, and change nothing here.
     (tmp_path / "mypy.ini").write_text(
@@ -102,7 +102,7 @@ def test_a_users_mypy_passes_the_examples_and_catches_mistakes(tmp_path):
 
 def test_the_reference_is_current():
     is_current = reference.PAGE.read_text() == reference.current_text()
-    assert is_current, "run `python -m tests.support.reference`, and commit docs/reference.md"
+    assert is_current, "run `python -m tests.support.reference`, and commit docs/reference/commands.md"
 
 
 def test_the_reference_explains_every_field_and_no_other():
@@ -115,5 +115,5 @@ def test_the_reference_explains_every_field_and_no_other():
 
 
 def test_the_references_settings_file_is_valid(tmp_path):
-    (tmp_path / "mine.toml").write_text(blocks("docs/reference.md", "toml")[0])
+    (tmp_path / "mine.toml").write_text(blocks("docs/reference/commands.md", "toml")[0])
     assert load_settings({"config": tmp_path / "mine.toml"}).tags == {"project": "atlas"}

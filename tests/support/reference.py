@@ -1,4 +1,4 @@
-"""The commands' part of docs/reference.md. `python -m tests.support.reference` writes it again."""
+"""The commands' part of docs/reference/commands.md. `python -m tests.support.reference` writes it again."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from outhaul.cli.help import page_of
 from outhaul.settings.load import field_of
 from tests.support.commands import every_command
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/commands.md"
 MARKER = "<!-- The rest is written from the code by `python -m tests.support.reference`. -->\n"
 
 

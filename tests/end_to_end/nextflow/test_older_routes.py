@@ -20,7 +20,7 @@ from tests.support.nextflow.trees import EMPTY_FOLDER, in_bucket, make
 
 EXAMPLES = CHECKOUT / "examples" / "nextflow"
 FOLLOWED = CHECKOUT / "tests/support/nextflow/rig" / "followed"
-MANUAL = CHECKOUT / "docs" / "rules.md"
+MANUAL = CHECKOUT / "docs/guide/rules.md"
 SAMPLES = "s1", "it's (样本) 2"
 AWKWARD_NAMES = [
     "$(touch ran) `touch ran` $HOME.txt",

@@ -257,7 +257,7 @@ def test_after_a_resume_to_older_tasks_only_the_trace_is_right_and_the_store_cla
 
 
 def test_the_manuals_command_for_a_lineage_store_works(run, cli):
-    manual = (CHECKOUT / "docs/rules.md").read_text()
+    manual = (CHECKOUT / "docs/guide/rules.md").read_text()
     [command] = re.findall(r"^outhaul (publish --from-lineage .*)", manual, re.MULTILINE)
     Path("publish.toml").write_text('[[publish]]\npath = "out"')
     run.task("A", files("a"))

@@ -25,12 +25,12 @@ class TestGoogle(StoreContract):
     }
 
     @pytest.fixture
-    def make_store(self, gcs, point_at):  # noqa: F811
+    def make_store(self, gcs, point_at):
         point_at(gcs)
         return GoogleStore
 
     @pytest.fixture
-    def root(self, gcs):  # noqa: F811
+    def root(self, gcs):
         return f"gs://{gcs.bucket()}/"
 
 
@@ -45,10 +45,10 @@ class TestAzure(StoreContract):
     }
 
     @pytest.fixture
-    def make_store(self, azurite, point_at):  # noqa: F811
+    def make_store(self, azurite, point_at):
         point_at(azurite)
         return AzureStore
 
     @pytest.fixture
-    def root(self, azurite):  # noqa: F811
+    def root(self, azurite):
         return f"az://{azurite.bucket()}/"

@@ -11,7 +11,7 @@ from tests.support.store_contract import HEADERS, METADATA, PLAIN, RICH, TAGS, S
 
 
 @pytest.fixture
-def mount(fusion_mount):  # noqa: F811
+def mount(fusion_mount):
     return fusion_mount
 
 

@@ -8,7 +8,7 @@ GPU = {"name": "Tesla T4", "pct": 81.5, "peak_mem_used": 1234, "not_yet_invented
 
 
 @pytest.fixture
-def tower(server, monkeypatch):  # noqa: F811
+def tower(server, monkeypatch):
     for name, value in (server.env | {"TOWER_ACCESS_TOKEN": "s3cret"}).items():
         monkeypatch.setenv(name, value)
     return server

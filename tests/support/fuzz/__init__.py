@@ -1,4 +1,4 @@
-"""Fuzz targets for the readers of untrusted bytes. docs/verification.md lists their oracles.
+"""Fuzz targets for the readers of untrusted bytes. docs/design/verification.md lists their oracles.
 
 A target is a module with `check(data)`, which raises if the reader misbehaves, `SEEDS` and `TOKENS`.
 """

@@ -1,1 +1,1 @@
-"""Seeded histories of one run. docs/verification.md says what is real and what is checked."""
+"""Seeded histories of one run. docs/design/verification.md says what is real and what is checked."""

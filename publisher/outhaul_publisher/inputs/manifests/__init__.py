@@ -1,4 +1,4 @@
-"""Manifests: files that list what to publish. docs/manifests.md describes the formats."""
+"""Manifests: files that list what to publish. docs/reference/manifests.md describes the formats."""
 
 from outhaul_publisher.inputs.manifests.reader import FORMATS, read_manifest
 

@@ -1,4 +1,4 @@
-"""Publishing a Nextflow pipeline's outputs by rule, as its tasks finish. See docs/rules.md."""
+"""Publishing a Nextflow pipeline's outputs by rule, as its tasks finish. See docs/guide/rules.md."""
 
 from outhaul_publisher.inputs.pipeline.follower import follow
 from outhaul_publisher.inputs.pipeline.rules import Rule, read_rules

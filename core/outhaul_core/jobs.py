@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 from outhaul_core.request import WriteOptions
 from outhaul_core.retry import RetryPolicy
-from outhaul_core.storage.store import Part, WrittenPart
+from outhaul_core.storage.store import Engine, Part, WrittenPart
 from outhaul_core.trace import Feature, TraceRecord
 
 # Raised whenever a head and a worker of different releases could misread each other.
@@ -26,7 +26,6 @@ Url = Annotated[
 Token = Annotated[str, StringConstraints(max_length=1024, pattern=r"^[ -~]*$")]
 RunId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-Engine = Literal["auto", "native", "boto3", "s5cmd", "fusion"]
 # A small object is copied in one step. A large one's upload is opened, filled by parts, and completed.
 StepKind = Literal["copy", "open", "parts", "complete"]
 

@@ -180,3 +180,12 @@ def _parse_local(text: str) -> str:
     is_folder = last in ("", ".", "..")
     path = as_folder(os.path.realpath(path)) if is_folder else os.path.join(os.path.realpath(above), last)
     return parse(path) if _FUSION_PATH.match(path) else path
+
+
+def is_directory_bucket(bucket: str) -> bool:
+    return bucket.endswith(("--x-s3", "--xa-s3"))
+
+
+def is_access_point(bucket: str) -> bool:
+    """Named by its ARN, or by an alias that has hosts of its own. A plain alias works as any bucket."""
+    return bucket.startswith("arn:") or bucket.endswith("--op-s3")

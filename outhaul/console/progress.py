@@ -2,11 +2,15 @@
 
 import concurrent.futures
 import contextlib
+import json
+import os
+import signal
 import sys
 import time
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
+from outhaul.console import terminal
 from outhaul.console.terminal import is_terminal, say
 from outhaul_core.units import format_bytes, format_count, format_duration
 from outhaul_publisher.parts import MIB
@@ -119,3 +123,47 @@ def _goes_on(driver: "Driver", after_s: float) -> bool:
 
 def _work(files: int, size: int) -> float:
     return files + size / BYTES_LIKE_A_FILE
+
+
+def see_through(driver: "Driver") -> int:
+    from outhaul.console.summary import as_json, show_ending
+
+    settings, signals = driver.settings, _stop_on_signals(driver)
+    watch(driver)
+    if fault := driver.finished.exception():
+        fault.add_note(_step_after_a_halt(driver))
+        raise fault
+    result, error = driver.result(), driver.finished.result().error
+    show_ending(result, error, driver)
+    if settings.as_json:
+        terminal.print_lines([json.dumps(as_json(result))])
+    if result.state == "interrupted":
+        return 128 + signals[0]
+    code = error.exit_code if error else int(result.state == "failed")
+    return 0 if code == 1 and not settings.fail_on_error else code
+
+
+def _step_after_a_halt(driver: "Driver") -> str:
+    """Found without the ledger, which may be what has failed."""
+    from outhaul.run.advice import WHOLE_INPUT_AGAIN, resume_command
+
+    has_all_input = driver.head.plan.run.input_closed or driver.inbox.closed_cleanly
+    return resume_command(driver.run, driver.settings) if has_all_input else WHOLE_INPUT_AGAIN
+
+
+def _stop_on_signals(driver: "Driver") -> list[int]:
+    """The first stops the run cleanly, and a second at once. The list fills as they come."""
+    signals: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        signals.append(number)
+        if len(signals) == 1 or number == signal.SIGHUP:  # a lost terminal sends several
+            return driver.interrupt()
+        terminal.say_from_handler(f"stopped at once; next: {_step_after_a_halt(driver)}")
+        os._exit(128 + number)
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, stop)
+    return signals

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from outhaul.api.keywords import PathLike
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import field_of, flag_of
 from outhaul_core import urls
@@ -16,6 +15,7 @@ from outhaul_core.request import Request, SaveAs
 from outhaul_core.trace import Task
 from outhaul_publisher.ledger.rows import Problem
 
+PathLike = str | os.PathLike[str]
 Arrival = Request | Problem | Task
 
 MAX_BAD_ROWS = 10_000

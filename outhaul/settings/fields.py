@@ -20,9 +20,8 @@ from pydantic import (
 from outhaul_batch.settings import FleetOptions
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
-from outhaul_core.jobs import Engine
 from outhaul_core.request import FileOptions, OneOrMore
-from outhaul_core.storage.store import Connection
+from outhaul_core.storage.store import Connection, Engine
 from outhaul_core.units import parse_duration, parse_size
 
 T = TypeVar("T")

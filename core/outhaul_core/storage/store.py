@@ -7,7 +7,7 @@ Objects are named by the canonical URLs of `outhaul_core.urls`. A store makes ea
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from outhaul_core.errors import StoreError
 
@@ -171,3 +171,10 @@ class Store(Protocol):
         """Delete up to 1,000 objects of one bucket, each only at its ETag. Returns those that stay."""
 
     async def close(self) -> None: ...
+
+
+# Amazon's CopyObject carries every kept header over by itself, but this one.
+REDIRECT = "x-amz-website-redirect-location"
+
+
+Engine = Literal["auto", "native", "boto3", "s5cmd", "fusion"]

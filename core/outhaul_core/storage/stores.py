@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
-from outhaul_core.jobs import Engine
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.digests import ALGORITHMS
 from outhaul_core.storage.s3.client import Client
@@ -15,8 +14,9 @@ from outhaul_core.storage.s3.credentials import Credentials
 from outhaul_core.storage.s3.native import NativeTransport
 from outhaul_core.storage.s3.pool import Pool
 from outhaul_core.storage.s3.store import S3Store
-from outhaul_core.storage.s3.wire import Transport, is_access_point, is_directory_bucket
-from outhaul_core.storage.store import Connection, Store
+from outhaul_core.storage.s3.wire import Transport
+from outhaul_core.storage.store import Connection, Engine, Store
+from outhaul_core.urls import is_access_point, is_directory_bucket
 
 
 def endpoint_url(connection: Connection) -> str | None:

@@ -11,8 +11,8 @@ from outhaul_core import urls
 from outhaul_core.errors import StoreError
 from outhaul_core.storage.digests import ALGORITHMS, Digest
 from outhaul_core.storage.paced import PacedStore, PacedStores
-from outhaul_core.storage.s3.wire import is_directory_bucket
 from outhaul_core.storage.store import Entry
+from outhaul_core.urls import is_directory_bucket
 from outhaul_publisher.task_group import for_each
 
 STRETCH_BYTES = 4 << 20

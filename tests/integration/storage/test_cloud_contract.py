@@ -5,6 +5,7 @@ import pytest
 from outhaul_core.storage.azure import AzureStore
 from outhaul_core.storage.cloud import CloudStore
 from outhaul_core.storage.google import GoogleStore
+from tests.support.emulators import azurite, gcs  # noqa: F401
 from tests.support.store_contract import StoreContract
 
 NO_SHA256 = dict.fromkeys(("write-checksum", "copy-checksum", "stored-checksum"), "the service has no SHA256")
@@ -25,12 +26,12 @@ class TestGoogle(StoreContract):
     }
 
     @pytest.fixture
-    def make_store(self, gcs, point_at):
+    def make_store(self, gcs, point_at):  # noqa: F811
         point_at(gcs)
         return GoogleStore
 
     @pytest.fixture
-    def root(self, gcs):
+    def root(self, gcs):  # noqa: F811
         return f"gs://{gcs.bucket()}/"
 
 
@@ -45,10 +46,10 @@ class TestAzure(StoreContract):
     }
 
     @pytest.fixture
-    def make_store(self, azurite, point_at):
+    def make_store(self, azurite, point_at):  # noqa: F811
         point_at(azurite)
         return AzureStore
 
     @pytest.fixture
-    def root(self, azurite):
+    def root(self, azurite):  # noqa: F811
         return f"az://{azurite.bucket()}/"

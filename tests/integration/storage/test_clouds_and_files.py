@@ -12,6 +12,7 @@ from outhaul_core.storage.azure import AzureStore
 from outhaul_core.storage.google import GoogleStore
 from outhaul_core.storage.store import ABSENT, Part, Properties
 from outhaul_core.storage.stores import refuse_unsupported
+from tests.support.emulators import azurite, gcs  # noqa: F401
 from tests.support.store_contract import METADATA, PLAIN, RICH, StoreFixtures, fails
 
 

@@ -7,11 +7,12 @@ from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.mount import MountStore
 from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties
 from outhaul_core.storage.stores import Stores
+from tests.support.fusion_mount import fusion_mount  # noqa: F401
 from tests.support.store_contract import HEADERS, METADATA, PLAIN, RICH, TAGS, StoreContract, fails
 
 
 @pytest.fixture
-def mount(fusion_mount):
+def mount(fusion_mount):  # noqa: F811
     return fusion_mount
 
 

@@ -2,13 +2,14 @@ import json
 
 import pytest
 
+from tests.integration.telemetry.test_platform import server  # noqa: F401
 from tests.support.replay import Replay
 
 GPU = {"name": "Tesla T4", "pct": 81.5, "peak_mem_used": 1234, "not_yet_invented": [1]}
 
 
 @pytest.fixture
-def tower(server, monkeypatch):
+def tower(server, monkeypatch):  # noqa: F811
     for name, value in (server.env | {"TOWER_ACCESS_TOKEN": "s3cret"}).items():
         monkeypatch.setenv(name, value)
     return server

@@ -1,4 +1,4 @@
-"""`python -m tests.support.fuzz NAME SECONDS [FOLDER]`: coverage-guided fuzzing, which needs `pip install atheris`.
+"""`python -m tests.support.fuzz NAME SECONDS [FOLDER]`: guided fuzzing, after `pip install atheris`.
 
 FOLDER keeps the corpus between runs, and any input that fails.
 """

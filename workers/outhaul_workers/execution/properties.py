@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from outhaul_core import urls
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.s3.headers import REDIRECT
-from outhaul_core.storage.store import ObjectInfo, Properties
+from outhaul_core.storage.store import REDIRECT, ObjectInfo, Properties
 
 # A lifecycle rule on the work bucket expires what carries these.
 FUSION_TAGS = ("nextflow.io/temporary", "nextflow.io/metadata")

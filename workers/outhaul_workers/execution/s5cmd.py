@@ -15,10 +15,9 @@ import shutil
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.jobs import Outcome
-from outhaul_core.storage.s3.headers import REDIRECT
-from outhaul_core.storage.s3.wire import is_access_point, is_directory_bucket
-from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties, Written
+from outhaul_core.storage.store import ABSENT, ANYTHING, REDIRECT, Connection, Properties, Written
 from outhaul_core.storage.stores import endpoint_url
+from outhaul_core.urls import is_access_point, is_directory_bucket
 from outhaul_workers.children import dying_with_parent
 from outhaul_workers.execution import compare
 from outhaul_workers.execution.context import StepContext

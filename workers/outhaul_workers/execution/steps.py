@@ -7,8 +7,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.jobs import Completion, Opened, Outcome, PartCopied, PartCopy, UploadGone
 from outhaul_core.request import LINK_MODES
-from outhaul_core.storage.s3.headers import REDIRECT
-from outhaul_core.storage.store import Properties, Upload, Written, WrittenPart
+from outhaul_core.storage.store import REDIRECT, Properties, Upload, Written, WrittenPart
 from outhaul_workers.execution import compare
 from outhaul_workers.execution.context import StepContext
 

@@ -8,10 +8,8 @@ from urllib.parse import quote, urlencode
 from outhaul_core.errors import Fault
 from outhaul_core.storage.s3 import checksums
 from outhaul_core.storage.s3.wire import BadReply, NoReply, Reply, header_text
-from outhaul_core.storage.store import ARCHIVED, Entry, ObjectInfo, Properties
+from outhaul_core.storage.store import ARCHIVED, REDIRECT, Entry, ObjectInfo, Properties
 
-# Amazon's CopyObject carries every kept header over by itself, but this one.
-REDIRECT = "x-amz-website-redirect-location"
 KEPT = (
     "cache-control",
     "content-disposition",

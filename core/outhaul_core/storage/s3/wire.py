@@ -87,12 +87,3 @@ def header_text(value: bytes) -> str:
         return value.strip().decode()
     except UnicodeDecodeError:
         return value.strip().decode("latin-1")
-
-
-def is_directory_bucket(bucket: str) -> bool:
-    return bucket.endswith(("--x-s3", "--xa-s3"))
-
-
-def is_access_point(bucket: str) -> bool:
-    """Named by its ARN, or by an alias that has hosts of its own. A plain alias works as any bucket."""
-    return bucket.startswith("arn:") or bucket.endswith("--op-s3")

@@ -1,4 +1,4 @@
-"""`python -m tests.support.nextflow.rig.lint FOLDER...` runs CodeNarc over the Groovy files in those folders."""
+"""`python -m tests.support.nextflow.rig.lint FOLDER...` runs CodeNarc over the Groovy in those folders."""
 
 import subprocess
 import sys

@@ -13,7 +13,7 @@ import pytest
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions
 from outhaul_core.trace import Task
-from outhaul_publisher.inputs.pipeline import Problem, follow, read_rules
+from outhaul_publisher.inputs.pipeline import Problem, follower, read_rules
 from outhaul_telemetry.nextflow.ingest import ingest
 from outhaul_telemetry.nextflow.tracefile import COLUMNS, read_trace
 from tests.conftest import CHECKOUT
@@ -24,7 +24,7 @@ from tests.support.replay import DEFAULT_FIELDS, Replay
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(follow, "POLL_S", 0)
+    monkeypatch.setattr(follower, "POLL_S", 0)
     monkeypatch.chdir(tmp_path)
     return Replay(tmp_path)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from outhaul.console import terminal
 from outhaul.console.terminal import is_terminal, say
 from outhaul_core.units import format_bytes, format_count, format_duration
+from outhaul_publisher.head import Phase, Snapshot
 from outhaul_publisher.parts import MIB
 
 if TYPE_CHECKING:
@@ -31,35 +32,35 @@ class _Moment(NamedTuple):
 class Gauge:
     def __init__(self, driver: "Driver") -> None:
         self._head = driver.head
-        self._moments: deque[_Moment] = deque([self._now()])
+        self._moments: deque[_Moment] = deque([_moment_of(self._head.snapshot())])
 
     def read(self) -> tuple[float, list[str]]:
         """The share that is done, and facts about the run, the most wanted first."""
-        head, counts, now = self._head, self._head.plan.counts, self._now()
+        phase, counts, activity = snapshot = self._head.snapshot()
+        now = _moment_of(snapshot)
         self._moments.append(now)
         while now.at_s - self._moments[1].at_s > RATE_OVER_S:
             self._moments.popleft()
-        then, is_whole = self._moments[0], head.dispatcher.planning_ended
+        then, is_whole = self._moments[0], phase >= Phase.COPYING
         files, size = now.files + counts.pending, counts.bytes + counts.pending_bytes
         done, total = _work(now.files, now.size), _work(files, size)
         gained, elapsed_s = done - _work(then.files, then.size), now.at_s - then.at_s
         facts = [f"{now.files:,}/{files:,}{'' if is_whole else '+'} files", f"{counts.failed:,} failed"]
-        if head.phase == "finishing":
+        if phase is Phase.FINISHING:
             facts.append("finishing")
         elif gained > 0 and is_whole:
             facts.append(f"ETA {format_duration(1000 * round(1 + (total - done) * elapsed_s / gained))}")
         facts.append(f"{format_bytes(now.size)}/{format_bytes(size)}")
         facts.append(f"{(now.files - then.files) / elapsed_s:,.0f} files/s")
         facts.append(f"{format_bytes(max(0, now.size - then.size) / elapsed_s)}/s")
-        facts.append(format_count(head.dispatcher.workers, "worker"))
+        facts.append(format_count(activity.workers, "worker"))
         return done / total if total else 0, facts
 
-    def _now(self) -> _Moment:
-        counts = self._head.plan.counts
-        in_parts = min(self._head.dispatcher.bytes_in_parts, counts.pending_bytes)
-        return _Moment(
-            time.monotonic(), counts.copied + counts.skipped + counts.failed, counts.bytes + in_parts
-        )
+
+def _moment_of(snapshot: Snapshot) -> _Moment:
+    counts = snapshot.counts
+    in_parts = min(snapshot.activity.bytes_in_parts, counts.pending_bytes)
+    return _Moment(time.monotonic(), counts.copied + counts.skipped + counts.failed, counts.bytes + in_parts)
 
 
 def watch(driver: "Driver") -> None:
@@ -90,7 +91,8 @@ def packed(facts: list[str], width: int) -> list[str]:
 def _watch_plainly(driver: "Driver", gauge: Gauge) -> None:
     is_named, next_line_s = False, time.monotonic() + LINE_S
     while not driver.finished.done():
-        if not is_named and driver.head.dispatcher.may_send:  # until then it may be refused, and not exist
+        # Until then it may be refused, and not exist.
+        if not is_named and Phase.PLANNING <= driver.head.snapshot().phase < Phase.REFUSED:
             is_named = True
             say(f"run {driver.run} started")
         if time.monotonic() >= next_line_s:

@@ -35,6 +35,7 @@ from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
 from outhaul.run.driver import Driver, Warnings
 from outhaul_core.errors import OuthaulError, RequestError, warn, warnings_to
+from outhaul_publisher.head import Phase
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
@@ -159,7 +160,7 @@ class Bridge:
         except BaseException:
             driver.interrupt()  # the plugin takes that for a death, and tells what was printed here
             raise
-        head.may_delete = False
+        head.orphan()
         readers.shutdown()
         driver.inbox.close(cleanly=False)
 
@@ -173,7 +174,7 @@ class Bridge:
         # Each file's failure has been answered, and its `failOnError` has decided.
         is_told = isinstance(error, EveryFileFails) and self._end and not head.has_unanswered
         fatal = None if error in (None, UNFINISHED) or is_told else terminal.printable(str(error))
-        is_silent = head.was_refused or (driver.settings.quiet and state == "succeeded")
+        is_silent = head.snapshot().phase is Phase.REFUSED or (driver.settings.quiet and state == "succeeded")
         return self._say("ended", error=fatal, summary=None if is_silent else _summary_of(driver))
 
     def _say(self, kind: str, *, flush: bool = True, **fields: object) -> None:

@@ -28,7 +28,7 @@ from outhaul.run.wiring import (
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import Shortfall, UnreachableError
 from outhaul_core.request import Request
-from outhaul_publisher.head import Ending, Head
+from outhaul_publisher.head import Ending, Head, Phase
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.inputs.validation import Validator, take_whole
 from outhaul_publisher.ledger.database import RunLock, state_folder
@@ -153,9 +153,9 @@ class Driver:
 
     def _waiting_on_cpu(self) -> int:
         """Pending files, unless S3 or --max-rate sets the pace: more processes would then not help."""
-        throttled_at_s = self.head.dispatcher.throttled_at_s
-        is_held_back = self.settings.max_rate or (throttled_at_s and time.monotonic() - throttled_at_s < 10)
-        return 0 if is_held_back else self.head.plan.counts.pending
+        _, counts, activity = self.head.snapshot()
+        is_held_back = self.settings.max_rate or time.monotonic() - activity.throttled_at_s < 10
+        return 0 if is_held_back else counts.pending
 
     def _drive(self) -> None:
         async def drive() -> Ending:
@@ -169,7 +169,11 @@ class Driver:
             with self.head.plan.ledger as ledger, contextlib.ExitStack() as afterwards:
                 afterwards.callback(self._lock.release)
                 ending = uvloop.run(drive())
-                self._summary = None if self.head.was_refused else ledger.summary(ledger.find(self.run))
+                self._summary = (
+                    None
+                    if self.head.snapshot().phase is Phase.REFUSED
+                    else ledger.summary(ledger.find(self.run))
+                )
                 if isinstance(ending.error, EveryFileFails):
                     from outhaul.run.iam_hints import add_iam_hint
 

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
+from copy import copy
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from outhaul_core import urls
@@ -17,19 +19,39 @@ from outhaul_publisher.finishing.folders import make_folders
 from outhaul_publisher.finishing.move import delete_sources, has_sources_left
 from outhaul_publisher.finishing.prune import Pruner
 from outhaul_publisher.inputs.inbox import Inbox
+from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, Problem
+from outhaul_publisher.ledger.progress import Progress
+from outhaul_publisher.ledger.rows import WHOLE_REQUEST, Counts, PlannedRow, Problem
 from outhaul_publisher.planning.overlap import needs_whole_plan
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Rules
-from outhaul_publisher.scheduling.dispatcher import Dispatcher, EndedAttempt, Placement
+from outhaul_publisher.scheduling.dispatcher import Activity, Dispatcher, EndedAttempt, Placement
 from outhaul_publisher.task_group import task_group
 
-LAST_SWEEP_S = 10
+LAST_ABORTS_S = 10
 INCOMPLETE = OuthaulError(
     "the input is incomplete: what was recorded has been published, and nothing was deleted",
     "publish the whole input again; files that are already there are not copied twice",
 )
+
+
+class Phase(IntEnum):
+    """A run only moves forwards, and may skip some."""
+
+    CONNECTING = auto()
+    CHECKING = auto()  # planning, with nothing sent: a request that cannot be met stops the whole run
+    HOLDING = auto()  # the same for a resumed run, where it fails only its own files
+    PLANNING = auto()  # copies go out as they are planned
+    COPYING = auto()  # the plan is whole
+    FINISHING = auto()  # deleting the sources of moves, and pruning
+    REFUSED = auto()  # before any write, so the ledger has forgotten the run
+
+
+class Snapshot(NamedTuple):
+    phase: Phase
+    counts: Counts
+    activity: Activity
 
 
 class Ending(NamedTuple):
@@ -75,15 +97,16 @@ class Head:
         A strict run has `shortfalls`, which fill as `warn` hears of them.
         """
         self.plan, self.reach = plan, reach
-        self.dispatcher = Dispatcher(plan, rules, terms, placement, inbox, self._attempt_ended)
-        self.phase = "planning"
+        self.progress = Progress(plan)
+        self._dispatcher = Dispatcher(plan, rules, terms, placement, self._settled, self._attempt_ended)
+        self._phase = Phase.CONNECTING
         self._inbox, self._hooks, self._own_files = inbox, hooks, own_files
         self._planner = self._planner_kind(
-            plan, reach, rules.parts, self._entered, inbox, lambda: self._may_refuse
+            plan, reach, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
         )
         self._shortfalls = shortfalls
         self.had_ended = plan.run.state == "succeeded" and not has_sources_left(plan)
-        self._is_held = self._may_refuse = self.was_refused = False
+        self._is_held = False  # whether all is planned before anything is sent
         self._began_s = time.monotonic() - plan.run.seconds
 
     @property
@@ -91,8 +114,16 @@ class Head:
         return time.monotonic() - self._began_s
 
     @property
+    def dispatcher(self) -> "Head":  # SEAM: head.progress
+        return self
+
+    def snapshot(self) -> Snapshot:
+        """Safe to call from any thread."""
+        return Snapshot(self._phase, copy(self.plan.counts), copy(self._dispatcher.activity))
+
+    @property
     def _may_have_written(self) -> bool:
-        return self.phase == "finishing" or self.dispatcher.progress.last_numbers()[1] > 0
+        return self._phase is Phase.FINISHING or self.progress.last_numbers()[1] > 0
 
     async def run(self, interrupted: asyncio.Event) -> Ending:
         """Raises only if the ledger cannot be written."""
@@ -116,11 +147,11 @@ class Head:
 
     async def _work(self) -> Ending:
         try:
-            async with task_group(len(self._hooks) + 2) as crew:
-                beside = [await crew.start(hook.accompany, self) for hook in self._hooks]
-                beside.append(await crew.start(self._keep_time))
-                await crew.start(self._plan)
-                await self.dispatcher.run()
+            async with task_group(len(self._hooks) + 2) as tasks:
+                beside = [await tasks.start(hook.accompany, self) for hook in self._hooks]
+                beside.append(await tasks.start(self._keep_time))
+                await tasks.start(self._plan)
+                await self._copy()
                 for task in beside:
                     task.cancel()
         finally:
@@ -130,47 +161,60 @@ class Head:
                 await asyncio.shield(closing)
             finally:
                 await closing
+        self._enter(Phase.FINISHING)
         return await self._finish()
+
+    async def _copy(self) -> None:
+        await self._dispatcher.start()
+        self._started()
+        while await self._dispatcher.turn(self._phase >= Phase.PLANNING, self._phase >= Phase.COPYING):
+            pass
+
+    def _started(self) -> None:
+        """The executor is up."""
+
+    def _enter(self, phase: Phase) -> None:
+        self._phase = phase
+        self._dispatcher.wake()
 
     async def _stop_jobs(self) -> None:
         try:
-            await self.dispatcher.close()
+            await self._dispatcher.close()
         finally:
             for hook in self._hooks:
                 await hook.jobs_ended(self)
 
     async def _plan(self) -> None:
-        plan, planner, dispatcher = self.plan, self._planner, self.dispatcher
-        if self._inbox:
-            await self._plan_stream(self._inbox)
-        else:
-            await self._make_contact()
-            is_tangled = plan.run.is_stream or needs_whole_plan(plan)
-            if is_tangled:
-                planner.collisions.watch_sources()
-            self._may_refuse = dispatcher.is_first and not plan.run.is_stream
-            self._is_held = is_tangled or self._shortfalls is not None
-            dispatcher.may_send = not (self._is_held or self._may_refuse)
-            self._fail_shortfalls_of_input()
-            is_resumed = plan.last_id > 0 or not self._may_refuse
-            await planner.plan_all(in_order=plan.run.is_stream)
-            if is_resumed:
-                planner.collisions.review_pending()
-        planner.warn_of_unmatched()
+        await (self._plan_stream(self._inbox) if self._inbox else self._plan_recorded())
+        self._planner.warn_of_unmatched()
         self._fail_shortfalls_of_input()
-        if not plan.has_unplanned():
-            plan.mark("planning_ended")
-        self.phase = "copying"
-        dispatcher.may_send = dispatcher.planning_ended = True
-        dispatcher.more_is_coming = False
-        dispatcher.wake.set()
+        if not self.plan.has_unplanned():
+            self.plan.mark("planning_ended")
+        self._enter(Phase.COPYING)
+
+    async def _plan_recorded(self) -> None:
+        plan, planner = self.plan, self._planner
+        await self._make_contact()
+        may_overlap = plan.run.is_stream or needs_whole_plan(plan)
+        if may_overlap:
+            planner.collisions.watch_sources()
+        self._is_held = may_overlap or self._shortfalls is not None
+        if plan.run.is_stream or self._may_have_written:
+            self._enter(Phase.HOLDING if self._is_held else Phase.PLANNING)
+        else:
+            self._enter(Phase.CHECKING)
+        self._fail_shortfalls_of_input()
+        is_resumed = plan.last_id > 0 or self._phase is not Phase.CHECKING
+        await planner.plan_all(in_order=plan.run.is_stream)
+        if is_resumed:
+            planner.collisions.review_pending()
 
     def _fail_shortfalls_of_input(self) -> None:
         """They are kept as failures, since a resume would not meet them again."""
         if not self._shortfalls:
             return
-        counts = self.plan.counts
-        is_before_writes = self._may_refuse or not (counts.pending or self._may_have_written)
+        has_begun = self.plan.counts.pending or self._may_have_written
+        is_before_writes = self._phase is Phase.CHECKING or not has_begun
         self._enter_problems([Problem("--strict", message) for message in self._shortfalls])
         if is_before_writes:
             raise RequestError(under_strict(self._shortfalls))
@@ -196,8 +240,8 @@ class Head:
 
         inbox.wake, recorded, has_contact = wake, asyncio.Event(), False
         self._planner.collisions.watch_sources()
-        self.dispatcher.may_send = True
-        async with task_group(2) as intake, task_group(64) as crew:
+        self._enter(Phase.PLANNING)
+        async with task_group(2) as intake, task_group(64) as tasks:
             taking = await intake.start(take_in)
             while True:
                 await recorded.wait()
@@ -206,7 +250,7 @@ class Head:
                 if not has_contact and self.plan.has_unplanned():
                     await self._make_contact()
                     has_contact = True
-                while await self._planner.start_round(crew, in_order=True):
+                while await self._planner.start_round(tasks, in_order=True):
                     pass
                 if is_last:
                     return
@@ -230,9 +274,13 @@ class Head:
 
     def _entered(self) -> None:
         if not self._is_held:
-            self._may_refuse = False
-            self.dispatcher.may_send = True
-            self.dispatcher.wake.set()
+            self._enter(max(self._phase, Phase.PLANNING))
+
+    def _settled(self, settle: Settle) -> None:
+        if self._inbox and self._inbox.watchers:
+            owners = self.progress.requests_of([outcome.id for outcome in settle.outcomes])
+            for outcome, transfer, owner in zip(settle.outcomes, settle.transfers, owners, strict=True):
+                self._inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
 
     def _attempt_ended(self, ended: EndedAttempt) -> None:
         for hook in self._hooks:
@@ -241,11 +289,10 @@ class Head:
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(2)
-            self.dispatcher.progress.keep_seconds(self.seconds)
+            self.progress.keep_seconds(self.seconds)
 
     async def _finish(self) -> Ending:
         plan = self.plan
-        self.phase = "finishing"
         await abort_uploads(plan.db, plan.run, self.reach)
         unmade = None if plan.run.is_finished else await asyncio.to_thread(make_folders, plan.folders())
         warn_of_missing_checksums(plan)
@@ -280,13 +327,13 @@ class Head:
             self._take(self._inbox)  # so that resume has every request that was accepted
         if isinstance(ending.error, RequestError) and self._may_have_written:
             ending = Ending("failed", UnreachableError(ending.error.message, ending.error.hint))
-        elif isinstance(ending.error, RequestError) and self._may_refuse:
-            plan.ledger.forget(run)  # before any write, so there is nothing to resume
-            self.was_refused = True
-            return ending
-        if ending.error and self.phase != "finishing":
+        elif isinstance(ending.error, RequestError) and (
+            self._phase is Phase.CHECKING or (self._is_held and not run.is_stream)
+        ):
+            return self._refuse(ending)
+        if ending.error and self._phase is not Phase.FINISHING:
             with contextlib.suppress(TimeoutError, OuthaulError):
-                await asyncio.wait_for(abort_uploads(plan.db, run, self.reach), LAST_SWEEP_S)
+                await asyncio.wait_for(abort_uploads(plan.db, run, self.reach), LAST_ABORTS_S)
         if ending.state == "interrupted" and (uploads := open_uploads(plan.db, run)):
             warn(f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them")
         self._record(ending)
@@ -300,6 +347,11 @@ class Head:
                 self._record(ending := Ending("failed", error))
         if ending.state == "succeeded" and self._shortfalls:
             self._record(ending := Ending("failed", self._shortfall))
+        return ending
+
+    def _refuse(self, ending: Ending) -> Ending:
+        self.plan.ledger.forget(self.plan.run)
+        self._enter(Phase.REFUSED)
         return ending
 
     def _record(self, ending: Ending) -> None:

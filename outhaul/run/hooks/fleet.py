@@ -11,7 +11,7 @@ from outhaul_core.errors import warn
 from outhaul_core.fleet import Demand
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.units import format_duration
-from outhaul_publisher.head import Head, Hook
+from outhaul_publisher.head import Head, Hook, Phase
 from outhaul_publisher.parts import SMALL_PART
 
 SILENCE_S = 5
@@ -24,14 +24,15 @@ class ListenerWatch(Hook):
         self._settings = settings
 
     async def accompany(self, head: Head) -> None:
-        dispatcher, alone_s = head.dispatcher, 0
+        alone_s = 0
         while alone_s < SILENCE_S:
             await asyncio.sleep(1)
-            is_waiting = dispatcher.has_work_for_workers and head.plan.counts.pending
-            alone_s = alone_s + 1 if is_waiting and not dispatcher.workers else 0
-        cure = "give --fleet too" if self._settings.names_a_cloud else "start one with `outhaul worker`"
+            _, counts, activity = head.snapshot()
+            is_alone = activity.needs_workers and counts.pending and not activity.workers
+            alone_s = alone_s + 1 if is_alone else 0
+        fix = "give --fleet too" if self._settings.names_a_cloud else "start one with `outhaul worker`"
         warn(
-            f"no worker is listening on queue {self._settings.queue}; {cure}, "
+            f"no worker is listening on queue {self._settings.queue}; {fix}, "
             f"or this gives up after {format_duration(self._settings.stall_timeout * 1000)}"
         )
 
@@ -50,19 +51,19 @@ class FleetHook(Hook):
         from outhaul.run.estimates import worker_files_per_s
 
         prior = worker_files_per_s(head.plan) if self._fleet.kind != "local" else None
-        dispatcher, done = head.dispatcher, deque[tuple[float, int]](maxlen=RATE_OVER_TICKS)
-        while not dispatcher.has_work_for_workers:
+        done = deque[tuple[float, int]](maxlen=RATE_OVER_TICKS)
+        while not head.snapshot().activity.needs_workers:
             await asyncio.sleep(0.02)  # a run that is refused, or has nothing for them, starts no machine
         while True:
-            now_s, counts = time.monotonic(), head.plan.counts
-            done.append((now_s, dispatcher.steps_done))
-            (then_s, steps_then), has_begun = done[0], dispatcher.steps_done > 0 and len(done) > 1
+            now_s, (phase, counts, activity) = time.monotonic(), head.snapshot()
+            done.append((now_s, activity.steps_done))
+            (then_s, steps_then), has_begun = done[0], activity.steps_done > 0 and len(done) > 1
             demand = Demand(
-                backlog=counts.pending + (counts.pending_bytes - dispatcher.bytes_in_parts) // SMALL_PART,
-                more_may_come=not dispatcher.planning_ended,
-                rate=(dispatcher.steps_done - steps_then) / (now_s - then_s) if has_begun else None,
-                live_workers=dispatcher.workers,
-                throttled=now_s - dispatcher.throttled_at_s < 5,
+                backlog=counts.pending + (counts.pending_bytes - activity.bytes_in_parts) // SMALL_PART,
+                more_may_come=phase < Phase.COPYING,
+                rate=(activity.steps_done - steps_then) / (now_s - then_s) if has_begun else None,
+                live_workers=activity.workers,
+                throttled=now_s - activity.throttled_at_s < 5,
                 prior_worker_rate=prior,
             )
             await asyncio.to_thread(self._autoscaler.tick, demand, now_s)
@@ -70,7 +71,7 @@ class FleetHook(Hook):
 
     async def jobs_ended(self, head: Head) -> None:
         await asyncio.to_thread(self._autoscaler.close)
-        progress = head.dispatcher.progress
+        progress = head.progress
         if self._fleet.kind == "local" or not (kept := progress.records()):
             return
         annotated = await asyncio.to_thread(self._autoscaler.annotate, [record for _, record in kept])

@@ -53,13 +53,13 @@ class Inbox:
         self.wake: Callable[[], None] = lambda: None
         self.is_closed = self.closed_cleanly = False
 
-    def submit(self, request: Request, reach: str, watcher: Watcher | None = None) -> None:
+    def submit(self, request: Request, lands_at: str, watcher: Watcher | None = None) -> None:
         with self._changed:
             self._wait_for_room()
             self._last_number += 1
             if watcher:
                 self.watchers[self._last_number] = watcher
-            self._append((self._last_number, request, reach))
+            self._append((self._last_number, request, lands_at))
 
     def put(self, item: Problem | Task) -> None:
         with self._changed:

@@ -78,7 +78,7 @@ class OutputHead(Head):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
-        self.may_delete = True  # not once Nextflow has gone
+        self._is_orphan = False
         self._umask = os.umask(0o077)  # it can be read only by setting it
         os.umask(self._umask)
         self._handed: deque[tuple[int, Item]] = deque()
@@ -88,7 +88,6 @@ class OutputHead(Head):
         self._held_moves: defaultdict[str, list[int]] = defaultdict(list)
         self._recorded: set[int] = set()
         self._tasks = self._outputs.task_hashes()
-        self.dispatcher.settled = self._settled
         self._collisions.succession.advance()
         if self._inbox:
             self._await_earlier_outputs(self._inbox)
@@ -103,6 +102,10 @@ class OutputHead(Head):
         self._handed.append((number, item))
         self._inbox.wake()
 
+    def orphan(self) -> None:
+        """Nextflow has gone, so nothing more may be deleted."""
+        self._is_orphan = True
+
     def _await_earlier_outputs(self, inbox: Inbox) -> None:
         recorded = self._outputs.recorded()
         for number, source, _ in recorded:
@@ -115,10 +118,8 @@ class OutputHead(Head):
             if is_planned:
                 inbox.planned(number)
 
-    async def _plan_stream(self, inbox: Inbox) -> None:
-        await self.dispatcher.started.wait()
+    def _started(self) -> None:
         self.answers.put(READY)
-        await super()._plan_stream(inbox)
 
     async def _make_contact(self) -> None:
         """A store that is away is waited for. One that refuses fails its files, and `failOnError` decides."""
@@ -184,6 +185,7 @@ class OutputHead(Head):
                 self.answers.put(Answer(number, is_left=True))
 
     def _settled(self, settle: Settle) -> None:
+        super()._settled(settle)
         for outcome, transfer in zip(settle.outcomes, settle.transfers, strict=True):
             if outcome.status == "copied" and urls.is_local(transfer.target):
                 _apply_umask(transfer.target, self._umask)
@@ -191,7 +193,6 @@ class OutputHead(Head):
 
     async def _finish(self) -> Ending:
         plan = self.plan
-        self.phase = "finishing"
         await abort_uploads(plan.db, plan.run, self.reach)
         self._warn_of_doubts()
         warn_of_missing_checksums(plan)
@@ -201,7 +202,7 @@ class OutputHead(Head):
         if plan.options.has_moves or pruner.is_asked_for:
             for hook in self._hooks:
                 await hook.before_deleting(self)
-            if not self.may_delete:
+            if self._is_orphan:
                 return Ending("interrupted")
             await delete_sources(plan, self.reach)
             plan.counts = plan.ledger.count(plan.run)
@@ -227,9 +228,7 @@ class OutputHead(Head):
             self._take(self._inbox)
         settle_debts(plan.db, plan.run)
         if ending.state != "succeeded" and not (self._outputs.recorded() or self._outputs.task_hashes()):
-            plan.ledger.forget(plan.run)  # the pipeline never began, so there is nothing to tell of
-            self.was_refused = True
-            return ending
+            return self._refuse(ending)  # the pipeline never began, so there is nothing to tell of
         return await super()._end(ending)
 
 

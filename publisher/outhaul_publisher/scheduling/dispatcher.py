@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -16,7 +17,6 @@ from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers
 from outhaul_core.pacer import WakingClock
 from outhaul_core.request import WriteOptions
 from outhaul_core.trace import TraceRecord
-from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.instructions import (
     Cancel,
     Dispatch,
@@ -39,6 +39,7 @@ from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
 TICK_S = 0.05
 # With a long backlog nobody waits on one report, so those that come close together share a commit.
 LONG_BACKLOG, GATHER_S = 10_000, 0.08
+SUM_PARTS_EVERY_S = 0.25
 LARGE_HELD = 10_000
 log = logging.getLogger("outhaul.head")
 
@@ -64,6 +65,17 @@ class EndedAttempt(NamedTuple):
 
 
 @dataclass(slots=True)
+class Activity:
+    """What the workers are doing, for whoever shows or scales the run."""
+
+    workers: int = 0
+    steps_done: int = 0
+    bytes_in_parts: int = 0  # of large objects that are not yet complete
+    throttled_at_s: float = -math.inf
+    needs_workers: bool = False  # some work cannot be done on the head's machine
+
+
+@dataclass(slots=True)
 class _Lane:
     coordinator: Coordinator
     executor: Executor
@@ -77,60 +89,67 @@ class Dispatcher:
         rules: Rules,
         terms: Terms,
         placement: Placement,
-        inbox: Inbox | None,
+        settled: Callable[[Settle], None],
         attempt_ended: Callable[[EndedAttempt], None],
     ) -> None:
+        """`settled` and `attempt_ended` are called after the commit."""
         self._plan, self._terms, self._placement = plan, terms, placement
         self._rules = replace(rules, max_attempts=terms.retry.max_attempts)
         self._now_s = WakingClock()
-        self._inbox, self._attempt_ended = inbox, attempt_ended
-        self.progress = Progress(plan)
-        last_job, attempts = self.progress.last_numbers()
-        self.is_first = not attempts
+        self._settled, self._attempt_ended = settled, attempt_ended
+        self._progress = Progress(plan)
+        last_job, attempts = self._progress.last_numbers()
         self._job_numbers, self._task_ids = itertools.count(last_job + 1), itertools.count(attempts + 1)
         self._lanes: dict[bool, _Lane] = {}
         self._sent: dict[AttemptId, tuple[Dispatch, TraceRecord]] = {}
         self._write_options: dict[int, WriteOptions] = {}
         self._held = 0  # transfers supplied and not yet settled
         self._is_ahead_of_ledger = False  # a commit has failed, so no later one may build on it
-        self.wake, self.started = asyncio.Event(), asyncio.Event()
-        self.settled: Callable[[Settle], None] = lambda _: None  # called after the commit
-        # Set by the head, and read by whoever shows or scales the run.
-        self.may_send = self.planning_ended = False
-        self.more_is_coming = True
-        self.has_work_for_workers = False
-        self.steps_done = self.bytes_in_parts = self.workers = 0
-        self.throttled_at_s = 0.0
+        self._woken = asyncio.Event()
+        self._parts_summed_s = 0.0
+        self.activity = Activity()
 
-    async def run(self) -> None:
-        """Until planning has ended and every transfer is settled. Raises if the run must stop early."""
-        main = await self._lane(self._placement.is_all_here)
-        self.started.set()
-        tended_s = 0.0
-        while True:
-            self.wake.clear()
-            if self.may_send:
-                await self._supply()
-            for lane in self._lanes.values():
-                self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(self._now_s())])
-            self.workers = main.coordinator.capacity.workers
-            if self.planning_ended and not self._plan.counts.pending and self._is_idle:
-                return
-            if time.monotonic() - tended_s > 0.25:
-                tended_s = time.monotonic()
-                self.bytes_in_parts = sum(lane.coordinator.bytes_in_parts for lane in self._lanes.values())
-            if self._plan.counts.pending > LONG_BACKLOG:
-                await asyncio.sleep(GATHER_S)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TICK_S):
-                    await self.wake.wait()
+    async def start(self) -> None:
+        await self._lane(self._placement.is_all_here)
+
+    def wake(self) -> None:
+        """There may be more to send."""
+        self._woken.set()
+
+    async def turn(self, may_send: bool, is_planned: bool) -> bool:
+        """Hear, decide and act, once, and wait for news. False when the whole plan is settled.
+
+        Raises if the run must stop early.
+        """
+        self._woken.clear()
+        if may_send:
+            await self._supply(is_planned)
+        for lane in self._lanes.values():
+            self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(self._now_s())])
+        self._note_activity()
+        if is_planned and not self._plan.counts.pending and self._is_idle:
+            return False
+        if self._plan.counts.pending > LONG_BACKLOG:
+            await asyncio.sleep(GATHER_S)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(TICK_S):
+                await self._woken.wait()
+        return True
 
     async def close(self) -> None:
         """Stop the jobs that are out, and commit what they had done."""
         await asyncio.gather(*(lane.executor.close() for lane in self._lanes.values()))
         for lane in self._lanes.values():
             self._commit([*self._hear(lane), *lane.coordinator.abandon(self._now_s())])
-        self.bytes_in_parts = 0
+        self.activity.bytes_in_parts = 0
+
+    def _note_activity(self) -> None:
+        self.activity.workers = self._lanes[self._placement.is_all_here].coordinator.capacity.workers
+        if time.monotonic() - self._parts_summed_s > SUM_PARTS_EVERY_S:
+            self._parts_summed_s = time.monotonic()
+            self.activity.bytes_in_parts = sum(
+                each.coordinator.bytes_in_parts for each in self._lanes.values()
+            )
 
     @property
     def _is_idle(self) -> bool:
@@ -146,35 +165,35 @@ class Dispatcher:
 
             def listen(event: Event) -> None:
                 lane.events.append(event)
-                self.wake.set()
+                self.wake()
 
             await lane.executor.start(listen)
         return self._lanes[here]
 
-    async def _supply(self) -> None:
+    async def _supply(self, is_planned: bool) -> None:
         coordinators = [lane.coordinator for lane in self._lanes.values()]
         wanted = max(
             2 * LARGEST_JOB, self._rules.batch.size or 0, *(64 * each.capacity.jobs for each in coordinators)
         )
         is_low = sum(each.small_waiting for each in coordinators) < wanted
-        small = self.progress.next_small(wanted if is_low else 0)
-        large = self.progress.next_large(LARGE_HELD - sum(each.large_held for each in coordinators))
+        small = self._progress.next_small(wanted if is_low else 0)
+        large = self._progress.next_large(LARGE_HELD - sum(each.large_held for each in coordinators))
         self._held += len(small) + len(large)
         still_to_come = self._plan.counts.pending - self._held
         has_succeeded = self._plan.counts.copied + self._plan.counts.skipped > 0
-        whole = Supply(small, large, still_to_come, self.more_is_coming, has_succeeded)
+        whole = Supply(small, large, still_to_come, not is_planned, has_succeeded)
         for here, supply in self._by_lane(whole):
-            self.has_work_for_workers |= not here and bool(supply.small or supply.large)
+            self.activity.needs_workers |= not here and bool(supply.small or supply.large)
             if here in self._lanes or supply.small or supply.large:
                 lane = await self._lane(here)
-                may_yet_succeed = not has_succeeded and self._has_work_besides(lane)
+                may_yet_succeed = not has_succeeded and self._has_work_besides(lane, is_planned)
                 lane.coordinator.hear(supply._replace(may_yet_succeed=may_yet_succeed), self._now_s())
         if len(small) == wanted:
-            self.wake.set()
+            self.wake()
 
-    def _has_work_besides(self, lane: _Lane) -> bool:
+    def _has_work_besides(self, lane: _Lane, is_planned: bool) -> bool:
         """Until a file has failed the answer hardly matters, so the ledger is not searched for it."""
-        is_planning = not self.planning_ended and (not self._plan.counts.failed or self._plan.has_unplanned())
+        is_planning = not is_planned and (not self._plan.counts.failed or self._plan.has_unplanned())
         return is_planning or any(
             not each.coordinator.is_idle for each in self._lanes.values() if each is not lane
         )
@@ -196,8 +215,9 @@ class Dispatcher:
         while lane.events:
             event = lane.events.popleft()
             if isinstance(event, Report):
-                self.steps_done += len(event.outcomes) + len(event.parts) + len(event.opened)
-                self.throttled_at_s = time.monotonic() if event.throttles else self.throttled_at_s
+                self.activity.steps_done += len(event.outcomes) + len(event.parts) + len(event.opened)
+                if event.throttles:
+                    self.activity.throttled_at_s = time.monotonic()
             instructions += lane.coordinator.hear(event, self._now_s())
         return instructions
 
@@ -223,12 +243,13 @@ class Dispatcher:
         self._is_ahead_of_ledger = False
         for instruction in instructions:
             if isinstance(instruction, Settle):
-                self._announce(instruction)
+                self._held -= len(instruction.outcomes)
+                self._settled(instruction)
         for end in ended:
             self._attempt_ended(end)
 
     def _record(self, instruction: Instruction) -> EndedAttempt | None:
-        progress = self.progress
+        progress = self._progress
         match instruction:
             case Settle():
                 progress.settle(instruction)
@@ -252,14 +273,6 @@ class Dispatcher:
                 )
                 return EndedAttempt(attempt, record, [each.id for each in transfers_of(dispatch.steps)])
         return None
-
-    def _announce(self, settle: Settle) -> None:
-        self._held -= len(settle.outcomes)
-        if self._inbox and self._inbox.watchers:
-            owners = self.progress.requests_of([outcome.id for outcome in settle.outcomes])
-            for outcome, transfer, owner in zip(settle.outcomes, settle.transfers, owners, strict=True):
-                self._inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
-        self.settled(settle)
 
     def _job_for(self, dispatch: Dispatch) -> Job:
         attempt, kind, steps, requests_per_s, _ = dispatch

@@ -54,19 +54,17 @@ class Multiparts:
         while self._unopened and self.parts_left < max(PARTS_AHEAD, workers * PARTS_AHEAD_FOR_A_WORKER):
             transfer, saved = heapq.heappop(self._unopened)[1]
             part_size = self._rule.part_size(transfer.source, transfer.target, transfer.size, workers)
-            self._active[transfer.id] = assembly = _Multipart(
-                transfer, saved.part_size if saved else part_size
-            )
-            self.parts_left += assembly.parts_left
-            steps += self._go_on(assembly, saved) if saved else [transfer]
+            self._active[transfer.id] = upload = _Multipart(transfer, saved.part_size if saved else part_size)
+            self.parts_left += upload.parts_left
+            steps += self._go_on(upload, saved) if saved else [transfer]
         return steps
 
     def is_current(self, step: Step) -> bool:
         """False for a part of an upload that has since failed, or been begun again."""
         if not isinstance(step, PartCopy):
             return True
-        assembly = self._active.get(step.transfer.id)
-        return assembly is not None and assembly.upload_id == step.upload_id
+        upload = self._active.get(step.transfer.id)
+        return upload is not None and upload.upload_id == step.upload_id
 
     def part_size(self, transfer_id: int) -> int:
         return self._active[transfer_id].part_size
@@ -76,48 +74,46 @@ class Multiparts:
         return sorted(known, key=lambda each: -self._active[each.id].transfer.size)
 
     def opened(self, opened: Opened) -> list[Step]:
-        assembly = self._active[opened.id]
-        self._count(assembly, opened)
-        return self._go_on(assembly, SavedUpload(opened.upload_id, assembly.part_size, ()))
+        upload = self._active[opened.id]
+        self._count(upload, opened)
+        return self._go_on(upload, SavedUpload(opened.upload_id, upload.part_size, ()))
 
     def part_copied(self, copied: PartCopied) -> list[Step]:
-        assembly = self._active[copied.id]
-        self._count(assembly, copied)
-        assembly.written[copied.part.number] = copied.part
+        upload = self._active[copied.id]
+        self._count(upload, copied)
+        upload.written[copied.part.number] = copied.part
         self.parts_left -= 1
-        return [] if assembly.parts_left else [self._completion(assembly)]
+        return [] if upload.parts_left else [self._completion(upload)]
 
     def restart(self, transfer_id: int) -> Transfer | None:
         """Forget a lost upload. None if that has happened too often."""
-        assembly = self._active[transfer_id]
-        self.parts_left += len(assembly.written)
-        assembly.upload_id, assembly.written = None, {}
-        assembly.restarts += 1
-        return assembly.transfer if assembly.restarts <= MAX_RESTARTS else None
+        upload = self._active[transfer_id]
+        self.parts_left += len(upload.written)
+        upload.upload_id, upload.written = None, {}
+        upload.restarts += 1
+        return upload.transfer if upload.restarts <= MAX_RESTARTS else None
 
     def end(self, outcome: Outcome) -> Outcome:
         """The outcome, with the retries and throttles of every step counted in."""
-        assembly = self._active.pop(outcome.id)
-        self.parts_left -= assembly.parts_left
+        upload = self._active.pop(outcome.id)
+        self.parts_left -= upload.parts_left
         return outcome._replace(
-            attempts=outcome.attempts + assembly.retries, throttles=outcome.throttles + assembly.throttles
+            attempts=outcome.attempts + upload.retries, throttles=outcome.throttles + upload.throttles
         )
 
-    def _go_on(self, assembly: _Multipart, upload: SavedUpload) -> list[Step]:
-        assembly.upload_id = upload.id
-        assembly.written = {part.number: part for part in upload.parts}
-        self.parts_left -= len(assembly.written)
+    def _go_on(self, upload: _Multipart, saved: SavedUpload) -> list[Step]:
+        upload.upload_id = saved.id
+        upload.written = {part.number: part for part in saved.parts}
+        self.parts_left -= len(upload.written)
         missing = [
-            part
-            for part in cut(assembly.transfer.size, upload.part_size)
-            if part.number not in assembly.written
+            part for part in cut(upload.transfer.size, saved.part_size) if part.number not in upload.written
         ]
-        steps: list[Step] = [PartCopy(assembly.transfer, upload.id, part) for part in missing]
-        return steps or [self._completion(assembly)]
+        steps: list[Step] = [PartCopy(upload.transfer, saved.id, part) for part in missing]
+        return steps or [self._completion(upload)]
 
-    def _completion(self, assembly: _Multipart) -> Completion:
-        return Completion(assembly.transfer, assembly.upload_id or "", sorted(assembly.written.values()))
+    def _completion(self, upload: _Multipart) -> Completion:
+        return Completion(upload.transfer, upload.upload_id or "", sorted(upload.written.values()))
 
-    def _count(self, assembly: _Multipart, result: Opened | PartCopied) -> None:
-        assembly.retries += max(0, result.attempts - 1)
-        assembly.throttles += result.throttles
+    def _count(self, upload: _Multipart, result: Opened | PartCopied) -> None:
+        upload.retries += max(0, result.attempts - 1)
+        upload.throttles += result.throttles

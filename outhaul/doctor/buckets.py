@@ -2,10 +2,9 @@
 
 from outhaul_core import urls
 from outhaul_core.storage.paced import FIRST_CONTACT_S, PacedStores
-from outhaul_core.storage.s3.config import is_region, resolve
-from outhaul_core.storage.s3.credentials import Credentials
+from outhaul_core.storage.s3.config import Credentials, is_region, resolve
+from outhaul_core.storage.s3.errors import Call, NoReply
 from outhaul_core.storage.s3.sdk import SdkTransport
-from outhaul_core.storage.s3.wire import Call, NoReply
 from outhaul_core.storage.store import Connection, Entry
 from outhaul_publisher.lookup.objects import exactly, look_up
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from outhaul.doctor.check import Check
 from outhaul_core.errors import OuthaulError, warnings_to
-from outhaul_core.storage.s3.credentials import Credentials
-from outhaul_core.storage.s3.pool import MAX_CONNECTIONS, connection_limit
-from outhaul_core.storage.s3.wire import NoReply
+from outhaul_core.storage.s3.config import Credentials
+from outhaul_core.storage.s3.errors import NoReply
+from outhaul_core.storage.s3.http import MAX_CONNECTIONS, connection_limit
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.units import format_size

@@ -8,13 +8,10 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.digests import ALGORITHMS
-from outhaul_core.storage.s3.client import Client
-from outhaul_core.storage.s3.config import Settings, proxies_for, resolve
-from outhaul_core.storage.s3.credentials import Credentials
+from outhaul_core.storage.s3.config import Credentials, Settings, proxies_for, resolve
+from outhaul_core.storage.s3.http import Pool
 from outhaul_core.storage.s3.native import NativeTransport
-from outhaul_core.storage.s3.pool import Pool
-from outhaul_core.storage.s3.store import S3Store
-from outhaul_core.storage.s3.wire import Transport
+from outhaul_core.storage.s3.store import Client, S3Store, Transport
 from outhaul_core.storage.store import Connection, Engine, Store
 from outhaul_core.urls import is_access_point, is_directory_bucket
 

@@ -16,7 +16,7 @@ import trustme
 import uvloop
 
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.s3 import pool
+from outhaul_core.storage.s3 import http
 from outhaul_core.storage.store import ABSENT, Connection, Entry, Properties, Upload
 from outhaul_core.storage.stores import Stores
 
@@ -277,7 +277,7 @@ def test_callers_beyond_the_pools_limit_wait(wire, monkeypatch):
     async def many(store):
         return await asyncio.gather(*[copy(store) for _ in range(50)])
 
-    monkeypatch.setattr(pool, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(http, "MAX_CONNECTIONS", 3)
     assert (len(wire.run(many(wire.store(*[GOOD] * 50)))), wire.connections) == (50, 3)
 
 

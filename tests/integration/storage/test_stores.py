@@ -7,9 +7,9 @@ import boto3
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.storage.s3.config import resolve
+from outhaul_core.storage.s3.config import Keys, resolve
+from outhaul_core.storage.s3.errors import Call
 from outhaul_core.storage.s3.sdk import SdkTransport
-from outhaul_core.storage.s3.wire import Call, Keys
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores, endpoint_url, store_identity
 

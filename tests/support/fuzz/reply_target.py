@@ -3,9 +3,9 @@
 import contextlib
 import zlib
 
-from outhaul_core.storage.s3 import errors, headers, results
-from outhaul_core.storage.s3.replies import ReplyReader
-from outhaul_core.storage.s3.wire import Call, NoReply
+from outhaul_core.storage.s3 import errors, responses
+from outhaul_core.storage.s3.errors import Call, NoReply
+from outhaul_core.storage.s3.http import ReplyReader
 
 SEEDS = [
     b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nab\r\n1\r\nc\r\n0\r\nEtag: b\r\n\r\n",
@@ -55,10 +55,10 @@ def _check_reply(data, reply, is_head):
     if _read([data], is_head)[1]:
         assert not _read([data + b"HTTP/1.1 200"], is_head)[1], "a connection out of step would be reused"
     with contextlib.suppress(NoReply):
-        assert results.put(reply).etag.isprintable()
+        assert responses.put(reply).etag.isprintable()
     with contextlib.suppress(NoReply):
-        assert headers.object_info("s3://b/k", reply, is_aws=True).entry.size >= 0
-    assert str(errors.refused(CALL, errors.read_error(CALL, reply))).isprintable()
+        assert responses.object_info("s3://b/k", reply, is_aws=True).entry.size >= 0
+    assert str(errors.refused(CALL, responses.read_error(CALL, reply))).isprintable()
 
 
 def _check_round_trip(body, dice):

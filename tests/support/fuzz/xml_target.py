@@ -6,8 +6,9 @@ from urllib.parse import quote_plus
 from xml.dom import expatbuilder
 from xml.sax.saxutils import escape
 
-from outhaul_core.storage.s3 import documents, errors, listing, results
-from outhaul_core.storage.s3.wire import Call, NoReply, Reply
+from outhaul_core.storage.s3 import errors, responses
+from outhaul_core.storage.s3.errors import Call, NoReply
+from outhaul_core.storage.s3.http import Reply
 
 DATE = "2026-01-02T03:04:05.000Z"
 
@@ -47,17 +48,17 @@ CALL = Call("CopyObject", "PUT", "b", "k", "", {})
 
 def check(data):
     reply = Reply(200, {}, data)
-    for read in documents.read_tags, documents.read_deletions, documents.read_uploads:
+    for read in responses.read_tags, responses.read_deletions, responses.read_uploads:
         with contextlib.suppress(NoReply):
             read(data)
             _well_formed(data)
     for read, root in (
-        (results.copy, "CopyObjectResult"),
-        (results.completion, "CompleteMultipartUploadResult"),
+        (responses.copy, "CopyObjectResult"),
+        (responses.completion, "CompleteMultipartUploadResult"),
     ):
         with contextlib.suppress(NoReply):
             _check_success(data, root, read(reply).etag)
-    assert str(errors.refused(CALL, errors.read_error(CALL, reply))).isprintable()
+    assert str(errors.refused(CALL, responses.read_error(CALL, reply))).isprintable()
     _check_page(data)
     _check_round_trip(data.decode(errors="replace")[:60].split("<"), zlib.crc32(data) >> 9)
 
@@ -74,7 +75,7 @@ def _is(node, name):
 
 
 def _check_success(data, root, etag):
-    assert not documents.is_error(data) and etag.isprintable()
+    assert not responses.is_error(data) and etag.isprintable()
     if not any(echo in data for echo in (b"<Key>", b"<Location>", b"<Resource>")):
         element = _well_formed(data)
         assert _is(element, root)
@@ -84,20 +85,20 @@ def _check_success(data, root, etag):
 
 def _check_page(data):
     try:
-        entries = listing.read_page(data, "s3://b/", "").entries
+        entries = responses.read_page(data, "s3://b/", "").entries
     except NoReply:
         return
     assert len(entries) == sum(_is(child, "Contents") for child in _well_formed(data).childNodes)
-    if scanned := listing._scan(data):
-        parsed = listing._parse(data)
+    if scanned := responses._scan(data):
+        parsed = responses._parse(data)
         assert scanned[1:] == parsed[1:]
         assert scanned.envelope | {"Contents": ""} == parsed.envelope | {"Contents": ""}
 
 
 def _check_round_trip(keys, dice):
     keys = [key for key in keys if key][:3]
-    whole = page(keys, encoded=bool(dice & 1) or any(map(documents.is_unfit_for_xml, keys)))
-    assert [entry.url for entry in listing.read_page(whole, "", "").entries] == keys
+    whole = page(keys, encoded=bool(dice & 1) or any(map(responses.is_unfit_for_xml, keys)))
+    assert [entry.url for entry in responses.read_page(whole, "", "").entries] == keys
     with contextlib.suppress(NoReply):
-        listing.read_page(whole[: dice % len(whole)], "", "")
+        responses.read_page(whole[: dice % len(whole)], "", "")
         raise AssertionError("a page that is cut short was read")

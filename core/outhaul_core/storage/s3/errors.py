@@ -1,11 +1,43 @@
 """S3's errors, sorted by what to do next and worded for the person who must cure them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.s3 import documents
-from outhaul_core.storage.s3.wire import BadReply, Call, Keys, NoReply, Reply
+
+# A page of 1,000 keys of 1,024 bytes, every byte escaped, is under half of this.
+MAX_DOCUMENT_BYTES = 16 * 2**20
+# Their `Call.key` is not part of the path. It only tells messages what was asked about.
+ON_BUCKET = frozenset({"HeadBucket", "ListObjectsV2", "ListMultipartUploads", "DeleteObjects"})
+
+
+class Call(NamedTuple):
+    """One S3 operation, not yet addressed or signed."""
+
+    operation: str  # as the API names it
+    method: str
+    bucket: str
+    key: str
+    query: str  # from `query_string`
+    headers: dict[str, str]  # by lower-case name
+    body: bytes = b""
+    max_reply_bytes: int = MAX_DOCUMENT_BYTES
+
+
+class NoReply(Exception):
+    """A call got no whole, well-formed answer, or could not be sent."""
+
+    def __init__(self, code: str, cause: str, fault: Fault = Fault.TRANSIENT) -> None:
+        super().__init__(cause)
+        self.code = code
+        self.fault = fault
+
+
+class BadReply(NoReply):
+    def __init__(self, cause: str) -> None:
+        super().__init__("BadReply", cause)
+
 
 EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
 _BAD_KEYS = (
@@ -52,19 +84,6 @@ _CODES = {
     ),
 }
 _FAULT_BY_CODE = {code: fault for fault, codes in _CODES.items() for code in codes}
-# What a reply means when it has no body to say it in, as to any HEAD.
-_CODE_BY_STATUS = {
-    301: "PermanentRedirect",
-    307: "TemporaryRedirect",
-    400: "BadRequest",
-    403: "AccessDenied",
-    408: "RequestTimeout",
-    412: "PreconditionFailed",
-    429: "TooManyRequests",
-    500: "InternalError",
-    501: "NotImplemented",
-    503: "ServiceUnavailable",
-}
 
 _CHECK_KEYS = "check the keys with `aws sts get-caller-identity`, or choose others with --profile"
 _CHECK_ENDPOINT = "check the endpoint and the network"
@@ -125,21 +144,7 @@ class ErrorReply(NamedTuple):
     is_bare: bool = False  # the code is only inferred from the status
 
 
-def read_error(call: Call, reply: Reply) -> ErrorReply:
-    try:
-        fields = documents.fields(reply.body, "Error")
-    except BadReply:
-        fields = {}
-    region = reply.header(b"x-amz-bucket-region") or fields.get("Region")
-    if code := fields.get("Code", "").strip() or reply.header(b"x-minio-error-code"):
-        return ErrorReply(reply.status, code, fields.get("Message", ""), region)
-    code = _CODE_BY_STATUS.get(reply.status, f"HTTP{reply.status}")
-    if reply.status == 404 and call.method == "HEAD":
-        code = "NoSuchKey" if call.key else "NoSuchBucket"
-    return ErrorReply(reply.status, code, "", region, is_bare=True)
-
-
-def refused(call: Call, refusal: ErrorReply, keys: Keys | None = None) -> StoreError:
+def refused(call: Call, refusal: ErrorReply, keys: Iterable[str | None] | None = None) -> StoreError:
     fault = _sort(call, refusal)
     # A complaint about keys may quote them, or the request that held them.
     detail = "" if refusal.code in (*_BAD_KEYS, *EXPIRED) else _printable(refusal.detail, keys).rstrip(".")
@@ -191,7 +196,7 @@ def _permissions(call: Call, refusal: ErrorReply) -> str:
     return hint + ("; wrong keys get the same answer" if refusal.is_bare else "")
 
 
-def _printable(text: str, keys: Keys | None) -> str:
+def _printable(text: str, keys: Iterable[str | None] | None) -> str:
     """A server's words on one line, with nothing secret and nothing that a terminal would obey."""
     for secret in keys or ():
         if secret and len(secret) >= 8:  # a short dummy would blot out ordinary words

@@ -22,18 +22,9 @@ from botocore.httpsession import URLLib3Session
 
 from outhaul_core.errors import Fault
 from outhaul_core.storage import progress
-from outhaul_core.storage.s3.config import Settings, new_session, proxies_for
-from outhaul_core.storage.s3.pool import connection_limit
-from outhaul_core.storage.s3.wire import (
-    CONNECT_TIMEOUT_S,
-    ON_BUCKET,
-    PROGRESS_BYTES,
-    BadReply,
-    Call,
-    Keys,
-    NoReply,
-    Reply,
-)
+from outhaul_core.storage.s3.config import Keys, Settings, new_session, proxies_for
+from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, NoReply
+from outhaul_core.storage.s3.http import CONNECT_TIMEOUT_S, PROGRESS_BYTES, Reply, connection_limit
 from outhaul_core.storage.threads import Threads
 
 # boto3 spends some 2 ms of CPU on a request, so more threads would only queue for the interpreter.

@@ -1,23 +1,18 @@
 """The `Store` protocol in S3's words, for any transport."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage import progress
-from outhaul_core.storage.s3 import checksums, documents, errors, headers, results
-from outhaul_core.storage.s3.client import Client
-from outhaul_core.storage.s3.wire import (
-    MAX_DOCUMENT_BYTES,
-    BadReply,
-    Call,
-    NoReply,
-    Reply,
-    query_string,
-    quote_key,
-)
+from outhaul_core.storage.s3 import errors, responses
+from outhaul_core.storage.s3.config import Credentials, Keys, is_region
+from outhaul_core.storage.s3.errors import MAX_DOCUMENT_BYTES, ON_BUCKET, BadReply, Call, NoReply
+from outhaul_core.storage.s3.http import Reply, query_string, quote_key
+from outhaul_core.storage.s3.responses import parse_date, read_error
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
@@ -33,6 +28,101 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
+
+
+class Transport(Protocol):
+    engine: str
+    max_requests: int
+
+    async def send(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> Reply:
+        """Sign and send a call once. A reply of any status is returned; the lack of one is `NoReply`."""
+
+    async def close(self) -> None: ...
+
+
+# S3 tolerates 15 minutes. A bare 403 with this much skew is worth a second try.
+SUSPECT_SKEW_S = 10 * 60
+
+Result = TypeVar("Result")
+
+
+class Client:
+    def __init__(self, transport: Transport, credentials: Credentials, region: str) -> None:
+        self.transport = transport
+        self.clock_offset_s = 0.0  # the store's clock minus ours
+        self.on_amazon: set[str] = set()  # the buckets whose server has said that it is Amazon S3
+        self._credentials = credentials
+        self._default_region = region
+        self._regions: dict[str, str] = {}
+
+    async def call(self, call: Call, read: Callable[[Reply], Result]) -> Result:
+        """What `read` makes of a good reply. Anything else is a `StoreError`."""
+        repaired: tuple[str, ...] = ()
+        try:
+            if not call.key and call.operation not in ON_BUCKET:
+                # With no key, S3 would take a PUT or a DELETE as meant for the bucket itself.
+                raise NoReply("EmptyKey", "the URL names a bucket and no object", Fault.PERMANENT)
+            while True:
+                keys = self._credentials.at_hand() or await self._credentials.replace(None)
+                region, offset_s = self._regions.get(call.bucket, self._default_region), self.clock_offset_s
+                reply = await self.transport.send(call, region, keys, offset_s)
+                if call.operation in ON_BUCKET and reply.header(b"server") == "AmazonS3":
+                    self.on_amazon.add(call.bucket)
+                # An object's own bytes may look like an error document.
+                if 200 <= reply.status < 300 and (
+                    call.operation == "GetObject" or not responses.is_error(reply.body)
+                ):
+                    return read(reply)
+                refusal = read_error(call, reply)
+                if "region" not in repaired and self._repair_region(call, refusal, region):
+                    repaired += ("region",)
+                elif "clock" not in repaired and self._repair_clock(reply, refusal, offset_s):
+                    repaired += ("clock",)
+                elif "keys" not in repaired and await self._repair_keys(refusal, keys):
+                    repaired += ("keys",)
+                else:
+                    raise errors.refused(call, refusal, keys)
+        except NoReply as error:
+            raise errors.unanswered(call, error) from None
+
+    async def close(self) -> None:
+        self._credentials.close()
+        await self.transport.close()
+
+    def _repair_region(self, call: Call, refusal: errors.ErrorReply, used: str) -> bool:
+        # The name becomes part of a host's, so it is checked; a redirect's Location is never followed.
+        if not refusal.region or refusal.region == used or not is_region(refusal.region):
+            return False
+        self._regions[call.bucket] = refusal.region
+        return refusal.status in (301, 302, 307, 400)
+
+    def _repair_clock(self, reply: Reply, refusal: errors.ErrorReply, used_offset_s: float) -> bool:
+        if (
+            refusal.status != 403
+            or not (date := parse_date(reply.header(b"date")))
+            or not 2000 < date.year < 3000
+        ):
+            return False
+        offset_s = date.timestamp() - time.time()
+        is_suspect = refusal.is_bare and abs(offset_s - used_offset_s) > SUSPECT_SKEW_S
+        if refusal.code != "RequestTimeTooSkewed" and not is_suspect:
+            return False
+        self.clock_offset_s = offset_s
+        return True
+
+    async def _repair_keys(self, refusal: errors.ErrorReply, used: Keys) -> bool:
+        # To a HEAD, an expired token is only a bare 400.
+        is_suspect = refusal.is_bare and refusal.status == 400 and used.token is not None
+        if refusal.code not in errors.EXPIRED and not is_suspect:
+            return False
+        try:
+            await self._credentials.replace(used)
+        except NoReply:
+            if is_suspect:
+                return False
+            raise
+        return True
+
 
 _XML = {"content-type": "application/xml"}
 _MAX_REMEMBERED_PROPERTIES = 256
@@ -61,7 +151,7 @@ class S3Store:
 
     async def check(self, url: str) -> None:
         try:
-            await self._client.call(self._call("HeadBucket", "HEAD", urls.root(url)), results.nothing)
+            await self._client.call(self._call("HeadBucket", "HEAD", urls.root(url)), responses.nothing)
         except StoreError as error:
             if error.fault is not Fault.DENIED:
                 raise
@@ -80,7 +170,7 @@ class S3Store:
             start = after if after and token is None and self.split(prefix) is Split.BY_RANGE else ""
             more = {"start-after": urls.split(start)[1]} if start else {}
             entries, token = await self._list(
-                prefix, token, more, partial(results.page, prefix, start, token)
+                prefix, token, more, partial(responses.page, prefix, start, token)
             )
             if after and not start:
                 entries = [entry for entry in entries if entry.url > after]
@@ -89,7 +179,7 @@ class S3Store:
             progress.note()
 
     async def list_level(self, prefix: str, token: object | None = None) -> Level:
-        return await self._list(prefix, token, {"delimiter": "/"}, partial(results.level, prefix, token))
+        return await self._list(prefix, token, {"delimiter": "/"}, partial(responses.level, prefix, token))
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         if not urls.split(url)[1]:
@@ -98,7 +188,9 @@ class S3Store:
             "HeadObject", "HEAD", url, extra={"x-amz-checksum-mode": "ENABLED"} if checksum else {}
         )
         try:
-            return await self._client.call(call, lambda reply: headers.object_info(url, reply, self._is_aws))
+            return await self._client.call(
+                call, lambda reply: responses.object_info(url, reply, self._is_aws)
+            )
         except StoreError as error:
             if error.fault is Fault.MISSING:
                 return None
@@ -108,7 +200,7 @@ class S3Store:
         if self._is_directory:
             return {}  # objects there can have none
         call = self._call("GetObjectTagging", "GET", url, {"tagging": ""})
-        return await self._client.call(call, lambda reply: documents.read_tags(reply.body))
+        return await self._client.call(call, lambda reply: responses.read_tags(reply.body))
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
         # No range can name zero bytes, but the version must be checked all the same.
@@ -116,13 +208,13 @@ class S3Store:
         operation, method = ("GetObject", "GET") if size else ("HeadObject", "HEAD")
         call = self._call(operation, method, url, extra={"if-match": f'"{etag}"', **span})
         call = call._replace(max_reply_bytes=max(size, MAX_DOCUMENT_BYTES))
-        return await self._client.call(call, partial(results.content, etag, offset, size))
+        return await self._client.call(call, partial(responses.content, etag, offset, size))
 
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
         call = self._call("PutObject", "PUT", url, extra=_condition(expect))
         call.headers.update(self._object_headers(call, properties))
         return await self._client.call(
-            await _with_body(call, data, properties.checksum_algorithm), results.put
+            await _with_body(call, data, properties.checksum_algorithm), responses.put
         )
 
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
@@ -131,7 +223,7 @@ class S3Store:
         call = Call("CopyObject", "PUT", bucket, key, "", own)
         own.update((self._copy_headers.get(id(properties)) or self._prepare_copies(call, properties))[1])
         own.update(_condition(expect))
-        return await self._client.call(call, results.copy)
+        return await self._client.call(call, responses.copy)
 
     async def open_upload(self, url: str, properties: Properties) -> Upload:
         call = self._call("CreateMultipartUpload", "POST", url, {"uploads": ""})
@@ -140,7 +232,7 @@ class S3Store:
             call.headers["x-amz-checksum-algorithm"] = algorithm
             if algorithm.startswith("CRC"):
                 call.headers["x-amz-checksum-type"] = "FULL_OBJECT"
-        return Upload(url, await self._client.call(call, results.upload_id), algorithm)
+        return Upload(url, await self._client.call(call, responses.upload_id), algorithm)
 
     async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
         extra = {"x-amz-copy-source": _copy_source(source), "x-amz-copy-source-if-match": f'"{etag}"'}
@@ -148,7 +240,7 @@ class S3Store:
             extra["x-amz-copy-source-range"] = f"bytes={part.offset}-{part.offset + part.size - 1}"
         call = self._call("UploadPartCopy", "PUT", upload.url, _part_query(upload, part), extra)
         try:
-            return await self._client.call(call, partial(results.copied_part, upload, part))
+            return await self._client.call(call, partial(responses.copied_part, upload, part))
         except StoreError as error:
             if self._is_aws or not upload.checksum_algorithm or not _is_checksum_refusal(error):
                 raise
@@ -162,7 +254,7 @@ class S3Store:
     async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         call = self._call("UploadPart", "PUT", upload.url, _part_query(upload, part))
         call = await _with_body(call, data, upload.checksum_algorithm)
-        etag = await self._client.call(call, lambda reply: headers.bare_etag(reply.header(b"etag")))
+        etag = await self._client.call(call, lambda reply: responses.bare_etag(reply.header(b"etag")))
         return WrittenPart(part.number, etag, call.headers.get(_checksum_header(upload.checksum_algorithm)))
 
     async def complete_upload(
@@ -170,13 +262,13 @@ class S3Store:
     ) -> Written:
         extra = {**_XML, **_condition(expect), "x-amz-mp-object-size": str(size)}
         call = self._call("CompleteMultipartUpload", "POST", upload.url, {"uploadId": upload.id}, extra)
-        body = documents.write_completion(parts, upload.checksum_algorithm)
-        return await self._client.call(call._replace(body=body), results.completion)
+        body = responses.write_completion(parts, upload.checksum_algorithm)
+        return await self._client.call(call._replace(body=body), responses.completion)
 
     async def abort_upload(self, upload: Upload) -> None:
         call = self._call("AbortMultipartUpload", "DELETE", upload.url, {"uploadId": upload.id})
         try:
-            await self._client.call(call, results.no_content)
+            await self._client.call(call, responses.no_content)
         except StoreError as error:
             if error.fault not in (Fault.UPLOAD_GONE, Fault.MISSING):
                 raise
@@ -185,12 +277,12 @@ class S3Store:
         key = urls.split(url)[1]
         # MinIO takes only a whole key for the prefix, and a directory bucket only a folder.
         prefix = key[: key.rfind("/") + 1] if self._is_directory else key
-        found: list[documents.OpenUpload] = []
+        found: list[responses.OpenUpload] = []
         markers: dict[str, str] | None = {}
         while markers is not None:
             query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **markers}
             call = self._call("ListMultipartUploads", "GET", url, query)
-            uploads, markers = await self._client.call(call, partial(results.uploads, markers))
+            uploads, markers = await self._client.call(call, partial(responses.uploads, markers))
             found += uploads
             progress.note()
         earliest = int(since + self._client.clock_offset_s)  # S3 tells whole seconds
@@ -198,7 +290,7 @@ class S3Store:
 
     async def delete(self, entries: Sequence[Entry]) -> Mapping[str, StoreError]:
         singles = {
-            entry.url: entry for entry in entries if documents.is_unfit_for_xml(urls.split(entry.url)[1])
+            entry.url: entry for entry in entries if responses.is_unfit_for_xml(urls.split(entry.url)[1])
         }
         batch = [entry for entry in entries if entry.url not in singles]
         staying = await self._delete_batch(batch) if batch else {}
@@ -206,7 +298,7 @@ class S3Store:
             progress.note()
             call = self._call("DeleteObject", "DELETE", url, extra={"if-match": f'"{entry.etag}"'})
             try:
-                await self._client.call(call, results.no_content)
+                await self._client.call(call, responses.no_content)
             except StoreError as error:
                 staying[url] = error
         return {url: error for url, error in staying.items() if error.fault is not Fault.MISSING}
@@ -220,8 +312,8 @@ class S3Store:
         if any(not entry.url.startswith(root) for entry in entries):
             raise ValueError("one call deletes from one bucket")
         call = self._call("DeleteObjects", "POST", root, {"delete": ""}, _XML)
-        call = await _with_body(call, documents.write_deletion(etags.items()), None)
-        answers = await self._client.call(call, lambda reply: documents.read_deletions(reply.body))
+        call = await _with_body(call, responses.write_deletion(etags.items()), None)
+        answers = await self._client.call(call, lambda reply: responses.read_deletions(reply.body))
         staying = {}
         for key in etags:
             if key not in answers:
@@ -266,7 +358,7 @@ class S3Store:
 
     def _object_headers(self, call: Call, properties: Properties) -> dict[str, str]:
         try:
-            return headers.for_object(properties, self._is_aws)
+            return responses.for_object(properties, self._is_aws)
         except NoReply as error:
             raise errors.unanswered(call, error) from None
 
@@ -308,7 +400,7 @@ def _checksum_header(algorithm: str | None) -> str:
 async def _with_body(call: Call, data: bytes, algorithm: str | None) -> Call:
     """Every body travels with a digest, which DeleteObjects and buckets under Object Lock demand."""
     try:
-        call.headers[_checksum_header(algorithm) if algorithm else "content-md5"] = await checksums.compute(
+        call.headers[_checksum_header(algorithm) if algorithm else "content-md5"] = await responses.compute(
             algorithm or "MD5", data
         )
     except NoReply as error:

@@ -12,10 +12,11 @@ from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outhaul_core.storage.s3 import documents, errors, headers, listing
-from outhaul_core.storage.s3.replies import ReplyReader
-from outhaul_core.storage.s3.signing import EMPTY_SHA256, Signer
-from outhaul_core.storage.s3.wire import Call, Keys, NoReply, Reply, query_string, quote_key
+from outhaul_core.storage.s3 import errors, responses
+from outhaul_core.storage.s3.config import Keys
+from outhaul_core.storage.s3.errors import Call, NoReply
+from outhaul_core.storage.s3.http import Reply, ReplyReader, query_string, quote_key
+from outhaul_core.storage.s3.native import EMPTY_SHA256, Signer
 from outhaul_core.storage.store import Entry, Properties
 from tests.support.fuzz.reply_target import read_reply
 
@@ -83,13 +84,13 @@ def test_the_signature_is_botocores(key, parameters, value, has_token, now):
 )
 def test_a_page_in_any_layout_gives_every_entry(keys, order, quote, encoded, extra):
     expected = [Entry(f"s3://b/{key}", n, f"e{n}", DATE) for n, key in enumerate(keys)]
-    assert listing.read_page(page(keys, order, quote, encoded, extra), "s3://b/", "") == (expected, None)
+    assert responses.read_page(page(keys, order, quote, encoded, extra), "s3://b/", "") == (expected, None)
 
 
 @given(mutated(page(["a", "b c", "d"]), page(["a", "b", "c"], count=False)))
 def test_the_scan_accepts_only_what_the_parser_reads_alike(data):
-    if scanned := listing._scan(data):
-        assert scanned[1:] == listing._parse(data)[1:]
+    if scanned := responses._scan(data):
+        assert scanned[1:] == responses._parse(data)[1:]
 
 
 def test_a_page_with_any_stretch_missing_never_loses_an_entry_in_silence():
@@ -98,16 +99,16 @@ def test_a_page_with_any_stretch_missing_never_loses_an_entry_in_silence():
         for length in (1, 10, 160, len(whole)):
             with contextlib.suppress(NoReply):
                 damaged = whole[:start] + whole[start + length :]
-                assert len(listing.read_page(damaged, "s3://b/", "").entries) == 3
+                assert len(responses.read_page(damaged, "s3://b/", "").entries) == 3
 
 
 @given(mutated(COPIED))
 def test_the_shortcut_for_a_copys_result_agrees_with_the_parser(data):
     with contextlib.suppress(NoReply):
-        found = documents.fields(data, "CopyObjectResult")
+        found = responses.read_fields(data, "CopyObjectResult")
         assert re.search(rb"</CopyObjectResult\s*>", data)
         try:
-            assert found == documents.children(documents.parse(data, "CopyObjectResult"))
+            assert found == responses.children(responses.parse(data, "CopyObjectResult"))
         except NoReply:
             pytest.fail("the shortcut accepted what the parser refuses")
 
@@ -124,12 +125,12 @@ def test_the_shortcut_for_a_copys_result_agrees_with_the_parser(data):
     )
 )
 def test_any_document_gives_a_result_or_a_one_line_error(data):
-    readers = (documents.read_tags, documents.read_deletions, documents.read_uploads)
-    for read in (*readers, lambda body: listing.read_page(body, "s3://b/", "")):
+    readers = (responses.read_tags, responses.read_deletions, responses.read_uploads)
+    for read in (*readers, lambda body: responses.read_page(body, "s3://b/", "")):
         with contextlib.suppress(NoReply):
             read(data)
     call = Call("CopyObject", "PUT", "b", "k", "", {})
-    assert str(errors.refused(call, errors.read_error(call, Reply(400, {}, data)))).isprintable()
+    assert str(errors.refused(call, responses.read_error(call, Reply(400, {}, data)))).isprintable()
 
 
 @given(st.binary() | mutated(CHUNKED, SIZED), st.booleans())
@@ -153,8 +154,8 @@ def test_an_http_reply_is_whole_only_at_its_last_byte(whole):
 
 @pytest.mark.parametrize("value", ["Zoë 样本", "two\r\nlines", "=?UTF-8?Q?plain?="])
 def test_metadata_goes_to_aws_as_ascii_and_comes_back_as_it_was(value):
-    sent = headers.for_object(Properties(metadata={"a": value}), is_aws=True)["x-amz-meta-a"]
+    sent = responses.for_object(Properties(metadata={"a": value}), is_aws=True)["x-amz-meta-a"]
     assert sent.isascii() and sent.isprintable()
     known = {b"etag": b"e", b"content-length": b"1", b"last-modified": b"Fri, 02 Jan 2026 03:04:05 GMT"}
     reply = Reply(200, known | {b"x-amz-meta-a": sent.encode()}, b"")
-    assert headers.object_info("s3://b/a", reply, is_aws=True).metadata == {"a": value}
+    assert responses.object_info("s3://b/a", reply, is_aws=True).metadata == {"a": value}

@@ -1,0 +1,436 @@
+"""HTTP for the native engine: reading a reply, opening a connection, and keeping connections alive."""
+
+import asyncio
+import contextlib
+import os
+import re
+import resource
+import socket
+import ssl
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+from urllib.parse import quote
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from outhaul_core.errors import Fault
+from outhaul_core.storage import progress
+from outhaul_core.storage.s3.config import Address, Settings
+from outhaul_core.storage.s3.errors import BadReply, Call, NoReply
+
+CONNECT_TIMEOUT_S = 5.0
+# So much more of a reply counts as progress. A trickle does not.
+PROGRESS_BYTES = 16 * 1024
+
+_needs_quoting = re.compile(r"[^A-Za-z0-9/_.~-]").search
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict[bytes, bytes]  # by lower-case name; bytes, since few are ever read
+    body: bytes
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else header_text(value)
+
+
+def quote_key(key: str) -> str:
+    return quote(key) if _needs_quoting(key) else key
+
+
+def query_string(parameters: dict[str, str]) -> str:
+    """The sorted and quoted form, which is signed just as it is sent."""
+    return "&".join([f"{name}={quote(value, safe='')}" for name, value in sorted(parameters.items())])
+
+
+def header_text(value: bytes) -> str:
+    try:
+        return value.strip().decode()
+    except UnicodeDecodeError:
+        return value.strip().decode("latin-1")
+
+
+MAX_HEAD_BYTES = 256 * 1024
+
+
+class ReplyReader:
+    __slots__ = (
+        "_body",
+        "_headers",
+        "_is_head",
+        "_note_progress",
+        "_parser",
+        "_reply",
+        "_room",
+        "_status",
+        "_unnoted",
+        "begun",
+        "reusable",
+    )
+
+    def __init__(self, is_head: bool, max_body_bytes: int) -> None:
+        self.begun = False  # a byte has come
+        self.reusable = False  # the connection may carry another request
+        self._is_head = is_head
+        self._room = max_body_bytes + MAX_HEAD_BYTES
+        self._note_progress = progress.listener.get()  # `feed` is not called in the asker's context
+        self._status = self._unnoted = 0
+        self._headers: dict[bytes, bytes] = {}
+        self._body: list[bytes] = []
+        self._reply: Reply | None = None
+        self._parser = HttpResponseParser(self)
+
+    def feed(self, data: bytes) -> Reply | None:
+        """The reply, once it is whole. After that, or an error, the reader is spent."""
+        self.begun = True
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade):
+            if self._reply is None:
+                raise BadReply("the reply is not valid HTTP") from None
+            self.reusable = False
+        self._room -= len(data)
+        if self._room < 0:
+            raise BadReply("the reply is larger than any that S3 sends")
+        if self._reply is not None:
+            del (
+                self._parser
+            )  # it points back here, and a cycle for each request would keep the collector busy
+        elif (unnoted := self._unnoted + len(data)) < PROGRESS_BYTES:
+            self._unnoted = unnoted
+        else:
+            self._unnoted = 0
+            self._note_progress()
+        return self._reply
+
+    def end(self) -> Reply:
+        """The server has closed the connection, which ends only a reply that states no length."""
+        if self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
+            return Reply(self._status, self._headers, b"".join(self._body))
+        raise NoReply(
+            "ConnectionError", f"the connection closed {'in mid-reply' if self.begun else 'with no reply'}"
+        )
+
+    # The parser calls these.
+
+    def on_message_begin(self) -> None:
+        # Bytes after the reply answer no request: the connection is out of step.
+        self.reusable = False
+        self._headers = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:  # a trailer is not a header
+            self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status >= 200:  # 100 Continue and its like come before the real reply
+            self._status = status
+            if self._is_head:
+                self.on_message_complete()
+
+    def on_body(self, data: bytes) -> None:
+        self.reusable = False
+        self._body.append(data)
+
+    def on_message_complete(self) -> None:
+        if self._status and self._reply is None:
+            self._reply = Reply(self._status, self._headers, b"".join(self._body))
+            self.reusable = self._parser.should_keep_alive()
+
+
+# S3 answers each look-up with a few of its many addresses, good for seconds.
+RESOLVE_EVERY_S = 10.0
+
+AnyProtocol = TypeVar("AnyProtocol", bound=asyncio.Protocol)
+
+
+class ResumingContext(ssl.SSLContext):
+    """Offers each host its last session, which spares both ends the certificate's part of a handshake."""
+
+    sessions: dict[Any, ssl.SSLSession | None]
+
+    def wrap_bio(
+        self,
+        incoming: ssl.MemoryBIO,
+        outgoing: ssl.MemoryBIO,
+        server_side: bool = False,
+        server_hostname: str | bytes | None = None,
+        session: ssl.SSLSession | None = None,
+    ) -> ssl.SSLObject:
+        # asyncio has no way to pass a session, so it is slipped in here.
+        return super().wrap_bio(
+            incoming, outgoing, server_side, server_hostname, self.sessions.get(server_hostname)
+        )
+
+
+def tls_context(authorities: str) -> ResumingContext:
+    context = ResumingContext(ssl.PROTOCOL_TLS_CLIENT)  # checks the certificate and the host's name
+    context.sessions = {}
+    try:
+        if os.path.isdir(authorities):
+            context.load_verify_locations(capath=authorities)
+        else:
+            context.load_verify_locations(authorities)
+    except OSError:
+        raise NoReply(
+            "CertificateError", f"{authorities} is not a readable CA bundle", Fault.UNREACHABLE
+        ) from None
+    return context
+
+
+class Dialer:
+    def __init__(self, host: str, port: int, tls: ResumingContext | None) -> None:
+        self.name = f"{host}:{port}"
+        self._host = host
+        self._port = port
+        self._tls = tls
+        self._addresses: list[str] = []
+        self._resolve_at = 0.0
+        self._resolving = asyncio.Lock()
+        self._turn = 0
+        self._wants_session = tls is not None
+
+    async def connect(self, protocol: Callable[[], AnyProtocol]) -> AnyProtocol:
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                *others, last = await self._addresses_in_turn()
+                for address in others:
+                    try:
+                        return await self._connect_to(address, protocol)
+                    except ssl.SSLError:
+                        raise
+                    except OSError:
+                        continue
+                return await self._connect_to(last, protocol)
+        except ssl.SSLCertVerificationError as error:
+            cause = f"the certificate of {self.name} is not trusted ({error.verify_message})"
+            raise NoReply("CertificateError", cause, Fault.UNREACHABLE) from None
+        except TimeoutError:
+            raise NoReply("Timeout", f"no connection to {self.name} within {CONNECT_TIMEOUT_S:g} s") from None
+        except OSError as error:
+            cause = error.strerror or type(error).__name__
+            raise NoReply("ConnectionError", f"cannot connect to {self.name} ({cause})") from None
+
+    def keep_session(self, transport: asyncio.Transport) -> None:
+        """Called after a connection's first reply, by when a TLS 1.3 server has sent its ticket."""
+        if self._wants_session and self._tls and (tls := transport.get_extra_info("ssl_object")):
+            self._tls.sessions[self._host] = tls.session
+            self._wants_session = False
+
+    async def _connect_to(self, address: str, protocol: Callable[[], AnyProtocol]) -> AnyProtocol:
+        _, connected = await asyncio.get_running_loop().create_connection(
+            protocol, address, self._port, ssl=self._tls, server_hostname=self._host if self._tls else None
+        )
+        return connected
+
+    async def _addresses_in_turn(self) -> list[str]:
+        """Every address, starting each time at the next. IPv6 comes last, as it is often not routed."""
+        async with self._resolving:
+            if time.monotonic() >= self._resolve_at:
+                await self._resolve()
+        self._turn += 1
+        start = self._turn % (sum(":" not in address for address in self._addresses) or len(self._addresses))
+        return sorted(self._addresses[start:] + self._addresses[:start], key=lambda address: ":" in address)
+
+    async def _resolve(self) -> None:
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(
+                self._host, self._port, type=socket.SOCK_STREAM
+            )
+            self._addresses = sorted({str(info[4][0]) for info in found}, key=lambda address: ":" in address)
+        except OSError:
+            if not self._addresses:  # else the old ones serve while DNS is away
+                raise
+        self._resolve_at = time.monotonic() + RESOLVE_EVERY_S
+        self._wants_session = self._tls is not None
+
+
+MAX_CONNECTIONS = 1024
+SWEEP_EVERY_S = 0.25
+# S3 drops an idle connection after about 20 s, and a NAT gateway may forget one without a word.
+MAX_IDLE_S = 20.0
+# A connection that was dead before its request shows it within a round trip.
+STALE_WITHIN_S = 2.0
+WRITE_AT_ONCE_BYTES = 64 * 1024
+
+
+def connection_limit() -> int:
+    """Half of the open-file limit at most, once that is raised as far as is useful and allowed."""
+    wanted = 4 * MAX_CONNECTIONS
+    soft, hard = (wanted if limit < 0 else limit for limit in resource.getrlimit(resource.RLIMIT_NOFILE))
+    if soft < min(wanted, hard):
+        with contextlib.suppress(ValueError, OSError):
+            ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), ceiling))
+            soft = min(wanted, hard)
+    return max(1, min(MAX_CONNECTIONS, soft // 2))
+
+
+class _Link(asyncio.Protocol):
+    """One connection."""
+
+    transport: asyncio.Transport
+    reader: ReplyReader
+
+    def __init__(self, links: set["_Link"], idle: dict["_Link", None]) -> None:
+        self._links = links
+        self._idle = idle
+        self._new_future = asyncio.get_running_loop().create_future
+        self.answer: asyncio.Future[Reply] | None = None
+        self.is_open = True
+        self.silent_s = 0.0
+        self.timeout_s = MAX_IDLE_S
+        self.unsent_bytes = 0
+        self.note_progress: Callable[[], None] = lambda: None
+
+    def ask(self, head: bytes, call: Call, timeout_s: float) -> asyncio.Future[Reply]:
+        if not self.is_open:
+            raise NoReply("ConnectionError", "the connection closed with no reply")
+        self.reader = ReplyReader(call.method == "HEAD", call.max_reply_bytes)
+        self.answer = answer = self._new_future()
+        self.silent_s = 0.0
+        self.timeout_s = timeout_s
+        if len(call.body) <= WRITE_AT_ONCE_BYTES:
+            self.transport.write(head + call.body)
+        else:
+            self.note_progress = progress.listener.get()
+            self.transport.write(head)
+            self.transport.write(call.body)
+        return answer
+
+    def drop(self, error: NoReply | None = None) -> None:
+        if error and self.answer and not self.answer.done():
+            self.answer.set_exception(error)
+        self.answer = None
+        self._idle.pop(self, None)
+        self._links.discard(self)
+        if self.is_open:
+            self.is_open = False
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._links.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self.answer is None or self.answer.done():
+            self.drop()
+            return
+        self.silent_s = 0.0
+        try:
+            if reply := self.reader.feed(data):
+                self.answer.set_result(reply)
+        except NoReply as error:
+            self.drop(error)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.is_open = False
+        try:
+            if self.answer and not self.answer.done() and error is None:
+                self.answer.set_result(self.reader.end())
+            self.drop(NoReply("ConnectionError", "the connection was reset"))
+        except NoReply as cut_off:
+            self.drop(cut_off)
+
+
+class Pool:
+    """At most `limit` connections, to all hosts together. Callers beyond that wait their turn."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit = limit or connection_limit()
+        self._turns = asyncio.Semaphore(self.limit)
+        self._links: set[_Link] = set()
+        self._connecting = 0
+        self._idle: defaultdict[Dialer, dict[_Link, None]] = defaultdict(dict)  # the warmest last
+        self._dialers: dict[tuple[str, int, str | None], Dialer] = {}
+        self._tls: dict[str, ResumingContext] = {}
+        self._sweeper: asyncio.TimerHandle | None = None
+
+    def dialer(self, address: Address, settings: Settings) -> Dialer:
+        authorities = settings.trusted_certificates() if address.scheme == "https" else None
+        if authorities and authorities not in self._tls:
+            self._tls[authorities] = tls_context(authorities)
+        dialer = Dialer(address.host, address.port, self._tls[authorities] if authorities else None)
+        return self._dialers.setdefault((address.host, address.port, authorities), dialer)
+
+    async def exchange(self, dialer: Dialer, head: bytes, call: Call, timeout_s: float) -> Reply:
+        await self._turns.acquire()
+        idle = self._idle[dialer]
+        link = stale = None
+        try:
+            if idle:
+                link = idle.popitem()[0]
+                try:
+                    reply = await link.ask(head, call, timeout_s)
+                except NoReply as error:
+                    if not _may_resend(link, call, error):
+                        raise
+                    link, stale = None, error
+            if link is None:
+                link = await self._connect(dialer)
+                reply = await link.ask(head, call, timeout_s)
+                dialer.keep_session(link.transport)
+            # A reply that overtook its request leaves the rest of the body on the way.
+            if link.is_open and link.reader.reusable and not (call.body and reply.status >= 300):
+                link.answer, link.timeout_s = None, MAX_IDLE_S
+                idle[link] = None
+                link = None
+            if stale and reply.status in (404, 409, 412) and call.method not in ("GET", "HEAD"):
+                raise stale  # the first copy of the request may have landed after all, and caused this
+            return reply
+        finally:
+            if link:
+                link.drop()
+            self._turns.release()
+
+    async def close(self) -> None:
+        if self._sweeper:
+            self._sweeper.cancel()
+            self._sweeper = None
+        for link in list(self._links):
+            link.drop(NoReply("Closed", "the store was closed"))
+        await asyncio.sleep(0)  # transports give up their sockets on the loop's next turn
+
+    async def _connect(self, dialer: Dialer) -> _Link:
+        if len(self._links) + self._connecting >= self.limit and (spare := max(self._idle.values(), key=len)):
+            next(iter(spare)).drop()
+        self._connecting += 1
+        try:
+            link = await dialer.connect(lambda: _Link(self._links, self._idle[dialer]))
+        finally:
+            self._connecting -= 1
+        self._sweeper = self._sweeper or asyncio.get_running_loop().call_later(SWEEP_EVERY_S, self._sweep)
+        return link
+
+    def _sweep(self) -> None:
+        # Silence is counted in sweeps, so a process that was frozen or busy does not blame the server.
+        for link in list(self._links):
+            unsent_bytes = link.transport.get_write_buffer_size() if link.answer else 0
+            if (
+                unsent_bytes < link.unsent_bytes
+            ):  # the kernel takes a body in pieces far larger than a trickle's
+                link.note_progress()
+            if unsent_bytes != link.unsent_bytes:
+                link.unsent_bytes, link.silent_s = unsent_bytes, 0.0
+            elif link.silent_s >= link.timeout_s:
+                link.drop(NoReply("Timeout", f"the server was silent for {link.timeout_s:g} s"))
+            else:
+                link.silent_s += SWEEP_EVERY_S
+        self._sweeper = (
+            asyncio.get_running_loop().call_later(SWEEP_EVERY_S, self._sweep) if self._links else None
+        )
+
+
+def _may_resend(link: _Link, call: Call, error: NoReply) -> bool:
+    """Whether the server seems to have closed the connection while it lay idle."""
+    # A second CreateMultipartUpload could leave an upload that the caller has no reason to look for.
+    return (
+        error.code == "ConnectionError"
+        and not link.reader.begun
+        and link.silent_s < STALE_WITHIN_S
+        and call.operation != "CreateMultipartUpload"
+    )

@@ -9,7 +9,7 @@ from outhaul.run.wiring import open_stores, run_apart
 from outhaul.settings.load import load_settings
 from outhaul_batch.spec import log_folder
 from outhaul_core.errors import UnreachableError, warn
-from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
+from outhaul_publisher.finishing.finish import abort_uploads
 from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
@@ -21,15 +21,15 @@ def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any]) -> bool:
     async def abort() -> None:
         settings = load_settings({"stall_timeout": 10, **given}, run.settings)
         async with contextlib.aclosing(open_stores(settings)) as reach:
-            await abort_uploads(ledger.db, run, reach)
+            await abort_uploads(ledger, run, reach)
 
     with RunLock(ledger.folder, run.run):
-        if open_uploads(ledger.db, run):
+        if ledger.open_uploads(run):
             try:
                 run_apart(abort())
             except UnreachableError as error:  # one store that has gone must not keep every other run
                 warn(error.message)
-        if open_uploads(ledger.db, run):
+        if ledger.open_uploads(run):
             warn(f"run {run.run} is kept until its uploads can be aborted")
             return False
         ledger.forget(run)

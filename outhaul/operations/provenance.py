@@ -11,9 +11,6 @@ from outhaul_publisher.ledger.rows import ReceiptRow, RunRow
 from outhaul_telemetry.dag import Graph, build_graph
 from outhaul_telemetry.dag.why import Step, why
 
-# A target that `--overwrite` left alone without proof may have come from anywhere.
-_AT_ITS_TARGET = "(status IN ('copied', 'moved') OR status = 'skipped' AND proven)"
-
 
 def graph_of(ledger: Ledger, run: RunRow) -> Graph:
     return build_graph(_tasks_with(ledger, run), _published(ledger, run))
@@ -33,7 +30,7 @@ def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connectio
 def origins_of(ledger: Ledger, url: str) -> Step:
     def copy_of(target: str) -> PublishedFile | None:
         found = ledger.latest_copy(target)
-        if bypass := latest_bypass(ledger.db, target, found[0].id if found else 0):
+        if bypass := latest_bypass(ledger, target, found[0].id if found else 0):
             return PublishedFile(bypass[1], target, run=bypass[0])
         return found and _as_published(found[1])._replace(run=found[0].run)
 
@@ -58,7 +55,7 @@ def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
 
 
 def _published(ledger: Ledger, run: RunRow) -> Iterator[PublishedFile]:
-    return map(_as_published, ledger.receipt(run, _AT_ITS_TARGET))
+    return map(_as_published, ledger.published(run))
 
 
 def _as_published(row: ReceiptRow) -> PublishedFile:

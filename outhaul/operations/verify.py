@@ -10,7 +10,7 @@ from outhaul.run.wiring import open_stores, own_files, run_apart, worker_config
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError
-from outhaul_publisher.ledger.aftermath import replacements
+from outhaul_publisher.ledger.history import replacements
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.recount import Census
 from outhaul_publisher.ledger.rows import RunRow

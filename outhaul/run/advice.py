@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from outhaul.settings.fields import Settings
 from outhaul_core.remedies import Remedy, publishing_again, remedy_for, remedy_for_error
-from outhaul_publisher.ledger.aftermath import Sequel, has_files, lacks_renamer, sequel_of
+from outhaul_publisher.ledger.history import Sequel, has_files, lacks_renamer, sequel_of
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.outputs import overtaken_by
 from outhaul_publisher.ledger.rows import RunRow, Summary
 
 WHOLE_INPUT_AGAIN = "publish the whole input again; what has arrived is not copied twice"
@@ -24,13 +23,12 @@ class Standing:
     @classmethod
     def of(cls, ledger: Ledger, run: RunRow) -> "Standing":
         summary = ledger.summary(run)
-        remedies = set(map(remedy_for, ledger.receipt(run, "status = 'failed'") if summary.failed else ()))
+        remedies = set(map(remedy_for, ledger.receipt(run, status="failed") if summary.failed else ()))
         # A broker that is out of reach shows only once the first files have been planned.
         has_begun = has_files(ledger, run) and not (
             summary.jobs == 0 and "cannot reach the broker" in (run.error or "")
         )
-        is_overtaken = run.is_nextflow and overtaken_by(ledger.db, run)
-        if not run.input_closed or is_overtaken or lacks_renamer(ledger, run):
+        if not run.input_closed or ledger.overtaken_by(run) or lacks_renamer(ledger, run):
             remedies.add(Remedy.NEW_RUN)
         elif run.error and not summary.failed:
             remedies.add(remedy_for_error(run.error) if has_begun else Remedy.CORRECTION)

@@ -15,14 +15,6 @@ from outhaul_telemetry.predict.publishing import (
     worker_rate,
 )
 
-_JOBS = """
-    SELECT coalesce(max(json_extract(record, '$.features.largest_bytes')), 0),
-        sum(json_extract(record, '$.features.requests')),
-        count(DISTINCT json_extract(record, '$.worker')),
-        total(json_extract(record, '$.features.lost') IS NOT NULL)
-    FROM traces WHERE run = ? AND job IS NOT NULL
-"""
-
 
 def estimate_time(earlier: Ledger, plan: Plan, work: Workload) -> TimeEstimate:
     history, settings = runs_like(earlier, plan), plan.run.settings
@@ -57,17 +49,19 @@ def _set_its_own_pace(run: RunRow) -> bool:
 
 def _conditions(ledger: Ledger, run: RunRow) -> tuple[object, ...]:
     """What must be equal for one run's speed to tell of another's."""
-    first = ledger.db.all("SELECT source, target FROM requests WHERE run = ? LIMIT 1", run.id)
-    route = [urls.scheme(url) for request in first for url in request] or ["s3", "s3"]  # a stream, unbegun
+    first = ledger.first_request(run)
+    route = list(map(urls.scheme, first)) if first else ["s3", "s3"]  # a stream that has not begun
     engine = run.settings.get("engine", "auto").replace("native", "auto")
     return run.settings.get("stores"), route, engine, run.has_broker
 
 
 def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:
-    [(largest_bytes, requests, seen_workers, lost_attempts)] = ledger.db.all(_JOBS, run.id)
-    if lost_attempts:
+    jobs = ledger.job_totals(run)
+    if jobs.lost_attempts:
         return None
     # This machine adds processes by itself, which a dry run cannot foresee, so it counts as was asked.
-    workers = (seen_workers if run.has_broker else run.settings.get("workers")) or 1
+    workers = (jobs.workers if run.has_broker else run.settings.get("workers")) or 1
     done = ledger.summary(run)
-    return PastRun(done.copied, done.skipped, done.bytes, largest_bytes, requests, workers, run.seconds)
+    return PastRun(
+        done.copied, done.skipped, done.bytes, jobs.largest_bytes, jobs.requests, workers, run.seconds
+    )

@@ -61,7 +61,7 @@ class RequestResult:
         with Ledger(self._folder) as ledger:
             run = ledger.find(self.run)
             for first, last in self._rows:
-                yield from ledger.receipt(run, "t.id BETWEEN ? AND ?", first, last)
+                yield from ledger.receipt_between(run, first, last)
 
 
 class PublishError(OuthaulError):

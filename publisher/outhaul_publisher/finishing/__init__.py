@@ -1,1 +1,1 @@
-"""What comes after the copies: sweeping up uploads, deleting moved sources, and pruning."""
+"""What comes after the copies: aborting stray uploads, deleting moved sources, and pruning."""

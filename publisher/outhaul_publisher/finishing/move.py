@@ -21,22 +21,19 @@ BATCHES_AT_ONCE = 8
 LEFT = "source left behind: "
 
 
+# SEAM: finish.delete_sources
 async def delete_sources(plan: Plan, reach: PacedStores) -> None:
-    """Call it only once the plan is whole. It is safe to cut short, and to repeat."""
-    if moving := ", ".join(
-        str(number) for number, options in plan.options.by_id.items() if options.mode == "move"
-    ):
-        await _Move(plan, reach, moving).finish()
+    if plan.options.has_moves:
+        await Move(plan, reach).finish()
 
 
-def has_sources_left(plan: Plan) -> bool:
-    query = "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE ? LIMIT 1"
-    return bool(plan.db.value(query, plan.run.id, LEFT + "%"))
+has_sources_left = Plan.has_sources_left  # SEAM: plan.has_sources_left()
 
 
-class _Move:
-    def __init__(self, plan: Plan, reach: PacedStores, moving: str) -> None:
+class Move:
+    def __init__(self, plan: Plan, reach: PacedStores) -> None:
         self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
+        moving = ", ".join(str(number) for number, each in plan.options.by_id.items() if each.mode == "move")
         self._is_moving = f"options IN ({moving})"
         self._links, self._gate = Links(reach), Gate(plan, reach)
 

@@ -23,7 +23,7 @@ NAMED = 5
 class Pruner:
     def __init__(self, plan: Plan, reach: PacedStores, spared: Sequence[str]) -> None:
         """`spared` are the run's own files, such as its receipt."""
-        self._plan, self._db, self._run, self._reach = plan, plan.db, plan.run.id, reach
+        self._plan, self._reach = plan, reach
         self._spared, self._gate = spared, Gate(plan, reach)
         self._sources: set[str] = set()
         self._began = date_of(int(plan.run.started * 10**9))[:23]
@@ -31,16 +31,11 @@ class Pruner:
         self._to_prune: set[str] = set()
         self._suspect: set[str] = set()
         self._from_buckets: set[str] = set()
-        for source, folder, target, number, strangers in self._db.all(
-            "SELECT source, folder, target, options, strangers FROM requests"
-            " WHERE run = ? AND folder IS NOT NULL",
-            self._run,
-        ):
+        for source, target, folder, options, may_hold_stale_files in plan.directories():
             self._sources.add(urls.as_folder(source))
-            options = plan.options.by_id[number]
             if (namer := Namer(target, options, None)).takes:
                 self._filters.setdefault(folder, []).append(namer)
-            if options.prune or strangers:
+            if options.prune or may_hold_stale_files:
                 (self._to_prune if options.prune else self._suspect).add(folder)
             if not urls.is_local(source):
                 self._from_buckets.add(folder)
@@ -121,9 +116,7 @@ class Pruner:
 
     async def _delete(self, files: Sequence[Entry], for_real: bool) -> None:
         stay = await self._gate.delete_stale(files) if for_real else {}
-        gone = [(self._run, url, size, etag) for url, size, etag, *_ in files if url not in stay]
-        with self._db.transaction():
-            self._db.run_many("INSERT INTO pruned VALUES (?, ?, ?, ?)", gone)
+        self._plan.add_pruned(file for file in files if file.url not in stay)
         if stay:
             raise next(iter(stay.values()))
 

@@ -13,7 +13,15 @@ from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
 from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
-from outhaul_publisher.ledger.rows import Counts, IngestSummary, ReceiptRow, RunRow, Summary
+from outhaul_publisher.ledger.rows import (
+    Counts,
+    IngestSummary,
+    JobTotals,
+    OpenUpload,
+    ReceiptRow,
+    RunRow,
+    Summary,
+)
 
 # Everything but `runs` itself. Each has the run's number as its first column.
 TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed")
@@ -27,6 +35,13 @@ _RECEIPT = """
         CASE WHEN status != 'failed' AND note NOT LIKE 'source left%' THEN nullif(note, '') END,
         task
     FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
+"""
+_JOB_TOTALS = """
+    SELECT coalesce(max(json_extract(record, '$.features.largest_bytes')), 0),
+        sum(json_extract(record, '$.features.requests')),
+        count(DISTINCT json_extract(record, '$.worker')),
+        count(json_extract(record, '$.features.lost'))
+    FROM traces WHERE run = ? AND job IS NOT NULL
 """
 
 
@@ -57,6 +72,9 @@ class Ledger:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.db.close()
 
     def begin(
@@ -113,6 +131,10 @@ class Ledger:
                 self.db.run(f"DELETE FROM {table} WHERE run = ?", run.id)
             self.db.run("DELETE FROM runs WHERE id = ?", run.id)
 
+    def give_space_back(self) -> None:
+        """To the disk, once runs have been forgotten."""
+        self.db.all("PRAGMA incremental_vacuum")
+
     def count(self, run: RunRow) -> Counts:
         counts = Counts()
         statuses = "copied", "moved", "skipped", "failed", "pending"
@@ -124,6 +146,11 @@ class Ledger:
         for status, files, size in zip(statuses, sums[::2], sums[1::2], strict=True):
             counts.add(status, size or 0, files)
         return counts
+
+    def count_moved(self, run: RunRow) -> int:
+        if not self.db.value("SELECT 1 FROM options WHERE run = ? AND moves", run.id):
+            return 0  # which spares a copy the pass
+        return int(self.db.value("SELECT count(*) FROM transfers WHERE run = ? AND status = 'moved'", run.id))
 
     def summary(self, run: RunRow) -> Summary:
         stored = self.db.value("SELECT counts FROM runs WHERE id = ?", run.id)
@@ -143,11 +170,63 @@ class Ledger:
     def ingest_summary(self, run: RunRow) -> IngestSummary:
         return IngestSummary(self.summary(run), self.task_counts(run))
 
-    def receipt(self, run: RunRow, where: str = "1", *values: object) -> Iterator[ReceiptRow]:
-        """`where` is SQL of ours, over transfers `t`. Users' text goes in `values`."""
-        labels = tuple(run.settings.get("labels", ()))
-        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", run.id, *values):
-            yield ReceiptRow._make((*row, labels))
+    # SEAM: `where` and `values` go, and `status` takes their place.
+    def receipt(
+        self, run: RunRow, where: str = "1", *values: object, status: str | None = None
+    ) -> Iterator[ReceiptRow]:
+        """A row for each file, or for each that has this status."""
+        return self._receipt(run, f"{where} AND coalesce(status = ?, 1)", *values, status)
+
+    def receipt_of(self, run: RunRow, transfers: Iterable[int]) -> Iterator[ReceiptRow]:
+        return self._receipt(run, "t.id IN (SELECT value FROM json_each(?))", json.dumps(list(transfers)))
+
+    def receipt_between(self, run: RunRow, first: int, last: int) -> Iterator[ReceiptRow]:
+        """Both transfers are included."""
+        return self._receipt(run, "t.id BETWEEN ? AND ?", first, last)
+
+    def published(self, run: RunRow) -> Iterator[ReceiptRow]:
+        """Not the targets that `--overwrite` left alone without proof, which may have come from anywhere."""
+        return self._receipt(run, "(status IN ('copied', 'moved') OR status = 'skipped' AND proven)")
+
+    def moved_sources(self) -> Iterator[tuple[str, int]]:
+        """Each file or link that any run has moved away, and its size."""
+        return self.db.each(
+            "SELECT iif(link = '', source, link) AS gone, max(size) FROM transfers"
+            " WHERE run IN (SELECT run FROM options WHERE moves) AND status = 'moved' GROUP BY gone"
+        )
+
+    def open_uploads(self, run: RunRow) -> list[OpenUpload]:
+        """Those that may still be open."""
+        rows = self.db.all(f"SELECT {', '.join(OpenUpload._fields)} FROM uploads WHERE run = ?", run.id)
+        return list(map(OpenUpload._make, rows))
+
+    def forget_upload(self, run: RunRow, transfer: int) -> None:
+        with self.db.transaction():
+            for table in "uploads", "parts":
+                self.db.run(f"DELETE FROM {table} WHERE run = ? AND transfer = ?", run.id, transfer)
+
+    def overtaken_by(self, run: RunRow) -> str | None:
+        """A later Nextflow run with one of this Nextflow run's targets, which may have newer files there."""
+        if not run.is_nextflow:
+            return None
+        later: str | None = self.db.value(
+            "SELECT runs.run FROM requests later JOIN runs ON runs.id = later.run WHERE later.run > ?1"
+            " AND turn IS NOT NULL AND target IN (SELECT target FROM requests WHERE run = ?1) LIMIT 1",
+            run.id,
+        )
+        return later
+
+    def count_left_to_nextflow(self, run: RunRow) -> int:
+        return int(self.db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", run.id))
+
+    def first_request(self, run: RunRow) -> tuple[str, str] | None:
+        """Its source and target."""
+        rows = self.db.all("SELECT source, target FROM requests WHERE run = ? LIMIT 1", run.id)
+        return rows[0] if rows else None
+
+    def job_totals(self, run: RunRow) -> JobTotals:
+        [(largest_bytes, requests, workers, lost_attempts)] = self.db.all(_JOB_TOTALS, run.id)
+        return JobTotals(largest_bytes, requests, workers, lost_attempts)
 
     def pruned(self, run: RunRow) -> Iterator[tuple[str, int, str]]:
         """The URL, size and ETag of each file that the run pruned."""
@@ -171,7 +250,7 @@ class Ledger:
         if not found:
             return None
         run = self.find(found[0][0])
-        return run, next(self.receipt(run, "t.id = ?", found[0][1]))
+        return run, next(self.receipt_of(run, [found[0][1]]))
 
     def trace(self, run: RunRow) -> Iterator[TraceRecord]:
         return (task.record for task in self.tasks(run))
@@ -223,6 +302,11 @@ class Ledger:
                     if record.features
                 ],
             )
+
+    def _receipt(self, run: RunRow, where: str, *values: object) -> Iterator[ReceiptRow]:
+        labels = tuple(run.settings.get("labels", ()))
+        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", run.id, *values):
+            yield ReceiptRow._make((*row, labels))
 
     def _place_of(self, task_hash: str) -> tuple[int, int] | None:
         """A task's row and run: the latest that knows its inputs. A short hash of two tasks names neither."""

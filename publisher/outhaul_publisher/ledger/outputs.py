@@ -108,6 +108,10 @@ class Outputs:
         """Each transfer's request, status and note."""
         return self._db.each("SELECT request, status, note FROM transfers WHERE run = ?", self._run)
 
+    def settle_debts(self) -> None:
+        """Strike out what the run has done, once its work has stopped."""
+        settle_debts(self._db, self._plan.run)
+
     def task_hashes(self) -> set[str]:
         query = "SELECT hash FROM traces WHERE run = ? AND job IS NULL"
         return {task_hash for (task_hash,) in self._db.all(query, self._run)}
@@ -139,6 +143,7 @@ def settle_debts_of_dead(ledger: Ledger) -> None:
                 ledger.end(run, run.state, run.seconds)
 
 
+# SEAM: Ledger.overtaken_by
 def overtaken_by(db: Database, run: RunRow) -> str | None:
     """A later Nextflow run with one of this run's targets, which may be newer than what this has for it."""
     later: str | None = db.value(
@@ -149,13 +154,14 @@ def overtaken_by(db: Database, run: RunRow) -> str | None:
     return later
 
 
+# SEAM: Ledger.count_left_to_nextflow
 def left_to_nextflow(db: Database, run: RunRow) -> int:
     return int(db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", run.id))
 
 
-def latest_bypass(db: Database, url: str, after_run: int) -> tuple[str, str] | None:
+def latest_bypass(ledger: Ledger, url: str, after_run: int) -> tuple[str, str] | None:
     """The last run in which Nextflow itself published `url`, alone or in a directory, and its source."""
-    rows = db.all(
+    rows = ledger.db.all(
         "SELECT runs.run, source || substr(?1, length(bypassed.url) + 1) FROM runs CROSS JOIN json_each(?2)"
         " CROSS JOIN bypassed ON bypassed.run = runs.id AND bypassed.url = value"
         " WHERE runs.id > ?3 AND source IS NOT NULL ORDER BY runs.id DESC LIMIT 1",

@@ -6,12 +6,22 @@ import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Self
 
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.database import Database
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Proof, RequestRow, RunRow
+from outhaul_publisher.ledger.rows import (
+    OWNER,
+    WHOLE_REQUEST,
+    PlannedDirectory,
+    PlannedRow,
+    PlanTotals,
+    Proof,
+    RequestRow,
+    RunRow,
+)
 
 REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
 _INSERT = (
@@ -96,6 +106,14 @@ class Plan:
         )
         self._proofs = (proofs or ledger).db
         self.state_folder = f"{(proofs or ledger).folder}/"
+
+    @classmethod
+    def reopened(cls, ledger: Ledger, run: RunRow, options: OptionTable, retries_files: bool) -> Self:
+        """A run that another head began. `options` are filled from it."""
+        options.load(ledger.db, run)
+        plan = cls(ledger, run, options)
+        plan.reopen(retries_files)
+        return plan
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
         """Each comes with its number and where it lands."""
@@ -272,6 +290,48 @@ class Plan:
     def folders(self) -> dict[str, str | None]:
         query = "SELECT url, source FROM bypassed WHERE run = ? AND url LIKE '%/'"
         return dict(map(tuple, self.db.all(query, self.run.id)))
+
+    def directories(self) -> Iterator[PlannedDirectory]:
+        rows = self.db.each(
+            "SELECT source, target, folder, options, strangers FROM requests"
+            " WHERE run = ? AND folder IS NOT NULL",
+            self.run.id,
+        )
+        for source, target, folder, options, may_hold_stale_files in rows:
+            yield PlannedDirectory(source, target, folder, self.options.by_id[options], may_hold_stale_files)
+
+    def add_pruned(self, files: Iterable[Entry]) -> None:
+        rows = [(self.run.id, file.url, file.size, file.etag) for file in files]
+        with self.db.transaction():
+            self.db.run_many("INSERT INTO pruned (run, url, size, etag) VALUES (?, ?, ?, ?)", rows)
+
+    def totals(self) -> PlanTotals:
+        [(largest_bytes, in_parts, refused)] = self.db.all(
+            "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0),"
+            " count(*) FILTER (WHERE in_parts), count(*) FILTER (WHERE note LIKE 'refused:%')"
+            " FROM transfers WHERE run = ?",
+            self.run.id,
+        )
+        return PlanTotals(largest_bytes, in_parts, refused)
+
+    def without_checksum(self, algorithm: str) -> tuple[int, str | None]:
+        """How many published files asked for this checksum and have none, and the first one's target."""
+        asking = [
+            number for number, each in self.options.by_id.items() if each.checksum_algorithm == algorithm
+        ]
+        [found] = self.db.all(
+            f"SELECT count(*), min(target) FROM transfers WHERE run = ? AND role = {OWNER} AND proven"
+            " AND options IN (SELECT value FROM json_each(?)) AND coalesce(checksum, '') NOT LIKE ? || ':%'",
+            *(self.run.id, json.dumps(asking), algorithm),
+        )
+        return found
+
+    def has_sources_left(self) -> bool:
+        """Whether a move has left a source behind that a resume would try again to delete."""
+        query = (
+            "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE 'source left%' LIMIT 1"
+        )
+        return bool(self.db.value(query, self.run.id))
 
     def note(self, fact: str, holds: bool = True) -> None:
         """Keep it with the run's settings, for a later head."""

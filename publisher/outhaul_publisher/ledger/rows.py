@@ -77,6 +77,36 @@ class Copied(NamedTuple):
     time: float
 
 
+class OpenUpload(NamedTuple):
+    transfer: int
+    target: str
+    asks: int  # past once, a lost reply may have left another open
+    upload_id: str | None
+
+
+class PlannedDirectory(NamedTuple):
+    """A request that has turned out to be a directory."""
+
+    source: str
+    target: str
+    folder: str  # where it lands
+    options: FileOptions
+    may_hold_stale_files: bool
+
+
+class PlanTotals(NamedTuple):
+    largest_bytes: int  # of the pending
+    in_parts: int
+    refused: int
+
+
+class JobTotals(NamedTuple):
+    largest_bytes: int
+    requests: int | None
+    workers: int
+    lost_attempts: int
+
+
 class ReceiptRow(NamedTuple):
     """What became of one file."""
 

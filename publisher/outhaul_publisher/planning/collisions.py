@@ -48,8 +48,9 @@ class Collisions:
 
     def watch_sources(self) -> None:
         """Have the gate test each file from now on. Only a stream, or requests that may meet, need it."""
-        self._claims.survey(with_sources=True)
-        self._watches_sources = True
+        if not self._watches_sources:
+            self._claims.survey(with_sources=True)
+            self._watches_sources = True
 
     def review_pending(self) -> None:
         """Before a resume writes: links may have changed, and sources come to light where a write waits."""

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
@@ -10,14 +11,14 @@ from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.gate import Gate
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
+from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Problem, RequestRow
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
 from outhaul_publisher.naming import reach_of
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.planning.collisions import Collisions, File, Listener
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
-from outhaul_publisher.planning.overlap import Span, meet, overlap, spans_of
+from outhaul_publisher.planning.overlap import Span, meet, needs_whole_plan, overlap, spans_of
 from outhaul_publisher.planning.tally import GlobTally
 from outhaul_publisher.task_group import TaskGroup, task_group
 
@@ -39,15 +40,22 @@ class Planner:
         entered: Callable[[], None] = lambda: None,
         listener: Listener | None = None,
         may_refuse: Callable[[], bool] = lambda: False,
+        tries_archives: bool = True,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
         self.collisions = self._admission_kind(plan, Gate(plan, reach), parts, listener, may_refuse)
+        self.collisions.tries_archives = tries_archives
         self._plan, self._reach, self._entered = plan, reach, entered
         self._links = Links(reach)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
         self._after = 0
         self._rounds: dict[asyncio.Task[object], list[Span]] = {}
         self._globs = GlobTally()
+
+    @cached_property
+    def needs_whole_plan(self) -> bool:
+        """Whether a refusal could show only in the files, so that all must be planned before any write."""
+        return self._plan.run.is_stream or needs_whole_plan(self._plan)
 
     async def plan_all(self, in_order: bool = False) -> None:
         async with task_group(ROUNDS_AT_ONCE) as crew:
@@ -56,11 +64,19 @@ class Planner:
 
     async def start_round(self, crew: TaskGroup, in_order: bool) -> bool:
         """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
+        if self.needs_whole_plan:
+            self.collisions.watch_sources()
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
         if requests:
             await self._start(crew, requests, in_order)
         return has_moved
+
+    def enter_problems(self, problems: Sequence[Problem]) -> None:
+        """Each is a failure that belongs to no request."""
+        self.collisions.enter(
+            [PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=why) for source, why in problems]
+        )
 
     def warn_of_unmatched(self) -> None:
         for warning in self._globs.warnings():

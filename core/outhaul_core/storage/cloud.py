@@ -1,6 +1,7 @@
 """What the Google and Azure stores share: a blocking official client, called on threads."""
 
 import asyncio
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,6 @@ from typing import Any, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, StoreError
-from outhaul_core.files import without_secrets
 from outhaul_core.storage import progress
 from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
 from outhaul_core.storage.threads import Threads
@@ -27,6 +27,12 @@ _FAULTS = {
     501: Fault.PERMANENT,
     503: Fault.THROTTLED,
 }
+_QUERY = re.compile(r"(https?://[^\s?]*)\?\S+|\bsig=[^\s&;]+")
+
+
+def without_secrets(text: str) -> str:
+    """The first line of a client's message, less passwords and the query strings that carry signatures."""
+    return _QUERY.sub(lambda found: found[1] or "sig=***", urls.without_credentials(text)).partition("\n")[0]
 
 
 def fault_of(status: int) -> Fault:

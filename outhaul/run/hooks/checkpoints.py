@@ -19,19 +19,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from outhaul.run.hooks.upload import properties_for, store_file
-from outhaul.run.wiring import open_stores
+from outhaul.run.hooks.records import properties_for
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError, warn
-from outhaul_core.storage.paced import PacedStores
+from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import ABSENT, ObjectInfo
+from outhaul_core.storage.streaming import download, upload
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
 from outhaul_publisher.ledger.export import copy_run, doubt_uploads
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.lookup.listing import walk
-from outhaul_publisher.parts import STREAMED_PART, cut
 
 SUFFIX = ".ledger.gz"
 LEAST_INTERVAL_S = 2
@@ -70,19 +69,21 @@ class Checkpoints(Hook):
         async with self._saving:
             began_s = time.monotonic()
             try:
-                await self._write(head.reach, state)
+                await self._write(head.reach.target(self._url), state)
             except StoreError as error:
                 raise _NotSaved(f"a checkpoint could not be saved: {error.message}", error.hint) from error
             except OSError as error:
                 raise _NotSaved(f"a checkpoint could not be packed in {self._folder}: {error}") from error
             self._interval_s = max(LEAST_INTERVAL_S, (time.monotonic() - began_s) / SHARE_OF_TIME)
 
-    async def _write(self, reach: PacedStores, state: str) -> None:
+    async def _write(self, store: PacedStore, state: str) -> None:
         if self._etag is None:
-            info = await _look(reach, self._url)
+            info = await store.stat(self._url)
             self._etag = info.entry.etag if info else ABSENT
         properties = properties_for(
-            *(self._settings, self._url, "application/gzip"),
+            self._settings,
+            self._url,
+            "application/gzip",
             run=_name_mark(self._settings.run_name or ""),
             state=state,
             head=self._token,
@@ -92,13 +93,13 @@ class Checkpoints(Hook):
         with await asyncio.to_thread(self._packed) as file:
             for is_last_try in False, True:
                 try:
-                    self._etag = (await store_file(reach, self._url, file, properties, self._etag)).etag
+                    self._etag = (await upload(store, self._url, file, properties, self._etag)).etag
                     return
                 except StoreError as error:
                     if is_last_try or error.fault not in _OVERTAKEN:
                         raise
                 # A write of ours may have landed unheard.
-                info = await _look(reach, self._url)
+                info = await store.stat(self._url)
                 if info and info.metadata.get("head", self._token) != self._token:
                     raise UnreachableError(
                         f"another head has taken run {self._run} over", "let that one finish it"
@@ -119,36 +120,44 @@ class _NotSaved(UnreachableError):
     pass
 
 
-async def fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
+async def fetch(
+    settings: Settings, wanted: str | None, folder: Path, stores: PacedStores | None = None
+) -> str | None:
     """Bring the run into the ledger in `folder`, unless that is where it was last driven. Returns its id."""
-    async with contextlib.aclosing(open_stores(settings)) as reach:
-        try:
-            info = await _choose(reach, urls.as_folder(settings.state_url or ""), wanted)
-            if info is None:
-                return wanted
-            run = urls.name(info.entry.url).removesuffix(SUFFIX)
-            was_driven_here = info.metadata.get("ledger") in (None, _ledger_mark(folder))
-            if not (was_driven_here and _holds(folder, run)):
-                with RunLock(folder, run):
-                    await _make_sure_its_head_is_gone(reach, info, run)
-                    await _restore(reach, info, run, folder)
-        except StoreError as error:
-            raise UnreachableError(f"cannot read the checkpoints: {error.message}", error.hint) from error
-        except OSError as error:
-            raise unusable(folder, error) from error
+    if stores is None:  # SEAM: the caller passes the opened stores, and closes them
+        from outhaul.run.wiring import open_stores
+
+        async with contextlib.aclosing(open_stores(settings)) as stores:
+            return await fetch(settings, wanted, folder, stores)
+    place = urls.as_folder(settings.state_url or "")
+    store = stores.target(place)
+    try:
+        info = await _choose(store, place, wanted)
+        if info is None:
+            return wanted
+        run = urls.name(info.entry.url).removesuffix(SUFFIX)
+        was_driven_here = info.metadata.get("ledger") in (None, _ledger_mark(folder))
+        if not (was_driven_here and _holds(folder, run)):
+            with RunLock(folder, run):
+                await _make_sure_its_head_is_gone(store, info, run)
+                await _restore(store, info, run, folder)
+    except StoreError as error:
+        raise UnreachableError(f"cannot read the checkpoints: {error.message}", error.hint) from error
+    except OSError as error:
+        raise unusable(folder, error) from error
     return run
 
 
-async def _choose(reach: PacedStores, place: str, wanted: str | None) -> ObjectInfo | None:
-    if wanted and "/" not in wanted and (info := await _look(reach, place + wanted + SUFFIX)):
+async def _choose(store: PacedStore, place: str, wanted: str | None) -> ObjectInfo | None:
+    if wanted and "/" not in wanted and (info := await store.stat(place + wanted + SUFFIX)):
         return info
-    listed = [entry.url async for stretch in walk(reach.target(place), place) for entry in stretch.entries]
-    looks = await asyncio.gather(*(_look(reach, url) for url in sorted(listed) if url.endswith(SUFFIX)))
+    listed = [entry.url async for stretch in walk(store, place) for entry in stretch.entries]
+    found = await asyncio.gather(*(store.stat(url) for url in sorted(listed) if url.endswith(SUFFIX)))
     if wanted:
         return next(
-            (info for info in looks[::-1] if info and info.metadata.get("run") == _name_mark(wanted)), None
+            (info for info in found[::-1] if info and info.metadata.get("run") == _name_mark(wanted)), None
         )
-    unfinished = [info for info in looks if info and info.metadata.get("state") != "succeeded"]
+    unfinished = [info for info in found if info and info.metadata.get("state") != "succeeded"]
     if len(unfinished) > 1:
         runs = ", ".join(urls.name(info.entry.url).removesuffix(SUFFIX) for info in unfinished[-10:])
         raise RequestError(
@@ -157,24 +166,22 @@ async def _choose(reach: PacedStores, place: str, wanted: str | None) -> ObjectI
     return unfinished[0] if unfinished else None
 
 
-async def _make_sure_its_head_is_gone(reach: PacedStores, info: ObjectInfo, run: str) -> None:
+async def _make_sure_its_head_is_gone(store: PacedStore, info: ObjectInfo, run: str) -> None:
     if info.metadata.get("state") != "running":
         return
-    patience_s = 2 * float(info.metadata.get("interval", LEAST_INTERVAL_S)) + 2
+    longest_gap_s = 2 * float(info.metadata.get("interval", LEAST_INTERVAL_S)) + 2
     age_s = (datetime.now(UTC) - datetime.fromisoformat(info.entry.modified)).total_seconds()
-    await asyncio.sleep(min(patience_s, max(0, patience_s - age_s)))
-    if (now := await _look(reach, info.entry.url)) and now.entry[:4] != info.entry[:4]:
+    await asyncio.sleep(min(longest_gap_s, max(0, longest_gap_s - age_s)))
+    if (now := await store.stat(info.entry.url)) and now.entry[:4] != info.entry[:4]:
         raise RequestError(
             f"run {run} is being driven by an outhaul on another machine", "stop that one first"
         )
 
 
-async def _restore(reach: PacedStores, info: ObjectInfo, run: str, folder: Path) -> None:
-    url, size, *_ = info.entry
+async def _restore(store: PacedStore, info: ObjectInfo, run: str, folder: Path) -> None:
+    url = info.entry.url
     with _scratch(folder, run) as scratch, tempfile.TemporaryFile(dir=scratch) as packed:
-        for _, offset, length in cut(size, STREAMED_PART):
-            packed.write(await reach.target(url).read(info.entry, offset, length))
-        packed.seek(0)
+        await download(store, info.entry, packed)
         try:
             with gzip.open(packed) as zipped, open(scratch / FILE_NAME, "wb") as plain:
                 shutil.copyfileobj(zipped, plain, 1 << 20)
@@ -191,10 +198,6 @@ def _scratch(folder: Path, run: str) -> Iterator[Path]:
     """Named after the run, so that `clean` finds one that a killed head left."""
     with tempfile.TemporaryDirectory(prefix=f"{run}.", dir=folder) as scratch:
         yield Path(scratch)
-
-
-async def _look(reach: PacedStores, url: str) -> ObjectInfo | None:
-    return await reach.target(url).stat(url)
 
 
 def _holds(folder: Path, run: str) -> bool:

@@ -8,12 +8,13 @@ import shutil
 import tempfile
 from typing import IO
 
-from outhaul.run.hooks.upload import properties_for, store_file
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError, warn
 from outhaul_core.jobs import AttemptId
 from outhaul_core.storage.local.errors import sorted_faults
+from outhaul_core.storage.store import Properties
+from outhaul_core.storage.streaming import upload
 from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
 from outhaul_core.units import format_count
 from outhaul_publisher.gate import Gate
@@ -27,6 +28,16 @@ from outhaul_telemetry.nextflow.command_trace import job_folder_files
 
 LAST_FOLDERS_S = 30
 _OWED = "owes_receipt"
+
+
+def properties_for(settings: Settings, url: str, content_type: str, **metadata: str) -> Properties:
+    """A bucket that demands encryption or an ACL of every write demands it of a run's own files too."""
+    headers = {"content-type": content_type}
+    if urls.scheme(url) != "s3":
+        return Properties(headers, metadata)
+    return Properties(
+        headers, metadata, sse=settings.sse, sse_kms_key_id=settings.sse_kms_key_id, acl=settings.acl
+    )
 
 
 class StoredReceipt(Hook):
@@ -69,7 +80,7 @@ class StoredReceipt(Hook):
             return
         Gate(head.plan, head.reach).check_own_file(url, exists=await _may_exist(head, url))
         properties = properties_for(self._settings, url, CONTENT_TYPES[self._format])
-        await store_file(head.reach, url, file, properties)
+        await upload(head.reach.target(url), url, file, properties)
 
 
 async def _may_exist(head: Head, url: str) -> bool:
@@ -123,7 +134,7 @@ class JobFolders(Hook):
             for path, content in self._unwritten[attempt].items() if self._plan else ():
                 url = self._job_dir + path
                 properties = properties_for(self._settings, url, "text/plain")
-                await store_file(head.reach, url, io.BytesIO(content), properties)
+                await upload(head.reach.target(url), url, io.BytesIO(content), properties)
         except OuthaulError as error:
             if self._plan:
                 warn(Shortfall(f"no more job folders will be written: {error}"))

@@ -1,107 +1,150 @@
 """Listing and reading work directories and lineage stores, local or remote, from many threads."""
 
+import dataclasses
 import os
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from outhaul_core import files, urls
+from outhaul_core import urls
 from outhaul_core.errors import RequestError
-from outhaul_core.storage.store import Connection
+from outhaul_core.files import explained, no_such_file, open_url
+from outhaul_core.storage.store import ANYTHING, Connection, Entry, Properties
+
+if TYPE_CHECKING:
+    from outhaul_core.storage.blocking import BlockingStores
+    from outhaul_core.storage.paced import PacedStore
 
 MAX_LOCAL_ENTRIES = 2_000_000
 THREADS = 32
+_MD5 = re.compile("[0-9a-f]{32}")  # as the ETag of an object that came in one part
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
     size: int | None  # None for a link that leads nowhere
     is_directory: bool = False
     checksum: str | None = None
 
 
+class _Listing:
+    prefix: str | None = None
+    entries: Mapping[str, Entry] = {}  # by URL
+
+
+class _ThreadListing(_Listing, threading.local):
+    pass
+
+
 class Folders:
-    """Every failure is an OuthaulError, and a missing file a NoSuchFileError."""
+    """Every failure is an OuthaulError, and a missing file a NoSuchFileError.
 
-    def __init__(self, connection: Connection | None = None) -> None:
-        self._connection = connection
-        self._lock = threading.Lock()
-        self._clients: dict[str, Any] = {}
+    In a store, the last listing answers all that is asked about what lies under it, until `forget`. So a
+    task costs one listing, and a file in it one request. Unless it is `shared`, each thread has its own.
+    """
 
-    def names(self, folder: str) -> list[str]:
-        """What lies directly in `folder`."""
-        with files.explained(folder):
+    def __init__(self, connection: Connection | None = None, *, shared: bool = False) -> None:
+        # It is the targets' owner that is expected, and these are sources.
+        self._connection = dataclasses.replace(connection or Connection(), expected_bucket_owner=None)
+        self._last = _Listing() if shared else _ThreadListing()
+        self._opening = threading.Lock()
+        self._stores: BlockingStores | None = None
+
+    def close(self) -> None:
+        if self._stores:
+            self._stores.close()
+
+    def forget(self) -> None:
+        self._last.prefix, self._last.entries = None, {}
+
+    def names(self, folder: str, start: str = "") -> list[str]:
+        """What lies directly in `folder` and begins with `start`."""
+        with explained(folder):
             if urls.is_local(folder):
-                return os.listdir(folder)
-            paths = self._client(folder).ls(folder[5:], detail=False)
-        return [urls.name(path.rstrip("/")) for path in paths if path.rstrip("/") != folder[5:]]
+                return [name for name in os.listdir(folder) if name.startswith(start)]
+            listed = self._listing(f"{folder}/{start}")
+        return sorted({entry.url[len(folder) + 1 :].partition("/")[0] for entry in listed})
 
     def exists(self, folder: str) -> bool:
-        try:
-            self.names(folder)
-        except files.NoSuchFileError:
-            return False
-        return True
+        if urls.is_local(folder):
+            return os.path.isdir(folder)
+        with explained(folder):
+            return bool(self._run(folder + "/", lambda paced: paced.list(folder + "/")).entries)
 
-    def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, Entry]:
+    def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, FileInfo]:
         """Files and directories at any depth, by relative path. `enter` can cut a local walk short."""
-        with files.explained(folder):
+        with explained(folder):
             if urls.is_local(folder):
                 return _local_tree(folder, enter)
-            listed = self._client(folder).find(folder[5:], detail=True)
-        return tree_of(
-            folder,
-            [
-                (folder[:5] + path + "/" * (info["type"] == "directory"), info["size"], str(info.get("ETag")))
-                for path, info in listed.items()
-            ],
-        )
+            listed = self._listing(folder + "/")
+        entries = {}
+        for entry in listed:
+            name = entry.url[len(folder) + 1 :]
+            if name and not name.endswith("/"):
+                entries[name] = FileInfo(
+                    entry.size, checksum=entry.etag if _MD5.fullmatch(entry.etag) else None
+                )
+            entries |= dict.fromkeys(urls.with_parents(name)[1:], FileInfo(0, is_directory=True))
+        return entries
 
-    def read(self, url: str, limit_bytes: int, start: int = 0, size: int | None = None) -> bytes:
-        """Up to `limit_bytes` from `start`, in one request. `size` keeps the range inside the file."""
-        end = start + limit_bytes if size is None else min(size, start + limit_bytes)
-        if end <= start:
-            return b""
-        with files.explained(url):
-            if not urls.is_local(url):
-                return bytes(self._client(url).cat_file(url[5:], start=start, end=end))
-            # Without waiting, should a task have left a named pipe under a log's name.
-            with open(os.open(url, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                file.seek(start)
-                return file.read(min(end - start, os.fstat(file.fileno()).st_size))
+    def read(self, url: str, limit_bytes: int, start: int = 0) -> bytes:
+        """Up to `limit_bytes` from `start`."""
+        with explained(url):
+            if urls.is_local(url):
+                # Without waiting, should a task have left a named pipe under a log's name.
+                with open(os.open(url, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                    size = min(limit_bytes, os.fstat(file.fileno()).st_size - start)
+                    return os.pread(file.fileno(), size, start) if size > 0 else b""
+            entry = self._last.entries.get(url) or self._stat(url)
+            size = min(limit_bytes, entry.size - start)
+            return self._run(url, lambda paced: paced.read(entry, start, size)) if size > 0 else b""
 
     def write(self, url: str, content: bytes) -> None:
         if urls.is_local(url):
-            with files.open_url(url, "wb") as file:
+            with open_url(url, "wb") as file:
                 file.write(content)
-        else:
-            with files.explained(url, "write"):
-                self._client(url).pipe_file(url[5:], content)
+            return
+        with explained(url, "write"):
+            self._run(
+                url,
+                lambda paced: paced.ask(url, lambda store: store.write(url, content, ANYTHING, Properties())),
+            )
 
-    def _client(self, url: str) -> Any:
-        with self._lock:
-            if (root := urls.root(url)) not in self._clients:
-                self._clients[root] = files.filesystem(root, self._connection)[0]
-            return self._clients[root]
+    def _stat(self, url: str) -> Entry:
+        if not (info := self._run(url, lambda paced: paced.stat(url))):
+            raise no_such_file(url)
+        return info.entry
+
+    def _listing(self, prefix: str) -> list[Entry]:
+        last = self._last
+        if last.prefix is None or not prefix.startswith(last.prefix):
+            last.prefix, last.entries = prefix, self._run(prefix, lambda paced: _list_all(paced, prefix))
+        if not (listed := [entry for entry in last.entries.values() if entry.url.startswith(prefix)]):
+            raise no_such_file(prefix.removesuffix("/"))
+        return listed
+
+    def _run(self, url: str, work: Callable[["PacedStore"], Awaitable[_Result]]) -> _Result:
+        with self._opening:
+            if not self._stores:
+                from outhaul_core.storage.blocking import BlockingStores
+
+                self._stores = BlockingStores(self._connection)
+        return self._stores.run(url, work)
 
 
-def tree_of(folder: str, objects: Sequence[tuple[str, int, str]]) -> dict[str, Entry]:
-    """The files and directories that a listing implies. Each object is a URL, a size and an ETag."""
-    if not objects:
-        raise files.NoSuchFileError(f"{folder} does not exist", "check the bucket and the key")
-    entries = {}
-    for url, size, etag in objects:
-        name = url[len(folder) + 1 :]
-        if name and not name.endswith("/"):
-            md5 = re.fullmatch('"?([0-9a-f]{32})"?', etag)  # not a multipart one
-            entries[name] = Entry(size, checksum=md5[1] if md5 else None)
-        entries |= dict.fromkeys(urls.with_parents(name)[1:], Entry(0, is_directory=True))
-    return entries
+async def _list_all(paced: "PacedStore", prefix: str) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
+    token = None
+    while True:
+        page, token = await paced.list(prefix, token=token)
+        entries |= {entry.url: entry for entry in page}
+        if token is None:
+            return entries
 
 
 def map_in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
@@ -119,8 +162,8 @@ def map_in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> It
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _local_tree(folder: str, enter: Callable[[str], bool]) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def _local_tree(folder: str, enter: Callable[[str], bool]) -> dict[str, FileInfo]:
+    entries: dict[str, FileInfo] = {}
     ahead: list[tuple[str, tuple[tuple[int, int], ...]]] = [("", ())]
     while ahead:
         prefix, above = ahead.pop()
@@ -131,9 +174,9 @@ def _local_tree(folder: str, enter: Callable[[str], bool]) -> dict[str, Entry]:
             for item in listing:
                 name = prefix + item.name
                 try:
-                    entries[name] = Entry(0, True) if item.is_dir() else Entry(item.stat().st_size)
+                    entries[name] = FileInfo(0, True) if item.is_dir() else FileInfo(item.stat().st_size)
                 except OSError:
-                    entries[name] = Entry(None)
+                    entries[name] = FileInfo(None)
                 if entries[name].is_directory and enter(name):
                     ahead.append((name + "/", (*above, identity)))
         if len(entries) > MAX_LOCAL_ENTRIES:

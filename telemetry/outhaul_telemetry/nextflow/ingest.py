@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 
-from outhaul_core import files, urls
+from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
+from outhaul_core.files import open_url
+from outhaul_core.storage.cloud import without_secrets
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, TraceRecord, process_in
 from outhaul_telemetry.nextflow.folders import Folders, map_in_order
@@ -67,32 +69,33 @@ def _with_problems_told(completed: Iterable[tuple[Task, list[str]]]) -> Iterator
         warn(f"{troubled - _MAX_WARNINGS:,} more tasks lack some details")
 
 
-def is_lineage_store(url: str, connection: Connection | None = None) -> bool:
+def _is_lineage_store(url: str, connection: Connection | None) -> bool:
     """Whether `url` names a folder, and so no trace file."""
-    if url == "-" or url.startswith("/dev/"):
+    if url.startswith("/dev/"):
         return False
     url = urls.parse(url)
     if urls.is_local(url):
         return os.path.isdir(url)
     if url.endswith(("/", ".lineage")):
         return True
-    with suppress(OuthaulError):  # opening it as a file will say what is wrong
-        return ".history" in Folders(connection).names(url)
+    # Opening it as a file will say what is wrong.
+    with suppress(OuthaulError), closing(Folders(connection)) as folders:
+        return ".history" in folders.names(url, ".history")
     return False
 
 
 def _tasks(source: str, connection: Connection | None) -> Iterator[Task]:
     if source == "-":
         yield from (Task(record=record) for record in read_trace(sys.stdin.buffer, "standard input"))
-    elif is_lineage_store(source, connection):
-        tasks = LineageStore(source, connection).new_tasks()
+    elif _is_lineage_store(source, connection):
         count = 0
-        for count, task in enumerate(tasks, 1):
-            yield task.model_copy(update={"record": task.record.model_copy(update={"task_id": count})})
+        with closing(LineageStore(source, connection)) as store:
+            for count, task in enumerate(store.new_tasks(), 1):
+                yield task.model_copy(update={"record": task.record.model_copy(update={"task_id": count})})
         if not count:
             raise RequestError(f"{source} holds no task's lineage", "name a trace file, or a .lineage folder")
     else:
-        with files.open_url(source, "rb", connection) as file:
+        with open_url(source, "rb", connection) as file:
             yield from (Task(record=record) for record in read_trace(file, source))
 
 
@@ -103,7 +106,7 @@ def _enriched(tasks: Iterable[Task], enrich: Enrich) -> Iterator[Task]:
             records = enrich([task.record for task in batch])
             batch = [Task(record=record, meta=task.meta) for task, record in zip(batch, records, strict=True)]
         except Exception as error:  # a failed lookup never costs a task
-            warn(Shortfall(f"spot interruptions are left unknown: {files.without_secrets(str(error))}"))
+            warn(Shortfall(f"spot interruptions are left unknown: {without_secrets(str(error))}"))
             yield from batch
             yield from remaining
             return

@@ -49,10 +49,13 @@ class LineageStore:
     def __init__(self, url: str, connection: Connection | None = None) -> None:
         self.url = urls.parse(url).rstrip("/")
         self.unreadable: dict[str, str] = {}
-        self._folders = Folders(connection)
+        self._folders = Folders(connection, shared=True)
         self._seen: set[str] = set()
         self._file_record = lru_cache(maxsize=10_000)(self._record)
         self._work_dir_of = lru_cache(maxsize=100)(self._work_dir)
+
+    def close(self) -> None:
+        self._folders.close()
 
     def new_tasks(self, final: bool = True) -> Iterator[LineageTask]:
         """The tasks that no earlier call gave.
@@ -60,6 +63,7 @@ class LineageStore:
         While the pipeline runs, pass `final=False`: a task then comes only when all its records are whole.
         In a final call one comes with whatever can be read, and the rest is warned of.
         """
+        self._folders.forget()
         names = set(self._folders.names(self.url))
         keys = sorted(
             key for key in names - self._seen if _KEY.fullmatch(key) and (final or f"{key}#output" in names)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from outhaul_core.errors import RequestError
 from outhaul_core.globs import compile_glob
 from outhaul_core.urls import with_parents
-from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.folders import FileInfo
 
 # Fusion's files, which a task cannot see, and the one that ingest adds.
 NEVER_AN_OUTPUT = re.compile(r"(?:\.command\.meta\.json|\.fusion(?:\.\w+)?)(?:/|\Z)|.*/\.fusion\.symlinks\Z")
@@ -70,7 +70,7 @@ class OutputRules:
             or any(each.may_lie_in(directory) for each in self._declared)
         )
 
-    def select(self, entries: Mapping[str, Entry]) -> list[Output]:
+    def select(self, entries: Mapping[str, FileInfo]) -> list[Output]:
         outputs: dict[str, Output] = {}
         for name, entry in sorted(entries.items()):  # a directory sorts before what it holds
             if NEVER_AN_OUTPUT.match(name):
@@ -81,7 +81,7 @@ class OutputRules:
                 outputs[name] = Output(name, *entry)
         return list(outputs.values())
 
-    def absent(self, entries: Mapping[str, Entry]) -> list[Declared]:
+    def absent(self, entries: Mapping[str, FileInfo]) -> list[Declared]:
         """The patterns that nothing answers to. The launcher does not say which of them are optional."""
         return [
             each

@@ -1,11 +1,10 @@
 """Reading tasks' folders. A broken or missing file costs only what it would have told."""
 
 import re
-import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from outhaul_core import urls
@@ -38,9 +37,8 @@ from outhaul_telemetry.nextflow.command_trace import (
     parse_features,
     parse_fusion_trace,
 )
-from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.folders import FileInfo, Folders
 from outhaul_telemetry.nextflow.outputs import Output, OutputRules
-from outhaul_telemetry.nextflow.s3_folders import S3Folders
 
 LOG_END_BYTES = 1 << 20  # of a longer log, this much is read at each end
 MAX_FILE_BYTES = 64 << 20
@@ -58,7 +56,7 @@ class TaskFolder:
     declared_outputs: list[str] | None = None  # also None, with no problem, before Nextflow 24.04
     staged_inputs: list[TaskInput] | None = None
     outputs: list[Output] | None = None  # where none are declared, all that the task left
-    entries: dict[str, Entry] = field(default_factory=dict)  # all that lies where an output could
+    entries: dict[str, FileInfo] = field(default_factory=dict)  # all that lies where an output could
     store: str | None = None  # the `storeDir` that holds the outputs
     origins: dict[str, str] = field(default_factory=dict)  # of staged directories that are Fusion's links
     measured: dict[str, Any] = field(default_factory=dict)  # TraceRecord fields
@@ -102,14 +100,13 @@ class TaskFolderReader:
         *,
         fusion: bool = False,
         finished: bool = False,
-        folders: S3Folders | None = None,
+        folders: Folders | None = None,
     ) -> None:
         self.work_dir = urls.parse(work_dir).rstrip("/") if work_dir else None
-        self.folders = folders or S3Folders(connection)
+        self.folders = folders or Folders(connection)
         self._fusion = fusion
         self._finished = finished
-        self._listings: dict[str, list[str]] = {}
-        self._listing_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._names_in = cache(self.folders.names)
 
     def locate(self, record: TraceRecord) -> str:
         """The task's folder: under the work directory if there is one, else where the record says."""
@@ -159,7 +156,7 @@ class TaskFolderReader:
             self._read_features(folder, self.folders.tree(url, enter=lambda _: False))
         return folder.features
 
-    def _read_inputs_and_outputs(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
+    def _read_inputs_and_outputs(self, folder: TaskFolder, entries: dict[str, FileInfo]) -> None:
         text = self._whole(folder, entries, RUN_FILE).decode(errors="replace")
         folder.name, folder.container, folder.declared_outputs, staging = parse_command_run(text)
         if STAGE_FILE in staging:
@@ -177,7 +174,7 @@ class TaskFolderReader:
             folder.entries = entries | self._behind_links(folder, entries)
         folder.outputs = rules.select(folder.entries)
 
-    def _behind_links(self, folder: TaskFolder, entries: dict[str, Entry]) -> dict[str, Entry]:
+    def _behind_links(self, folder: TaskFolder, entries: dict[str, FileInfo]) -> dict[str, FileInfo]:
         """Under Fusion a staged directory is a small object, and what a task adds lies at its origin."""
         named = {above for each in folder.declared_outputs or () for above in urls.with_parents(each)}
         behind = {}
@@ -186,59 +183,58 @@ class TaskFolderReader:
             if is_object and staged.name in named and urls.scheme(staged.path) == urls.scheme(folder.url):
                 with suppress(NoSuchFileError):  # it is a file
                     tree = self.folders.tree(origin := staged.path.rstrip("/"))
-                    behind[staged.name] = Entry(0, is_directory=True)
+                    behind[staged.name] = FileInfo(0, is_directory=True)
                     behind |= {f"{staged.name}/{name}": entry for name, entry in tree.items()}
                     folder.origins[staged.name] = origin
         return behind
 
-    def _read_details(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
+    def _read_details(self, folder: TaskFolder, entries: dict[str, FileInfo]) -> None:
         if self._fusion and FUSION_TRACE in entries:
             with suppress(OuthaulError):
-                blocks = fusion_blocks(self._head(folder, entries, FUSION_TRACE, MAX_FUSION_TRACE_BYTES + 1))
+                blocks = fusion_blocks(
+                    self.folders.read(f"{folder.url}/{FUSION_TRACE}", MAX_FUSION_TRACE_BYTES + 1)
+                )
                 folder.measured |= {**parse_fusion_trace(blocks), "gpu_metrics": blocks.get("gpu")}
         if TRACE_FILE in entries:
             with _noting(folder, TRACE_FILE):
-                folder.measured |= parse_command_trace(self._head(folder, entries, TRACE_FILE, LOG_END_BYTES))
+                folder.measured |= parse_command_trace(
+                    self.folders.read(f"{folder.url}/{TRACE_FILE}", LOG_END_BYTES)
+                )
         if META_FILE in entries:
             with _noting(folder, META_FILE):
                 folder.stored_meta = TaskMeta.model_validate_json(self._whole(folder, entries, META_FILE))
         self._read_features(folder, entries)
 
-    def _read_features(self, folder: TaskFolder, entries: dict[str, Entry]) -> None:
+    def _read_features(self, folder: TaskFolder, entries: dict[str, FileInfo]) -> None:
         for log in _LOGS:
             if log in entries:
                 with _noting(folder, log):
                     folder.features |= parse_features(self._ends(folder, entries, log))
 
-    def _head(self, folder: TaskFolder, entries: dict[str, Entry], name: str, limit_bytes: int) -> bytes:
-        return self.folders.read(f"{folder.url}/{name}", limit_bytes, size=entries[name].size)
-
-    def _whole(self, folder: TaskFolder, entries: dict[str, Entry], name: str) -> bytes:
+    def _whole(self, folder: TaskFolder, entries: dict[str, FileInfo], name: str) -> bytes:
+        url = f"{folder.url}/{name}"
         if name not in entries:
-            raise NoSuchFileError(f"{folder.url}/{name} does not exist")
+            raise NoSuchFileError(f"{url} does not exist")
         if (entries[name].size or 0) > MAX_FILE_BYTES:
-            raise RequestError(f"{folder.url}/{name} is over {MAX_FILE_BYTES >> 20} MB")
-        return self._head(folder, entries, name, MAX_FILE_BYTES)
+            raise RequestError(f"{url} is over {MAX_FILE_BYTES >> 20} MB")
+        return self.folders.read(url, MAX_FILE_BYTES)
 
-    def _ends(self, folder: TaskFolder, entries: dict[str, Entry], name: str) -> bytes:
-        size = entries[name].size or 0
+    def _ends(self, folder: TaskFolder, entries: dict[str, FileInfo], name: str) -> bytes:
+        url, size = f"{folder.url}/{name}", entries[name].size or 0
         if size <= 2 * LOG_END_BYTES:
-            return self._head(folder, entries, name, size)
-        folder.problems.append(f"{folder.url}/{name} is long: #TRACE lines were sought only near its ends")
-        head = self._head(folder, entries, name, LOG_END_BYTES)
-        tail = self.folders.read(f"{folder.url}/{name}", LOG_END_BYTES, start=size - LOG_END_BYTES)
+            return self.folders.read(url, size) if size else b""
+        folder.problems.append(f"{url} is long: #TRACE lines were sought only near its ends")
+        head = self.folders.read(url, LOG_END_BYTES)
+        tail = self.folders.read(url, LOG_END_BYTES, start=size - LOG_END_BYTES)
         return head.rpartition(b"\n")[0] + b"\n" + tail.partition(b"\n")[2]  # whole lines only
 
     def _names(self, parent: str, start: str) -> list[str]:
-        if urls.scheme(parent) == "s3":  # the listing that expands a short hash is also the folder's
-            return self.folders.names_from(parent, start)
-        with self._listing_locks[parent]:
-            if not self._finished or parent not in self._listings:
-                try:
-                    self._listings[parent] = self.folders.names(parent)
-                except NoSuchFileError:
-                    self._listings[parent] = []
-            return [name for name in self._listings[parent] if name.startswith(start)]
+        with suppress(NoSuchFileError):
+            # In a store, the listing that expands a short hash is also the folder's.
+            if self._finished and urls.is_local(parent):
+                return [name for name in self._names_in(parent) if name.startswith(start)]
+            return self.folders.names(parent, start)
+        return []
 
 
 @contextmanager

@@ -1,17 +1,24 @@
 """What the contract leaves out: each cloud's own limits, the options refused, and `open_url`."""
 
+import random
 import sys
+import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
+from outhaul.demo.servers import free_port
 from outhaul_core import files
 from outhaul_core.errors import Fault, RequestError, UnreachableError
 from outhaul_core.request import WriteOptions
+from outhaul_core.storage import streaming
 from outhaul_core.storage.azure import AzureStore
+from outhaul_core.storage.cloud import without_secrets
 from outhaul_core.storage.google import GoogleStore
-from outhaul_core.storage.store import ABSENT, Part, Properties
+from outhaul_core.storage.store import ABSENT, Connection, Part, Properties
 from outhaul_core.storage.stores import refuse_unsupported
+from outhaul_telemetry.nextflow.folders import Folders
 from tests.support.emulators import azurite, gcs  # noqa: F401
 from tests.support.store_contract import METADATA, PLAIN, RICH, StoreFixtures, fails
 
@@ -95,7 +102,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 
 
 def test_signatures_stay_out_of_messages():
-    assert files.without_secrets("GET https://a.example/b?sig=XYZ or /b?sv=1&sig=XYZ").count("XYZ") == 0
+    assert without_secrets("GET https://a.example/b?sig=XYZ or /b?sv=1&sig=XYZ").count("XYZ") == 0
 
 
 @pytest.mark.parametrize(
@@ -120,11 +127,9 @@ def test_an_option_is_refused_where_it_cannot_be_honoured(options, honouring):
                 refuse_unsupported(WriteOptions(**options), url)
 
 
-@pytest.mark.parametrize("kind", ["file", "s3", "s3 without s3fs", "gs", "az"])
-def test_a_record_is_written_whole_or_not_at_all_under_its_literal_name(request, monkeypatch, kind):
-    if "without" in kind:
-        monkeypatch.setitem(sys.modules, "s3fs", None)
-    url = root_on(request, kind.split()[0]) + "new/a[1]*::b?versionId=1#c.gz"
+@pytest.mark.parametrize("kind", ["file", "s3", "gs", "az"])
+def test_a_record_is_written_whole_or_not_at_all_under_its_literal_name(request, kind):
+    url = root_on(request, kind) + "new/a[1]*::b?versionId=1#c.gz"
     with files.open_url(url, "w") as file:
         file.write("é\r\nb")
     with pytest.raises(ZeroDivisionError), files.open_url(url, "wb") as file:
@@ -136,7 +141,49 @@ def test_a_record_is_written_whole_or_not_at_all_under_its_literal_name(request,
         pass
 
 
-def test_writing_a_record_to_a_missing_bucket_is_unreachable(moto, point_at):
+@pytest.mark.parametrize("kind", ["s3", "gs", "az"])
+@pytest.mark.parametrize("size", [0, (5 << 20) + 1])
+def test_a_record_of_no_part_or_of_several_comes_back_the_same(request, monkeypatch, kind, size):
+    monkeypatch.setattr(streaming, "PART_BYTES", 5 << 20)
+    url, content = root_on(request, kind) + "record", random.randbytes(size)
+    with files.open_url(url, "wb") as file:
+        file.write(content)
+    with files.open_url(url) as file:
+        assert file.read() == content
+
+
+@pytest.mark.parametrize("mode", ["rb", "wb"])
+def test_a_record_in_a_missing_bucket_is_unreachable(moto, point_at, mode):
     point_at(moto)
-    with pytest.raises(UnreachableError, match="bucket"), files.open_url("s3://no-such-bucket/a", "wb"):
+    with pytest.raises(UnreachableError, match="bucket"), files.open_url("s3://no-such-bucket/a", mode):
         pass
+
+
+def test_a_record_behind_a_wrong_endpoint_is_not_waited_for(moto, point_at):
+    point_at(moto)
+    closed, began_s = Connection(endpoint_url=f"http://127.0.0.1:{free_port()}"), time.monotonic()
+    with pytest.raises(UnreachableError, match="endpoint"), files.open_url("s3://bucket/a", "rb", closed):
+        pass
+    assert time.monotonic() - began_s < 30
+
+
+@pytest.mark.parametrize("kind", ["file", "s3", "gs", "az"])
+def test_a_work_directory_is_listed_and_read_alike_everywhere(request, kind):
+    work = root_on(request, kind) + "work"
+    with closing(Folders()) as folders:
+        assert not folders.exists(work)
+        for name in "ab/12/a?#", "ab/12/qc/b", "ab/34/c":
+            folders.write(f"{work}/{name}", b"12345")
+        assert folders.exists(work)
+        assert folders.read(f"{work}/ab/34/c", 9) == b"12345"
+        assert folders.names(f"{work}/ab", "1") == ["12"]
+        assert {name: info.size for name, info in folders.tree(f"{work}/ab/12").items()} == {
+            "a?#": 5,
+            "qc": 0,
+            "qc/b": 5,
+        }
+        assert folders.read(f"{work}/ab/12/a?#", 2, start=1) == b"23"
+        with pytest.raises(files.NoSuchFileError):
+            folders.read(f"{work}/ab/12/none", 1)
+        with pytest.raises(files.NoSuchFileError):
+            folders.tree(f"{work}/cd")

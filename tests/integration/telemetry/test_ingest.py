@@ -1,6 +1,5 @@
 import json
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -17,10 +16,7 @@ def jsonl(cli):
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
-def test_folders_give_features_and_under_fusion_gpu_metrics(
-    cli, replay, gpu, standin, point_at, monkeypatch, on_s3
-):
-    monkeypatch.setitem(sys.modules, "s3fs", None)  # the extra is not needed
+def test_folders_give_features_and_under_fusion_gpu_metrics(cli, replay, gpu, standin, point_at, on_s3):
     pipeline = replay(point_at(standin) if on_s3 else None)
     plain = cli("ingest", pipeline.trace, "--work-dir", pipeline.work_dir, "--json")
     assert (plain.code, plain.json["statuses"]) == (0, {"COMPLETED": 2, "FAILED": 1})

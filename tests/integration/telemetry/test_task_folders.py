@@ -9,7 +9,7 @@ from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, TraceRecor
 from outhaul_telemetry.nextflow import task_folder
 from outhaul_telemetry.nextflow.command_run import parse_command_run, staged_inputs
 from outhaul_telemetry.nextflow.command_trace import job_folder_files, parse_command_trace, parse_features
-from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.folders import FileInfo
 from outhaul_telemetry.nextflow.ingest import ingest
 from outhaul_telemetry.nextflow.lineage import LineageStore
 from outhaul_telemetry.nextflow.outputs import OutputRules
@@ -204,7 +204,7 @@ def test_outputs_follow_nextflows_rules(patterns, names):
         "ins/c.txt",
         "x[1]",
     ]
-    entries = dict.fromkeys(files, Entry(1)) | dict.fromkeys(["d", "ins"], Entry(0, True))
+    entries = dict.fromkeys(files, FileInfo(1)) | dict.fromkeys(["d", "ins"], FileInfo(0, True))
     rules = OutputRules(patterns, staged=["in.txt", "ins/c.txt"])
     assert [output.name for output in rules.select(entries)] == names
 
@@ -269,6 +269,19 @@ def test_a_lineage_store_gives_tasks_with_their_inputs_and_outputs(nested, tmp_p
     bam = f"{align.record.workdir}/a.bam"
     assert align.meta.outputs == [TaskOutput(name="a.bam", path=bam, size=4, checksum="f" * 32)]
     assert (align.record.process, align.record.complete) == ("ALIGN", 1772446530250)
+
+
+def test_a_lineage_store_on_s3_is_known_by_its_history_and_costs_a_request_a_record(
+    standin, point_at, tmp_path
+):
+    bucket, records = point_at(standin).bucket(), lineage(nested=True)
+    standin.seed(
+        bucket, {f"store/{key}": text.encode() for key, text in (records | {".history/1": ""}).items()}
+    )
+    standin.clear_counts()
+    assert list(ingest(f"s3://{bucket}/store")) == list(ingest(put(tmp_path, records)))
+    assert standin.count(["ListObjectsV2"]) == 2
+    assert standin.count(["GetObject", "HeadObject"]) <= len(records) + 1
 
 
 def test_a_growing_lineage_store_gives_each_task_once_it_is_whole(tmp_path):

@@ -117,7 +117,7 @@ class TraceFeed:
 
 class LineageFeed:
     def __init__(self, url: str, connection: Connection | None) -> None:
-        self._store = LineageStore(url, connection)
+        self.store = LineageStore(url, connection)
         self._count = 0
         self._owners: dict[str, tuple[str | None, int]] = {}  # by target: a task's run, and when it ended
 
@@ -125,7 +125,7 @@ class LineageFeed:
         """The tasks that are new, the latest first, so that those claim their targets first."""
         try:
             with warnings_to(lambda _: None):  # what it warns of becomes a Problem
-                tasks = list(self._store.new_tasks(final))
+                tasks = list(self.store.new_tasks(final))
         except OuthaulError:
             if final:
                 raise
@@ -134,9 +134,7 @@ class LineageFeed:
             self._count += 1
             yield task.model_copy(update={"record": task.record.model_copy(update={"task_id": self._count})})
         if final:
-            yield from (
-                Problem(f"{self._store.url}/{key}", why) for key, why in self._store.unreadable.items()
-            )
+            yield from (Problem(f"{self.store.url}/{key}", why) for key, why in self.store.unreadable.items())
 
     def is_superseded(self, task: LineageTask, target: str) -> bool:
         """A store keeps every run. A task that a later run redid gives way; two of one run collide."""

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from itertools import islice
 
 from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
@@ -45,21 +45,22 @@ def follow(
     unusable as a whole, or still absent by then, raises. So does a wrong work directory, and before anything
     is yielded, so that it begins no run. The ledger in `state_dir` tells what earlier runs have moved.
     """
-    feed: TraceFeed | LineageFeed
-    if trace and not lineage:
-        feed = TraceFeed(trace, work_dir is not None, connection)
-    elif lineage and not trace:
-        feed = LineageFeed(lineage, connection)
-    else:
-        raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
-    folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir)))
-    reader = TaskFolderReader(work_dir, folders=folders)
-    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
-    with closing(reader.folders):
-        try:
-            yield from _Follower(rules, feed, reader, pool).events(keep_going)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    with ExitStack() as stack:
+        feed: TraceFeed | LineageFeed
+        if trace and not lineage:
+            feed = TraceFeed(trace, work_dir is not None, connection)
+        elif lineage and not trace:
+            feed = LineageFeed(lineage, connection)
+            stack.callback(feed.store.close)
+        else:
+            raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
+        folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir)))
+        stack.callback(folders.close)
+        pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        yield from _Follower(rules, feed, TaskFolderReader(work_dir, folders=folders), pool).events(
+            keep_going
+        )
 
 
 class _Follower:

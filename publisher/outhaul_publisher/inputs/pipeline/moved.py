@@ -10,8 +10,7 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.trace import hash_in_path
 from outhaul_publisher.ledger.database import FILE_NAME
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_telemetry.nextflow.folders import Entry
-from outhaul_telemetry.nextflow.s3_folders import S3Folders
+from outhaul_telemetry.nextflow.folders import FileInfo, Folders
 
 
 def moved_sources(state_folder: Path) -> list[tuple[str, int]]:
@@ -26,12 +25,12 @@ def moved_sources(state_folder: Path) -> list[tuple[str, int]]:
         return sorted((source, size) for source, size in rows if hash_in_path(source))
 
 
-class FoldersBeforeMoves(S3Folders):
+class FoldersBeforeMoves(Folders):
     def __init__(self, connection: Connection | None, moved: Sequence[tuple[str, int]]) -> None:
         super().__init__(connection)
         self._moved = moved
 
-    def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, Entry]:
+    def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, FileInfo]:
         gone = self._moved_from(folder) if self._moved and urls.is_text(folder) else {}
         try:
             return gone | super().tree(folder, enter)
@@ -40,9 +39,9 @@ class FoldersBeforeMoves(S3Folders):
                 raise
             return gone
 
-    def _moved_from(self, folder: str) -> dict[str, Entry]:
+    def _moved_from(self, folder: str) -> dict[str, FileInfo]:
         stem = urls.parse(folder + "/").removesuffix("/")
         first, after = (bisect_left(self._moved, (stem + end,)) for end in "/0")  # 0 follows the slash
-        files = {source[len(stem) + 1 :]: Entry(size) for source, size in self._moved[first:after]}
-        directories = {above: Entry(0, True) for name in files for above in urls.with_parents(name)[1:]}
+        files = {source[len(stem) + 1 :]: FileInfo(size) for source, size in self._moved[first:after]}
+        directories = {above: FileInfo(0, True) for name in files for above in urls.with_parents(name)[1:]}
         return files | directories

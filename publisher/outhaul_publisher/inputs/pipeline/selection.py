@@ -14,7 +14,7 @@ from outhaul_publisher.inputs.pipeline.rules import Rule
 from outhaul_publisher.inputs.pipeline.templates import task_values
 from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.command_run import NEXTFLOWS_OWN
-from outhaul_telemetry.nextflow.folders import Entry
+from outhaul_telemetry.nextflow.folders import FileInfo
 from outhaul_telemetry.nextflow.lineage import LineageTask
 from outhaul_telemetry.nextflow.outputs import NEVER_AN_OUTPUT, Declared, Output
 from outhaul_telemetry.nextflow.task_folder import TaskFolder, TaskFolderReader
@@ -84,7 +84,7 @@ def _status(task: Task, folder: TaskFolder, reader: TaskFolderReader) -> str | N
 
 def _lacking(task: Task, folder: TaskFolder) -> list[Declared]:
     """What was declared, and is neither there nor on record."""
-    recorded = {output.name: Entry(None) for output in task.meta.outputs} if task.meta else {}
+    recorded = {output.name: FileInfo(None) for output in task.meta.outputs} if task.meta else {}
     return folder.rules.absent(recorded | folder.entries) if folder.declared_outputs else []
 
 
@@ -104,7 +104,7 @@ class _Chooser:
             for output in (task.meta.outputs if task.meta else ())
             if hash_in_path(output.path) != self._hash
         }
-        self._trees: dict[str, dict[str, Entry]] = {}
+        self._trees: dict[str, dict[str, FileInfo]] = {}
 
     def choose(self) -> None:
         selection, is_traced = self._selection, not isinstance(self._task, LineageTask)
@@ -221,7 +221,7 @@ class _Chooser:
             options = options.overridden(changes)
         return Request(source, target, options, self._hash)
 
-    def _tree(self, directory: str) -> dict[str, Entry]:
+    def _tree(self, directory: str) -> dict[str, FileInfo]:
         if directory not in self._trees:
             try:
                 entries = self._reader.folders.tree(self._path_of(directory))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from benchmarks.standin.client import StandIn, run_standin
 from outhaul.demo.servers import isolated_environment
 
-PAGE = Path(__file__).parents[1] / "docs/guide/prediction.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 MB, GB = 10**6, 10**9
 _MARKED = re.compile(r"(?<=<!-- publish-time -->).*?(?=<!-- /publish-time -->)", re.DOTALL)
 
@@ -105,29 +105,30 @@ def trial(s3: StandIn, shape: Shape, history: Path) -> tuple[float, float]:
 
 
 def table(trials: dict[Shape, tuple[float, float]]) -> str:
-    errors = [estimate / actual - 1 for estimate, actual in trials.values()]
-    lines = ["| Files | Estimate | Actual | Error |", "|---|---|---|---|"] + [
-        f"| {shape} | {estimate:.2f} s | {actual:.2f} s | {error:+.0%} |"
-        for (shape, (estimate, actual)), error in zip(trials.items(), errors, strict=True)
-    ]
-    sizes = [abs(error) for error in errors]
-    within = sum(size <= 0.2 for size in sizes)
-    verdict = f"The mean error is {mean(sizes):.1%} and the median {median(sizes):.1%}"
-    return "\n".join([*lines, "", f"{verdict}; {within} of {len(sizes)} are within 20%."])
+    lines = ["| Files | Estimate | Actual | Error |", "|---|---|---|---|"]
+    for shape, (estimate, actual) in trials.items():
+        lines.append(f"| {shape} | {estimate:.2f} s | {actual:.2f} s | {estimate / actual - 1:+.0%} |")
+    return "\n".join(lines)
+
+
+def summary(trials: dict[Shape, tuple[float, float]]) -> str:
+    errors = [abs(estimate / actual - 1) for estimate, actual in trials.values()]
+    typical = f"The mean error is {mean(errors):.1%}, the median {median(errors):.1%}"
+    return f"{typical} and the largest {max(errors):.0%}."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiply each count of files by this")
-    parser.add_argument("--write", action="store_true", help="put the figures in docs/guide/prediction.md")
+    parser.add_argument("--write", action="store_true", help="put the errors on the performance page")
     options = parser.parse_args()
     with run_standin() as s3, tempfile.TemporaryDirectory() as history:
         train(s3, [shape.scaled(options.scale) for shape in TRAINED_ON], Path(history))
         shapes = [shape.scaled(options.scale) for shape in PREDICTED]
-        text = table({shape: trial(s3, shape, Path(history)) for shape in shapes})
-    print(text)
+        trials = {shape: trial(s3, shape, Path(history)) for shape in shapes}
+    print(table(trials), summary(trials), sep="\n\n")
     if options.write:
-        PAGE.write_text(_MARKED.sub(f"\n{text}\n", PAGE.read_text()))
+        PAGE.write_text(_MARKED.sub(f"\n{summary(trials)}\n", PAGE.read_text()))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
-"""Results as Markdown tables and as a chart, and their place in docs/reference/performance.md."""
+"""Results for the terminal, with targets and every run, and for the manual, as figures and a chart."""
 
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from html import escape
 from pathlib import Path
 
-from benchmarks.race import Check, Result
+from benchmarks.race import Check, Result, best
 
-_TABLES = {
-    "targets": "| Row | Workload | Figure | Measured | Must | Aim | Verdict |\n|---|---|---|--:|--:|--:|---|",
-    "runs": "| Row | Tool | Wall, s | CPU, s | Peak MB | Result |\n|---|---|--:|--:|--:|---|",
-}
+_TARGETS = "| Row | Workload | Figure | Measured | Must | Aim | Verdict |\n|---|---|---|--:|--:|--:|---|"
+_RUNS = "| Row | Tool | Wall, s | CPU, s | Peak MB | Result |\n|---|---|--:|--:|--:|---|"
+_SPEED = "| Name | Workload | outhaul, s | Fastest peer | Peer, s | Ratio |\n|---|---|--:|---|--:|--:|"
+_FIGURES = "| Name | Workload | Figure | Measured |\n|---|---|---|--:|"
 
 
 def _number(value: float | None) -> str:
@@ -27,60 +27,74 @@ def _line(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def _lines(results: Mapping[str, Result]) -> dict[str, list[str]]:
-    lines: dict[str, list[str]] = {"targets": [], "runs": []}
+def tables(results: Mapping[str, Result]) -> str:
+    targets, runs = [_TARGETS], [_RUNS]
     for name, result in results.items():
         for check in result.checks:
             figures = _number(check.value), _bound(check, check.must), _bound(check, check.aim)
-            lines["targets"].append(_line(name, result.workload, check.label, *figures, check.verdict))
+            targets.append(_line(name, result.workload, check.label, *figures, check.verdict))
         for run in result.runs:
             figures = map(_number, (run.wall_s, run.cpu_s, run.peak_mb))
-            lines["runs"].append(_line(name, run.tool, *figures, run.problem.partition(";")[0] or "complete"))
-    return lines
-
-
-def tables(results: Mapping[str, Result]) -> str:
-    return "\n\n".join("\n".join([_TABLES[name], *lines]) for name, lines in _lines(results).items())
+            runs.append(_line(name, run.tool, *figures, run.problem.partition(";")[0] or "complete"))
+    return "\n".join([*targets, "", *runs])
 
 
 def write(results: Mapping[str, Result], order: list[str], page: Path) -> None:
     """Replace these rows' figures between the page's markers, keep other rows', and redraw the chart."""
     text = page.read_text() if page.exists() else "# Performance\n"
-    blocks = {"machine": f"Measured on {os.cpu_count()} cores, {platform.system()} {platform.machine()}, "}
-    blocks["machine"] += f"Python {platform.python_version()}."
-    merged = {}
-    for name, lines in _lines(results).items():
-        old = _marked(name).search(text)
-        kept = [
-            line for line in (old[0] if old else "").splitlines() if _row(line) in set(order) - set(results)
-        ]
-        merged[name] = sorted(kept + lines, key=lambda line: order.index(_row(line)))
-        blocks[name] = "\n".join([_TABLES[name], *merged[name]])
+    not_run = set(order) - set(results)
+
+    def merged(block: str, new: Iterator[str]) -> list[str]:
+        old = _marked(block).search(text)
+        kept = [line for line in (old[0] if old else "").splitlines() if _cells(line)[0] in not_run]
+        return sorted([*kept, *new], key=lambda line: order.index(_cells(line)[0]))
+
+    speed = merged("speed", _speed_lines(results))
+    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
+    blocks = {
+        "speed": "\n".join([_SPEED, *speed]),
+        "figures": "\n".join([_FIGURES, *merged("figures", _figure_lines(results))]),
+        "machine": f"Measured on {machine}, Python {platform.python_version()}.",
+    }
     for name, block in blocks.items():
         marked = f"<!-- bench:{name} -->\n{block}\n<!-- /bench:{name} -->"
         old = _marked(name).search(text)
         text = text[: old.start()] + marked + text[old.end() :] if old else f"{text}\n{marked}\n"
     page.write_text(text)
-    page.with_suffix(".svg").write_text(_chart(merged["targets"]))
+    page.with_suffix(".svg").write_text(_chart(speed))
+
+
+def _speed_lines(results: Mapping[str, Result]) -> Iterator[str]:
+    for name, result in results.items():
+        ours, theirs = best(result.runs, "outhaul"), best(result.runs)
+        if ours and theirs:
+            peer, ratio = theirs.tool.partition(",")[0], f"{theirs.wall_s / ours.wall_s:.1f}"
+            yield _line(name, result.workload, _number(ours.wall_s), peer, _number(theirs.wall_s), ratio)
+
+
+def _figure_lines(results: Mapping[str, Result]) -> Iterator[str]:
+    for name, result in results.items():
+        for check in result.checks:
+            if check.value is not None and not check.label.startswith("speed"):
+                yield _line(name, result.workload, check.label, _number(check.value))
 
 
 def _marked(name: str) -> re.Pattern[str]:
     return re.compile(f"<!-- bench:{name} -->.*?<!-- /bench:{name} -->", re.DOTALL)
 
 
-def _row(line: str) -> str:
-    return line.removeprefix("| ").partition(" | ")[0]
+def _cells(line: str) -> list[str]:
+    return line.removeprefix("| ").removesuffix(" |").split(" | ")
 
 
-def _chart(target_lines: list[str]) -> str:
+def _chart(speed_lines: list[str]) -> str:
     """A bar for each speed ratio, drawn from the table, so the two cannot disagree."""
-    cells = (line.split(" | ")[1:4] for line in target_lines)
-    bars = [(workload, label, float(value)) for workload, label, value in cells if value and "speed" in label]
-    left, height = 370, 50 + 30 * len(bars)
+    bars = [(workload, peer, float(ratio)) for _, workload, _, peer, _, ratio in map(_cells, speed_lines)]
+    left, height = 400, 50 + 30 * len(bars)
     unit = 270 / max([1, *(ratio for *_, ratio in bars)])
     shapes = []
-    for index, (workload, label, ratio) in enumerate(bars):
-        y, peer = 40 + 30 * index, label.removeprefix("speed, times ").removesuffix("'s")
+    for index, (workload, peer, ratio) in enumerate(bars):
+        y = 40 + 30 * index
         end = left + max(ratio, 1) * unit
         shapes += [
             f'<text x="{left - 10}" y="{y + 15}" text-anchor="end">{escape(workload)}</text>',

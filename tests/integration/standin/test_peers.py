@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks import report, tools
+from benchmarks.measure import Run
 from benchmarks.race import SOURCE, Check, Options, Result, race, speedup
 
 ONCE = Options(repeats=1)
@@ -23,16 +24,39 @@ def test_a_tool_that_exits_0_without_copying_gets_no_figure(standin):
     assert speedup(runs, must=1).verdict == "no result"
 
 
+def raced(name, peer_s, problem=""):
+    runs = [
+        Run("outhaul", 2, 1, 50, "", problem),
+        Run("s5cmd, 256 workers", peer_s, 1, 50, ""),
+        Run("rclone", 99, 1, 50, ""),
+    ]
+    return {name: Result(f"{name} <files>", runs, [speedup(runs, must=2.5), Check("peak MB", 50, 40)])}
+
+
 def test_writing_one_row_keeps_the_others_and_the_prose(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text("Prose.\n")
-    for name, ratio in (("small", 1.0), ("huge", 2.0), ("small", 4.5)):
-        result = Result(f"{name} <files>", [], [Check("speed, times s5cmd's", ratio, 2.5, 4)])
-        report.write({name: result}, ["small", "huge"], page)
+    for name, peer_s in (("small", 2), ("huge", 4), ("small", 9)):
+        report.write(raced(name, peer_s), ["small", "huge"], page)
     lines = page.read_text().splitlines()
     assert lines[0] == "Prose."
-    assert [line.split(" | ")[3::3] for line in lines if "<files>" in line] == [
-        ["4.5", "aim met |"],
-        ["2", "missed |"],
+    assert [line for line in lines if "<files>" in line] == [
+        "| small | small <files> | 2 | s5cmd | 9 | 4.5 |",
+        "| huge | huge <files> | 2 | s5cmd | 4 | 2.0 |",
+        "| small | small <files> | peak MB | 50 |",
+        "| huge | huge <files> | peak MB | 50 |",
     ]
     assert "4.5× s5cmd" in page.with_suffix(".svg").read_text()
+
+
+def test_an_incomplete_run_takes_its_rows_speed_off_the_page(tmp_path):
+    page = tmp_path / "performance.md"
+    report.write(raced("small", 9), ["small"], page)
+    report.write(raced("small", 9, problem="3 missing"), ["small"], page)
+    assert "s5cmd" not in page.read_text() + page.with_suffix(".svg").read_text()
+
+
+def test_the_terminal_gets_the_verdicts_and_every_run():
+    printed = report.tables(raced("small", 4))
+    assert "| 2 | ≥ 2.5 |  | missed |" in printed
+    assert "| small | rclone | 99 | 1 | 50 | complete |" in printed

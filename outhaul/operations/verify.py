@@ -13,8 +13,8 @@ from outhaul_core.errors import RequestError
 from outhaul_publisher.ledger.history import replacements
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.recount import Census
-from outhaul_publisher.ledger.rows import RunRow
-from outhaul_publisher.verify.contents import Kind, Published, Verdict
+from outhaul_publisher.ledger.rows import Published, RunRow
+from outhaul_publisher.verify.contents import Kind, Verdict
 from outhaul_publisher.verify.sources import Findings, recount
 from outhaul_publisher.verify.targets import Verification
 

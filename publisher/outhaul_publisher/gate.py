@@ -14,29 +14,32 @@ draft, and replaces only the version that its job names.
 """
 
 import contextlib
+import itertools
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.versions import are_one_file
 from outhaul_core.storage.paced import PacedStore, PacedStores
-from outhaul_core.storage.store import Entry, Upload
-from outhaul_publisher.delete import delete
+from outhaul_core.storage.store import Entry, Store, Upload
 from outhaul_publisher.ledger.claims import Claims, is_ledger
+from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import Copied, PlannedRow
 from outhaul_publisher.lookup.objects import Found, exactly
-from outhaul_publisher.planning.overwrite import is_as_read, is_as_written
+from outhaul_publisher.overwrite import is_as_read, is_as_written
 
 COMPARED_BYTES = 4 << 20
+DELETED_AT_ONCE = 1000
 
 
 class Gate:
     def __init__(self, plan: Plan, reach: PacedStores) -> None:
         self._plan, self._reach, self.claims = plan, reach, Claims(plan)
+        self.earlier_moves = EarlierMoves(plan)
         receipt, (store, source_store) = plan.run.settings.get("receipt"), plan.run.settings["stores"]
         self._receipt = self.claims.names([receipt])[receipt] if receipt else None
         self._is_one_endpoint = source_store in (None, store)
@@ -118,7 +121,7 @@ class Gate:
                 stay[url] = "it is, or leads to, a target of this run"
             elif not copies[url].link and etag != copies[url].source_etag:
                 stay[url] = "it has changed since it was copied"
-        errors = await delete(self._reach.source, (entry for entry in sources if entry.url not in stay))
+        errors = await _delete(self._reach.source, (entry for entry in sources if entry.url not in stay))
         return stay | {url: str(error) for url, error in errors.items()}
 
     def unclaimed(self, entries: Sequence[Entry], own_files: Iterable[str]) -> list[Entry]:
@@ -135,7 +138,7 @@ class Gate:
 
     def only_copies(self, stale: Sequence[Entry], is_moving: bool) -> set[str]:
         """Those that a move left here. After a move that no ledger has, any but a recorded copy may be."""
-        moved = self._plan.moved_here(stale)
+        moved = self.earlier_moves.left_among(stale)
         if not is_moving:
             return moved
         proofs = self._plan.proofs([entry.url for entry in stale])
@@ -147,7 +150,7 @@ class Gate:
 
     async def delete_stale(self, stale: Iterable[Entry]) -> dict[str, StoreError]:
         """Of those that are `unclaimed`, and no `only_copies`. Returns those that stay."""
-        return await delete(self._reach.target, stale)
+        return await _delete(self._reach.target, stale)
 
     def remove_empty(self, folders: Iterable[str]) -> None:
         for folder in sorted(folders, key=len, reverse=True):
@@ -207,3 +210,36 @@ def remove_link(path: str) -> None:
 
 def both_ends(url: str) -> RequestError:
     return RequestError(f"{url} is both a source and a target", "publish them in two runs, in order")
+
+
+async def _delete(site_of: Callable[[str], PacedStore], entries: Iterable[Entry]) -> dict[str, StoreError]:
+    """Each only at the ETag that it was seen with. Returns those that stay, by URL."""
+    stay: dict[str, StoreError] = {}
+    for root, group in itertools.groupby(sorted(entries), lambda entry: urls.root(entry.url)):
+        while batch := list(itertools.islice(group, DELETED_AT_ONCE)):
+            stay |= await _delete_batch(site_of(root), batch)
+    return stay
+
+
+async def _delete_batch(site: PacedStore, batch: list[Entry]) -> dict[str, StoreError]:
+    """Keys that meet a transient fault are sent again, together."""
+    stay: dict[str, StoreError] = {}
+
+    async def attempt(unpaced: Store) -> None:
+        nonlocal batch
+        errors = await unpaced.delete(batch)
+        # A key that is missing is gone, perhaps by an earlier try whose reply was lost.
+        stay.update({url: error for url, error in errors.items() if error.fault is not Fault.MISSING})
+        batch = [
+            entry
+            for entry in batch
+            if entry.url in stay and stay[entry.url].fault in (Fault.TRANSIENT, Fault.THROTTLED)
+        ]
+        if again := [stay.pop(entry.url) for entry in batch]:
+            raise again[0]
+
+    try:
+        await site.ask(batch[0].url, attempt)
+    except StoreError as error:
+        stay |= {entry.url: error for entry in batch}
+    return stay

@@ -1,8 +1,8 @@
-"""The path rule: where a source lands."""
+"""What paths alone tell: where a source lands, which files are selected, and whether requests overlap."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from outhaul_core import urls
@@ -14,6 +14,8 @@ _NOT_A_FILE_NAME = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
 _ANY_NAME = "\0" * 3  # in effect, only a glob that takes every name takes this
 _STAR = re.compile(r"(?<!\\)\*")
 _ABSOLUTE = re.compile(r"/|[A-Za-z0-9]+://")
+
+Span = tuple[str, bool]  # a path with a slash at its end, and whether it is written to
 
 
 def reach_of(source: str, target: str, base: str | None) -> str:
@@ -126,3 +128,33 @@ class Namer:
                 f"save_as gave {target}, on another kind of store than {root}", "publish it apart"
             )
         return target + urls.name(landing) if target.endswith("/") else target
+
+
+def spans_of(source: str, reach: str) -> tuple[Span, Span]:
+    return (source.rstrip("/") + "/", False), (reach.rstrip("/") + "/", True)
+
+
+def overlap(spans: Iterable[Span]) -> bool:
+    """Given spans in order, whether a target holds, or lies in, another target or a source."""
+    outer_source = outer_target = "\0"
+    for path, is_target in spans:
+        if path.startswith(outer_target) or (is_target and path.startswith(outer_source)):
+            return True
+        if is_target:
+            outer_target = path
+        elif not path.startswith(outer_source):
+            outer_source = path
+    return False
+
+
+def meet(ours: Iterable[Span], theirs: Iterable[Span]) -> bool:
+    """Like `overlap`, but only between one of ours and one of theirs."""
+    outer = [["\0", "\0"], ["\0", "\0"]]  # each side's outermost source and target so far
+    sided = sorted((*span, side) for side, spans in enumerate((ours, theirs)) for span in spans)
+    for path, is_target, side in sided:
+        other_source, other_target = outer[1 - side]
+        if path.startswith(other_target) or (is_target and path.startswith(other_source)):
+            return True
+        if not path.startswith(outer[side][is_target]):
+            outer[side][is_target] = path
+    return False

@@ -142,7 +142,7 @@ class Pruner:
         """The directory lacks these only because an earlier run moved them, so they are not stale."""
         return {
             (target, etag)
-            for source, target, etag in self._plan.moves_to(entry.url for entry in entries)
+            for source, target, etag in self._gate.earlier_moves.to(entries)
             if not self._sources.isdisjoint([*_folders_above(source), urls.as_folder(source)])
         }
 

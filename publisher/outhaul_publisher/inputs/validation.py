@@ -9,7 +9,7 @@ from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.stores import refuse_unsupported
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.plan import REQUEST_COLUMNS, OptionTable, Plan
+from outhaul_publisher.ledger.plan import OptionTable, Plan, StagedRequests
 from outhaul_publisher.naming import names_of, reach_of
 
 
@@ -99,32 +99,9 @@ def take_whole(
     proofs: Ledger | None = None,
 ) -> Plan:
     """Begin a run with all of its requests, or not at all. `begin` is its id, name and settings."""
-    db, renamers = ledger.db, dict[int, SaveAs]()
-
-    def row(number: int, request: Request) -> tuple[object, ...]:
-        request, reach = validator.validate(request)
-        if request.save_as:
-            renamers[number] = request.save_as
-        return options.request_row(number, request, reach)
-
-    # Staged first, so that reading a long manifest holds no other head up.
-    db.run(f"CREATE TEMP TABLE intake ({REQUEST_COLUMNS})")
-    with db.scratch():
-        db.run_many("INSERT INTO intake VALUES (?, ?, ?, ?, ?, ?, ?)", map(row, itertools.count(1), requests))
-    if pruning := ", ".join(str(number) for number, each in options.by_id.items() if each.prune):
-        db.run("CREATE INDEX temp.intake_sources ON intake (source)")
-        for folder, source in db.all(
-            "SELECT pruned.reach, other.source FROM intake pruned CROSS JOIN intake other"
-            " ON other.source >= rtrim(pruned.reach, '/') || '/'"
-            " AND other.source < rtrim(pruned.reach, '/') || '0'"
-            f" WHERE pruned.options IN ({pruning}) LIMIT 1"
-        ):
-            raise would_prune_source(folder, source)
-    with db.transaction():
-        run = ledger.begin(begin[0], begin[1], "publish", begin[2])
-        options.save(db, run)
-        db.run(f"INSERT INTO requests (run, {REQUEST_COLUMNS}) SELECT ?, * FROM intake", run.id)
-    db.run("DROP TABLE intake")
-    plan = Plan(ledger, run, options, proofs)
-    plan.renamers = renamers
-    return plan
+    staged = StagedRequests(ledger, options, map(validator.validate, requests))
+    if found := staged.source_in_pruned_folder():
+        folder, source = found
+        raise would_prune_source(folder, source)
+    run_id, name, settings = begin
+    return staged.begin(run_id, name, settings, proofs)

@@ -66,7 +66,7 @@ class Claims:
 
     def paths_to(self, name: str) -> list[str]:
         """Every target that could have this name."""
-        return [name, *(url for (url,) in self._db.all("SELECT target FROM aliases WHERE name = ?", name))]
+        return [name, *self._db.column("SELECT target FROM aliases WHERE name = ?", name)]
 
     def first_read_under(self, folder: str) -> str | None:
         source: str | None = self._db.value(f"SELECT name FROM sources WHERE {_UNDER} LIMIT 1", folder)
@@ -78,8 +78,5 @@ class Claims:
 
     def _batches(self, column: str, which: str) -> Iterator[dict[str, str]]:
         """Each URL comes with its source's ETag."""
-        query = f"SELECT id, {column}, source_etag FROM transfers WHERE run = ? AND id > ? AND {which}"
-        after = 0
-        while rows := self._db.all(f"{query} ORDER BY id LIMIT {ROWS_AT_ONCE}", self._plan.run.id, after):
-            after = rows[-1][0]
+        for rows in self._plan.batches(f"id, {column}, source_etag", which, ROWS_AT_ONCE):
             yield {url: etag for _, url, etag in rows}

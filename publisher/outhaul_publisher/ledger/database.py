@@ -80,6 +80,12 @@ class Database:
         rows = self.all(sql, *values)
         return rows[0][0] if rows else None
 
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [value for (value,) in self.all(sql, *values)]
+
+    def exists(self, sql: str, *values: object) -> bool:
+        return bool(self.value(f"SELECT EXISTS ({sql})", *values))
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """Never await inside one: every task on the loop shares the connection."""

@@ -27,11 +27,9 @@ class Duplicates:
         """The targets that files wait for."""
         query = f"SELECT DISTINCT target FROM transfers INDEXED BY waiting WHERE run = ? AND role = {WAITING}"
         if among is None:
-            rows = self._db.all(query, self._run)
-        else:
-            query += " AND target IN (SELECT value FROM json_each(?))"
-            rows = self._db.all(query, self._run, json.dumps(list(among)))
-        return [target for (target,) in rows]
+            return self._db.column(query, self._run)
+        query += " AND target IN (SELECT value FROM json_each(?))"
+        return self._db.column(query, self._run, json.dumps(list(among)))
 
     def at(self, target: str, role: int) -> list[Duplicate]:
         """The target's owner, or those that wait for it, in turn."""
@@ -47,8 +45,7 @@ class Duplicates:
     def lose(self, rival: Duplicate, note: str) -> None:
         self._db.run(
             f"UPDATE transfers SET role = {DUPLICATE}, status = 'skipped', proven = 0, target_etag = '',"
-            " note = ?"
-            " WHERE run = ? AND id = ?",
+            " note = ? WHERE run = ? AND id = ?",
             *(note, self._run, rival.number),
         )
         self._plan.counts.add(rival.row.status, -(rival.row.size or 0), -1)
@@ -65,10 +62,10 @@ class Duplicates:
 
     def contested(self) -> set[str]:
         """The targets that had more than one source."""
-        rows = self._db.all(
+        targets = self._db.column(
             "SELECT lost.target FROM transfers lost CROSS JOIN transfers won"
             f" ON won.target = lost.target AND won.run = lost.run AND won.role = {OWNER}"
             f" WHERE lost.run = ? AND lost.role = {DUPLICATE} AND lost.source != won.source",
             self._run,
         )
-        return {target for (target,) in rows}
+        return set(targets)

@@ -8,13 +8,13 @@ from outhaul_publisher.ledger.ledger import TABLES, Ledger
 
 def copy_run(run: str, origin: Path, destination: Path) -> None:
     """Between the ledgers in two folders, as of one moment. It replaces any run of that id."""
-    Ledger(origin).db.close()  # brings it to this release's format
+    Ledger(origin).close()  # brings it to this release's format
     with Ledger(destination) as ledger:
         db = ledger.db
         # Read-only, or the transaction below would hold the origin's head up.
         db.run("ATTACH ? AS origin", f"{(origin / FILE_NAME).as_uri()}?mode=ro")
         with db.transaction():
-            if db.value("SELECT 1 FROM main.runs WHERE run = ?", run):
+            if db.exists("SELECT 1 FROM main.runs WHERE run = ?", run):
                 ledger.forget(ledger.find(run))
             columns = _columns_after_first(db, "runs")
             db.run(f"INSERT INTO main.runs ({columns}) SELECT {columns} FROM origin.runs WHERE run = ?", run)
@@ -39,6 +39,4 @@ def doubt_uploads(ledger: Ledger, run: str) -> None:
 
 
 def _columns_after_first(db: Database, table: str) -> str:
-    return ", ".join(
-        name for (name,) in db.all("SELECT name FROM pragma_table_info(?, 'main') WHERE cid > 0", table)
-    )
+    return ", ".join(db.column("SELECT name FROM pragma_table_info(?, 'main') WHERE cid > 0", table))

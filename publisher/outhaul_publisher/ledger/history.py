@@ -67,17 +67,15 @@ class Replacement(NamedTuple):
 
 def has_files(ledger: Ledger, run: RunRow) -> bool:
     """Whether the run got as far as planning a file."""
-    return bool(ledger.db.value(f"SELECT 1 FROM transfers WHERE run = ? AND role = {OWNER} LIMIT 1", run.id))
+    return ledger.db.exists(f"SELECT 1 FROM transfers WHERE run = ? AND role = {OWNER}", run.id)
 
 
 def lacks_renamer(ledger: Ledger, run: RunRow) -> bool:
     """Whether a request that is still to be planned needs a `save_as`, which only the first head had."""
-    return bool(
-        ledger.db.value(
-            "SELECT 1 FROM requests WHERE run = ?1 AND renamed AND (NOT planned OR id IN"
-            f" (SELECT request FROM transfers WHERE run = ?1 AND status = 'failed' AND role != {OWNER}))",
-            run.id,
-        )
+    return ledger.db.exists(
+        "SELECT 1 FROM requests WHERE run = ?1 AND renamed AND (NOT planned OR id IN"
+        f" (SELECT request FROM transfers WHERE run = ?1 AND status = 'failed' AND role != {OWNER}))",
+        run.id,
     )
 
 
@@ -111,6 +109,6 @@ def replacements(ledger: Ledger, run: RunRow, targets: Iterable[str]) -> dict[st
 def _on_the_same_store(ledger: Ledger, run: RunRow) -> list[RunRow]:
     """Two endpoints may each have a bucket of one name."""
     publishes = [each for each in ledger.runs() if each.kind == "publish"]
-    if not ledger.db.value("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%' LIMIT 1", run.id):
+    if not ledger.db.exists("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%'", run.id):
         return publishes
     return [each for each in publishes if each.settings["stores"][0] == run.settings["stores"][0]]

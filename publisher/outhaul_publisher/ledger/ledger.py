@@ -18,6 +18,7 @@ from outhaul_publisher.ledger.rows import (
     IngestSummary,
     JobTotals,
     OpenUpload,
+    Published,
     ReceiptRow,
     RunRow,
     Summary,
@@ -148,7 +149,7 @@ class Ledger:
         return counts
 
     def count_moved(self, run: RunRow) -> int:
-        if not self.db.value("SELECT 1 FROM options WHERE run = ? AND moves", run.id):
+        if not self.db.exists("SELECT 1 FROM options WHERE run = ? AND moves", run.id):
             return 0  # which spares a copy the pass
         return int(self.db.value("SELECT count(*) FROM transfers WHERE run = ? AND status = 'moved'", run.id))
 
@@ -187,6 +188,10 @@ class Ledger:
     def published(self, run: RunRow) -> Iterator[ReceiptRow]:
         """Not the targets that `--overwrite` left alone without proof, which may have come from anywhere."""
         return self._receipt(run, "(status IN ('copied', 'moved') OR status = 'skipped' AND proven)")
+
+    def by_target(self, run: RunRow) -> Iterator[Published]:
+        query = f"SELECT {', '.join(Published._fields)} FROM transfers WHERE run = ? ORDER BY target"
+        return map(Published._make, self.db.each(query, run.id))
 
     def moved_sources(self) -> Iterator[tuple[str, int]]:
         """Each file or link that any run has moved away, and its size."""

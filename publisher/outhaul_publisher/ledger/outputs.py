@@ -35,7 +35,7 @@ class Debt(NamedTuple):
 class Outputs:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._db, self._run = plan, plan.db, plan.run.id
-        self._has_older_debts = bool(self._db.value("SELECT 1 FROM requests WHERE owes LIMIT 1"))
+        self._has_older_debts = self._db.exists("SELECT 1 FROM requests WHERE owes")
 
     def add(self, outputs: Sequence[tuple[int, Request, Debt]]) -> None:
         """Each one's number is its turn too."""
@@ -98,7 +98,7 @@ class Outputs:
     def is_bypassed(self, url: str) -> bool:
         """Whether it, or a directory that holds it, was published by other means."""
         query = "SELECT 1 FROM json_each(?) CROSS JOIN bypassed ON run = ? AND bypassed.url = value"
-        return bool(self._db.value(query, json.dumps(urls.with_parents(url)), self._run))
+        return self._db.exists(query, json.dumps(urls.with_parents(url)), self._run)
 
     def recorded(self) -> list[tuple[int, str, bool]]:
         """Each request's number and source, and whether it is planned."""
@@ -113,8 +113,7 @@ class Outputs:
         settle_debts(self._db, self._plan.run)
 
     def task_hashes(self) -> set[str]:
-        query = "SELECT hash FROM traces WHERE run = ? AND job IS NULL"
-        return {task_hash for (task_hash,) in self._db.all(query, self._run)}
+        return set(self._db.column("SELECT hash FROM traces WHERE run = ? AND job IS NULL", self._run))
 
 
 def settle_debts(db: Database, run: RunRow) -> None:
@@ -135,7 +134,7 @@ def settle_debts(db: Database, run: RunRow) -> None:
 
 def settle_debts_of_dead(ledger: Ledger) -> None:
     """For the runs whose heads were killed before they could."""
-    unended = {run for (run,) in ledger.db.all("SELECT id FROM runs WHERE state = 'running'")}
+    unended = set(ledger.db.column("SELECT id FROM runs WHERE state = 'running'"))
     for run in ledger.runs():
         if run.is_nextflow and run.id in unended and run.state == "interrupted":
             with RunLock(ledger.folder, run.run):

@@ -4,13 +4,12 @@ import itertools
 import json
 import operator
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.store import Entry
-from outhaul_publisher.ledger.database import Database
+from outhaul_publisher.ledger.database import Database, Row
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import (
     OWNER,
@@ -23,9 +22,11 @@ from outhaul_publisher.ledger.rows import (
     RunRow,
 )
 
-REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
+_PLANNED_COLUMNS = ", ".join(PlannedRow._fields)
+# `reach` is where a request lands.
+_REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
 _INSERT = (
-    f"INSERT OR IGNORE INTO transfers (run, id, time, {', '.join(PlannedRow._fields)})"
+    f"INSERT OR IGNORE INTO transfers (run, id, time, {_PLANNED_COLUMNS})"
     f" VALUES ({', '.join('?' * (3 + len(PlannedRow._fields)))})"
 )
 _PROOF = f"""
@@ -57,6 +58,10 @@ class OptionTable:
     @property
     def has_prunes(self) -> bool:
         return any(options.prune for options in self.by_id.values())
+
+    def ids_where(self, test: Callable[[FileOptions], bool]) -> str:
+        """As a list in SQL."""
+        return f"({', '.join(str(number) for number, options in self.by_id.items() if test(options))})"
 
     def id_of(self, options: FileOptions) -> int:
         if options is not self._last[0]:
@@ -104,7 +109,7 @@ class Plan:
             " (SELECT coalesce(max(transfer), 0) FROM uploads WHERE run = ?1))",
             run.id,
         )
-        self._proofs = (proofs or ledger).db
+        self.earlier_db = (proofs or ledger).db
         self.state_folder = f"{(proofs or ledger).folder}/"
 
     @classmethod
@@ -122,8 +127,13 @@ class Plan:
         with self.db.transaction():
             self.options.save(self.db, self.run)
             self.db.run_many(
-                f"INSERT INTO requests (run, {REQUEST_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows
+                f"INSERT INTO requests (run, {_REQUEST_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows
             )
+
+    def add_options(self, options: FileOptions) -> int:
+        number = self.options.id_of(options)
+        self.options.save(self.db, self.run)
+        return number
 
     def unplanned(self, after: int, most: int) -> tuple[list[RequestRow], int]:
         """The next requests that this head can plan, and the number to go on from."""
@@ -132,18 +142,11 @@ class Plan:
             " WHERE run = ? AND id > ? AND NOT planned ORDER BY id LIMIT ?",
             *(self.run.id, after, most),
         )
+        by_id, renamers = self.options.by_id, self.renamers
         requests = [
-            RequestRow(
-                number,
-                source,
-                target,
-                options,
-                self.options.by_id[options],
-                self.renamers.pop(number, None),
-                link,
-            )
+            RequestRow(number, source, target, options, by_id[options], renamers.pop(number, None), link)
             for number, source, target, options, link, renamed in rows
-            if not renamed or number in self.renamers
+            if not renamed or number in renamers
         ]
         return requests, rows[-1][0] if rows else after
 
@@ -163,20 +166,37 @@ class Plan:
     @property
     def is_whole(self) -> bool:
         """Whether every request that was ever meant has been planned."""
-        return bool(
-            self.db.value("SELECT input_closed AND planning_ended FROM runs WHERE id = ?", self.run.id)
+        return self.db.exists(
+            "SELECT 1 FROM runs WHERE id = ? AND input_closed AND planning_ended", self.run.id
         )
 
     def buckets(self, side: str) -> list[str]:
         """The buckets on the `source` or the `target` side of every request."""
         bucket = f"substr({side}, 1, 5 + instr(substr({side}, 6), '/'))"
         query = f"SELECT DISTINCT iif({side} LIKE '/%', '/', {bucket}) FROM requests WHERE run = ?"
-        return [url for (url,) in self.db.all(query, self.run.id)]
+        return self.db.column(query, self.run.id)
+
+    def paths_in_order(self) -> Iterator[tuple[str, bool]]:
+        """Each request's source and landing, with a final slash, and whether it is the landing."""
+        # The slash makes `a/b/` sort straight after `a/`, and before `a-b/`.
+        return self.db.each(
+            "SELECT rtrim(source, '/') || '/' AS path, 0 FROM requests WHERE run = ?1"
+            " UNION ALL SELECT rtrim(reach, '/') || '/', 1 FROM requests WHERE run = ?1 ORDER BY path",
+            self.run.id,
+        )
+
+    def may_hide_collisions(self) -> bool:
+        """Whether its paths cannot rule them out: files are renamed, or the receipt may be a source."""
+        # On a disk, a link can make any two paths one.
+        return self.db.exists(
+            "SELECT 1 FROM requests WHERE run = ?1 AND (renamed OR target LIKE '/%'"
+            " OR source LIKE '/%' AND ?2 LIKE '/%' OR instr(?2 || '/', rtrim(source, '/') || '/') = 1)",
+            self.run.id,
+            self.run.settings.get("receipt") or "",
+        )
 
     def has_unplanned(self) -> bool:
-        return bool(
-            self.db.value("SELECT 1 FROM requests WHERE run = ? AND NOT planned LIMIT 1", self.run.id)
-        )
+        return self.db.exists("SELECT 1 FROM requests WHERE run = ? AND NOT planned", self.run.id)
 
     def add(self, rows: Sequence[PlannedRow]) -> list[tuple[int, PlannedRow]]:
         """Insert, inside a transaction. Gives each row its number, or 0 if its target has an owner."""
@@ -185,10 +205,7 @@ class Plan:
         heads = zip(itertools.repeat(run), itertools.count(first), itertools.repeat(now_s))
         self.last_id += len(rows)
         if self.db.run_many(_INSERT, map(operator.add, heads, rows)) < len(rows):
-            kept = {
-                number
-                for (number,) in self.db.all("SELECT id FROM transfers WHERE run = ? AND id >= ?", run, first)
-            }
+            kept = set(self.db.column("SELECT id FROM transfers WHERE run = ? AND id >= ?", run, first))
             numbered = [(number if number in kept else 0, row) for number, row in numbered]
         for number, row in numbered:
             if number:
@@ -197,22 +214,23 @@ class Plan:
 
     def owner_of(self, target: str) -> tuple[int, PlannedRow] | None:
         rows = self.db.all(
-            f"SELECT id, {', '.join(PlannedRow._fields)} FROM transfers"
-            f" WHERE target = ? AND run = ? AND role = {OWNER}",
+            f"SELECT id, {_PLANNED_COLUMNS} FROM transfers WHERE target = ? AND run = ? AND role = {OWNER}",
             *(target, self.run.id),
         )
         return (rows[0][0], PlannedRow._make(rows[0][1:])) if rows else None
 
     def pending(self) -> Iterator[dict[int, PlannedRow]]:
         """In batches, by number."""
-        query = (
-            f"SELECT id, {', '.join(PlannedRow._fields)} FROM transfers WHERE run = ? AND id > ?"
-            f" AND status = 'pending' AND role = {OWNER} ORDER BY id LIMIT 1000"
-        )
-        after = 0
-        while rows := self.db.all(query, self.run.id, after):
-            after = rows[-1][0]
+        for rows in self.batches(f"id, {_PLANNED_COLUMNS}", f"status = 'pending' AND role = {OWNER}", 1000):
             yield {number: PlannedRow._make(row) for number, *row in rows}
+
+    def batches(self, columns: str, where: str, size: int) -> Iterator[list[Row]]:
+        """Transfers, of whose `columns` the first is `id`. The ledger may be written between batches."""
+        query = f"SELECT {columns} FROM transfers WHERE run = ? AND id > ? AND {where} ORDER BY id LIMIT ?"
+        after = 0
+        while rows := self.db.all(query, self.run.id, after, size):
+            after = rows[-1][0]
+            yield rows
 
     def fail(self, number: int, row: PlannedRow, note: str) -> None:
         """For a pending transfer that no job has."""
@@ -222,65 +240,17 @@ class Plan:
 
     def owned(self, targets: Iterable[str]) -> set[str]:
         """Those of `targets` that are this run's."""
-        rows = self.db.all(
+        owned = self.db.column(
             "SELECT target FROM json_each(?) wanted CROSS JOIN transfers"
             f" ON target = wanted.value AND run = ? AND role = {OWNER}",
             *(json.dumps(list(targets)), self.run.id),
         )
-        return {target for (target,) in rows}
+        return set(owned)
 
     def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
         """For each target whose latest record is proof. A later write that may have landed voids it."""
-        rows = self._proofs.all(_PROOF, json.dumps(targets)) if targets else []
+        rows = self.earlier_db.all(_PROOF, json.dumps(targets)) if targets else []
         return {row[0]: Proof._make(row[2:]) for row in rows if row[1]}
-
-    def moved_before(
-        self, source: str, reach: str, is_move: bool
-    ) -> Iterator[tuple[str, str, int, str, str]]:
-        """Source, target, size and both ETags of each file that was moved from `source` to `reach`.
-
-        For a copy, those that were copied there by a run that also moved, as two rules for one output do.
-        """
-        copied_beside_a_move = (
-            "proven AND run IN (SELECT run FROM options WHERE moves)"
-            " AND (run, options) IN (SELECT run, id FROM options WHERE NOT moves)"
-        )
-        is_done = "status = 'moved'" if is_move else copied_beside_a_move
-        return self._proofs.each(
-            "SELECT iif(link = '', source, link) AS gone, target, size, source_etag, target_etag"
-            " FROM transfers"
-            f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
-            " AND (target = ?2 OR target >= ?2 || '/')"
-            " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
-            *(source.rstrip("/"), reach.rstrip("/")),
-        )
-
-    def moves_to(self, targets: Iterable[str]) -> list[tuple[str, str, str]]:
-        """Source, target and target's ETag of each move to these targets, in any run, finished or not."""
-        return self._proofs.all(
-            "SELECT iif(link = '', source, link), target, target_etag FROM json_each(?) wanted"
-            f" CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}"
-            " JOIN options o ON o.run = t.run AND o.id = t.options"
-            " WHERE moves AND status IN ('copied', 'moved')",
-            json.dumps(list(targets)),
-        )
-
-    def moved_here(self, entries: Sequence[Entry]) -> set[str]:
-        """Those that a move of any run has left. A local one is known by its ETag, which has its inode."""
-        left = {(target, etag) for _, target, etag in self.moves_to(entry.url for entry in entries)}
-        return {
-            url
-            for url, _, etag, *_ in entries
-            if (url, etag) in left or (url[0] == "/" and etag in self._moved_to_disk)
-        }
-
-    @cached_property
-    def _moved_to_disk(self) -> set[str]:
-        rows = self._proofs.each(
-            "SELECT target_etag FROM options o CROSS JOIN transfers t ON t.run = o.run AND t.options = o.id"
-            " WHERE moves AND status IN ('copied', 'moved') AND target LIKE '/%'"
-        )
-        return {etag for (etag,) in rows}
 
     def add_folders(self, folders: Iterable[tuple[str, str | None]]) -> None:
         """Empty folders to be made. Each comes with its source, if a move is to remove that."""
@@ -316,22 +286,18 @@ class Plan:
 
     def without_checksum(self, algorithm: str) -> tuple[int, str | None]:
         """How many published files asked for this checksum and have none, and the first one's target."""
-        asking = [
-            number for number, each in self.options.by_id.items() if each.checksum_algorithm == algorithm
-        ]
+        asking = self.options.ids_where(lambda options: options.checksum_algorithm == algorithm)
         [found] = self.db.all(
             f"SELECT count(*), min(target) FROM transfers WHERE run = ? AND role = {OWNER} AND proven"
-            " AND options IN (SELECT value FROM json_each(?)) AND coalesce(checksum, '') NOT LIKE ? || ':%'",
-            *(self.run.id, json.dumps(asking), algorithm),
+            f" AND options IN {asking} AND coalesce(checksum, '') NOT LIKE ? || ':%'",
+            *(self.run.id, algorithm),
         )
         return found
 
     def has_sources_left(self) -> bool:
         """Whether a move has left a source behind that a resume would try again to delete."""
-        query = (
-            "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE 'source left%' LIMIT 1"
-        )
-        return bool(self.db.value(query, self.run.id))
+        query = "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE 'source left%'"
+        return self.db.exists(query, self.run.id)
 
     def note(self, fact: str, holds: bool = True) -> None:
         """Keep it with the run's settings, for a later head."""
@@ -341,7 +307,7 @@ class Plan:
     def owns_under(self, folder: str) -> bool:
         """Whether any of this run's targets lies in `folder`, which has no final slash."""
         query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
-        return bool(self.db.value(f"{query} AND role = {OWNER} LIMIT 1", folder, self.run.id))
+        return self.db.exists(f"{query} AND role = {OWNER}", folder, self.run.id)
 
     def reopen(self, retries_files: bool = True) -> None:
         """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
@@ -384,14 +350,14 @@ class Plan:
         db, run = self.db, self.run.id
         failed = f"t.run = ?1 AND status = 'failed' AND role = {OWNER}"
         last = db.value("SELECT coalesce(max(id), 0) FROM requests WHERE run = ?", run)
-        for (number,) in db.all(f"SELECT DISTINCT options FROM transfers t WHERE {failed}", run):
+        for number in db.column(f"SELECT DISTINCT options FROM transfers t WHERE {failed}", run):
             exact = {"pattern": (), "exclude": (), "base": None, "optional": False, "prune": False}
             options = self.options.by_id[number].model_copy(update=exact)
             # A row with no ETag is a link that led nowhere, and it may lead to a directory now.
             for has_etag, source_type in (True, "object"), (False, None):
                 narrowed = self.options.id_of(options.model_copy(update={"source_type": source_type}))
                 db.run(
-                    f"INSERT INTO requests (run, {REQUEST_COLUMNS}, link, turn) SELECT ?1, ?2 + t.id,"
+                    f"INSERT INTO requests (run, {_REQUEST_COLUMNS}, link, turn) SELECT ?1, ?2 + t.id,"
                     " t.source, t.target, t.target, ?3, task, 0, nullif(t.link, ''), turn"
                     " FROM transfers t JOIN requests r ON r.run = t.run AND r.id = t.request"
                     f" WHERE {failed} AND t.options = ?4 AND (source_etag != '') = ?5",
@@ -399,3 +365,48 @@ class Plan:
                 )
         self.options.save(db, self.run)
         db.run(f"DELETE FROM transfers AS t WHERE {failed}", run)
+
+
+class StagedRequests:
+    """Finite input, held aside until it is whole, so that reading a long manifest holds no other head up."""
+
+    def __init__(self, ledger: Ledger, options: OptionTable, requests: Iterable[tuple[Request, str]]) -> None:
+        """Each request comes with where it lands."""
+        self._ledger, self._db, self._options = ledger, ledger.db, options
+        self._renamers: dict[int, SaveAs] = {}
+
+        def rows() -> Iterator[Row]:
+            for number, (request, landing) in enumerate(requests, 1):
+                if request.save_as:
+                    self._renamers[number] = request.save_as
+                yield options.request_row(number, request, landing)
+
+        self._db.run(f"CREATE TEMP TABLE staged ({_REQUEST_COLUMNS})")
+        with self._db.scratch():
+            self._db.run_many("INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
+
+    def source_in_pruned_folder(self) -> tuple[str, str] | None:
+        """A folder that one request would prune, and the source of any request that lies in it."""
+        if not self._options.has_prunes:
+            return None
+        self._db.run("CREATE INDEX temp.staged_sources ON staged (source)")
+        rows = self._db.all(
+            "SELECT pruned.reach, other.source FROM staged pruned CROSS JOIN staged other"
+            " ON other.source >= rtrim(pruned.reach, '/') || '/'"
+            " AND other.source < rtrim(pruned.reach, '/') || '0'"
+            f" WHERE pruned.options IN {self._options.ids_where(lambda options: options.prune)} LIMIT 1"
+        )
+        return rows[0] if rows else None
+
+    def begin(
+        self, run_id: str, name: str | None, settings: Mapping[str, Any], proofs: Ledger | None
+    ) -> Plan:
+        """Commit the run and its requests together."""
+        with self._db.transaction():
+            run = self._ledger.begin(run_id, name, "publish", settings)
+            self._options.save(self._db, run)
+            self._db.run(f"INSERT INTO requests (run, {_REQUEST_COLUMNS}) SELECT ?, * FROM staged", run.id)
+        self._db.run("DROP TABLE staged")
+        plan = Plan(self._ledger, run, self._options, proofs)
+        plan.renamers = self._renamers
+        return plan

@@ -64,10 +64,10 @@ class Census:
     def known(self, targets: Iterable[str]) -> set[str]:
         """Those of `targets` that have a row, whatever became of it."""
         by_text = {with_bytes_escaped(target): target for target in targets}
-        rows = self._db.all(_KNOWN, self._run.id, json.dumps(list(by_text))) if by_text else []
-        return {by_text[text] for (text,) in rows}
+        known = self._db.column(_KNOWN, self._run.id, json.dumps(list(by_text))) if by_text else []
+        return {by_text[text] for text in known}
 
     def has_under(self, folder: str) -> bool:
         stem = with_bytes_escaped(folder).removesuffix("/")
         query = "SELECT 1 FROM transfers INDEXED BY owners WHERE target >= ?1 || '/' AND target < ?1 || '0'"
-        return bool(self._db.value(f"{query} AND run = ?2 AND role = {OWNER} LIMIT 1", stem, self._run.id))
+        return self._db.exists(f"{query} AND run = ?2 AND role = {OWNER}", stem, self._run.id)

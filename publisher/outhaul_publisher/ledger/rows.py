@@ -26,6 +26,10 @@ class RequestRow(NamedTuple):
     save_as: SaveAs | None = None
     link: str | None = None
 
+    def row(self, source: str, target: str, status: str, role: int, note: str) -> "PlannedRow":
+        """For what needs no copy, or cannot have one."""
+        return PlannedRow(self.id, source, target, self.options_id, status, role, note=note)
+
 
 class PlannedRow(NamedTuple):
     """A transfer as the planner leaves it. Empty text and not None, which SQLite's driver binds slowly."""
@@ -75,6 +79,30 @@ class Copied(NamedTuple):
     target_etag: str
     size: int
     time: float
+
+
+class Moved(NamedTuple):
+    source: str  # or the link that led to it
+    target: str
+    size: int
+    source_etag: str
+    target_etag: str
+
+
+class Published(NamedTuple):
+    """What `verify` needs to know of one file."""
+
+    source: str
+    target: str
+    status: str
+    role: int
+    options: int
+    size: int | None
+    source_etag: str | None
+    target_etag: str | None
+    checksum: str | None
+    proven: int
+    note: str | None
 
 
 class OpenUpload(NamedTuple):

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.store import Entry, Level, Page, Split
-from outhaul_publisher.lookup.stems import stems_for
+from outhaul_publisher.lookup.objects import branches, ends_in_dots, stem_of
 
 CHAINS = 32
 MOST_CUTS = 15
@@ -163,6 +163,21 @@ class _Steps:
             if error.fault not in (Fault.DENIED, Fault.PERMANENT):  # a role or a store may refuse a delimiter
                 raise
         return Level([], [], None)
+
+
+def stems_for(folders: Sequence[str], wanted: int) -> list[str]:
+    """Rising prefixes, of which exactly one starts each sorted folder: `wanted` or a few more, if it can."""
+    groups = [folders]
+    while len(groups) < min(wanted, len(folders)):
+        groups.sort(key=len)
+        groups += branches(groups.pop())
+    stems = []
+    while groups:
+        if ends_in_dots(stem := stem_of(group := groups.pop())):
+            groups += branches(group)
+        else:
+            stems.append(stem)
+    return sorted(stems)
 
 
 def _child(stem: str, url: str) -> str:

@@ -8,13 +8,14 @@ names are shared among longer and longer prefixes, until each can be listed to i
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry, Split
-from outhaul_publisher.lookup.stems import branches, ends_in_dots, stem_of
 from outhaul_publisher.task_group import for_each
 
 # A listing costs as much as twelve looks, and takes as long as seven.
@@ -22,6 +23,8 @@ LOOKS_FOR_A_LISTING = 8
 LOOKS_FOR_A_FULL_PAGE = 32
 DENSE = 4
 AT_ONCE = 64
+# MinIO takes a prefix for a path, and so refuses the one that `.command.sh` and `.exitcode` share.
+ends_in_dots = re.compile(r"[/\\]\s*\.\.?\s*\Z").search
 
 Found = dict[str, Entry | StoreError]
 
@@ -137,3 +140,14 @@ def _just_before(url: str) -> str:
     """A key that sorts before `url` and after nearly all others that do."""
     final = url[-1]
     return url[:-1] + (chr(ord(final) - 1) + "~" if "!" < final <= "~" and len(url.encode()) < 1000 else "")
+
+
+def stem_of(names: Sequence[str]) -> str:
+    """The longest text that starts all of these sorted names. S3 takes any text for a prefix."""
+    return os.path.commonprefix([names[0], names[-1]])
+
+
+def branches(names: Sequence[str]) -> list[list[str]]:
+    """Sorted names, grouped by the first character in which they differ."""
+    length = len(stem_of(names)) + 1
+    return [list(group) for _, group in itertools.groupby(names, lambda name: name[:length])]

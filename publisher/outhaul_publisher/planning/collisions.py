@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, StoreError
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ARCHIVED, Entry
+from outhaul_publisher import overwrite
 from outhaul_publisher.gate import Gate, both_ends
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, PlannedRow, Proof, RequestRow
+from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, WHOLE_REQUEST, PlannedRow, Proof, RequestRow
+from outhaul_publisher.naming import Namer, peers_selector, reach_of, unfit, with_bytes_escaped
+from outhaul_publisher.overwrite import Verdict
 from outhaul_publisher.parts import PartRule
-from outhaul_publisher.planning import overwrite
-from outhaul_publisher.planning.overwrite import Verdict
 
 
 class File(NamedTuple):
@@ -35,31 +38,36 @@ class Collisions:
     def __init__(
         self,
         plan: Plan,
-        gate: Gate,
+        reach: PacedStores,
         parts: PartRule,
         listener: Listener | None,
         may_refuse: Callable[[], bool],
+        tries_archives: bool,
     ) -> None:
-        self.plan, self._db, self._parts, self._listener = plan, plan.db, parts, listener
-        self._gate, self._claims = gate, gate.claims
+        self.plan, self._reach, self._parts, self._listener = plan, reach, parts, listener
         self._watches_sources = False
         self._may_refuse = may_refuse  # while nothing has been written, a refusal stops the whole run
-        self.tries_archives = True
+        self.tries_archives = tries_archives
+
+    @cached_property
+    def _gate(self) -> Gate:
+        """Objects in buckets whose paths do not overlap have no need of it."""
+        return Gate(self.plan, self._reach)
 
     def watch_sources(self) -> None:
         """Have the gate test each file from now on. Only a stream, or requests that may meet, need it."""
         if not self._watches_sources:
-            self._claims.survey(with_sources=True)
+            self._gate.claims.survey(with_sources=True)
             self._watches_sources = True
 
     def review_pending(self) -> None:
         """Before a resume writes: links may have changed, and sources come to light where a write waits."""
         if not self._watches_sources:
             return
-        self._claims.survey(with_sources=True)
+        self._gate.claims.survey(with_sources=True)
         for batch in self.plan.pending():
-            names = self._claims.names(url for row in batch.values() for url in (row.source, row.target))
-            read = self._claims.read(row.target for row in batch.values())
+            names = self._gate.claims.names(url for row in batch.values() for url in (row.source, row.target))
+            read = self._gate.claims.read(row.target for row in batch.values())
             for number, row in batch.items():
                 is_in_doubt = urls.is_local(row.target) or row.target in read
                 if error := is_in_doubt and self._gate.objection(row, names[row.source], names[row.target]):
@@ -68,23 +76,20 @@ class Collisions:
     def refuse(
         self, request: RequestRow, source: str, target: str, error: RequestError, role: int = DUPLICATE
     ) -> PlannedRow:
-        if self._may_refuse():
-            raise error
-        return PlannedRow(
-            request.id, source, target, request.options_id, "failed", role, note=f"refused: {error}"
-        )
+        return self._refused(request.row(source, target, "failed", role, ""), error, role)
 
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
         proofs = self.plan.proofs([file.target for file in files if file.target in existing])
-        names = self._claims.names(
+        local = [
             url for _, source, target, link in files if target[0] == "/" for url in (source.url, target, link)
-        )
+        ]
+        names = self._gate.claims.names(local) if local else {}
         return [self._row_for(file, existing.get(file.target), proofs, names) for file in files]
 
     def enter(self, rows: Sequence[PlannedRow], planned: Sequence[int] = ()) -> None:
         """Commit rows, and with them the news that these requests are wholly planned."""
-        with self._db.transaction():
+        with self.plan.db.transaction():
             for group in self._without_clashes(rows):
                 for number, row in self.plan.add(group):
                     if not number:
@@ -133,13 +138,27 @@ class Collisions:
                 version, checksum = proof.target_version, proof.checksum
         if source.trouble and verdict.status == "pending":
             verdict = self._despite_trouble(source, verdict)
-        status, note, expect, examine, proven = verdict
-        in_parts = int(status == "pending" and self._parts.in_parts(source.url, target, source.size))
-        return PlannedRow._make((
-            request.id, source.url, target, request.options_id, status, OWNER,
-            source.size, source.etag, overwrite.recorded_date(source), link, expect, examine, in_parts,
-            target_etag, version, checksum, proven, note,
-        ))  # fmt: skip
+        is_pending = verdict.status == "pending"
+        return PlannedRow(
+            request=request.id,
+            source=source.url,
+            target=target,
+            options=request.options_id,
+            status=verdict.status,
+            size=source.size,
+            source_etag=source.etag,
+            # An object's date is cut to the second, which is all that a HEAD tells.
+            source_modified=source.modified if source.url[0] == "/" else source.modified[:19],
+            link=link,
+            expect=verdict.expect,
+            examine=verdict.examine,
+            in_parts=int(is_pending and self._parts.in_parts(source.url, target, source.size)),
+            target_etag=target_etag,
+            target_version=version,
+            checksum=checksum,
+            proven=verdict.proven,
+            note=verdict.note,
+        )
 
     def _is_no_file(self, there: Entry) -> bool:
         """To keep a broken link or a pipe would pass for a file that is there."""
@@ -155,18 +174,18 @@ class Collisions:
         if not self._watches_sources:
             return [rows]
         files = [row for row in rows if row.role == OWNER]
-        names = self._claims.names(url for row in files for url in (row.source, row.target))
+        names = self._gate.claims.names(url for row in files for url in (row.source, row.target))
         sources = {names[row.source]: row.source_etag for row in files}
         targets = {row.target: names[row.target] for row in files}
         if not self._gate.are_in_the_clear(set(sources), targets):
             return (self._tested_alone(row, names) if row.role == OWNER else [row] for row in rows)
-        self._claims.add(sources, targets)
+        self._gate.claims.add(sources, targets)
         return [rows]
 
     def _tested_alone(self, row: PlannedRow, names: Mapping[str, str]) -> list[PlannedRow]:
         source, target = names[row.source], names[row.target]
         error = self._gate.objection(row, source, target)
-        written_as = self._claims.written([source] if source != target and not error else []).get(source)
+        written_as = self._gate.claims.written([source] if source != target and not error else []).get(source)
         if found := written_as and self.plan.owner_of(written_as):
             _, writer = found
             if self._gate.replaces(writer, row.source_etag) and writer.source != row.source:
@@ -177,8 +196,8 @@ class Collisions:
                 if self._may_refuse() or moves or writer.status == "pending":
                     error = both_ends(row.source)
         if error:
-            return [self._as_duplicate(row, error)]
-        self._claims.add({source: row.source_etag}, {row.target: target})
+            return [self._refused(row, error)]
+        self._gate.claims.add({source: row.source_etag}, {row.target: target})
         return [row]
 
     def _meet_owner(self, row: PlannedRow) -> None:
@@ -203,13 +222,66 @@ class Collisions:
             if self._listener and owner.request != row.request:
                 self._listener.entered(number, owner._replace(request=row.request))
             return
-        [(number, rival)] = self.plan.add([self._as_duplicate(row, error)])
+        [(number, rival)] = self.plan.add([self._refused(row, error)])
         if self._listener:
             self._listener.entered(number, rival)
 
-    def _as_duplicate(self, row: PlannedRow, error: RequestError) -> PlannedRow:
+    def _refused(self, row: PlannedRow, error: RequestError, role: int = DUPLICATE) -> PlannedRow:
         if self._may_refuse():
             raise error
         return row._replace(
-            status="failed", role=DUPLICATE, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
+            status="failed", role=role, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
         )
+
+
+class Placer:
+    """Gives the files of one request their targets, and counts what its globs take."""
+
+    def __init__(self, request: RequestRow, collisions: Collisions) -> None:
+        self.request, self._collisions = request, collisions
+        self.landing = reach_of(request.source, request.target, request.options.base)
+        self.namer = Namer(request.target, request.options, request.save_as)
+        self.seen = self.selected = self.closed_folders = 0
+        self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
+        self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
+
+    @property
+    def follows_links(self) -> bool:
+        return self.request.options.mode != "copyNoFollow"
+
+    def whole_row(self, status: str, note: str) -> PlannedRow:
+        """One row for all of the request."""
+        return self.request.row(self.request.source, self.landing, status, WHOLE_REQUEST, note)
+
+    def place(
+        self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
+    ) -> None:
+        """Add the file to `into`, unless it is left out or refused."""
+        self.seen += 1
+        if self.namer.takes and not self._takes(self.namer.path_of(landing), self.namer.takes):
+            return
+        self.selected += 1
+        request, source = self.request, entry.url
+        if source[0] == "/" and not urls.is_text(source + landing):
+            why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
+            refused.append(self._failed(source, landing, link, why, DUPLICATE))
+            return
+        try:
+            target = self.namer.place(landing)
+        except RequestError as error:
+            refused.append(self._collisions.refuse(request, source, landing, error))
+            return
+        if target and (unfitness := unfit(target)):
+            refused.append(self._failed(source, target, link, unfitness, DUPLICATE))
+        elif target:
+            into.append(File(request, entry, target, link))
+
+    def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
+        is_taken = takes(path)
+        if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
+            self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
+        return is_taken
+
+    def _failed(self, source: str, target: str, via: str, why: str, role: int) -> PlannedRow:
+        source, target, via, why = map(with_bytes_escaped, (source, target, via, why))
+        return self.request.row(source, target, "failed", role, why)._replace(link=via)

@@ -5,16 +5,15 @@ import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError, warn
+from outhaul_core.errors import Fault, Shortfall, StoreError, warn
 from outhaul_core.storage.local.walk import Walk, entries_under
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.claims import is_ledger
-from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
+from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
 from outhaul_publisher.lookup.listing import CHAINS, Stretch, walk
 from outhaul_publisher.lookup.objects import Found, look_up
-from outhaul_publisher.naming import Namer, peers_selector, reach_of, unfit, with_bytes_escaped
-from outhaul_publisher.planning.collisions import Collisions, File
+from outhaul_publisher.planning.collisions import Collisions, File, Placer
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
 from outhaul_publisher.planning.targets import TargetFolder
 from outhaul_publisher.task_group import task_group
@@ -22,8 +21,8 @@ from outhaul_publisher.task_group import task_group
 _WITHOUT_A_LOOK = "; or publish again with --overwrite true, which needs no look at the target"
 
 
-class Expansion:
-    """One request being planned."""
+class Expansion(Placer):
+    """A request that names a directory, a link, or nothing."""
 
     def __init__(
         self,
@@ -33,20 +32,10 @@ class Expansion:
         collisions: Collisions,
         entered: Callable[[], None],
     ) -> None:
-        self.request = request
-        self.landing = reach_of(request.source, request.target, request.options.base)
-        self.seen = self.selected = self.closed_folders = 0
+        super().__init__(request, collisions)
         self.saw_folder = False
-        self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
         self.target_folder: TargetFolder | None = None
-        self._reach, self._links, self._collisions, self._entered = reach, links, collisions, entered
-        self._plan = collisions.plan
-        self.namer = Namer(request.target, request.options, request.save_as)
-        self._peers_take = peers_selector(request.options.pattern, request.options.exclude)
-
-    @property
-    def follows_links(self) -> bool:
-        return self.request.options.mode != "copyNoFollow"
+        self._plan, self._reach, self._links, self._entered = collisions.plan, reach, links, entered
 
     @property
     def landing_folder(self) -> str | None:
@@ -56,35 +45,6 @@ class Expansion:
     @property
     def may_hold_stale_files(self) -> bool:
         return bool(self.seen and self.target_folder and self.target_folder.may_hold_stale_files)
-
-    def place(
-        self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
-    ) -> None:
-        """Add the file to `into`, unless it is left out or refused."""
-        self.seen += 1
-        if self.namer.takes and not self._takes(self.namer.path_of(landing), self.namer.takes):
-            return
-        self.selected += 1
-        request, source = self.request, entry.url
-        if source[0] == "/" and not urls.is_text(source + landing):
-            why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
-            refused.append(self._failed(source, landing, link, why, DUPLICATE))
-            return
-        try:
-            target = self.namer.place(landing)
-        except RequestError as error:
-            refused.append(self._collisions.refuse(request, source, landing, error))
-            return
-        if target and (unfitness := unfit(target)):
-            refused.append(self._failed(source, target, link, unfitness, DUPLICATE))
-        elif target:
-            into.append(File(request, entry, target, link))
-
-    def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
-        is_taken = takes(path)
-        if self._peers_take and not self.misread and "/" in path and self._peers_take(path) != is_taken:
-            self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
-        return is_taken
 
     async def follow(
         self, link: Entry, landing: str, via: str, trail: tuple[str, ...] = ()
@@ -120,11 +80,6 @@ class Expansion:
         if self.namer.takes:
             warn(Shortfall(f"files may have been left out, since {error}"))
         return None
-
-    def _failed(self, source: str, target: str, via: str, why: str, role: int) -> PlannedRow:
-        source, target, via, why = map(with_bytes_escaped, (source, target, via, why))
-        request = self.request
-        return PlannedRow(request.id, source, target, request.options_id, "failed", role, link=via, note=why)
 
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
         """Plan the request as the directory `folder`."""

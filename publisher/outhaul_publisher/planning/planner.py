@@ -2,24 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, RequestError, StoreError, warn
+from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
-from outhaul_publisher.gate import Gate
+from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Problem, RequestRow
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
-from outhaul_publisher.naming import reach_of
+from outhaul_publisher.naming import Span, at_any_depth, meet, overlap, reach_of, spans_of
 from outhaul_publisher.parts import PartRule
-from outhaul_publisher.planning.collisions import Collisions, File, Listener
+from outhaul_publisher.planning.collisions import Collisions, File, Listener, Placer
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
-from outhaul_publisher.planning.overlap import Span, meet, needs_whole_plan, overlap, spans_of
-from outhaul_publisher.planning.tally import GlobTally
 from outhaul_publisher.task_group import TaskGroup, task_group
 
 REQUESTS_IN_A_ROUND = 2000
@@ -27,9 +26,12 @@ ROUNDS_AT_ONCE = 16
 SPANS_AT_ONCE = 8 * 2 * REQUESTS_IN_A_ROUND  # bounds a stream's memory, however many rounds it makes
 DIRECTORIES_AT_ONCE = 64
 
+_Globs = tuple[tuple[str, ...], tuple[str, ...]]  # patterns and excludes
+_RULE = "a glob sees the path under the target, and only ** crosses a slash"
+
 
 class Planner:
-    _admission_kind: type[Collisions] = Collisions
+    _collisions_kind: type[Collisions] = Collisions
     _expansion_kind: type[Expansion] = Expansion
 
     def __init__(
@@ -43,19 +45,19 @@ class Planner:
         tries_archives: bool = True,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
-        self.collisions = self._admission_kind(plan, Gate(plan, reach), parts, listener, may_refuse)
-        self.collisions.tries_archives = tries_archives
+        self.collisions = self._collisions_kind(plan, reach, parts, listener, may_refuse, tries_archives)
         self._plan, self._reach, self._entered = plan, reach, entered
         self._links = Links(reach)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
         self._after = 0
         self._rounds: dict[asyncio.Task[object], list[Span]] = {}
-        self._globs = GlobTally()
+        self._globs = _GlobTally()
 
     @cached_property
     def needs_whole_plan(self) -> bool:
         """Whether a refusal could show only in the files, so that all must be planned before any write."""
-        return self._plan.run.is_stream or needs_whole_plan(self._plan)
+        plan = self._plan
+        return bool(plan.run.is_stream) or plan.may_hide_collisions() or overlap(plan.paths_in_order())
 
     async def plan_all(self, in_order: bool = False) -> None:
         async with task_group(ROUNDS_AT_ONCE) as crew:
@@ -113,41 +115,38 @@ class Planner:
         return await self._plan_in_order(requests[middle:], found)
 
     async def _plan_together(self, requests: Sequence[RequestRow], found: Found) -> None:
-        objects: list[tuple[Expansion, Entry]] = []
-        others: list[tuple[Expansion, Entry | None]] = []
+        objects: list[tuple[Placer, Entry]] = []
+        others: list[tuple[RequestRow, Entry | None]] = []
         rows: list[PlannedRow] = []
         for request in requests:
-            expansion = self._expansion_kind(
-                request, self._reach, self._links, self.collisions, self._entered
-            )
+            placer = Placer(request, self.collisions)
             try:
                 if entry := _as_object(request, found):
-                    objects.append((expansion, entry))
+                    objects.append((placer, entry))
                 else:
-                    others.append((expansion, None))
+                    others.append((request, None))
             except RequestError as error:
                 rows.append(
-                    self.collisions.refuse(request, request.source, expansion.landing, error, WHOLE_REQUEST)
+                    self.collisions.refuse(request, request.source, placer.landing, error, WHOLE_REQUEST)
                 )
             except StoreError as error:
-                rows.append(whole_row(expansion, "failed", str(error)))
-        links = await self._links.among([entry for expansion, entry in objects if expansion.follows_links])
+                rows.append(placer.whole_row("failed", str(error)))
+        links = await self._links.among([entry for placer, entry in objects if placer.follows_links])
         files: list[File] = []
-        for expansion, entry in objects:
-            if entry.url not in links or not expansion.follows_links:
-                expansion.place(entry, expansion.landing, expansion.request.link or "", files, rows)
-                self._globs.count(expansion)
+        for placer, entry in objects:
+            if entry.url not in links or not placer.follows_links:
+                placer.place(entry, placer.landing, placer.request.link or "", files, rows)
+                self._globs.count(placer)
             elif doubt := links[entry.url]:
-                rows.append(whole_row(expansion, "failed", str(doubt)))
+                rows.append(placer.whole_row("failed", str(doubt)))
             else:
-                others.append((expansion, entry))
-        later = {expansion.request.id for expansion, _ in others}
+                others.append((placer.request, entry))
+        later = {request.id for request, _ in others}
+        planned = [request.id for request in requests if request.id not in later]
         async with task_group(len(others) + 1) as crew:
-            await crew.start(
-                self._enter_objects, files, rows, [each.id for each in requests if each.id not in later]
-            )
-            for expansion, link in others:
-                await crew.start(self._plan_other, expansion, link, found)
+            await crew.start(self._enter_objects, files, rows, planned)
+            for request, link in others:
+                await crew.start(self._plan_other, request, link, found)
 
     async def _enter_objects(
         self, files: Sequence[File], rows: list[PlannedRow], planned: Sequence[int]
@@ -158,9 +157,10 @@ class Planner:
         if rows or files:
             self._entered()
 
-    async def _plan_other(self, expansion: Expansion, link: Entry | None, found: Found) -> None:
+    async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found) -> None:
         """A directory, a link, or nothing."""
-        request, files = expansion.request, list[File]()
+        expansion = self._expansion_kind(request, self._reach, self._links, self.collisions, self._entered)
+        files: list[File] = []
         rows: list[PlannedRow] = []
         async with self._directories:
             try:
@@ -178,7 +178,7 @@ class Planner:
                 if not expansion.selected:
                     rows += await self._rows_for_nothing(expansion)
             except StoreError as error:
-                rows.append(whole_row(expansion, "failed", str(error)))
+                rows.append(expansion.whole_row("failed", str(error)))
         self._globs.count(expansion)
         await self._enter_objects(files, rows, ())
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
@@ -212,41 +212,27 @@ class Planner:
         if expansion.seen or expansion.closed_folders:
             return []  # its globs took nothing, which is only a warning
         if request.options.optional:
-            return [whole_row(expansion, "skipped", "the source is optional, and does not exist")]
+            return [expansion.whole_row("skipped", "the source is optional, and does not exist")]
         if expansion.saw_folder:
-            return [
-                whole_row(
-                    expansion,
-                    "failed",
-                    f"{request.source} holds no files; mark it optional if it may be empty",
-                )
-            ]
+            why = f"{request.source} holds no files; mark it optional if it may be empty"
+            return [expansion.whole_row("failed", why)]
         has_wildcard = any(character in request.source for character in "*?[{")
         hint = "paths are literal, so select files with --pattern" if has_wildcard else "check its spelling"
-        return [whole_row(expansion, "failed", f"{request.source} does not exist; {hint}")]
+        return [expansion.whole_row("failed", f"{request.source} does not exist; {hint}")]
 
     async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
         """A move that is asked for again is done, if the targets are still what it left."""
-        request = expansion.request
-        rows = self._plan.moved_before(request.source, expansion.landing, request.options.mode == "move")
-        moved = {row[1]: row for row in rows if request.save_as or expansion.namer.selects(row[1])}
+        request, is_move = expansion.request, expansion.request.options.mode == "move"
+        rows = EarlierMoves(self._plan).between(request.source, expansion.landing, is_move)
+        moved = {row.target: row for row in rows if request.save_as or expansion.namer.selects(row.target)}
         found = await look_up(self._reach.target, moved)
-        if not all((there := exactly(found, url)) and there.etag == row[4] for url, row in moved.items()):
+        if not all((there := exactly(found, url)) and there.etag == moved[url].target_etag for url in moved):
             return []
         return [
-            PlannedRow(
-                request.id,
-                source,
-                target,
-                request.options_id,
-                "moved",
-                OWNER,
-                size,
-                etag,
-                target_etag=target_etag,
-                note="already moved",
+            request.row(row.source, row.target, "moved", OWNER, "already moved")._replace(
+                size=row.size, source_etag=row.source_etag, target_etag=row.target_etag
             )
-            for source, target, size, etag, target_etag in moved.values()
+            for row in moved.values()
         ]
 
 
@@ -293,8 +279,32 @@ def _as_object(request: RequestRow, found: Found) -> Entry | None:
     return None if under and not urls.is_local(source) else entry
 
 
-def whole_row(expansion: Expansion, status: str, note: str) -> PlannedRow:
-    request = expansion.request
-    return PlannedRow(
-        request.id, request.source, expansion.landing, request.options_id, status, WHOLE_REQUEST, note=note
-    )
+class _GlobTally:
+    """What a run's globs took, so as to warn of those that cannot have been meant."""
+
+    def __init__(self) -> None:
+        self._seen, self._selected = Counter[_Globs](), Counter[_Globs]()
+        self._misread: dict[_Globs, str] = {}
+
+    def count(self, placer: Placer) -> None:
+        options = placer.request.options
+        if any(globs := (options.pattern, options.exclude)):
+            self._seen[globs] += placer.seen + placer.closed_folders
+            self._selected[globs] += placer.selected
+            if placer.misread:
+                self._misread.setdefault(globs, placer.misread)
+
+    def warnings(self) -> Iterator[str]:
+        for globs, seen in self._seen.items():
+            fix = f"; for any depth, write {_flags(*map(at_any_depth, globs))}" * (globs in self._misread)
+            if seen and not self._selected[globs]:
+                yield Shortfall(
+                    f"nothing was published for {_flags(*globs)}: "
+                    f"it takes none of the {seen:,} found; {_RULE}{fix}"
+                )
+            elif fix:
+                yield f"{_flags(*globs)} {self._misread[globs]}, since {_RULE}{fix}"
+
+
+def _flags(patterns: Sequence[str], excludes: Sequence[str]) -> str:
+    return " ".join([*(f"--pattern {each!r}" for each in patterns), *(f"--exclude {e!r}" for e in excludes)])

@@ -11,8 +11,9 @@ from outhaul_core.request import FileOptions
 from outhaul_core.storage.local.drafts import make_folder
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.versions import content_date
+from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ANYTHING, Entry, Properties
-from outhaul_publisher.gate import Gate
+from outhaul_publisher import overwrite
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.outputs import Outputs
 from outhaul_publisher.ledger.plan import Plan
@@ -20,11 +21,10 @@ from outhaul_publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, Proof, Requ
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.parts import PartRule
-from outhaul_publisher.planning import overwrite
 from outhaul_publisher.planning.collisions import Collisions, File
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import BROKEN_LINK
-from outhaul_publisher.planning.planner import Planner, whole_row
+from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.publishdir import obstacles
 from outhaul_publisher.publishdir.succession import Succession
 from outhaul_publisher.task_group import for_each
@@ -34,9 +34,15 @@ FOLDERS_AT_ONCE = 32
 
 class OutputCollisions(Collisions):
     def __init__(
-        self, plan: Plan, gate: Gate, parts: PartRule, inbox: Inbox | None, may_refuse: Callable[[], bool]
+        self,
+        plan: Plan,
+        reach: PacedStores,
+        parts: PartRule,
+        inbox: Inbox | None,
+        may_refuse: Callable[[], bool],
+        tries_archives: bool,
     ) -> None:
-        super().__init__(plan, gate, parts, inbox, may_refuse)
+        super().__init__(plan, reach, parts, inbox, may_refuse, tries_archives)
         self.outputs, self.succession = Outputs(plan), Succession(plan, parts, inbox)
         self.cached: set[int] = set()  # the requests that keep a target only because their task was cached
         self.doubtful: set[str] = set()  # targets that those kept, and that seem out of date
@@ -75,9 +81,7 @@ class OutputCollisions(Collisions):
         kept = request.options.model_dump(exclude={"content_type", "storage_class", "tags"})
         of_upload = {"content_type": "auto", "tags": request.options.tags}
         options = FileOptions.model_validate(kept | of_upload if is_upload else kept)
-        number = self.plan.options.id_of(options)
-        self.plan.options.save(self._db, self.plan.run)
-        return request._replace(options=options, options_id=number)
+        return request._replace(options=options, options_id=self.plan.add_options(options))
 
     def _row_for(
         self,
@@ -173,7 +177,7 @@ class OutputExpansion(Expansion):
 
 class OutputPlanner(Planner):
     collisions: OutputCollisions
-    _admission_kind, _expansion_kind = OutputCollisions, OutputExpansion
+    _collisions_kind, _expansion_kind = OutputCollisions, OutputExpansion
 
     async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
         """On S3, a file and a folder can share a name. Nextflow deletes the one that it replaces."""
@@ -191,5 +195,5 @@ class OutputPlanner(Planner):
         if expansion.closed_folders:
             return []  # each has failed
         if expansion.saw_folder:
-            return [whole_row(expansion, "skipped", "the folder was made, and holds no files")]
-        return [whole_row(expansion, "failed", f"{expansion.request.source} is gone; run its task again")]
+            return [expansion.whole_row("skipped", "the folder was made, and holds no files")]
+        return [expansion.whole_row("failed", f"{expansion.request.source} is gone; run its task again")]

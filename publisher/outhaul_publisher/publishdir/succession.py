@@ -23,7 +23,18 @@ class Succession:
         if row.status == "failed":
             row = row._replace(role=WHOLE_REQUEST)  # so that a resume plans it again
         else:
-            row = PlannedRow(*row[:4], "pending", WAITING, *row[6:10])
+            row = PlannedRow(  # without what was decided about the target, which its owner may replace
+                request=row.request,
+                source=row.source,
+                target=row.target,
+                options=row.options,
+                status="pending",
+                role=WAITING,
+                size=row.size,
+                source_etag=row.source_etag,
+                source_modified=row.source_modified,
+                link=row.link,
+            )
         [(number, row)] = self._plan.add([row])
         if self._inbox:
             self._inbox.entered(number, row)

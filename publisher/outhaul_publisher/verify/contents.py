@@ -13,6 +13,7 @@ from outhaul_core.storage.digests import ALGORITHMS, Digest
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_core.urls import is_directory_bucket
+from outhaul_publisher.ledger.rows import Published
 from outhaul_publisher.task_group import for_each
 
 STRETCH_BYTES = 4 << 20
@@ -24,22 +25,6 @@ Kind = Literal["verified", "left_alone", "missing", "changed", "unpublished", "l
 class Verdict(NamedTuple):
     kind: Kind
     detail: str = ""
-
-
-class Published(NamedTuple):
-    """What the ledger says of one file. The names are its columns'."""
-
-    source: str
-    target: str
-    status: str
-    role: int
-    options: int
-    size: int | None
-    source_etag: str | None
-    target_etag: str | None
-    checksum: str | None
-    proven: int
-    note: str | None
 
 
 class _Differs(Exception):

@@ -9,16 +9,13 @@ from outhaul_core.errors import Fault, StoreError, UnreachableError
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import OWNER, RunRow
+from outhaul_publisher.ledger.rows import OWNER, Published, RunRow
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
 from outhaul_publisher.task_group import for_each
-from outhaul_publisher.verify.contents import Contents, Published, Verdict
+from outhaul_publisher.verify.contents import Contents, Verdict
 
 ROWS_AT_ONCE = 10_000
 FILES_READ_AT_ONCE = 32
-
-# In the targets' order, so that neighbours share a page of listing.
-_ROWS = f"SELECT {', '.join(Published._fields)} FROM transfers WHERE run = ? ORDER BY target"
 
 
 class Verification:
@@ -32,7 +29,7 @@ class Verification:
         deep: bool,
         tell: Callable[[Published, Verdict], None],
     ) -> None:
-        self._db, self._run, self._reach, self._tell = ledger.db, run, reach, tell
+        self._ledger, self._run, self._reach, self._tell = ledger, run, reach, tell
         self._contents = Contents(reach) if deep else None
         self._contacted: set[str] = set()
         self._linking_options = {
@@ -40,7 +37,7 @@ class Verification:
         }
 
     async def run(self) -> None:
-        rows = map(Published._make, self._db.each(_ROWS, self._run.id))
+        rows = self._ledger.by_target(self._run)  # so that neighbours share a page of listing
         while chunk := list(itertools.islice(rows, ROWS_AT_ONCE)):
             arrived = []
             for row in chunk:

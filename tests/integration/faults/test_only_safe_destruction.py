@@ -323,5 +323,5 @@ def test_only_the_gate_destroys():
     callers = {
         str(path.relative_to(head)) for path in head.rglob("*.py") if destroying.search(path.read_text())
     }
-    means, own_lock = {"delete.py"}, "ledger/database.py"
-    assert callers == {"gate.py", *means, own_lock}
+    own_lock = "ledger/database.py"
+    assert callers == {"gate.py", own_lock}

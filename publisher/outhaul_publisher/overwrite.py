@@ -84,11 +84,6 @@ def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptio
     )
 
 
-def recorded_date(source: Entry) -> str:
-    """An object's is cut to the second, which is all that a look at it tells."""
-    return source.modified if source.url[0] == "/" else source.modified[:19]
-
-
 def is_as_read(source: Entry, recorded: str, record_s: float) -> bool:
     """Whether a source has the date of its record, which was made at `record_s`."""
     if source.url[0] != "/":

@@ -1,0 +1,145 @@
+"""Moves in the ledger: which of a run's sources may go, and what the moves of any run have left."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from outhaul_core import urls
+from outhaul_core.storage.store import Entry
+from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, Copied, Moved
+
+_DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
+
+
+class Moves:
+    """Of one run."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._db, self._run = plan, plan.db, plan.run.id
+        self._is_moving = f"options IN {plan.options.ids_where(lambda options: options.mode == 'move')}"
+        self._unlisted: set[str] = set()
+
+    def copied(self, size: int) -> Iterator[list[Copied]]:
+        """In batches."""
+        where = f"status = 'copied' AND role = {OWNER} AND {self._is_moving}"
+        for rows in self._plan.batches(", ".join(Copied._fields), where, size):
+            yield list(map(Copied._make, rows))
+
+    def fail(self, reasons: Mapping[int, str]) -> None:
+        """These transfers' targets can no longer stand in for their sources."""
+        with self._db.transaction():
+            self._db.run_many(
+                "UPDATE transfers SET status = 'failed', proven = 0, note = ? WHERE run = ? AND id = ?",
+                [(why, self._run, number) for number, why in reasons.items()],
+            )
+
+    def settle(self, reasons: Mapping[int, str | None]) -> None:
+        """Each transfer comes with why its source stays, or with None if that has gone."""
+        rows = [
+            ("copied", f"source left behind: {why}", self._run, number)
+            if why
+            else ("moved", "", self._run, number)
+            for number, why in reasons.items()
+        ]
+        with self._db.transaction():
+            self._db.run_many("UPDATE transfers SET status = ?, note = ? WHERE run = ? AND id = ?", rows)
+
+    def find_needed_sources(self) -> None:
+        self._db.run("DROP TABLE IF EXISTS temp.needed")
+        self._db.run("CREATE TEMP TABLE needed (url TEXT PRIMARY KEY, whole INTEGER) WITHOUT ROWID")
+        for column in "source", "link":
+            self._db.run(
+                f"INSERT INTO needed SELECT rtrim({column}, '/'), role = {WHOLE_REQUEST} FROM transfers"
+                f" WHERE run = ? AND {column} != ''"
+                f" AND (status IN ('failed', 'pending') OR status = 'skipped' AND {self._is_moving})"
+                " ON CONFLICT DO UPDATE SET whole = whole OR excluded.whole",
+                self._run,
+            )
+        self._unlisted = set(self._db.column("SELECT url FROM needed WHERE whole"))
+
+    def is_needed(self, url: str) -> bool:
+        """By a transfer that has not happened, or by a request that is still to be listed."""
+        if self._db.exists("SELECT 1 FROM needed WHERE url = ?", url.rstrip("/")):
+            return True
+        return bool(self._unlisted) and not self._unlisted.isdisjoint(urls.with_parents(url)[1:])
+
+    def left_behind(self) -> tuple[int, str | None]:
+        """How many sources were copied and stay, and the note of one."""
+        where = "status = 'copied' AND note LIKE 'source left%'"
+        return self._db.all(
+            f"SELECT count(*), min(note) FROM transfers WHERE run = ? AND {where}", self._run
+        )[0]
+
+    def skipped(self) -> tuple[int, str | None]:
+        """How many sources were not copied, and one of them."""
+        where = f"{self._is_moving} AND status = 'skipped' AND role = {OWNER}"
+        return self._db.all(
+            f"SELECT count(*), min(source) FROM transfers WHERE run = ? AND {where}", self._run
+        )[0]
+
+    def local_directories(self) -> list[str]:
+        """Those that were named themselves, and not by their contents."""
+        return self._db.column(
+            f"SELECT source FROM requests WHERE run = ? AND {self._is_moving} AND source LIKE '/%'"
+            " AND folder IS NOT NULL AND source NOT LIKE '%/'",
+            self._run,
+        )
+
+    def local_sources_gone(self) -> Iterator[str]:
+        where = f"{self._is_moving} AND source LIKE '/%' AND status = 'moved'"
+        rows = self._db.each(f"SELECT {_DELETED} FROM transfers WHERE run = ? AND {where}", self._run)
+        return (url for (url,) in rows)
+
+
+class EarlierMoves:
+    """Of any run, this one included."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._db = plan.earlier_db
+
+    def between(self, source: str, landing: str, is_move: bool) -> Iterator[Moved]:
+        """Each file that was moved from `source` to `landing`.
+
+        For a copy, those that were copied there by a run that also moved, as two rules for one output do.
+        """
+        copied_beside_a_move = (
+            "proven AND run IN (SELECT run FROM options WHERE moves)"
+            " AND (run, options) IN (SELECT run, id FROM options WHERE NOT moves)"
+        )
+        is_done = "status = 'moved'" if is_move else copied_beside_a_move
+        rows = self._db.each(
+            f"SELECT {_DELETED} AS gone, target, size, source_etag, target_etag FROM transfers"
+            f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
+            " AND (target = ?2 OR target >= ?2 || '/')"
+            " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
+            *(source.rstrip("/"), landing.rstrip("/")),
+        )
+        return map(Moved._make, rows)
+
+    def to(self, entries: Iterable[Entry]) -> list[tuple[str, str, str]]:
+        """Source, target and target's ETag of each move to these places, finished or not."""
+        return self._db.all(
+            f"SELECT {_DELETED}, target, target_etag FROM json_each(?) wanted"
+            f" CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}"
+            " JOIN options o ON o.run = t.run AND o.id = t.options"
+            " WHERE moves AND status IN ('copied', 'moved')",
+            json.dumps([entry.url for entry in entries]),
+        )
+
+    def left_among(self, entries: Sequence[Entry]) -> set[str]:
+        """Those that a move has left. A local one is known by its ETag, which has its inode."""
+        left = {(target, etag) for _, target, etag in self.to(entries)}
+        return {
+            url
+            for url, _, etag, *_ in entries
+            if (url, etag) in left or (url[0] == "/" and etag in self._local_etags)
+        }
+
+    @cached_property
+    def _local_etags(self) -> set[str]:
+        rows = self._db.each(
+            "SELECT target_etag FROM options o CROSS JOIN transfers t ON t.run = o.run AND t.options = o.id"
+            " WHERE moves AND status IN ('copied', 'moved') AND target LIKE '/%'"
+        )
+        return {etag for (etag,) in rows}

@@ -16,7 +16,6 @@ from outhaul_core.errors import OuthaulError
 from outhaul_core.tallies import Causes, Folders
 from outhaul_core.units import format_bytes, format_count, format_duration
 from outhaul_publisher.head import INCOMPLETE
-from outhaul_publisher.ledger.aftermath import count_moved
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import ReceiptRow, Summary
 from outhaul_publisher.scheduling.early_stop import EveryFileFails
@@ -42,7 +41,7 @@ def counts_of(result: Result) -> str:
 
 
 def counts_in(ledger: Ledger, run: Summary | Result) -> str:
-    moved = count_moved(ledger, ledger.find(run.run))
+    moved = ledger.count_moved(ledger.find(run.run))
     arrived = [
         f"{count:,} {how}" for how, count in (("moved", moved), ("copied", run.copied - moved)) if count
     ]
@@ -57,7 +56,7 @@ def counts_in(ledger: Ledger, run: Summary | Result) -> str:
 def unfinished_files(ledger: Ledger, run: Summary | Result, settings: Settings) -> list[str]:
     """Lines about the failed files, or else the first pending ones. Many failures are counted, not named."""
     status, count = ("failed", run.failed) if run.failed else ("pending", run.pending)
-    rows = ledger.receipt(ledger.find(run.run), "status = ?", status)
+    rows = ledger.receipt(ledger.find(run.run), status=status)
     listing = command(["receipt", run.run, "--status", status], settings)
     most = min(count, FILES_NAMED[status])
     if status == "failed" and count > most:
@@ -114,53 +113,51 @@ def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") ->
         say(step, "next:", terminal.YELLOW)
 
 
-def show_dry_run(rehearsal: "DryRun", settings: Settings) -> int:
+def show_dry_run(dry_run: "DryRun", settings: Settings) -> int:
     if settings.as_json:
-        terminal.print_lines([json.dumps(as_json(rehearsal))])
+        terminal.print_lines([json.dumps(as_json(dry_run))])
     elif not settings.quiet:
-        terminal.print_lines(map(printable, _planned(rehearsal)))
-    for line in _by_folder(rehearsal):
+        terminal.print_lines(map(printable, _planned(dry_run)))
+    for line in _by_folder(dry_run):
         say(line)
     say(
-        f"would copy {rehearsal.copied:,} ({format_bytes(rehearsal.bytes)}), skip {rehearsal.skipped:,}, "
-        f"refuse {rehearsal.refused:,}, fail {rehearsal.failed - rehearsal.refused:,} "
-        f"and prune {rehearsal.pruned:,}, in {format_count(rehearsal.jobs, 'job')}; "
-        f"{rehearsal.requests:,} requests cost about ${rehearsal.price_usd:,.4f} on S3",
+        f"would copy {dry_run.copied:,} ({format_bytes(dry_run.bytes)}), skip {dry_run.skipped:,}, "
+        f"refuse {dry_run.refused:,}, fail {dry_run.failed - dry_run.refused:,} "
+        f"and prune {dry_run.pruned:,}, in {format_count(dry_run.jobs, 'job')}; "
+        f"{dry_run.requests:,} requests cost about ${dry_run.price_usd:,.4f} on S3",
         "dry run:",
         terminal.YELLOW,
     )
-    seconds, note = rehearsal.estimated_seconds, rehearsal.estimate_note
+    seconds, note = dry_run.estimated_seconds, dry_run.estimate_note
     say(f"about {format_duration(seconds * 1000)}, {note}" if seconds else note, "time:")
-    if rehearsal.error:
-        terminal.show_error(rehearsal.error)
-    return (
-        2 if rehearsal.refused else int(bool(rehearsal.failed or rehearsal.error) and settings.fail_on_error)
-    )
+    if dry_run.error:
+        terminal.show_error(dry_run.error)
+    return 2 if dry_run.refused else int(bool(dry_run.failed or dry_run.error) and settings.fail_on_error)
 
 
-def _planned(rehearsal: "DryRun") -> Iterator[str]:
-    for row in rehearsal.receipt():
-        verb, why = _deed(row)
+def _planned(dry_run: "DryRun") -> Iterator[str]:
+    for row in dry_run.receipt():
+        verb, why = _action(row)
         yield f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")
-    yield from (f"prune  {url}" for url in _pruned(rehearsal))
+    yield from (f"prune  {url}" for url in _pruned(dry_run))
 
 
-def _by_folder(rehearsal: "DryRun") -> Iterator[str]:
+def _by_folder(dry_run: "DryRun") -> Iterator[str]:
     folders = Folders()
-    for row in rehearsal.receipt():
-        folders.add(row.target, _deed(row)[0], (row.size or 0) * (row.status == "pending"))
-    for url in _pruned(rehearsal):
+    for row in dry_run.receipt():
+        folders.add(row.target, _action(row)[0], (row.size or 0) * (row.status == "pending"))
+    for url in _pruned(dry_run):
         folders.add(url, "prune")
     for group in sorted(folders.fullest(FOLDERS_NAMED), key=lambda group: (group.is_rest, group.folder)):
-        deeds = [
+        actions = [
             f"{verb} {count:,}" + f" ({format_bytes(group.size)})" * (verb == "copy")
             for verb in ("copy", "skip", "refuse", "fail", "prune")
             if (count := group.counts[verb])
         ]
-        yield f"  {group.where}: {', '.join(deeds)}"
+        yield f"  {group.where}: {', '.join(actions)}"
 
 
-def _deed(row: ReceiptRow) -> tuple[str, str | None]:
+def _action(row: ReceiptRow) -> tuple[str, str | None]:
     """What would become of a file, and why."""
     why = row.error or row.reason
     if why and why.startswith("refused: "):
@@ -168,6 +165,6 @@ def _deed(row: ReceiptRow) -> tuple[str, str | None]:
     return {"pending": "copy", "failed": "fail"}.get(row.status, "skip"), why
 
 
-def _pruned(rehearsal: "DryRun") -> Iterator[str]:
-    with Ledger(rehearsal._folder) as ledger:
-        yield from (url for url, _, _ in ledger.pruned(ledger.find(rehearsal.run)))
+def _pruned(dry_run: "DryRun") -> Iterator[str]:
+    with Ledger(dry_run._folder) as ledger:
+        yield from (url for url, _, _ in ledger.pruned(ledger.find(dry_run.run)))

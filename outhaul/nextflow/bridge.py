@@ -38,7 +38,7 @@ from outhaul_core.errors import OuthaulError, RequestError, warn, warnings_to
 from outhaul_publisher.head import Phase
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.outputs import left_to_nextflow, settle_debts_of_dead
+from outhaul_publisher.ledger.outputs import settle_debts_of_dead
 from outhaul_publisher.ledger.rows import RunRow
 from outhaul_publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead
 from outhaul_publisher.scheduling.early_stop import EveryFileFails
@@ -194,7 +194,7 @@ def _as_bypass(target: str, source: str | None) -> Bypass | None:
 def _summary_of(driver: Driver) -> str:
     result = driver.result()
     with Ledger(driver.folder) as ledger:
-        left = left_to_nextflow(ledger.db, ledger.find(result.run))
+        left = ledger.count_left_to_nextflow(ledger.find(result.run))
     text = f"{counts_of(result)}{f', and {left:,} left to Nextflow' * bool(left)}"
     text += f" (run {result.run}, named {result.name})"
     if can_resume(result):

@@ -103,10 +103,10 @@ class Driver:
         """If it `has_input`, its stream goes on where a head that died left it."""
         self = cls(settings, run_id, folder, warnings)
         with self._opening() as ledger:
-            run, options = ledger.find(run_id), option_table(settings)
-            options.load(ledger.db, run)
-            plan = Plan(ledger, run, options)
-            plan.reopen(retries_files=not has_input)  # a retry would take a number from the input's
+            # With input to come, a retry would take a number from the input's.
+            plan = Plan.reopened(
+                ledger, ledger.find(run_id), option_table(settings), retries_files=not has_input
+            )
             self._start(plan, self.inbox if has_input else None)
         return self
 
@@ -132,7 +132,7 @@ class Driver:
             yield ledger
         except BaseException:
             self._lock.release()
-            ledger.db.close()
+            ledger.close()
             raise
 
     def _start(self, plan: Plan, inbox: Inbox | None = None) -> None:

@@ -18,14 +18,13 @@ from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, tra
 from outhaul_core.request import Request
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import WrittenPart
-from outhaul_publisher.finishing.prune import Pruner
+from outhaul_publisher.finishing import finish
 from outhaul_publisher.inputs.validation import Validator, take_whole
 from outhaul_publisher.instructions import Dispatch, Supply
 from outhaul_publisher.ledger.database import FILE_NAME, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
-from outhaul_publisher.planning.overlap import needs_whole_plan
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
 from outhaul_telemetry.predict.publishing import Workload
@@ -47,8 +46,8 @@ class DryRun(Result):
 
 def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings) -> DryRun:
     scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir)
-    reach = open_stores(settings)
-    rules, workers = rules_of(settings, reach), settings.workers or 1
+    stores = open_stores(settings)
+    rules, workers = rules_of(settings, stores), settings.workers or 1
     with Ledger(Path(scratch.name)) as ledger, contextlib.ExitStack() as stack:
         earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
         begin = new_run_id(), settings.run_name, stored_form(settings)
@@ -56,20 +55,17 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
         run_apart(
             _plan(
                 plan,
-                reach,
+                stores,
                 rules,
                 own_files(settings, folder),
                 warnings.shortfalls if settings.strict else (),
             )
         )
         counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
-        [(largest, large, refused)] = ledger.db.all(
-            "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0), total(in_parts),"
-            " total(note LIKE 'refused:%') FROM transfers"
-        )
-        reads = reach.requests - reach.pages + 2 * int(large)
+        largest, large, refused = plan.totals()
+        reads = stores.requests - stores.pages + 2 * large
         work = Workload(
-            counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * int(large), workers
+            counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * large, workers
         )
         estimate = estimate_time(earlier, plan, work)
         summary = ledger.summary(plan.run)._replace(
@@ -83,9 +79,9 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
     return DryRun(
         **summary._asdict(),
         warnings=tuple(warnings.kept),
-        refused=int(refused),
-        requests=writes + reach.pages + reads,
-        price_usd=round((writes + reach.pages) * WRITE_PRICE + reads * READ_PRICE, 6),
+        refused=refused,
+        requests=writes + stores.pages + reads,
+        price_usd=round((writes + stores.pages) * WRITE_PRICE + reads * READ_PRICE, 6),
         estimated_seconds=estimate.seconds and round(estimate.seconds, 2),
         estimate_note=estimate.reason or f"from {estimate.runs} earlier runs",
         _folder=Path(scratch.name),
@@ -94,22 +90,16 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
 
 
 async def _plan(
-    plan: Plan, reach: PacedStores, rules: Rules, spared: list[str], shortfalls: Sequence[str]
+    plan: Plan, stores: PacedStores, rules: Rules, spared: list[str], shortfalls: Sequence[str]
 ) -> None:
-    async with contextlib.aclosing(reach):
-        await reach.make_contact(plan.buckets("source"), plan.buckets("target"))
-        planner = Planner(plan, reach, rules.parts)
-        planner.collisions.tries_archives = False
-        if needs_whole_plan(plan):
-            planner.collisions.watch_sources()
+    async with contextlib.aclosing(stores):
+        await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
+        planner = Planner(plan, stores, rules.parts, tries_archives=False)
         await planner.plan_all()
         planner.warn_of_unmatched()
         if shortfalls:
             raise RequestError(under_strict(shortfalls))
-        pruner = Pruner(plan, reach, spared)
-        if not plan.counts.failed:
-            await pruner.prune(for_real=False)
-        await pruner.mention()
+        await finish.prune(plan, stores, spared, for_real=False)
 
 
 def _play_jobs(plan: Plan, rules: Rules, workers: int) -> tuple[int, int]:

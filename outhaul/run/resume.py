@@ -13,7 +13,6 @@ from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.outputs import overtaken_by
 from outhaul_publisher.ledger.rows import RunRow
 
 
@@ -30,7 +29,7 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
         wanted = _fetch(first, wanted, folder)
     with Ledger.existing(folder) as ledger:
         run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger)
-        if later := _overtaken_by(ledger, run):
+        if later := ledger.overtaken_by(run):
             raise RequestError(
                 f"run {run.run} is not resumed, since run {later} has published to its targets since",
                 "run the pipeline again with -resume, which also makes up for what this run left",
@@ -52,7 +51,7 @@ def _the_unfinished_run(ledger: Ledger) -> RunRow:
     stopped = [
         Standing.of(ledger, run)
         for run in runs
-        if run.state in ("failed", "interrupted") and not _overtaken_by(ledger, run)
+        if run.state in ("failed", "interrupted") and not ledger.overtaken_by(run)
     ]
     unfinished = [each.run for each in stopped if each.is_unfinished]
     if len(unfinished) > 1:
@@ -66,10 +65,6 @@ def _the_unfinished_run(ledger: Ledger) -> RunRow:
         run = passed_over[-1].run
         warn(f"run {run.run} did not succeed, and is resumed only by name; see `outhaul status {run.run}`")
     return latest
-
-
-def _overtaken_by(ledger: Ledger, run: RunRow) -> str | None:
-    return overtaken_by(ledger.db, run) if run.is_nextflow else None
 
 
 def _settings_of(run: RunRow, given: Mapping[str, Any]) -> Settings:

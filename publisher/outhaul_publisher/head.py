@@ -13,17 +13,12 @@ from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, un
 from outhaul_core.jobs import Terms
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.trace import Task
-from outhaul_publisher.finishing.abort_uploads import abort_uploads, open_uploads
-from outhaul_publisher.finishing.checksums import warn_of_missing_checksums
-from outhaul_publisher.finishing.folders import make_folders
-from outhaul_publisher.finishing.move import delete_sources, has_sources_left
-from outhaul_publisher.finishing.prune import Pruner
+from outhaul_publisher.finishing import finish
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
-from outhaul_publisher.ledger.rows import WHOLE_REQUEST, Counts, PlannedRow, Problem
-from outhaul_publisher.planning.overlap import needs_whole_plan
+from outhaul_publisher.ledger.rows import Counts, Problem
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Rules
 from outhaul_publisher.scheduling.dispatcher import Activity, Dispatcher, EndedAttempt, Placement
@@ -105,7 +100,7 @@ class Head:
             plan, reach, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
         )
         self._shortfalls = shortfalls
-        self.had_ended = plan.run.state == "succeeded" and not has_sources_left(plan)
+        self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
         self._is_held = False  # whether all is planned before anything is sent
         self._began_s = time.monotonic() - plan.run.seconds
 
@@ -195,10 +190,7 @@ class Head:
     async def _plan_recorded(self) -> None:
         plan, planner = self.plan, self._planner
         await self._make_contact()
-        may_overlap = plan.run.is_stream or needs_whole_plan(plan)
-        if may_overlap:
-            planner.collisions.watch_sources()
-        self._is_held = may_overlap or self._shortfalls is not None
+        self._is_held = planner.needs_whole_plan or self._shortfalls is not None
         if plan.run.is_stream or self._may_have_written:
             self._enter(Phase.HOLDING if self._is_held else Phase.PLANNING)
         else:
@@ -215,7 +207,7 @@ class Head:
             return
         has_begun = self.plan.counts.pending or self._may_have_written
         is_before_writes = self._phase is Phase.CHECKING or not has_begun
-        self._enter_problems([Problem("--strict", message) for message in self._shortfalls])
+        self._planner.enter_problems([Problem("--strict", message) for message in self._shortfalls])
         if is_before_writes:
             raise RequestError(under_strict(self._shortfalls))
 
@@ -239,7 +231,6 @@ class Head:
                 await asyncio.sleep(0.01)  # requests that come together share a commit and a listing
 
         inbox.wake, recorded, has_contact = wake, asyncio.Event(), False
-        self._planner.collisions.watch_sources()
         self._enter(Phase.PLANNING)
         async with task_group(2) as intake, task_group(64) as tasks:
             taking = await intake.start(take_in)
@@ -262,12 +253,7 @@ class Head:
         if tasks := [item for item in items if isinstance(item, Task)]:
             self.plan.ledger.add_tasks(self.plan.run, tasks)
         if problems := [item for item in items if isinstance(item, Problem)]:
-            self._enter_problems(problems)
-
-    def _enter_problems(self, problems: Sequence[Problem]) -> None:
-        self._planner.collisions.enter(
-            [PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=why) for source, why in problems]
-        )
+            self._planner.enter_problems(problems)
 
     async def _make_contact(self) -> None:
         await self.reach.make_contact(*map(self.plan.buckets, ("source", "target")))
@@ -293,25 +279,19 @@ class Head:
 
     async def _finish(self) -> Ending:
         plan = self.plan
-        await abort_uploads(plan.db, plan.run, self.reach)
-        unmade = None if plan.run.is_finished else await asyncio.to_thread(make_folders, plan.folders())
-        warn_of_missing_checksums(plan)
+        unmade = await finish.tidy_up(plan, self.reach)
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)
-        pruner = Pruner(plan, self.reach, self._own_files)
-        if plan.options.has_moves or pruner.is_asked_for:
+        if plan.options.has_moves or finish.asks_to_prune(plan):
             for hook in self._hooks:
                 await hook.before_deleting(self)
-        if plan.options.has_moves and not self._shortfalls:
-            await delete_sources(plan, self.reach)
-            plan.counts = plan.ledger.count(plan.run)
+        if not self._shortfalls:
+            await finish.delete_sources(plan, self.reach)
         if plan.counts.failed or unmade or self._shortfalls:
-            if pruner.is_asked_for:
+            if finish.asks_to_prune(plan):
                 warn("nothing was pruned, since the run has failed")
             return Ending("failed", unmade or (None if plan.counts.failed else self._shortfall))
-        if not plan.run.is_finished:
-            await pruner.prune()
-            await pruner.mention()
+        await finish.prune(plan, self.reach, self._own_files)
         if self._shortfalls:
             return Ending("failed", self._shortfall)
         plan.note("finished")  # so that no later head prunes what has come since
@@ -333,8 +313,8 @@ class Head:
             return self._refuse(ending)
         if ending.error and self._phase is not Phase.FINISHING:
             with contextlib.suppress(TimeoutError, OuthaulError):
-                await asyncio.wait_for(abort_uploads(plan.db, run, self.reach), LAST_ABORTS_S)
-        if ending.state == "interrupted" and (uploads := open_uploads(plan.db, run)):
+                await asyncio.wait_for(finish.abort_uploads(plan.ledger, run, self.reach), LAST_ABORTS_S)
+        if ending.state == "interrupted" and (uploads := len(plan.ledger.open_uploads(run))):
             warn(f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them")
         self._record(ending)
         for hook in self._hooks:

@@ -14,13 +14,11 @@ from outhaul_core.errors import OuthaulError, UnreachableError, warn
 from outhaul_core.request import Request
 from outhaul_core.trace import Task
 from outhaul_core.units import format_count
-from outhaul_publisher.finishing.abort_uploads import abort_uploads
-from outhaul_publisher.finishing.checksums import warn_of_missing_checksums
-from outhaul_publisher.finishing.move import delete_sources
+from outhaul_publisher.finishing import finish
 from outhaul_publisher.head import INCOMPLETE, Ending, Head
 from outhaul_publisher.inputs.inbox import Inbox, Watch
 from outhaul_publisher.instructions import Settle
-from outhaul_publisher.ledger.outputs import COPIES, PRUNING, Debt, settle_debts
+from outhaul_publisher.ledger.outputs import COPIES, PRUNING, Debt
 from outhaul_publisher.publishdir.planning import OutputPlanner
 from outhaul_publisher.publishdir.prune import OutputPruner
 
@@ -193,9 +191,8 @@ class OutputHead(Head):
 
     async def _finish(self) -> Ending:
         plan = self.plan
-        await abort_uploads(plan.db, plan.run, self.reach)
+        await finish.tidy_up(plan, self.reach)
         self._warn_of_doubts()
-        warn_of_missing_checksums(plan)
         if not plan.is_whole:
             return Ending("failed", UNFINISHED)
         pruner = OutputPruner(plan, self.reach, self._own_files)
@@ -204,8 +201,7 @@ class OutputHead(Head):
                 await hook.before_deleting(self)
             if self._is_orphan:
                 return Ending("interrupted")
-            await delete_sources(plan, self.reach)
-            plan.counts = plan.ledger.count(plan.run)
+            await finish.delete_sources(plan, self.reach)
             await pruner.prune()
         return Ending("failed" if plan.counts.failed else "succeeded")
 
@@ -223,10 +219,9 @@ class OutputHead(Head):
             )
 
     async def _end(self, ending: Ending) -> Ending:
-        plan = self.plan
         if self._inbox:
             self._take(self._inbox)
-        settle_debts(plan.db, plan.run)
+        self._outputs.settle_debts()
         if ending.state != "succeeded" and not (self._outputs.recorded() or self._outputs.task_hashes()):
             return self._refuse(ending)  # the pipeline never began, so there is nothing to tell of
         return await super()._end(ending)

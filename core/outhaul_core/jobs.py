@@ -8,8 +8,8 @@ from typing import Annotated, Literal, NamedTuple, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from outhaul_core.pacer import RetryPolicy
 from outhaul_core.request import WriteOptions
-from outhaul_core.retry import RetryPolicy
 from outhaul_core.storage.store import Engine, Part, WrittenPart
 from outhaul_core.trace import Feature, TraceRecord
 

@@ -1,4 +1,8 @@
-"""How many requests to keep in flight, and waiting out throttling and outages at no cost in attempts."""
+"""When a request is sent, and when it is sent again.
+
+The pacer decides how many are in flight, and waits out throttling and outages at no cost in attempts. Any
+other failure is left to the retry policy.
+"""
 
 import asyncio
 import os
@@ -6,26 +10,88 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Protocol, TypeVar
+from typing import Protocol, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.store import Store
 
 T = TypeVar("T")
+UNLIMITED = -1
 
-# 64 is too slow for one huge object, and 800 draws too many refusals from a limited prefix.
+# 64 is too slow for one huge object, and 800 is throttled too often by a limited prefix.
 FIRST_WINDOW = 400
-# At this size a refusal only closes its place for a while, so that stray refusals cannot stop a prefix.
+# At this size a throttle only closes its place for a while, so that stray throttles cannot stop a prefix.
 LEAST_WINDOW = 16
 LONGEST_CLOSURE_S = 2.0
-# A refusal takes one place away and a success gives this much back, so under 5% of requests are refused once
-# the limit is found.
+# A throttle takes one place away and a success gives this much back, so under 5% of requests are throttled
+# once the limit is found.
 GROWTH_WHEN_THROTTLED = 0.05
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
 PROBE_LIFETIME_S = 0.25
 REVIEW_EVERY_S = 0.1
 BUSY_ENOUGH = 0.85  # the share of its time that a thread works
+
+
+class RetryPolicy(BaseModel):
+    """publishDir's policy: the only layer that repeats a request which failed by itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    max_attempts: int = Field(5, ge=UNLIMITED)
+    delay_s: float = Field(0.35, gt=0)
+    max_delay_s: float = Field(90, gt=0)
+    jitter: float = Field(0.25, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _makes_an_attempt(self) -> Self:
+        if self.max_attempts == 0:
+            raise ValueError("max_attempts must be at least 1, or -1 for no limit")
+        return self
+
+    def wait_s(self, failures: int, chance: float) -> float:
+        """The wait after so many failures, where `chance` is uniform in 0..1. Jitter follows the cap."""
+        centre = min(self.delay_s * 2.0 ** min(failures - 1, 64), self.max_delay_s)
+        return centre * (1 + self.jitter * (2 * chance - 1))
+
+    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Make `attempt` until it no longer fails for a transient reason, or the attempts are used up."""
+        try:
+            return await attempt()
+        except StoreError as error:
+            if not _is_transient(error):
+                raise
+            return await self._go_on(attempt, error)
+
+    async def _go_on(self, attempt: Callable[[], Awaitable[T]], first_error: StoreError) -> T:
+        # tenacity costs as much CPU as a copy does, so it joins in only once there is a failure to replay.
+        import tenacity
+
+        unlimited = self.max_attempts == UNLIMITED
+        async for turn in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(_is_transient),
+            stop=tenacity.stop_never if unlimited else tenacity.stop_after_attempt(self.max_attempts),
+            wait=lambda state: self.wait_s(state.attempt_number, random.random()),
+            reraise=True,
+        ):
+            with turn:
+                if turn.retry_state.attempt_number == 1:
+                    raise first_error
+                result = await attempt()
+        return result
+
+
+def _is_transient(error: BaseException) -> bool:
+    return isinstance(error, StoreError) and error.fault is Fault.TRANSIENT
+
+
+class Paceable(Protocol):
+    """What a pacer needs of a store."""
+
+    max_requests: int
+
+    async def check(self, url: str) -> None: ...
 
 
 class Caller(Protocol):
@@ -78,7 +144,7 @@ class Window:
 
 
 class ThrottledPrefix(Window):
-    """S3 does not say where its partitions lie, so this widens to cover every key that was refused."""
+    """S3 does not say where its partitions lie, so this widens to cover every key that was throttled."""
 
     __slots__ = ("prefix",)
 
@@ -90,7 +156,7 @@ class ThrottledPrefix(Window):
 class Pacer:
     """Paces one process's requests to one store. A throttled prefix waits apart and holds no other up."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Paceable) -> None:
         self._store = store
         self._open = Window(min(FIRST_WINDOW, store.max_requests))
         self._review: asyncio.TimerHandle | None = None
@@ -150,7 +216,7 @@ class Pacer:
             if window.limit == most:
                 self._throttled.pop(urls.root(url), None)
         elif self._throttled and (prefix := self._prefix_of(url)):
-            # Sent before the first refusal and accepted: together these measure what the prefix takes.
+            # Sent before the first throttle and accepted: together these measure what the prefix takes.
             prefix.limit += 1
             prefix.admit()
 
@@ -159,7 +225,7 @@ class Pacer:
         self._review = asyncio.get_running_loop().call_later(REVIEW_EVERY_S, self._open_further, *since)
 
     def _open_further(self, since_s: float, since_cpu_s: float) -> None:
-        """A refusal comes at once, so a long copy need not end to show that there is room for more.
+        """A throttle comes at once, so a long copy need not end to show that there is room for more.
 
         Past what keeps this thread busy, more would cost only connections and their handshakes.
         """
@@ -197,10 +263,10 @@ class Pacer:
         return False
 
 
-class Pacers(dict[Store, Pacer]):
+class Pacers(dict[Paceable, Pacer]):
     """A pacer for each store, made when it is first needed."""
 
-    def __missing__(self, store: Store) -> Pacer:
+    def __missing__(self, store: Paceable) -> Pacer:
         self[store] = pacer = Pacer(store)
         return pacer
 

@@ -154,7 +154,7 @@ class RedisProcess:
         self._server.restart()
 
 
-class PacedStore:
+class Buckets:
     """Two buckets on the stand-in, and heads in the test's own process."""
 
     def __init__(self, s3):
@@ -187,7 +187,7 @@ def site(standin, point_at, tmp_path, monkeypatch):
     point_at(standin)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "head")
     monkeypatch.chdir(tmp_path)
-    return PacedStore(standin)
+    return Buckets(standin)
 
 
 @pytest.fixture

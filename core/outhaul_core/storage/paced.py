@@ -1,51 +1,215 @@
-"""The head's own requests to stores: paced and retried like a worker's. It lists, looks and deletes."""
+"""How head and workers reach a store: every request is paced, kept to the rate limit and counted here.
+
+The head's `PacedStores` also retries each request, and gives up on one that stalls. A worker's `Traffic` does
+neither: the worker retries whole steps, and the head watches it for stalls.
+"""
 
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
-from outhaul_core.pacer import Pacers, RateLimit, WakingClock
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import Pacers, RateLimit, RetryPolicy, WakingClock
 from outhaul_core.storage import progress
 from outhaul_core.storage.local.drafts import DRAFT_NAME
-from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split, Store, Upload
+from outhaul_core.storage.store import (
+    Entry,
+    Level,
+    ObjectInfo,
+    Page,
+    Part,
+    Properties,
+    Split,
+    Store,
+    Upload,
+    Written,
+    WrittenPart,
+)
 from outhaul_core.storage.stores import Stores
 from outhaul_core.units import format_duration
 
 T = TypeVar("T")
+Call = Callable[[Store], Awaitable[T]]
 LISTINGS_AT_ONCE = 48  # each holds a page of some 300 kB
 FIRST_CONTACT_S = 10
 LEAST_CONTACT_S = 4  # its four tries take nearly that, and the last one's error says more than a timeout
+TICK_S = 0.1
 
 
-class PacedStores:
+class PacedStore:
+    """A `Store` whose requests are part of some `Traffic`."""
+
+    __slots__ = ("is_urgent", "store", "throttles", "traffic")
+
+    def __init__(self, traffic: "Traffic", store: Store, is_urgent: bool = False) -> None:
+        self.traffic = traffic
+        self.store = store
+        self.is_urgent = is_urgent
+        self.throttles = 0
+
+    async def ask(self, url: str, call: Call[T]) -> T:
+        """Make any one request about `url`."""
+        return await self.traffic.send(self, url, call)
+
+    def split(self, url: str) -> Split:
+        s3 = self.traffic.stores.s3_behind(self.store)
+        return s3.split(url) if s3 else Split.NEVER
+
+    async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
+        return await self._page(prefix, lambda store: store.list(prefix, after, token))
+
+    async def list_level(self, prefix: str, token: object | None = None) -> Level:
+        """Only for a store whose listings can be split."""
+        s3 = self.traffic.stores.s3_behind(self.store)
+        assert s3
+        level = await self._page(prefix, lambda _: s3.list_level(prefix, token))
+        if s3 is self.store:
+            return level
+        # A mount's own listing hides its drafts too.
+        entries = [entry for entry in level.entries if not DRAFT_NAME.fullmatch(urls.name(entry.url))]
+        return level._replace(entries=entries)
+
+    async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
+        return await self.ask(url, lambda store: store.stat(url, checksum))
+
+    async def tags(self, url: str) -> Mapping[str, str]:
+        return await self.ask(url, lambda store: store.tags(url))
+
+    async def read(self, entry: Entry, offset: int, size: int) -> bytes:
+        return await self.ask(entry.url, lambda store: store.read(entry.url, entry.etag, offset, size))
+
+    async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
+        return await self.ask(url, lambda store: store.write(url, data, expect, properties))
+
+    async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
+        return await self.ask(target, lambda store: store.copy(source, etag, target, expect, properties))
+
+    async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
+        return await self.ask(upload.url, lambda store: store.copy_part(upload, part, source, etag))
+
+    async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
+        return await self.ask(upload.url, lambda store: store.write_part(upload, part, data))
+
+    async def complete_upload(
+        self, upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, properties: Properties
+    ) -> Written:
+        return await self.ask(
+            upload.url, lambda store: store.complete_upload(upload, parts, size, expect, properties)
+        )
+
+    async def open_uploads(self, url: str, since: float) -> Sequence[Upload]:
+        return await self.ask(url, lambda store: store.open_uploads(url, since))
+
+    async def abort_upload(self, upload: Upload) -> None:
+        await self.ask(upload.url, lambda store: store.abort_upload(upload))
+
+    async def _page(self, prefix: str, call: Call[T]) -> T:
+        async with self.traffic.listings:
+            self.traffic.pages += 1
+            return await self.ask(prefix, call)
+
+
+class Traffic:
+    """The requests of one head, or of one attempt at a job, and their running totals."""
+
+    def __init__(self, stores: Stores, pacers: Pacers, max_rate: float | None) -> None:
+        self.stores = stores
+        self.pacers = pacers
+        self.rate = RateLimit(max_rate) if max_rate else None
+        self.listings = asyncio.Semaphore(LISTINGS_AT_ONCE)
+        self.requests = self.pages = self.answered = self.throttles = 0
+        self.in_flight = self.peak_in_flight = 0
+        self.waiting_on: str | None = None  # the throttle or outage since the last answer
+
+    def source(self, url: str, is_urgent: bool = False) -> PacedStore:
+        return PacedStore(self, self.stores.source(url), is_urgent)
+
+    def target(self, url: str, is_urgent: bool = False) -> PacedStore:
+        return PacedStore(self, self.stores.target(url), is_urgent)
+
+    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Awaitable[T]:
+        return self._pace(paced, url, call, None)
+
+    async def _pace(self, paced: PacedStore, url: str, call: Call[T], wait: "Wait | None") -> T:
+        request = _PacedRequest(paced, wait)
+        try:
+            result = await self.pacers[paced.store].send(url, lambda: call(paced.store), request)
+        finally:
+            request.landed()
+        self.note_progress()
+        return result
+
+    def permit(self) -> None:
+        """Called when a request has waited its turn and is about to leave. It may raise to stop it."""
+
+    def note_progress(self) -> None:
+        """A request was answered, or a long one has got further. Also called from a store's threads."""
+        self.answered += 1
+        self.waiting_on = None
+
+    def note_hold_up(self, error: StoreError) -> None:
+        self.waiting_on = error.message
+
+
+class _PacedRequest:
+    """Hears from the pacer about one request. Time in a queue is not the store's fault, so its wait rests."""
+
+    __slots__ = ("_is_in_flight", "_paced", "_traffic", "_wait", "is_urgent")
+
+    def __init__(self, paced: PacedStore, wait: "Wait | None") -> None:
+        self._paced, self._traffic, self._wait = paced, paced.traffic, wait
+        self.is_urgent = paced.is_urgent
+        self._is_in_flight = False
+
+    async def sending(self) -> None:
+        traffic = self._traffic
+        self.landed()  # an earlier try, if the endpoint came back between two probes
+        if traffic.rate:
+            await traffic.rate.wait()
+        traffic.permit()
+        traffic.requests += 1
+        traffic.in_flight += 1
+        traffic.peak_in_flight = max(traffic.peak_in_flight, traffic.in_flight)
+        self._is_in_flight = True
+        if self._wait:
+            self._wait.begin()
+
+    def throttled(self, error: StoreError) -> None:
+        self._paced.throttles += 1
+        self._traffic.throttles += 1
+        self.landed()
+        self._traffic.note_hold_up(error)
+
+    def waiting_for_endpoint(self, error: StoreError) -> None:
+        self.landed()
+        if self._wait:
+            self._wait.begin()  # for the pacer's next probe
+        self._traffic.note_hold_up(error)
+
+    def landed(self) -> None:
+        self._traffic.in_flight -= self._is_in_flight
+        self._is_in_flight = False
+        if self._wait:
+            self._wait.rest()
+
+
+class PacedStores(Traffic):
+    """The head's own requests."""
+
     def __init__(
         self, stores: Stores, retry: RetryPolicy, stall_timeout_s: float = 600, max_rate: float | None = None
     ) -> None:
-        self.stores = stores
-        self.listings = asyncio.Semaphore(LISTINGS_AT_ONCE)
-        self.requests = self.pages = 0
+        super().__init__(stores, Pacers(), max_rate)
         self._retry = retry
         self._stall_timeout_s = stall_timeout_s
-        self._rate = RateLimit(max_rate) if max_rate else None
-        self._pacers = Pacers()
         self._patience = Patience()
-        self._held_up_since_s: float | None = None
+        self._held_up_since_s = 0.0
 
-    def source(self, url: str) -> "PacedStore":
-        return PacedStore(self, self.stores.source(url))
-
-    def target(self, url: str) -> "PacedStore":
-        return PacedStore(self, self.stores.target(url))
-
-    async def ask(self, store: Store, url: str, request: Callable[[], Awaitable[T]]) -> T:
-        result = await self._retry.run(lambda: self._send(store, url, request))
-        self._held_up_since_s = None
-        return result
+    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Awaitable[T]:
+        return self._retry.run(lambda: self._send_once(paced, url, call))
 
     async def make_contact(self, sources: Iterable[str], targets: Iterable[str]) -> None:
         """Given buckets, raise if any target's is out of reach, or every source's."""
@@ -57,21 +221,17 @@ class PacedStores:
                 raise UnreachableError(error.message, error.hint)
 
     async def aclose(self) -> None:
-        self._pacers.close()
+        self.pacers.close()
         await self.stores.close()
 
-    async def take_turn(self) -> None:
-        if self._rate:
-            await self._rate.wait()
-        self.requests += 1
-
     def note_hold_up(self, error: StoreError) -> None:
-        if self._held_up_since_s is None:
+        if self.waiting_on is None:
             self._held_up_since_s = self._patience.now_s
+        super().note_hold_up(error)
         if self._patience.now_s - self._held_up_since_s > self._stall_timeout_s:
             raise self._stalled(f"last seen: {error.message}")
 
-    async def _send(self, store: Store, url: str, request: Callable[[], Awaitable[T]]) -> T:
+    async def _send_once(self, paced: PacedStore, url: str, call: Call[T]) -> T:
         """A store's own timeout is for silence, which a reply that comes a byte at a time never meets."""
         # A disk gives no sign of life in mid-call, so there slow cannot be told from stuck.
         limit_s = math.inf if urls.is_local(url) else self._stall_timeout_s
@@ -79,7 +239,7 @@ class PacedStores:
             async with self._patience.up_to(limit_s) as wait:
                 listening = progress.listener.set(wait.begin)
                 try:
-                    return await self._pacers[store].send(url, request, _Asker(self, wait))
+                    return await self._pace(paced, url, call, wait)
                 finally:
                     progress.listener.reset(listening)
         except TimeoutError:
@@ -104,78 +264,6 @@ class PacedStores:
         except StoreError as error:
             return error if error.fault in (Fault.TRANSIENT, Fault.UNREACHABLE) else None
         return None
-
-
-class _Asker:
-    """Hears from the pacer about one request, whose time in a queue is not the store's fault."""
-
-    is_urgent = False
-
-    def __init__(self, reach: PacedStores, wait: "Wait") -> None:
-        self._reach, self._wait = reach, wait
-
-    async def sending(self) -> None:
-        self._wait.rest()
-        await self._reach.take_turn()
-        self._wait.begin()
-
-    def throttled(self, error: StoreError) -> None:
-        self._wait.rest()
-        self._reach.note_hold_up(error)
-
-    def waiting_for_endpoint(self, error: StoreError) -> None:
-        self._wait.begin()  # for the pacer's next probe
-        self._reach.note_hold_up(error)
-
-
-class PacedStore:
-    """One store, as the head reaches it."""
-
-    def __init__(self, reach: PacedStores, store: Store) -> None:
-        self._reach = reach
-        self.store = store
-        self._s3 = reach.stores.s3_behind(store)
-
-    def split(self, url: str) -> Split:
-        return self._s3.split(url) if self._s3 else Split.NEVER
-
-    async def ask(self, url: str, request: Callable[[Store], Awaitable[T]]) -> T:
-        return await self._reach.ask(self.store, url, lambda: request(self.store))
-
-    async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
-        return await self._page(prefix, lambda: self.store.list(prefix, after, token))
-
-    async def list_level(self, prefix: str, token: object | None = None) -> Level:
-        """Only for a store whose listings can be split."""
-        s3 = self._s3
-        assert s3
-        level = await self._page(prefix, lambda: s3.list_level(prefix, token))
-        if s3 is self.store:
-            return level
-        # A mount's own listing hides its drafts too.
-        return level._replace(
-            entries=[e for e in level.entries if not DRAFT_NAME.fullmatch(urls.name(e.url))]
-        )
-
-    async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        return await self.ask(url, lambda store: store.stat(url, checksum))
-
-    async def read(self, entry: Entry, offset: int, size: int) -> bytes:
-        return await self.ask(entry.url, lambda store: store.read(entry.url, entry.etag, offset, size))
-
-    async def open_uploads(self, url: str, since: float) -> Sequence[Upload]:
-        return await self.ask(url, lambda store: store.open_uploads(url, since))
-
-    async def abort_upload(self, upload: Upload) -> None:
-        await self.ask(upload.url, lambda store: store.abort_upload(upload))
-
-    async def _page(self, prefix: str, request: Callable[[], Awaitable[T]]) -> T:
-        async with self._reach.listings:
-            self._reach.pages += 1
-            return await self._reach.ask(self.store, prefix, request)
-
-
-TICK_S = 0.1
 
 
 class Wait:

@@ -14,8 +14,7 @@ from outhaul_core.jobs import AttemptId, Job, Terms, Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.local.versions import etag_of
 from outhaul_core.storage.store import ABSENT, Connection
-from outhaul_workers.config import WorkerConfig
-from outhaul_workers.execution.runner import Runner
+from outhaul_workers.execution.runner import Runner, WorkerConfig
 from tests.support.cluster import Workers, wait_until
 
 LARGE = bytes(5 * 2**20 + 1)

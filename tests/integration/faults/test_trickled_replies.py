@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from outhaul_core.errors import UnreachableError
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import RetryPolicy
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ANYTHING, Connection, Entry, Properties
 from outhaul_core.storage.stores import Stores
@@ -61,13 +61,13 @@ def relay(standin, point_at, monkeypatch):
         server.shutdown()
 
 
-def reaching(work, engine="native", stall_s=STALL_S, **options):
+def with_stores(work, engine="native", stall_s=STALL_S, **options):
     async def run():
-        reach = PacedStores(Stores(Connection(), engine), RetryPolicy(), stall_s, **options)
+        stores = PacedStores(Stores(Connection(), engine), RetryPolicy(), stall_s, **options)
         try:
-            return await work(reach)
+            return await work(stores)
         finally:
-            await reach.aclose()
+            await stores.aclose()
 
     return asyncio.run(run())
 
@@ -84,45 +84,45 @@ def test_a_trickled_listing_or_delete_ends_the_run(relay, standin, cli, mark):
 def test_any_request_of_the_heads_is_given_up(relay, engine):
     relay.mark, url = b"/work", "s3://work/run/a"
 
-    def ask_all(reach):
-        site = reach.source(url)
+    def ask_all(stores):
+        store = stores.source(url)
         return asyncio.gather(
-            site.stat(url),
-            site.read(Entry(url, 1, "etag", ""), 0, 1),
-            site.list_level("s3://work/"),
-            site.open_uploads(url, 0),
-            site.ask(url, lambda store: store.write(url, b"receipt", ANYTHING, Properties())),
+            store.stat(url),
+            store.read(Entry(url, 1, "etag", ""), 0, 1),
+            store.list_level("s3://work/"),
+            store.open_uploads(url, 0),
+            store.write(url, b"receipt", ANYTHING, Properties()),
             return_exceptions=True,
         )
 
-    assert [type(result) for result in reaching(ask_all, engine)] == [UnreachableError] * 5
+    assert [type(result) for result in with_stores(ask_all, engine)] == [UnreachableError] * 5
 
 
 def test_first_contact_is_given_up_too(relay, monkeypatch):
     monkeypatch.setattr("outhaul_core.storage.paced.LEAST_CONTACT_S", 0)
     relay.mark = b"HEAD"
     with pytest.raises(UnreachableError, match=r"no answer in 0\.3 s"):
-        reaching(lambda reach: reach.make_contact([], ["s3://work/"]))
+        with_stores(lambda stores: stores.make_contact([], ["s3://work/"]))
 
 
 def test_a_long_page_that_keeps_coming_is_waited_for(relay, standin):
     standin.generate("s3://work/many/", 1000)
     relay.mark, relay.piece = b"list-type=2", 8000
-    page = reaching(lambda reach: reach.source("s3://work/").list("s3://work/many/"), stall_s=0.8)
+    page = with_stores(lambda stores: stores.source("s3://work/").list("s3://work/many/"), stall_s=0.8)
     assert len(page.entries) == 1000
 
 
 def test_waiting_for_a_turn_is_not_being_stuck(relay):
     url = "s3://work/run/a"
-    assert reaching(lambda reach: reach.source(url).stat(url), stall_s=0.5, max_rate=1.2)
+    assert with_stores(lambda stores: stores.source(url).stat(url), stall_s=0.5, max_rate=1.2)
 
 
 def test_a_head_that_was_paused_goes_on(relay, standin):
     url = "s3://work/run/a"
     standin.fault("delay", operation="HeadObject", seconds=1.3)
 
-    async def paused(reach):
+    async def paused(stores):
         asyncio.get_running_loop().call_later(0.1, time.sleep, 1.1)
-        return await reach.source(url).stat(url)
+        return await stores.source(url).stat(url)
 
-    assert reaching(paused, stall_s=0.7)
+    assert with_stores(paused, stall_s=0.7)

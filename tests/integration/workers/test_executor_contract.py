@@ -13,20 +13,20 @@ from outhaul_core.executor import Capacity, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.store import ABSENT, Connection
-from outhaul_workers.config import WorkerConfig
 from outhaul_workers.distributed.executor import CeleryExecutor
 from outhaul_workers.embedded.executor import EmbeddedExecutor
+from outhaul_workers.execution.runner import WorkerConfig
 from tests.support.cluster import Workers
 
 NUMBERS = itertools.count(1)
 
 
-@pytest.fixture(scope="module", params=["embedded", "siblings", "celery"])
+@pytest.fixture(scope="module", params=["embedded", "subprocesses", "celery"])
 def kind(request, _standin_process, programs, tmp_path_factory):
     """How to make one, and how many workers it will find."""
     config = WorkerConfig(Connection(_standin_process.url))
     if request.param != "celery":
-        processes = 2 if request.param == "siblings" else 1
+        processes = 2 if request.param == "subprocesses" else 1
         yield lambda: EmbeddedExecutor(config, processes=processes), processes
         return
     with run_redis(programs("redis-server")) as redis:
@@ -38,7 +38,7 @@ def kind(request, _standin_process, programs, tmp_path_factory):
             workers.teardown()
 
 
-class Bench:
+class Head:
     def __init__(self, site, executor):
         self.site, self.executor, self.events = site, executor, []
 
@@ -80,15 +80,15 @@ def started(kind, site):
 
     @contextlib.asynccontextmanager
     async def start():
-        bench = Bench(site, make())
-        await bench.executor.start(bench.events.append)
+        head = Head(site, make())
+        await head.executor.start(head.events.append)
         try:
-            await bench.until(
-                lambda: any(isinstance(each, Capacity) and each.workers == workers for each in bench.events)
+            await head.until(
+                lambda: any(isinstance(each, Capacity) and each.workers == workers for each in head.events)
             )
-            yield bench
+            yield head
         finally:
-            await bench.executor.close()
+            await head.executor.close()
 
     return start
 
@@ -96,17 +96,17 @@ def started(kind, site):
 def test_each_job_is_claimed_then_settles_every_file_once_and_ends_with_its_record(started, site, kind):
     async def scenario():
         site.s3.fault("error", status=403, operation="CopyObject", key="out/denied")
-        async with started() as bench:
-            good, mixed = bench.submit("a", "b"), bench.submit("c", "denied")
-            await bench.until_ended(good)
-            await bench.until_ended(mixed)
-        assert bench.statuses(good) == [(0, "copied"), (1, "copied")]
-        assert bench.statuses(mixed) == [(0, "copied"), (1, "failed")]
+        async with started() as head:
+            good, mixed = head.submit("a", "b"), head.submit("c", "denied")
+            await head.until_ended(good)
+            await head.until_ended(mixed)
+        assert head.statuses(good) == [(0, "copied"), (1, "copied")]
+        assert head.statuses(mixed) == [(0, "copied"), (1, "failed")]
         for attempt, status in (good, "COMPLETED"), (mixed, "FAILED"):
-            first, *_, last = bench.of(attempt)
+            first, *_, last = head.of(attempt)
             assert (first.record.status, last.record.status, last.final) == ("RUNNING", status, True)
-            assert not bench.of(attempt, Lost)
-        assert len({bench.of(attempt)[0].record.native_id for attempt in (good, mixed)}) == kind[1]
+            assert not head.of(attempt, Lost)
+        assert len({head.of(attempt)[0].record.native_id for attempt in (good, mixed)}) == kind[1]
         assert site.s3.keys(site.results) == ["a", "b", "c"]
 
     uvloop.run(scenario())
@@ -115,17 +115,17 @@ def test_each_job_is_claimed_then_settles_every_file_once_and_ends_with_its_reco
 def test_a_job_for_another_store_is_refused_and_a_cancelled_one_is_heard_of_no_more(started, site):
     async def scenario():
         site.stall(key="out/slow")
-        async with started() as bench:
-            cancelled = bench.submit("slow")
-            await bench.until(lambda: site.s3.stats().stalled)
-            bench.executor.cancel(cancelled)
-            refused = bench.submit("foreign", store="https://elsewhere.invalid")
-            await bench.until(lambda: bench.of(refused, Refused))
+        async with started() as head:
+            cancelled = head.submit("slow")
+            await head.until(lambda: site.s3.stats().stalled)
+            head.executor.cancel(cancelled)
+            refused = head.submit("foreign", store="https://elsewhere.invalid")
+            await head.until(lambda: head.of(refused, Refused))
             site.carry_on(drop=False)
-            await bench.until_ended(bench.submit("after"))
-        assert "planned against https://elsewhere.invalid" in bench.of(refused, Refused)[0].why
+            await head.until_ended(head.submit("after"))
+        assert "planned against https://elsewhere.invalid" in head.of(refused, Refused)[0].why
         assert "foreign" not in site.s3.keys(site.results)
-        assert bench.statuses(cancelled) == [] and not bench.of(cancelled, Lost)
+        assert head.statuses(cancelled) == [] and not head.of(cancelled, Lost)
 
     uvloop.run(scenario())
 
@@ -134,10 +134,10 @@ def test_finished_files_are_reported_while_another_hangs_and_close_leaves_nothin
     async def scenario():
         before = set(psutil.Process().children())
         site.stall(key="out/slow")
-        async with started() as bench:
-            attempt = bench.submit("quick", "slow")
-            await bench.until(lambda: bench.statuses(attempt))
-        assert bench.statuses(attempt) == [(0, "copied")]
+        async with started() as head:
+            attempt = head.submit("quick", "slow")
+            await head.until(lambda: head.statuses(attempt))
+        assert head.statuses(attempt) == [(0, "copied")]
         assert set(psutil.Process().children()) == before
         assert asyncio.all_tasks() == {asyncio.current_task()}
 

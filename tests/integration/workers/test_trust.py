@@ -12,10 +12,10 @@ import outhaul
 from outhaul.demo.servers import SECRET_KEY, free_port, run_redis
 from outhaul_core.errors import RequestError
 from outhaul_core.jobs import MAX_STEPS, MESSAGE_VERSION
-from outhaul_workers.config import WorkerConfig
 from outhaul_workers.distributed import broker as wire
 from outhaul_workers.distributed import service
 from outhaul_workers.distributed.app import App
+from outhaul_workers.execution.runner import WorkerConfig
 from tests.support.cluster import wait_until
 
 

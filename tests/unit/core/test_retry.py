@@ -5,7 +5,7 @@ import time
 import pytest
 
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import RetryPolicy
 from tests.support.clock import run_in_virtual_time
 
 
@@ -28,7 +28,7 @@ def times_of_attempts(policy, fault, succeed_at=None):
     return run_in_virtual_time(work())[0], times
 
 
-def test_a_passing_fault_is_tried_five_times_at_publishdirs_intervals():
+def test_a_transient_fault_is_tried_five_times_at_publishdirs_intervals():
     ending, times = times_of_attempts(RetryPolicy(), Fault.TRANSIENT)
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert ending == "failed"

@@ -10,12 +10,10 @@ from typing import TypeGuard
 
 from pydantic import ValidationError
 
-from outhaul_core.errors import OuthaulError, RequestError
+from outhaul_core.errors import OuthaulError, RequestError, warnings_to
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, Job, Report
-from outhaul_workers.config import WorkerConfig
 from outhaul_workers.distributed import broker, leases
-from outhaul_workers.execution.attempt import Attempt
-from outhaul_workers.execution.runner import Runner
+from outhaul_workers.execution.runner import Attempt, Runner, WorkerConfig
 
 START_UP_S = 60
 log = logging.getLogger("outhaul.worker")
@@ -70,7 +68,8 @@ class Service:
             log.warning("job refused", extra={**where, "why": str(error)})
             await lease.report("refused", f"{self.runner.name}: {error}")
         else:
-            await self._run(attempt, lease, where)
+            with warnings_to(log.warning):
+                await self._run(attempt, lease, where)
         finally:
             self._serving -= 1
             self._served_s = time.monotonic()
@@ -87,7 +86,7 @@ class Service:
                 if not await lease.report("report", report.model_dump_json(exclude_defaults=True)):
                     log.info("job dropped: the lease is not this worker's", extra=where)
                     return
-                attempt.bench.lease_ends_s = lease.ends_s
+                attempt.shared.lease_ends_s = lease.ends_s
                 if record := report.record:
                     event = "job ended" if report.final else "job claimed"
                     log.info(event, extra={**where, "status": record.status, **(record.features or {})})

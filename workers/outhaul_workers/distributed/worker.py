@@ -17,10 +17,10 @@ from celery.worker import state
 
 from outhaul_core.executor import JOBS_PER_WORKER
 from outhaul_core.gc_tuning import collect_seldom
-from outhaul_workers.config import WorkerConfig
 from outhaul_workers.distributed import broker
 from outhaul_workers.distributed.app import App
 from outhaul_workers.distributed.service import Service
+from outhaul_workers.execution.runner import WorkerConfig
 
 T = TypeVar("T")
 # ECS and Kubernetes kill 30 s after SIGTERM.

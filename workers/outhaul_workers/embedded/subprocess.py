@@ -10,11 +10,14 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 
+from pydantic import TypeAdapter
+
+from outhaul_core.errors import warnings_to
 from outhaul_core.executor import Event, Listener, Lost, Refused
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, AttemptId, Job, Report
-from outhaul_core.storage.store import Connection
-from outhaul_workers.config import WorkerConfig
+from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
 
+GRACE_S = 3
 _ENDINGS: dict[bytes, Callable[..., Event]] = {b"refused": Refused, b"lost": Lost}
 
 
@@ -52,20 +55,17 @@ class Subprocess:
 
     async def _live(self, config: WorkerConfig) -> None:
         pipe = asyncio.subprocess.PIPE
-        # -P keeps a user's own workers.py off the path. A session of its own keeps Ctrl-C for the head.
+        # -P keeps a user's own modules off the path. A session of its own keeps Ctrl-C for the head.
+        command = [sys.executable, "-P", "-m", "outhaul_workers.embedded.subprocess"]
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "outhaul_workers.embedded.subprocess"),
-            stdin=pipe,
-            stdout=pipe,
-            limit=MAX_MESSAGE_BYTES,
-            start_new_session=True,
+            *command, stdin=pipe, stdout=pipe, limit=MAX_MESSAGE_BYTES, start_new_session=True
         )
         try:
             assert process.stdout
             self._input = process.stdin
             self._send("config", json.dumps(asdict(config)))
             while (line := await process.stdout.readline()).endswith(b"\n"):
-                self._hear(*line.partition(b" ")[::2])
+                self._hear(line)
         finally:
             self.is_ready = False
             with contextlib.suppress(ProcessLookupError):
@@ -75,7 +75,8 @@ class Subprocess:
             for attempt in self.attempts:
                 self._listener(Lost(attempt, "its process died", worker_died=True))
 
-    def _hear(self, verb: bytes, body: bytes) -> None:
+    def _hear(self, line: bytes) -> None:
+        verb, _, body = line.partition(b" ")
         if verb == b"ready":
             self.is_ready = True
             self._on_change()
@@ -91,9 +92,6 @@ class Subprocess:
 
 
 async def _serve() -> None:
-    from outhaul_workers.embedded.executor import InProcess
-    from outhaul_workers.execution.runner import Runner
-
     loop, lines = asyncio.get_running_loop(), asyncio.StreamReader(MAX_MESSAGE_BYTES)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
     output, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
@@ -103,12 +101,9 @@ async def _serve() -> None:
             body = event.model_dump_json() if isinstance(event, Report) else json.dumps(event)
             output.write(f"{type(event).__name__.lower()} {body}\n".encode())
 
-    fields = json.loads((await lines.readline()).partition(b" ")[2] or "null")
-    if fields is None:
+    if not (config := (await lines.readline()).removeprefix(b"config ")):
         return
-    for name in ("connection", "source_connection"):
-        fields[name] = fields[name] and Connection(**fields[name])
-    jobs = InProcess(Runner(WorkerConfig(**fields), {}), tell)
+    jobs = InProcess(Runner(TypeAdapter(WorkerConfig).validate_python(json.loads(config)), {}), tell)
     output.write(b"\nready .\n")
     while (line := await lines.readline()).endswith(b"\n"):
         verb, body = line.split(b" ", 1)
@@ -116,7 +111,7 @@ async def _serve() -> None:
             jobs.submit(Job.model_validate_json(body))
         else:
             jobs.cancel(AttemptId(*json.loads(body)))
-    await jobs.close()
+    await jobs.close(GRACE_S)
     while output.get_write_buffer_size() and not output.is_closing():
         await asyncio.sleep(0.01)
 
@@ -127,4 +122,5 @@ if __name__ == "__main__":
     from outhaul_core.gc_tuning import collect_seldom
 
     collect_seldom()
-    uvloop.run(_serve())
+    with warnings_to(lambda _: None):  # the head's own stores have said the same
+        uvloop.run(_serve())

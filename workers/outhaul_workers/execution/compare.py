@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import datetime
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
@@ -14,26 +13,18 @@ from outhaul_workers.execution.context import StepContext
 COMPARED_BYTES = 8 << 20
 
 
-async def wanted_properties(errand: StepContext, source: ObjectInfo) -> Properties:
-    if urls.is_local(errand.transfer.target):
-        seconds = int(datetime.fromisoformat(source.entry.modified).timestamp())
-        return Properties(checksum_algorithm=errand.options.checksum_algorithm, modified_ns=seconds * 10**9)
-    tags = await errand.tags(errand.source, source.entry.url) if errand.options.keep_source_tags else {}
-    return properties.spelled_out(errand.options, source, tags, errand.transfer.target)
-
-
-async def examine(errand: StepContext) -> Outcome | None:
+async def examine(step: StepContext) -> Outcome | None:
     """Before a copy, look closely at a target of the source's size. None if it is to be replaced."""
-    options = errand.options
+    options = step.options
     moving = options.mode == "move"
     guards_target = moving and options.overwrite is None
     by_content = options.overwrite in ("deep", "sha256")
     with_checksums = by_content or guards_target or options.checksum_algorithm is not None
-    target = await errand.current_target(with_checksums)
-    if target is None or target.entry.etag != errand.transfer.expect:
+    target = await step.target.stat(step.transfer.target, with_checksums)
+    if target is None or target.entry.etag != step.transfer.expect:
         return None  # the copy's own condition will meet this
-    source = await errand.planned_source(with_checksums)
-    if not await _same_bytes(errand, source, target, may_read=by_content or guards_target):
+    source = await step.planned_source(with_checksums)
+    if not await _same_bytes(step, source, target, may_read=by_content or guards_target):
         if guards_target:
             raise StoreError(
                 Fault.PERMANENT,
@@ -42,47 +33,44 @@ async def examine(errand: StepContext) -> Outcome | None:
                 "pass --overwrite true to replace it",
             )
         return None
-    wanted = await wanted_properties(errand, source)
+    wanted = await properties.wanted_for(step, source)
     try:
-        proven = properties.is_protected_right(target, wanted) and await _looks_right(errand, target, wanted)
+        proven = properties.is_protected_right(target, wanted) and await _looks_right(step, target, wanted)
     except StoreError as error:
         if error.fault is not Fault.DENIED:
             raise
         proven = False  # a role that may not read tags can still copy
     if proven:
-        return errand.done(
-            _as_written(source, target), "copied" if moving else "skipped", "already published"
-        )
+        return step.done(_as_written(source, target), "copied" if moving else "skipped", "already published")
     if by_content and not moving:
-        return errand.done(
-            _as_written(source, target), "skipped", "the target has the same content", proven=0
-        )
+        return step.done(_as_written(source, target), "skipped", "the target has the same content", proven=0)
     return None
 
 
-async def own_success(errand: StepContext, parts: Sequence[WrittenPart] = ()) -> Outcome | None:
+async def own_success(step: StepContext, parts: Sequence[WrittenPart] = ()) -> Outcome | None:
     """After a refused write: did an earlier try land, whose reply or worker was lost?
 
     None if the target is as the plan saw it. Raises if the source has changed, or someone else has written.
     """
-    transfer = errand.transfer
-    source = await errand.planned_source(checksum=bool(errand.options.checksum_algorithm))
-    target = await errand.current_target(checksum=bool(errand.options.checksum_algorithm))
+    transfer = step.transfer
+    with_checksums = bool(step.options.checksum_algorithm)
+    source = await step.planned_source(with_checksums)
+    target = await step.target.stat(transfer.target, with_checksums)
     etag = target.entry.etag if target else ""
     is_unconditional = transfer.expect == ANYTHING
     assembled = bool(parts) and etag == _assembled_etag(parts)
     if transfer.expect == etag or (is_unconditional and not assembled):
         return None
-    if target and (assembled or await _same_bytes(errand, source, target, may_read=True)):
-        wanted = await wanted_properties(errand, source)
+    if target and (assembled or await _same_bytes(step, source, target, may_read=True)):
+        wanted = await properties.wanted_for(step, source)
         # With no condition the target may be an older copy, so it must show all that was asked for.
         shows = properties.is_protected_right if is_unconditional else properties.is_encrypted_right
-        if shows(target, wanted) and await _looks_right(errand, target, wanted):
-            return errand.done(_as_written(source, target), note="an earlier try had landed")
+        if shows(target, wanted) and await _looks_right(step, target, wanted):
+            return step.done(_as_written(source, target), note="an earlier try had landed")
     if is_unconditional:
         return None
-    if target and errand.options.overwrite == "false":
-        return errand.done(_as_written(source, target), "skipped", "the target exists", proven=0)
+    if target and step.options.overwrite == "false":
+        return step.done(_as_written(source, target), "skipped", "the target exists", proven=0)
     raise StoreError(
         Fault.PERMANENT,
         "TargetChanged",
@@ -91,11 +79,11 @@ async def own_success(errand: StepContext, parts: Sequence[WrittenPart] = ()) ->
     )
 
 
-async def _looks_right(errand: StepContext, target: ObjectInfo, wanted: Properties) -> bool:
-    return properties.looks_right(target, await errand.tags(errand.target, target.entry.url), wanted)
+async def _looks_right(step: StepContext, target: ObjectInfo, wanted: Properties) -> bool:
+    return properties.looks_right(target, await step.target.tags(target.entry.url), wanted)
 
 
-async def _same_bytes(errand: StepContext, source: ObjectInfo, target: ObjectInfo, may_read: bool) -> bool:
+async def _same_bytes(step: StepContext, source: ObjectInfo, target: ObjectInfo, may_read: bool) -> bool:
     ours, theirs = source.entry, target.entry
     if ours.size != theirs.size or theirs.is_link:
         return False
@@ -106,7 +94,7 @@ async def _same_bytes(errand: StepContext, source: ObjectInfo, target: ObjectInf
         return False
     if source.checksum and target.checksum:
         kind = source.checksum.rpartition(":")[0]
-        trusted = errand.options.overwrite != "sha256" or kind.startswith("SHA256")
+        trusted = step.options.overwrite != "sha256" or kind.startswith("SHA256")
         if source.checksum == target.checksum and trusted:
             return True
         if (
@@ -116,22 +104,22 @@ async def _same_bytes(errand: StepContext, source: ObjectInfo, target: ObjectInf
         ):
             return False
     for offset in range(0, ours.size, COMPARED_BYTES):
-        if not await _same_stretch(errand, source, target, offset, min(COMPARED_BYTES, ours.size - offset)):
+        if not await _same_stretch(step, source, target, offset, min(COMPARED_BYTES, ours.size - offset)):
             return False
     return True
 
 
 async def _same_stretch(
-    errand: StepContext, source: ObjectInfo, target: ObjectInfo, offset: int, size: int
+    step: StepContext, source: ObjectInfo, target: ObjectInfo, offset: int, size: int
 ) -> bool:
     async def compare() -> bool:
-        async with errand.bench.memory.holding(2 * size):
-            ours = await errand.read(errand.source, source.entry.url, source.entry.etag, offset, size)
-            return ours == await errand.read(errand.target, target.entry.url, target.entry.etag, offset, size)
+        async with step.shared.memory.holding(2 * size):
+            ours = await step.source.read(source.entry, offset, size)
+            return ours == await step.target.read(target.entry, offset, size)
 
     try:
         # A stretch is retried like a part, so that one bad reply does not restart a terabyte.
-        return await errand.bench.job.terms.retry.run(compare)
+        return await step.shared.job.terms.retry.run(compare)
     except StoreError as error:
         if error.fault is Fault.TRANSIENT:
             error.fault = Fault.PERMANENT  # its attempts are used up

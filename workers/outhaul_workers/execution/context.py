@@ -1,20 +1,20 @@
-"""One step's dealings with the stores: every request paced and counted."""
+"""What a step works with: its two paced stores, its options, and what its job's steps share."""
 
 import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Literal, TypeVar
+from collections.abc import AsyncIterator
+from typing import Literal
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.jobs import Job, Outcome, Transfer
-from outhaul_core.pacer import Pacers, RateLimit
-from outhaul_core.storage.store import ObjectInfo, Store, Written
+from outhaul_core.pacer import Pacers
+from outhaul_core.request import WriteOptions
+from outhaul_core.storage.paced import Traffic
+from outhaul_core.storage.store import Entry, ObjectInfo, Properties, Written
 from outhaul_core.storage.stores import Stores
-from outhaul_workers.execution import properties
 
-T = TypeVar("T")
 MEMORY_MIB = 256
 
 
@@ -22,7 +22,7 @@ class HandedBack(Exception):
     """The worker is leaving, and starts no more requests."""
 
 
-class Memory:
+class MemoryLimit:
     """Bounds the bytes that a process holds while it streams between unlike stores."""
 
     def __init__(self) -> None:
@@ -43,94 +43,63 @@ class Memory:
                 self._free_mib.release()
 
 
-class AttemptContext:
-    """What the steps of one attempt share, and their running totals."""
+class AttemptContext(Traffic):
+    """What the steps of one attempt share."""
 
-    def __init__(self, job: Job, stores: Stores, pacers: Pacers, memory: Memory) -> None:
+    def __init__(self, job: Job, stores: Stores, pacers: Pacers, memory: MemoryLimit) -> None:
+        super().__init__(stores, pacers, job.requests_per_s)
         self.job = job
-        self.stores = stores
-        self.pacers = pacers
         self.memory = memory
-        self.rate = RateLimit(job.requests_per_s) if job.requests_per_s else None
-        self.properties = {key: properties.from_options(options) for key, options in job.options.items()}
+        self.properties = {key: plain_properties(options) for key, options in job.options.items()}
         self.leaving = False
-        self.lease_ends_s = math.inf  # checked for each request: a frozen worker wakes with its queue full
-        self.requests = self.answered = self.retries = self.throttles = 0
-        self.in_flight = self.peak_in_flight = 0
-        self.waiting_on: str | None = None
+        self.lease_ends_s = math.inf
 
-    def note_progress(self) -> None:
-        """A request was answered, or a long one has got further. Also called from a store's threads."""
-        self.answered += 1
-        self.waiting_on = None
+    def permit(self) -> None:
+        """The lease is checked for each request: a frozen worker wakes with its queue full."""
+        if time.monotonic() > self.lease_ends_s:
+            self.leaving = True
+        if self.leaving:
+            raise HandedBack
+
+
+def plain_properties(options: WriteOptions) -> Properties:
+    """Those of a copy that carries the source's headers and metadata over by itself."""
+    return Properties(
+        tags=options.tags,
+        storage_class=options.storage_class,
+        sse=options.sse or ("aws:kms" if options.sse_kms_key_id else None),
+        sse_kms_key_id=options.sse_kms_key_id,
+        acl=options.acl,
+        checksum_algorithm=options.checksum_algorithm,
+    )
 
 
 class StepContext:
-    __slots__ = (
-        "attempts",
-        "bench",
-        "engine",
-        "is_urgent",
-        "options",
-        "sent",
-        "source",
-        "target",
-        "throttles",
-        "transfer",
-    )
+    __slots__ = ("attempts", "engine", "options", "shared", "source", "target", "transfer")
 
-    def __init__(self, bench: AttemptContext, transfer: Transfer) -> None:
-        self.bench = bench
+    def __init__(self, shared: AttemptContext, transfer: Transfer) -> None:
+        self.shared = shared
         self.transfer = transfer
-        self.options = bench.job.options[transfer.options]
-        self.source = bench.stores.source(transfer.source)
-        self.target = bench.stores.target(transfer.target)
-        self.engine = self.target.engine
-        self.attempts = self.throttles = 0
-        self.sent = False
+        self.options = shared.job.options[transfer.options]
         # A large object is the longest way to the end of a run, so it does not queue behind small files.
-        self.is_urgent = bench.job.kind != "copy"
+        is_urgent = shared.job.kind != "copy"
+        self.source = shared.source(transfer.source, is_urgent)
+        self.target = shared.target(transfer.target, is_urgent)
+        self.engine = self.target.store.engine
+        self.attempts = 0
 
-    async def ask(self, store: Store, url: str, request: Callable[[], Awaitable[T]]) -> T:
-        try:
-            result = await self.bench.pacers[store].send(url, request, self)
-        finally:
-            self._landed()
-        self.bench.note_progress()
-        return result
+    @property
+    def throttles(self) -> int:
+        return self.source.throttles + self.target.throttles
 
-    async def sending(self) -> None:
-        bench = self.bench
-        if bench.rate:
-            await bench.rate.wait()
-        if time.monotonic() > bench.lease_ends_s:
-            bench.leaving = True
-        if bench.leaving:
-            raise HandedBack
-        bench.requests += 1
-        if not self.sent:
-            self.sent = True
-            bench.in_flight += 1
-            bench.peak_in_flight = max(bench.peak_in_flight, bench.in_flight)
-
-    def throttled(self, error: StoreError) -> None:
-        self.throttles += 1
-        self.bench.throttles += 1
-        self.waiting_for_endpoint(error)
-
-    def waiting_for_endpoint(self, error: StoreError) -> None:
-        self.bench.waiting_on = error.message
-        self._landed()
-
-    def _landed(self) -> None:
-        if self.sent:
-            self.sent = False
-            self.bench.in_flight -= 1
+    @property
+    def is_within_one_store(self) -> bool:
+        return self.shared.stores.same_store(self.transfer.source, self.transfer.target)
 
     async def planned_source(self, checksum: bool = False) -> ObjectInfo:
-        """Look at the source, which must still be the version that was planned."""
+        """The source's HEAD. It must still be the version that was planned."""
         url = self.transfer.source
-        info = await self.ask(self.source, url, lambda: self.source.stat(url, checksum))
+        info = await self.source.stat(url, checksum)
         if info is None:
             raise StoreError(Fault.PERMANENT, "NoSuchKey", f"{url} is gone", "make it again, then resume")
         if info.entry.etag != self.transfer.etag:
@@ -142,15 +111,9 @@ class StepContext:
             )
         return info
 
-    async def current_target(self, checksum: bool = False) -> ObjectInfo | None:
-        url = self.transfer.target
-        return await self.ask(self.target, url, lambda: self.target.stat(url, checksum))
-
-    async def tags(self, store: Store, url: str) -> dict[str, str]:
-        return dict(await self.ask(store, url, lambda: store.tags(url)))
-
-    async def read(self, store: Store, url: str, etag: str, offset: int, size: int) -> bytes:
-        return await self.ask(store, url, lambda: store.read(url, etag, offset, size)) if size else b""
+    async def read_source(self, offset: int, size: int) -> bytes:
+        planned = Entry(self.transfer.source, self.transfer.size, self.transfer.etag, modified="")
+        return await self.source.read(planned, offset, size) if size else b""
 
     def done(
         self,
@@ -159,11 +122,19 @@ class StepContext:
         note: str | None = None,
         proven: int = 1,
     ) -> Outcome:
-        etag, version, source_version, checksum = written
         return Outcome(
-            self.transfer.id, status, etag, source_version, version, checksum,
-            self.attempts, self.throttles, self.engine, proven, note,
-        )  # fmt: skip
+            self.transfer.id,
+            status,
+            target_etag=written.etag,
+            source_version=written.source_version,
+            target_version=written.version,
+            checksum=written.checksum,
+            attempts=self.attempts,
+            throttles=self.throttles,
+            engine=self.engine,
+            proven=proven,
+            note=note,
+        )
 
     def failed(self, error: StoreError) -> Outcome:
         may_be_general = error.fault in (Fault.DENIED, Fault.UNREACHABLE)

@@ -4,10 +4,12 @@ import functools
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 
 from outhaul_core import urls
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.store import REDIRECT, ObjectInfo, Properties
+from outhaul_workers.execution.context import StepContext, plain_properties
 
 # A lifecycle rule on the work bucket expires what carries these.
 FUSION_TAGS = ("nextflow.io/temporary", "nextflow.io/metadata")
@@ -37,22 +39,18 @@ _CONTENT_TYPES = dict.fromkeys(_TEXT, "text/plain") | {
 }
 
 
-def from_options(options: WriteOptions) -> Properties:
-    """The properties of a copy that carries the source's headers and metadata over by itself."""
-    return Properties(
-        tags=options.tags,
-        storage_class=options.storage_class,
-        sse=options.sse or ("aws:kms" if options.sse_kms_key_id else None),
-        sse_kms_key_id=options.sse_kms_key_id,
-        acl=options.acl,
-        checksum_algorithm=options.checksum_algorithm,
-    )
+async def wanted_for(step: StepContext, source: ObjectInfo) -> Properties:
+    if urls.is_local(step.transfer.target):
+        seconds = int(datetime.fromisoformat(source.entry.modified).timestamp())
+        return Properties(checksum_algorithm=step.options.checksum_algorithm, modified_ns=seconds * 10**9)
+    tags = await step.source.tags(source.entry.url) if step.options.keep_source_tags else {}
+    return spelled_out(step.options, source, tags, step.transfer.target)
 
 
 def spelled_out(
     options: WriteOptions, source: ObjectInfo, source_tags: Mapping[str, str], target: str = ""
 ) -> Properties:
-    """The same result for a write that carries nothing over."""
+    """What a plain copy would give the target, for a write that carries nothing over."""
     headers = dict(source.headers)
     content_type = options.content_type
     if content_type == "auto":
@@ -62,7 +60,9 @@ def spelled_out(
     if content_type:
         headers["content-type"] = content_type
     kept = {key: value for key, value in source_tags.items() if key not in FUSION_TAGS}
-    return replace(from_options(options), headers=headers, metadata=source.metadata, tags=kept | options.tags)
+    return replace(
+        plain_properties(options), headers=headers, metadata=source.metadata, tags=kept | options.tags
+    )
 
 
 def looks_right(target: ObjectInfo, tags: Mapping[str, str], wanted: Properties) -> bool:
@@ -85,7 +85,7 @@ def looks_right(target: ObjectInfo, tags: Mapping[str, str], wanted: Properties)
 
 
 def is_protected_right(target: ObjectInfo, wanted: Properties) -> bool:
-    """Whether a look at the target shows the encryption, checksum and ACL wanted. No look shows an ACL."""
+    """Whether the target's HEAD shows the encryption, checksum and ACL wanted. No HEAD shows an ACL."""
     return (
         wanted.acl is None
         and is_encrypted_right(target, wanted)
@@ -95,7 +95,7 @@ def is_protected_right(target: ObjectInfo, wanted: Properties) -> bool:
 
 
 def is_encrypted_right(target: ObjectInfo, wanted: Properties) -> bool:
-    """As far as a look shows: S3 names a key by its ARN, whatever alias it was asked for by."""
+    """As far as a HEAD shows: S3 names a key by its ARN, whatever alias it was asked for by."""
     key = "" if _is_alias(wanted.sse_kms_key_id) else wanted.sse_kms_key_id or ""
     return wanted.sse in (None, target.sse) and (target.sse_kms_key_id or "").endswith(key)
 

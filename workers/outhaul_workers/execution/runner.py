@@ -1,26 +1,69 @@
-"""Runs jobs, several at once, over connections that it keeps. Every executor ends in one of these."""
+"""Runs jobs, several at once, over connections that it keeps. Every executor ends in a `Runner`."""
 
+import asyncio
 import contextlib
+import logging
 import os
 import socket
+import time
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from outhaul_core.errors import OuthaulError, RequestError
-from outhaul_core.jobs import Job, Report, Terms
+from outhaul_core import jobs, urls
+from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError
+from outhaul_core.executor import Listener, Lost, Refused
+from outhaul_core.jobs import AttemptId, Job, Opened, Outcome, Report, Result, Step, Terms
 from outhaul_core.pacer import Pacers
+from outhaul_core.storage import progress
+from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
-from outhaul_core.trace import TraceRecord, copy_job_gpu_metrics
-from outhaul_workers.config import WorkerConfig
-from outhaul_workers.execution.attempt import Attempt
-from outhaul_workers.execution.context import AttemptContext, Memory
+from outhaul_core.trace import Feature, TraceRecord, copy_job_gpu_metrics
+from outhaul_workers.execution import steps
+from outhaul_workers.execution.context import AttemptContext, HandedBack, MemoryLimit, StepContext
 from outhaul_workers.execution.meter import Meter
 
 if TYPE_CHECKING:
     from outhaul_workers.execution.s5cmd import S5cmd
 
 MAX_STORE_VARIANTS = 64
+REPORT_EVERY_S = 0.25
+log = logging.getLogger("outhaul.worker")
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """What a worker decides for itself, and no message can change: where it connects, what it may touch."""
+
+    connection: Connection = field(default_factory=Connection)
+    source_connection: Connection | None = None
+    # Stands in for the endpoint, where head and workers know it by different URLs.
+    store_name: str | None = None
+    fusion_mount: str = "/fusion"
+    # None for the head's own runner, which does what its user asks. Otherwise the URLs under which it may
+    # read and write; with none of a bucket, all buckets, but never a local path that is not named.
+    allow: tuple[str, ...] | None = None
+
+    @cached_property
+    def identities(self) -> tuple[str, str | None]:
+        """Which S3 this is, and which the sources are on if that is another."""
+        source = self.source_connection
+        return self.store_name or store_identity(self.connection), store_identity(source) if source else None
+
+    def permits(self, url: str) -> bool:
+        if self.allow is None:
+            return True
+        if urls.is_local(url):
+            real = os.path.realpath(url)
+            holder = os.path.realpath(urls.folder(url))
+            folders = [os.path.realpath(allowed) for allowed in self.allow if urls.is_local(allowed)]
+            # The link itself and what it leads to must both be inside.
+            return all(any(urls.is_within(path, folder) for folder in folders) for path in (real, holder))
+        fences = [allowed for allowed in self.allow if not urls.is_local(allowed)]
+        # Some S3-compatible stores and proxies fold `..`, which would lead out of the fence.
+        return not fences or (any(urls.is_within(url, fence) for fence in fences) and "/../" not in f"{url}/")
 
 
 class Runner:
@@ -39,24 +82,20 @@ class Runner:
         self._lent_stores = stores
         self._stores: dict[tuple[object, ...], Stores] = {}
         self._pacers = Pacers()
-        self._memory = Memory()
+        self._memory = MemoryLimit()
         self._meter = Meter()
         self._attempts: set[Attempt] = set()
         self._leaving = False
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._attempts
-
-    def accept(self, job: Job) -> Attempt:
+    def accept(self, job: Job) -> "Attempt":
         """Raises `OuthaulError` for a job that this worker cannot run."""
         stores = self._lent_stores or self._stores_for(job.terms)
-        bench = AttemptContext(job, stores, self._pacers, self._memory)
-        return Attempt(bench, self._config, self._s5cmd_for(job))
+        shared = AttemptContext(job, stores, self._pacers, self._memory)
+        return Attempt(shared, self._config, self._s5cmd_for(job))
 
-    async def run(self, attempt: Attempt) -> AsyncGenerator[Report]:
+    async def run(self, attempt: "Attempt") -> AsyncGenerator[Report]:
         """The attempt's reports, from the one that claims it to the one with its trace record."""
-        yield Report.model_construct(attempt=attempt.bench.job.attempt, record=self._record(status="RUNNING"))
+        yield Report.model_construct(attempt=attempt.job.attempt, record=self._record(status="RUNNING"))
         self._attempts.add(attempt)
         if self._leaving:
             attempt.hand_back(0)
@@ -85,7 +124,7 @@ class Runner:
     def _record(self, **fields: object) -> TraceRecord:
         return TraceRecord.model_validate({**self._host, "hostname": socket.gethostname(), **fields})
 
-    def _final_record(self, attempt: Attempt, measured: Mapping[str, object]) -> TraceRecord:
+    def _final_record(self, attempt: "Attempt", measured: Mapping[str, object]) -> TraceRecord:
         status, exit_code = ("FAILED", 1) if attempt.failed else ("COMPLETED", 0)
         return self._record(
             **measured,
@@ -119,8 +158,18 @@ class Runner:
                 f"the run was planned against {terms.store}, but this worker uses {store}",
                 "give both one --endpoint-url or, if they are one store, one --store-name",
             )
-        if terms.source_store not in (None, source_store):
-            raise _other_source(terms.source_store, source_store or store_identity(self._config.connection))
+        if terms.source_store in (None, source_store):
+            return
+        source_store = source_store or store_identity(self._config.connection)
+        if terms.source_store == source_store:
+            raise RequestError(
+                "the run has a --source-profile or a --source-endpoint-url, and this worker has neither",
+                "start it with --source-profile, naming a profile on its machine that can read the sources",
+            )
+        raise RequestError(
+            f"the run reads from {terms.source_store}, but this worker from {source_store}",
+            "start it with the run's --source-endpoint-url and a --source-profile of its own",
+        )
 
     def _s5cmd_for(self, job: Job) -> "S5cmd | None":
         if job.terms.engine != "s5cmd" or job.kind != "copy":
@@ -130,13 +179,184 @@ class Runner:
         return S5cmd(replace(self._config.connection, request_payer=job.terms.request_payer))
 
 
-def _other_source(of_run: str | None, of_worker: str) -> RequestError:
-    if of_run == of_worker:
-        return RequestError(
-            "the run has a --source-profile or a --source-endpoint-url, and this worker has neither",
-            "start it with --source-profile, naming a profile on its machine that can read the sources",
+class Attempt:
+    """One execution of a job: all its steps at once, each with its own retries, reporting as they end."""
+
+    def __init__(self, shared: AttemptContext, config: WorkerConfig, s5cmd: "S5cmd | None") -> None:
+        self.shared = shared
+        self.job = shared.job
+        self._config = config
+        self._s5cmd = s5cmd
+        self._steps = shared.job.steps
+        self._unfinished = len(self._steps)
+        self._report = self._blank_report()
+        self._undelivered: list[Opened] = []
+        self._changed = asyncio.Event()
+        self._leave_by_s = 0.0
+        self.failed = self._retries = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self._unfinished == 0
+
+    def hand_back(self, grace_s: float) -> None:
+        """Start nothing more, and end once the requests in flight are answered or the grace is over."""
+        self.shared.leaving = True
+        self._leave_by_s = time.monotonic() + grace_s
+        self._changed.set()
+
+    async def reports(self) -> AsyncGenerator[Report]:
+        """Run the job. The last report is `final`. Closing the generator stops every step at once."""
+        tasks = [asyncio.create_task(self._run(step)) for step in self._steps]
+        try:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0.02 if self.shared.leaving else REPORT_EVERY_S):
+                        await self._changed.wait()
+                self._changed.clear()
+                report, self._report = self._report, self._blank_report()
+                report.answered, report.throttles = self.shared.answered, self.shared.throttles
+                report.waiting_on = self.shared.waiting_on
+                report.final = self.is_whole or self._has_left()
+                self._undelivered = report.opened
+                yield report
+                self._undelivered = []
+                if report.final:
+                    return
+        finally:
+            if running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running)
+            if self._s5cmd:
+                await self._s5cmd.close()
+            await self._abort_unreported([*self._undelivered, *self._report.opened])
+
+    def features(self) -> dict[str, Feature]:
+        shared = self.shared
+        return {
+            **jobs.workload(self.job.kind, self._steps),
+            "largest_bytes": max((transfer.size for transfer in jobs.transfers_of(self._steps)), default=0),
+            "requests": shared.requests,
+            "retries": self._retries,
+            "throttles": shared.throttles,
+            "failed": self.failed,
+            "engine": "native" if self.job.terms.engine == "auto" else self.job.terms.engine,
+            "concurrency": shared.peak_in_flight,
+        }
+
+    def _blank_report(self) -> Report:
+        return Report.model_construct(attempt=self.job.attempt, outcomes=[], opened=[], parts=[], gone=[])
+
+    def _has_left(self) -> bool:
+        return self.shared.leaving and (self.shared.in_flight == 0 or time.monotonic() > self._leave_by_s)
+
+    async def _run(self, step: Step) -> None:
+        progress.listener.set(self.shared.note_progress)
+        try:
+            result = await self._result_of(step)
+        except HandedBack:
+            return
+        except Exception as error:  # a fault of ours must fail this file aloud, and no other
+            transfer = jobs.transfer_of(step)
+            if not isinstance(error, OuthaulError):
+                log.exception("step crashed", extra={"run": self.job.terms.run, "source": transfer.source})
+            note = str(error) if isinstance(error, OuthaulError) else f"outhaul's own fault: {error!r}"
+            result = Outcome(transfer.id, "failed", note=note)
+        if isinstance(result, Outcome):
+            self._report.outcomes.append(result)
+            self.failed += result.status == "failed"
+        elif isinstance(result, jobs.PartCopied):
+            self._report.parts.append(result)
+        elif isinstance(result, Opened):
+            self._report.opened.append(result)
+        else:
+            self._report.gone.append(result)
+        self._unfinished -= 1
+        if not self._unfinished:
+            self._changed.set()
+
+    async def _result_of(self, step: Step) -> Result:
+        context = StepContext(self.shared, jobs.transfer_of(step))
+        try:
+            if self._config.allow is not None:
+                self._keep_to_fence(context.transfer.source)
+                self._keep_to_fence(context.transfer.target)
+                self._require_shared_folder(context.transfer.target)
+            return await self.job.terms.retry.run(lambda: self._try(context, step))
+        except StoreError as error:
+            return context.failed(error)
+
+    async def _try(self, context: StepContext, step: Step) -> Result:
+        self._retries += context.attempts > 0
+        context.attempts += 1
+        if isinstance(step, jobs.PartCopy):
+            return await steps.copy_part(context, step)
+        if isinstance(step, jobs.Completion):
+            return await steps.complete_upload(context, step)
+        if self.job.kind == "open":
+            return await steps.open_upload(context)
+        if self._s5cmd and (outcome := await self._s5cmd.copy(context)):
+            return outcome
+        return await steps.copy(context)
+
+    def _keep_to_fence(self, url: str) -> None:
+        if not self._config.permits(url):
+            message = f"this worker may not touch {url}"
+            raise StoreError(Fault.DENIED, "NotAllowed", message, "add it to the worker's --allow")
+
+    def _require_shared_folder(self, target: str) -> None:
+        """Or the file would land on this machine's own disk, and be reported as published."""
+        folders = self.job.folders
+        if not (folders and urls.is_local(target)):
+            return
+        folder = next((each for each in map(str, PurePath(target).parents) if each in folders), None)
+        if folder is None:
+            return
+        with contextlib.suppress(OSError):
+            if os.stat(folder).st_ino == folders[folder]:
+                return
+        raise StoreError(
+            Fault.UNREACHABLE,
+            "NotShared",
+            f"this worker does not see the head's {folder}",
+            "mount it there at the same path, or leave it out of --shared-path",
         )
-    return RequestError(
-        f"the run reads from {of_run}, but this worker from {of_worker}",
-        "start it with the run's --source-endpoint-url and a --source-profile of its own",
-    )
+
+    async def _abort_unreported(self, opened: list[Opened]) -> None:
+        """An upload that the head never heard of is this worker's to abort: the head may have gone."""
+        targets = {transfer.id: transfer.target for transfer in self.job.transfers} if opened else {}
+        uploads = [Upload(targets[each.id], each.upload_id) for each in opened]
+        aborts = (self.shared.stores.target(upload.url).abort_upload(upload) for upload in uploads)
+        await asyncio.gather(*aborts, return_exceptions=True)
+
+
+class InProcess:
+    """Runs jobs as tasks of this event loop, and tells a listener what becomes of them."""
+
+    def __init__(self, runner: Runner, listener: Listener) -> None:
+        self._runner = runner
+        self._listener = listener
+        self.attempts: dict[AttemptId, asyncio.Task[None]] = {}
+
+    def submit(self, job: Job) -> None:
+        self.attempts[job.attempt] = task = asyncio.create_task(self._run(job))
+        task.add_done_callback(lambda _: self.attempts.pop(job.attempt, None))
+
+    def cancel(self, attempt: AttemptId) -> None:
+        if task := self.attempts.get(attempt):
+            task.cancel()
+
+    async def close(self, grace_s: float) -> None:
+        self._runner.hand_back(grace_s)
+        await asyncio.gather(*self.attempts.values(), return_exceptions=True)
+        await self._runner.close()
+
+    async def _run(self, job: Job) -> None:
+        try:
+            async with contextlib.aclosing(self._runner.run(self._runner.accept(job))) as reports:
+                async for report in reports:
+                    self._listener(report)
+        except OuthaulError as error:
+            self._listener(Refused(job.attempt, str(error)))
+        except Exception as error:  # no lease would tell the head, which would wait for ever
+            log.exception("job crashed", extra={"run": job.terms.run, "job": job.attempt.job})
+            self._listener(Lost(job.attempt, f"outhaul's own fault: {error!r}", worker_died=True))

@@ -14,19 +14,18 @@ import shutil
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError
-from outhaul_core.jobs import Outcome
+from outhaul_core.jobs import Outcome, Transfer
 from outhaul_core.storage.store import ABSENT, ANYTHING, REDIRECT, Connection, Properties, Written
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.urls import is_access_point, is_directory_bucket
 from outhaul_workers.children import dying_with_parent
-from outhaul_workers.execution import compare
 from outhaul_workers.execution.context import StepContext
-from outhaul_workers.execution.properties import FUSION_TAGS
+from outhaul_workers.execution.properties import FUSION_TAGS, wanted_for
 
 COPIES_AT_ONCE = 128
 _UNSAFE_IN_KEY = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]|/\Z|//|/\.\.?(/|\Z)")
 _STATUS = re.compile(r"status code: (\d+)")
-_PASSING_CODES = ("InternalError", "RequestError", "RequestTimeout", "SerializationError", "Timeout")
+_TRANSIENT_CODES = ("InternalError", "RequestError", "RequestTimeout", "SerializationError", "Timeout")
 
 
 class _NotDone(Exception):
@@ -52,30 +51,26 @@ class S5cmd:
         self._waiting: dict[str, asyncio.Future[str | None]] = {}
         self._is_broken = False
 
-    async def copy(self, errand: StepContext) -> Outcome | None:
+    async def copy(self, step: StepContext) -> Outcome | None:
         """None leaves the transfer to the store."""
-        transfer = errand.transfer
-        wanted = errand.bench.properties[transfer.options]
-        errand.engine = errand.target.engine
-        if self._is_broken or not _suits(errand) or not await _is_safe_now(errand, wanted):
+        transfer = step.transfer
+        wanted = step.shared.properties[transfer.options]
+        step.engine = step.target.store.engine
+        if self._is_broken or not _suits(step) or not await _is_safe_now(step, wanted):
             return None
-        errand.engine = "s5cmd"
+        step.engine = "s5cmd"
         try:
             async with self._places:
-                await errand.ask(
-                    errand.target,
-                    transfer.target,
-                    lambda: self._run(transfer.source, transfer.target, wanted),
-                )
+                await step.target.ask(transfer.target, lambda _: self._run(transfer, wanted))
         except _NotDone:
-            errand.engine = errand.target.engine
+            step.engine = step.target.store.engine
             return None
-        source, target = await errand.planned_source(), await errand.current_target()
+        source, target = await step.planned_source(), await step.target.stat(transfer.target)
         if target is None or target.entry.size != transfer.size:
             raise StoreError(
                 Fault.TRANSIENT, "NotThere", f"s5cmd reported {transfer.target}, but S3 does not have it"
             )
-        return errand.done(Written(target.entry.etag, target.version, source.version))
+        return step.done(Written(target.entry.etag, target.version, source.version))
 
     async def close(self) -> None:
         if self._process:
@@ -84,7 +79,8 @@ class S5cmd:
             await self._process.wait()
             await asyncio.wait(self._readers)
 
-    async def _run(self, source: str, target: str, wanted: Properties) -> None:
+    async def _run(self, transfer: Transfer, wanted: Properties) -> None:
+        source, target = transfer.source, transfer.target
         async with self._starting:
             process = self._process or await self._start()
         name = f"cp {source} {target}"  # as its error lines give it
@@ -143,12 +139,12 @@ class S5cmd:
                 answer.set_exception(_NotDone())
 
 
-def _suits(errand: StepContext) -> bool:
-    transfer, options = errand.transfer, errand.options
+def _suits(step: StepContext) -> bool:
+    transfer, options = step.transfer, step.options
     buckets = urls.split(transfer.source)[0], urls.split(transfer.target)[0]
     return (
         urls.scheme(transfer.source) == "s3"
-        and errand.bench.stores.same_store(transfer.source, transfer.target)
+        and step.is_within_one_store
         and transfer.expect in (ABSENT, ANYTHING)
         and transfer.size <= 1 << 30
         # It sends a space in a source as a plus, and some stores then copy another key.
@@ -156,25 +152,25 @@ def _suits(errand: StepContext) -> bool:
         and not any(_UNSAFE_IN_KEY.search(url, len("s3://")) for url in (transfer.source, transfer.target))
         and not any(is_directory_bucket(bucket) or is_access_point(bucket) for bucket in buckets)
         and not (options.content_type or options.checksum_algorithm)
-        and not errand.bench.job.terms.expected_bucket_owner
+        and not step.shared.job.terms.expected_bucket_owner
     )
 
 
-async def _is_safe_now(errand: StepContext, wanted: Properties) -> bool:
+async def _is_safe_now(step: StepContext, wanted: Properties) -> bool:
     try:
-        if await errand.current_target():
+        if await step.target.stat(step.transfer.target):
             return False
-        source = await errand.planned_source()
-        tags = await errand.tags(errand.source, errand.transfer.source)
+        source = await step.planned_source()
+        tags = await step.source.tags(step.transfer.source)
     except StoreError as error:
         if error.fault is Fault.DENIED:
             return False
         raise
     if REDIRECT in source.headers:
         return False
-    if errand.options.keep_source_tags:
+    if step.options.keep_source_tags:
         return not any(key in tags for key in FUSION_TAGS) and wanted.tags.items() <= tags.items()
-    return tags == (await compare.wanted_properties(errand, source)).tags
+    return tags == (await wanted_for(step, source)).tags
 
 
 def _line(source: str, target: str, wanted: Properties) -> str:
@@ -194,7 +190,7 @@ def _as_error(said: str, target: str) -> Exception:
     message = f"s5cmd's copy to {target} failed with {code}"
     if status in (429, 503):
         return StoreError(Fault.THROTTLED, code, message)
-    if status in (409, 500, 502, 504) or code in _PASSING_CODES:
+    if status in (409, 500, 502, 504) or code in _TRANSIENT_CODES:
         return StoreError(Fault.TRANSIENT, code, message)
     if code == "AccessDenied":
         return StoreError(

@@ -70,8 +70,19 @@ def _estimates(predictors: list[Predictor], record: TraceRecord) -> Iterable[Est
         flag: Literal["above", "below"] | None = None
         if actual is not None:
             flag = "above" if actual > high else "below" if whole and actual < low else None
-        task = (predictor.process, record.name, record.hash)
-        yield Estimate(*task, predictor.target, value, low, high, actual, flag, predictor.doubts(row))
+        doubts = predictor.doubts(row)
+        yield Estimate(
+            predictor.process,
+            record.name,
+            record.hash,
+            predictor.target,
+            value,
+            low,
+            high,
+            actual,
+            flag,
+            doubts,
+        )
 
 
 def directives(estimates: Iterable[Estimate]) -> str:

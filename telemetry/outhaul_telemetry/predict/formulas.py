@@ -1,14 +1,18 @@
 """The simple models that compete for each target. This module needs the `predict` extra."""
 
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import HuberRegressor
 
-from outhaul_telemetry.predict.model import Formula, Node
+from outhaul_telemetry.predict.model import Formula, TreeNode
 
 Array = NDArray[np.float64]
 
@@ -16,7 +20,7 @@ _TREES = 30
 _LEARNING_RATE = 0.2
 _MIN_BOOSTED_ROWS = 60
 _MAX_PRODUCTS = 200
-_HUBER = 1.345  # in standard deviations: 95% as efficient as least squares when there are no outliers
+_LEAST_SPREAD = 1e-4  # columns that differ by less than this share count as one
 
 
 def constant(columns: Array, logs: Array) -> Formula:
@@ -24,13 +28,14 @@ def constant(columns: Array, logs: Array) -> Formula:
 
 
 def power_law(columns: Array, logs: Array) -> Formula:
-    intercept, *weights = _ridge(_with_intercept(columns), logs, np.ones(len(logs)))
+    intercept, *weights = np.linalg.lstsq(_with_intercept(columns), logs, rcond=_LEAST_SPREAD)[0]
     return Formula(kind="power law", intercept=intercept, weights=weights)
 
 
-def robust_power_law(columns: Array, logs: Array) -> Formula:
-    intercept, *weights = _huber(_with_intercept(columns), logs)
-    return Formula(kind="robust power law", intercept=intercept, weights=weights)
+def robust_power_law(columns: Array, logs: Array) -> Formula | None:
+    if (line := _huber(_with_intercept(columns), logs)) is None:
+        return None
+    return Formula(kind="robust power law", intercept=line[0], weights=list(line[1:]))
 
 
 def curved(columns: Array, logs: Array) -> Formula | None:
@@ -41,7 +46,9 @@ def curved(columns: Array, logs: Array) -> Formula | None:
     held = columns.clip(0, 1)
     pairs = list(combinations_with_replacement(range(width), 2))
     design = np.column_stack([_with_intercept(columns), *(held[:, i] * held[:, j] for i, j in pairs)])
-    intercept, *weights = _huber(design, logs, penalty=1e-3)
+    if (curve := _huber(design, logs, penalty=1e-3)) is None:
+        return None
+    intercept, *weights = curve
     products = [(i, j, weight) for (i, j), weight in zip(pairs, weights[width:], strict=True) if weight]
     return Formula(kind="curved", intercept=intercept, weights=weights[:width], products=products)
 
@@ -68,16 +75,17 @@ def boosted(columns: Array, logs: Array) -> Formula | None:
     if len(logs) < _MIN_BOOSTED_ROWS or not columns.shape[1]:
         return None
     design = _with_intercept(columns)
-    line = _huber(design, logs)
+    if (line := _huber(design, logs)) is None:
+        return None
     residuals = logs - design @ line
     booster = GradientBoostingRegressor(
         n_estimators=_TREES, learning_rate=_LEARNING_RATE, min_samples_leaf=5, init="zero", random_state=0
     ).fit(columns.clip(0, 1), residuals.clip(*np.quantile(residuals, [0.01, 0.99])))
     trees = [
         [
-            Node(int(column), float(threshold), int(left), int(right))
+            TreeNode(int(column), float(threshold), int(left), int(right))
             if left > 0
-            else Node(0, float(value) * _LEARNING_RATE, 0, 0)
+            else TreeNode(0, float(value) * _LEARNING_RATE, 0, 0)
             for column, threshold, left, right, value in zip(
                 t.feature, t.threshold, t.children_left, t.children_right, t.value.ravel(), strict=True
             )
@@ -101,7 +109,7 @@ CANDIDATES: tuple[Callable[[Array, Array], Formula | None], ...] = (
 def leave_one_out_error(columns: Array, logs: Array) -> float:
     """A power law's mean absolute error on each row when fitted to the others, in closed form."""
     design = _with_intercept(columns)
-    projector = np.linalg.solve(design.T @ design + 1e-6 * np.eye(design.shape[1]), design.T)
+    projector = np.linalg.pinv(design, _LEAST_SPREAD)
     leverage = np.einsum("ij,ji->i", design, projector)
     residuals = (logs - design @ (projector @ logs)) / np.maximum(1 - leverage, 1e-9)
     return float(np.abs(residuals).mean())
@@ -111,16 +119,8 @@ def _with_intercept(columns: Array) -> Array:
     return np.column_stack([np.ones(len(columns)), columns])
 
 
-def _ridge(design: Array, logs: Array, row_weights: Array, penalty: float = 1e-6) -> Array:
-    weighted = design.T * row_weights
-    penalties = np.diag([0.0] + [penalty] * (design.shape[1] - 1))
-    return np.asarray(np.linalg.solve(weighted @ design + penalties, weighted @ logs), dtype=np.float64)
-
-
-def _huber(design: Array, logs: Array, penalty: float = 1e-6) -> Array:
-    weights = _ridge(design, logs, np.ones(len(logs)), penalty)
-    for _ in range(6):
-        misses = np.abs(logs - design @ weights)
-        limit = _HUBER * max(float(np.median(misses)) / 0.6745, 1e-6)
-        weights = _ridge(design, logs, limit / np.maximum(misses, limit), penalty)
-    return weights
+def _huber(design: Array, logs: Array, penalty: float = 1e-6) -> Array | None:
+    """None where the solver breaks down. Short of that, cross-validation judges whatever it has reached."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), suppress(ValueError):
+        return np.asarray(HuberRegressor(alpha=penalty, fit_intercept=False).fit(design, logs).coef_)
+    return None

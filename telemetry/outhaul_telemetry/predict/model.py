@@ -109,7 +109,7 @@ def amounts(inputs: Sequence[Input], row: Row) -> list[float]:
     ]
 
 
-class Node(NamedTuple):
+class TreeNode(NamedTuple):
     """A split at `value`, or, where `left` is 0, a leaf worth `value`."""
 
     column: Index
@@ -128,7 +128,7 @@ class Formula(_Stored):
     intercept: Number
     weights: list[Number] = Field(max_length=MAX_FEATURES * MAX_LEVELS)
     products: list[tuple[Index, Index, Number]] = Field(default=[], max_length=1000)
-    trees: list[Annotated[list[Node], Field(min_length=1, max_length=255)]] = Field(
+    trees: list[Annotated[list[TreeNode], Field(min_length=1, max_length=255)]] = Field(
         default=[], max_length=200
     )
 
@@ -215,17 +215,17 @@ def save_model(model: Model, path: str | os.PathLike[str], connection: Connectio
 
 
 def load_model(path: str | os.PathLike[str], connection: Connection | None = None) -> Model:
-    cure = "make one with `outhaul predict train`"
+    fix = "make one with `outhaul predict train`"
     with open_url(path, "rb", connection) as file:
         content = file.read(MAX_MODEL_BYTES + 1)
     if len(content) > MAX_MODEL_BYTES:
-        raise RequestError(f"{path} is over {MAX_MODEL_BYTES >> 20} MB, too large for a model", cure)
+        raise RequestError(f"{path} is over {MAX_MODEL_BYTES >> 20} MB, too large for a model", fix)
     try:
         stored = json.loads(content)
     except (ValueError, RecursionError):
         stored = None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise RequestError(f"{path} is not an outhaul model", cure)
+        raise RequestError(f"{path} is not an outhaul model", fix)
     if isinstance(version := stored.get("version"), int) and version > VERSION:
         message = f"{path} is a version {version} model, and this outhaul reads up to version {VERSION}"
         raise RequestError(message, "upgrade outhaul, or train the model again")
@@ -234,4 +234,4 @@ def load_model(path: str | os.PathLike[str], connection: Connection | None = Non
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise RequestError(f"the model {path} is damaged at {where}: {first['msg']}", cure) from None
+        raise RequestError(f"the model {path} is damaged at {where}: {first['msg']}", fix) from None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from math import isfinite
 
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, Feature, TraceRecord, process_in
@@ -32,12 +31,8 @@ def row_of(record: TraceRecord) -> dict[str, Feature]:
     return {
         column: value
         for column, value in {**gpu, **(record.features or {}), **fields}.items()
-        if (isinstance(value, str) and value) or (isinstance(value, int | float) and _is_finite(value))
+        if (isinstance(value, str) and value) or (isinstance(value, int | float) and abs(value) < 1e100)
     }
-
-
-def _is_finite(value: float) -> bool:
-    return abs(value) < 1e100 and isfinite(value)
 
 
 def process_of(record: TraceRecord) -> str:

@@ -47,7 +47,7 @@ class Evaluation(NamedTuple):
         return {"target": self.target, **self.overall._asdict(), "processes": processes}
 
 
-class _Lesson(NamedTuple):
+class _Dataset(NamedTuple):
     """All that is known about one target of one process."""
 
     process: str
@@ -69,9 +69,9 @@ def train(
     features: Sequence[str] | None = None,
 ) -> Model:
     """A predictor for each process and target. By default: runtime, memory and disk, on chosen features."""
-    lessons = _lessons(records, targets, features, MIN_ROWS)
-    predictors = [lesson.fit(lesson.rows) for lesson in lessons]
-    for process in dict.fromkeys(lesson.process for lesson in lessons):
+    datasets = _datasets(records, targets, features, MIN_ROWS)
+    predictors = [dataset.fit(dataset.rows) for dataset in datasets]
+    for process in dict.fromkeys(dataset.process for dataset in datasets):
         used = [feature.name for found in predictors if found.process == process for feature in found.inputs]
         _mention_unused(process, features, used)
     return Model(predictors=predictors)
@@ -81,13 +81,13 @@ def evaluate(
     records: Iterable[TraceRecord], target: str = "realtime", features: Sequence[str] | None = None
 ) -> Evaluation:
     """Holds out a process's row i in fold i mod 5. Every choice is made anew without the held-out rows."""
-    lessons = _lessons(records, [target], features, MIN_EVALUATION_ROWS)
-    trials = {lesson.process: list(_trials(lesson)) for lesson in lessons}
+    datasets = _datasets(records, [target], features, MIN_EVALUATION_ROWS)
+    trials = {dataset.process: list(_trials(dataset)) for dataset in datasets}
     overall = _score([trial for group in trials.values() for trial in group])
     scores = {process: _score(group) for process, group in trials.items()}
     for process, score in scores.items():
         _mention_unused(process, features, score.features)
-    return Evaluation(lessons[0].target, overall, scores)
+    return Evaluation(datasets[0].target, overall, scores)
 
 
 def _mention_unused(process: str, named: Sequence[str] | None, used: Sequence[str]) -> None:
@@ -103,11 +103,11 @@ class _Trial(NamedTuple):
     predictor: Predictor
 
 
-def _trials(lesson: _Lesson) -> Iterator[_Trial]:
+def _trials(dataset: _Dataset) -> Iterator[_Trial]:
     for fold in range(FOLDS):
-        predictor = lesson.fit([row for i, row in enumerate(lesson.rows) if i % FOLDS != fold])
-        for row in lesson.rows[fold::FOLDS]:
-            yield _Trial(float(row[lesson.target]), predictor.predict(row), predictor)
+        predictor = dataset.fit([row for i, row in enumerate(dataset.rows) if i % FOLDS != fold])
+        for row in dataset.rows[fold::FOLDS]:
+            yield _Trial(float(row[dataset.target]), predictor.predict(row), predictor)
 
 
 def _score(trials: list[_Trial]) -> Score:
@@ -125,12 +125,12 @@ def _score(trials: list[_Trial]) -> Score:
     )
 
 
-def _lessons(
+def _datasets(
     records: Iterable[TraceRecord],
     targets: Sequence[str] | None,
     features: Sequence[str] | None,
     min_rows: int,
-) -> list[_Lesson]:
+) -> list[_Dataset]:
     groups = {process: successes(group) for process, group in by_process(records).items()}
     tables = {process: [row_of(record) for record in group] for process, group in groups.items()}
     columns = {column for rows in tables.values() for row in rows for column in row}
@@ -146,7 +146,7 @@ def _lessons(
     if features and len(wanted) == 1 and wanted[0] in features:
         raise RequestError(f"{wanted[0]!r} is both the target and a feature", "take it out of --features")
 
-    lessons, thin = [], {}
+    datasets, thin = [], {}
     for process, table in tables.items():
         names = list(dict.fromkeys(features or candidate_features(process, groups[process])))
         for target in wanted:
@@ -156,8 +156,8 @@ def _lessons(
                 thin[process, target] = len(rows)
                 continue
             others = [name for name in names if name != target and (features or name not in wanted)]
-            lessons.append(_Lesson(process, target, rows, others, choose=not features))
-    if not lessons:
+            datasets.append(_Dataset(process, target, rows, others, choose=not features))
+    if not datasets:
         (process, target), count = max(thin.items(), key=lambda item: item[1])
         message = f"too little history: {process} has {count} successful tasks with {target}"
         raise RequestError(message, f"a process needs {min_rows}; add more runs or tables")
@@ -165,7 +165,7 @@ def _lessons(
         if counts := {target: thin[process, target] for target in wanted if (process, target) in thin}:
             have = max(counts.values())
             warn(f"too little history for {', '.join(counts)} of {process}: {have} of {min_rows} tasks")
-    return lessons
+    return datasets
 
 
 def _require_amounts(process: str, target: str, rows: list[Row]) -> None:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from outhaul_telemetry.predict.publishing import PastRun, Workload, estimate_seconds, worker_rate
+from outhaul_telemetry.predict.publish_time import PastRun, Workload, estimate_seconds, worker_rate
 from tests.conftest import CHECKOUT
 
 GB = 10**9
@@ -85,7 +85,7 @@ def test_a_workers_rate_is_learnt_from_enough_history():
 
 
 def test_it_imports_nothing_heavy():
-    program = "import sys, outhaul_telemetry.predict.publishing; print(*sys.modules)"
+    program = "import sys, outhaul_telemetry.predict.publish_time; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=CHECKOUT)
     assert not {"numpy", "pydantic"} & set(loaded.split())
 

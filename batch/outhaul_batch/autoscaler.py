@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-import time
+
+import tenacity
 
 from outhaul_batch import scaling
 from outhaul_batch.spot import annotate_copy_jobs
@@ -14,7 +15,12 @@ STUCK_S = 300  # in the queue, before a person is told
 OUTAGE_S = 300  # with no answer from the service and no worker, before giving up
 MAX_FAILED_ROUNDS = 3
 MAX_PAUSE_S = 60
-STOP_DELAYS_S = (0.5, 1, 2, 4)
+_WHILE_BUSY = tenacity.Retrying(
+    retry=tenacity.retry_if_exception_type(FleetBusyError),
+    stop=tenacity.stop_after_attempt(5),
+    wait=tenacity.wait_exponential(0.5),
+    reraise=True,
+)
 
 
 class Autoscaler:
@@ -23,7 +29,7 @@ class Autoscaler:
         self._max_workers = max_workers
         self._lock = threading.Lock()  # so that `close` cannot miss workers that a `tick` is starting
         self._closed = False
-        self._memory = scaling.Memory()
+        self._state = scaling.ScalingState()
         self._told: set[str] = set()
         self._next_poll_s = self._next_start_s = float("-inf")
         self._busy_since_s: float | None = None
@@ -60,15 +66,14 @@ class Autoscaler:
         """Stop every worker. If the service will not, say how to; idle workers leave by themselves anyway."""
         with self._lock:
             self._closed = True
-            for delay_s in (*STOP_DELAYS_S, None):
-                try:
-                    self._fleet.stop()
-                    break
-                except OuthaulError as error:
-                    if delay_s is None or not isinstance(error, FleetBusyError):
-                        self._tell_how_to_stop(error)
-                        break
-                    time.sleep(delay_s)
+            try:
+                _WHILE_BUSY(self._fleet.stop)
+            except OuthaulError as error:
+                self._tell(
+                    f"could not stop the fleet: {error.message}; its workers exit when idle, "
+                    f"or run `outhaul fleet down {self._fleet.name} --fleet {self._fleet.kind}` "
+                    "with this run's --job-queue and --batch-location, if it had them"
+                )
 
     def annotate(self, records: list[TraceRecord]) -> list[TraceRecord]:
         """The run's copy jobs, with what the service knows of the workers that ran them."""
@@ -87,19 +92,21 @@ class Autoscaler:
         if now_s < self._next_start_s:
             return
         if self._fleet.kind == "local":
-            count, memory = self._max_workers - len(alive), self._memory
+            count, state = self._max_workers - len(alive), self._state
         else:
             waiting = sum(member.is_waiting for member in alive)
-            supply = scaling.Supply(len(alive) - waiting, waiting, self._max_workers, self._fleet.startup_s)
-            count, memory = scaling.decide(self._memory, demand, supply, now_s)
+            capacity = scaling.Capacity(
+                len(alive) - waiting, waiting, self._max_workers, self._fleet.startup_s
+            )
+            count, state = scaling.decide(self._state, demand, capacity, now_s)
         # While others work, failures only lengthen the pause: the cause may be one bad machine.
         if count > 0 and (demand.live_workers or self._failed_rounds < MAX_FAILED_ROUNDS):
             self._fleet.start(count)
-        self._memory = memory
+        self._state = state
 
     def _note_endings(self, members: list[Member], demand: Demand, now_s: float) -> None:
         ended = {member.native_id: member for member in members if not member.is_alive}
-        # Those that had ended before the first look belong to an earlier head.
+        # Those that had ended before the first poll belong to an earlier head.
         fresh = [] if self._ended is None else [ended[key] for key in sorted(ended.keys() - self._ended)]
         self._ended = (self._ended or set()) | ended.keys()
         reasons = [
@@ -147,13 +154,6 @@ class Autoscaler:
         if outage_s >= MAX_PAUSE_S:
             self._tell(f"still trying: {error.message}")
         self._next_poll_s = now_s + min(MAX_PAUSE_S, max(self._fleet.poll_s, outage_s))
-
-    def _tell_how_to_stop(self, error: OuthaulError) -> None:
-        self._tell(
-            f"could not stop the fleet: {error.message}; its workers exit when idle, "
-            f"or run `outhaul fleet down {self._fleet.name} --fleet {self._fleet.kind}` "
-            "with this run's --job-queue and --batch-location, if it had them"
-        )
 
     def _tell(self, message: str) -> None:
         if message not in self._told:

@@ -1,16 +1,12 @@
 """Open a fleet by name. A cloud's client is imported only when that cloud is asked for."""
 
-from typing import TYPE_CHECKING
-
 from outhaul_batch.secrets import check_reference
 from outhaul_batch.settings import FleetOptions
 from outhaul_batch.spec import WorkerSpec, broker_warnings, cloud_variables
 from outhaul_core.errors import RequestError
 from outhaul_core.extras import require_extra
 from outhaul_core.fleet import Fleet
-
-if TYPE_CHECKING:
-    from outhaul_core.storage.store import Connection
+from outhaul_core.storage.store import Connection
 
 __all__ = ["WorkerSpec", "find_fleet", "open_fleet"]
 
@@ -24,7 +20,7 @@ _TAKES = {
 }
 
 
-def open_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection: "Connection") -> Fleet:
+def open_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection: Connection) -> Fleet:
     """The fleet called `name`, ready to start workers, with any that were started under that name before."""
     _check(options, worker)
     fleet = find_fleet(options, name, worker, connection)
@@ -33,8 +29,8 @@ def open_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection:
     return fleet
 
 
-def find_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection: "Connection") -> Fleet:
-    """Like `open_fleet`, but only to look or to stop, so what starting needs may be missing."""
+def find_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection: Connection) -> Fleet:
+    """Like `open_fleet`, but only to list or to stop, so what starting needs may be missing."""
     if options.fleet == "aws-batch":
         from outhaul_batch.aws.fleet import AwsFleet
 
@@ -56,7 +52,7 @@ def find_fleet(options: FleetOptions, name: str, worker: WorkerSpec, connection:
 
 def _check(options: FleetOptions, worker: WorkerSpec) -> None:
     kind = options.fleet or "local"
-    # With no cloud named, the likely slip is a forgotten --fleet. With `--fleet local` it is a rehearsal.
+    # With no cloud named, the likely slip is a forgotten --fleet. With `--fleet local` it is a trial.
     if options.fleet != "local":
         for field in sorted(set().union(*_TAKES.values()) - _TAKES[kind]):
             if getattr(options, field):

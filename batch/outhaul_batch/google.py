@@ -10,13 +10,12 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-import google.auth
 from google.api_core import exceptions
-from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import batch_v1
 
 from outhaul_batch.host import GOOGLE_JOB_VARIABLE
+from outhaul_batch.secrets import google_credentials
 from outhaul_batch.settings import FleetOptions
 from outhaul_batch.spec import (
     MAX_LIFE_S,
@@ -41,13 +40,6 @@ _NATIVE_ID = re.compile(r"([a-z][a-z0-9-]*)/(?:(\d+)/)?([^/]+)")
 _LIVE_JOB_STATES = ("QUEUED", "SCHEDULED", "RUNNING")
 
 
-def credentials_for(endpoint: str) -> Any:
-    """Google's default credentials, which are never sent over plain HTTP."""
-    if endpoint.startswith("http://"):
-        return AnonymousCredentials()  # type: ignore[no-untyped-call]
-    return google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
-
-
 class GoogleService:
     def __init__(self, location: str | None) -> None:
         if not (found := _LOCATION.fullmatch((location or "").strip().strip("/"))):
@@ -61,7 +53,7 @@ class GoogleService:
     def client(self) -> batch_v1.BatchServiceClient:
         endpoint = os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_BATCH") or "https://batch.googleapis.com"
         return batch_v1.BatchServiceClient(
-            credentials=credentials_for(endpoint),
+            credentials=google_credentials(endpoint),
             transport="rest",
             client_options={"api_endpoint": endpoint.rstrip("/")},
         )

@@ -32,6 +32,15 @@ def check_reference(reference: str) -> None:
     _recognise(reference)
 
 
+def google_credentials(endpoint: str) -> Any:
+    """Google's default credentials, which are never sent over plain HTTP."""
+    import google.auth.credentials
+
+    if endpoint.startswith("http://"):
+        return google.auth.credentials.AnonymousCredentials()  # type: ignore[no-untyped-call]
+    return google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
+
+
 def _recognise(reference: str) -> tuple[Reference, Callable[[Reference], str]]:
     for pattern, fetch in _FORMS.items():
         if found := re.fullmatch(pattern, reference.strip(), re.ASCII):
@@ -61,17 +70,15 @@ def _from_parameter_store(found: Reference) -> str:
 
 
 def _from_secret_manager(found: Reference) -> str:
-    require_extra("google", "outhaul_batch.google", "a secret on Google")
+    require_extra("google", "google.auth.transport.requests", "a secret on Google")
     from google.auth.transport.requests import AuthorizedSession
-
-    from outhaul_batch.google import credentials_for
 
     base = (
         os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_SECRETMANAGER")
         or "https://secretmanager.googleapis.com"
     )
     name = found[0] if found["version"] else f"{found[0]}/versions/latest"
-    with AuthorizedSession(credentials_for(base)) as session:  # type: ignore[no-untyped-call]
+    with AuthorizedSession(google_credentials(base)) as session:  # type: ignore[no-untyped-call]
         reply = session.get(f"{base.rstrip('/')}/v1/{name}:access", timeout=TIMEOUT_S)
     reply.raise_for_status()
     return base64.b64decode(reply.json()["payload"]["data"]).decode()

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from outhaul_batch.host import EXECUTORS
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
 from outhaul_core.fleet import History, Stint
+from outhaul_core.storage.store import Connection
 from outhaul_core.trace import TraceRecord
-
-if TYPE_CHECKING:
-    from outhaul_core.storage.store import Connection
 
 NOTICE_MS = 180_000  # the longest warning of a reclaim, and some room for clocks that differ
 
@@ -19,9 +17,7 @@ Lookup = Callable[[Collection[str]], Mapping[str, History]]
 
 
 def spot_lookup(
-    cloud: str,
-    connection: "Connection",
-    location: str | None = None,
+    cloud: str, connection: Connection, location: str | None = None
 ) -> Callable[[list[TraceRecord]], list[TraceRecord]]:
     """A function that annotates a pipeline's tasks by their native ids, as Nextflow writes those.
 
@@ -55,7 +51,7 @@ def annotate_copy_jobs(
     return annotated
 
 
-def _open_lookup(kind: str, cloud: str, connection: "Connection", location: str | None) -> Lookup:
+def _open_lookup(kind: str, cloud: str, connection: Connection, location: str | None) -> Lookup:
     if kind == "aws-batch":
         from outhaul_batch.aws.history import histories
         from outhaul_batch.aws.service import AwsService

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from outhaul_batch.aws import history
 from outhaul_batch.aws.definition import FUSION_PROGRAM, RETRY_STRATEGY, job_definition
@@ -13,9 +13,7 @@ from outhaul_batch.settings import FleetOptions
 from outhaul_batch.spec import MAX_LIFE_S, WorkerSpec, cloud_variables, job_prefix, new_job_name
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
 from outhaul_core.fleet import FleetBusyError, History, Member, MemberState
-
-if TYPE_CHECKING:
-    from outhaul_core.storage.store import Connection
+from outhaul_core.storage.store import Connection
 
 STOP_REASON = "Stopped by outhaul"
 MAX_OVERRIDE_CHARS = 7_000  # ECS allows 8,192, counts what Batch adds, and objects only at launch
@@ -33,9 +31,7 @@ class AwsFleet:
     poll_s = 10.0
     warnings: Sequence[str] = ()
 
-    def __init__(
-        self, options: FleetOptions, name: str, worker: WorkerSpec, connection: "Connection"
-    ) -> None:
+    def __init__(self, options: FleetOptions, name: str, worker: WorkerSpec, connection: Connection) -> None:
         if not options.job_queue:
             raise RequestError(
                 "the aws-batch fleet needs --job-queue", "`outhaul fleet template aws` makes a stack with one"

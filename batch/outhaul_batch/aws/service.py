@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import botocore.session
 from botocore import exceptions
@@ -10,9 +10,7 @@ from botocore.config import Config
 
 from outhaul_core.errors import RequestError, UnreachableError
 from outhaul_core.fleet import FleetBusyError
-
-if TYPE_CHECKING:
-    from outhaul_core.storage.store import Connection
+from outhaul_core.storage.store import Connection
 
 Json = dict[str, Any]
 CALLS_A_SECOND = 20  # the account's allowance is shared with the pipeline itself
@@ -24,7 +22,7 @@ class LostReplyError(FleetBusyError):
 
 
 class AwsService:
-    def __init__(self, connection: "Connection", region: str | None = None) -> None:
+    def __init__(self, connection: Connection, region: str | None = None) -> None:
         # The connection's endpoint is S3's alone. AWS_ENDPOINT_URL_BATCH moves this one.
         self._session = botocore.session.Session(profile=connection.profile)
         self._region = region or connection.region

@@ -249,11 +249,13 @@ def _job_definition(fargate: bool, fusion: bool) -> Json:
 
 def _fleet_statements() -> list[Json]:
     jobs = {"Fn::Sub": "arn:${AWS::Partition}:batch:${AWS::Region}:${AWS::AccountId}:job/*"}
-    looks = ["DescribeComputeEnvironments", "DescribeJobQueues", "DescribeJobs", "ListJobs"]
+    reads = ["DescribeComputeEnvironments", "DescribeJobQueues", "DescribeJobs", "ListJobs"]
     return [
         _allow("StartWorkers", ["batch:SubmitJob"], _ref("JobQueue"), _ref("JobDefinition"), jobs),
         _allow("StopWorkers", ["batch:TerminateJob"], jobs),
-        _allow("WatchWorkers", [*(f"batch:{look}" for look in looks), "ecs:DescribeContainerInstances"], "*"),
+        _allow(
+            "WatchWorkers", [*(f"batch:{action}" for action in reads), "ecs:DescribeContainerInstances"], "*"
+        ),
     ]
 
 

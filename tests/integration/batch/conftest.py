@@ -21,7 +21,7 @@ exec sleep 60
 """
 
 
-class PacedStore:
+class Provider:
     """One place to open fleets in: a fake cloud, or with no `fake` this machine."""
 
     def __init__(self, fake, folder):
@@ -45,8 +45,8 @@ class PacedStore:
 
 
 @pytest.fixture
-def make_site(tmp_path, monkeypatch):
-    fakes, sites = [], []
+def make_provider(tmp_path, monkeypatch):
+    fakes, providers = [], []
 
     def make(place):
         program = ["/bin/sh", "-c", SCRIPT, "outhaul"]
@@ -58,26 +58,26 @@ def make_site(tmp_path, monkeypatch):
             fake.program = program
             for name, value in fake.env.items():
                 monkeypatch.setenv(name, value)
-        sites.append(PacedStore(fake, tmp_path))
-        return sites[-1]
+        providers.append(Provider(fake, tmp_path))
+        return providers[-1]
 
     yield make
-    for fleet in (fleet for site in sites if not site.fake for fleet in site.opened):
+    for fleet in (fleet for provider in providers if not provider.fake for fleet in provider.opened):
         fleet.stop()
     for fake in fakes:
         fake.__exit__()
 
 
 @pytest.fixture(params=["local", *FAKES])
-def site(request, make_site):
-    return make_site(request.param)
+def provider(request, make_provider):
+    return make_provider(request.param)
 
 
 @pytest.fixture(params=list(FAKES))
-def cloud(request, make_site):
-    return make_site(request.param)
+def cloud(request, make_provider):
+    return make_provider(request.param)
 
 
 @pytest.fixture
-def aws(make_site):
-    return make_site("aws")
+def aws(make_provider):
+    return make_provider("aws")

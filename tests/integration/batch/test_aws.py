@@ -72,12 +72,12 @@ def test_a_fair_share_queue_gets_a_share(aws):
     assert aws.fake.tasks[0].job["shareIdentifier"] == "outhaul"
 
 
-def test_a_queue_that_can_never_run_workers_ends_the_run_with_the_reason(aws):
+def test_a_queue_that_can_never_run_workers_ends_the_run_with_the_reason(aws, warnings):
     with pytest.raises(UnreachableError, match="no job queue other in us-east-1"):
         aws.open(options={"job_queue": "other"}).start(1)
 
     aws.fake.has_capacity, aws.fake.holdup = False, "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT - too large"
-    scaler = Autoscaler(aws.open(), 1, lambda message: None)
+    scaler = Autoscaler(aws.open(), 1)
     scaler.tick(Demand(1), 0)
     with pytest.raises(UnreachableError, match="JOB_RESOURCE_REQUIREMENT"):
         scaler.tick(Demand(1), 20)
@@ -98,7 +98,7 @@ def test_an_outage_ends_only_a_run_that_has_no_worker(aws, warnings):
     scaler = Autoscaler(aws.open(), 2)
     for now_s in range(0, 900, 100):
         scaler.tick(Demand(10**8, live_workers=1), now_s)
-    assert warnings == ["still trying: batch:SubmitJob failed: warnings to answer 429"]
+    assert warnings == ["still trying: batch:SubmitJob failed: told to answer 429"]
     with pytest.raises(UnreachableError, match="429"):
         scaler.tick(Demand(10**8), 1000)
 

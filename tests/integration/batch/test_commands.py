@@ -25,21 +25,22 @@ def granted(stack, holder):
     return {statement["Sid"]: statement for statement in document["Statement"]}
 
 
-def test_a_standing_fleet_is_topped_up_shown_and_stopped(site):
+def test_a_standing_fleet_is_topped_up_shown_and_stopped(provider):
     env = {
-        f"OUTHAUL_{name.upper()}": value for name, value in (site.fake.options if site.fake else {}).items()
+        f"OUTHAUL_{name.upper()}": value
+        for name, value in (provider.fake.options if provider.fake else {}).items()
     }
-    env |= {"OUTHAUL_STATE_DIR": str(site.folder)}
+    env |= {"OUTHAUL_STATE_DIR": str(provider.folder)}
     try:
         first = run("up", "--workers", "2", "--broker", "redis://localhost", env=env)
         second = run("up", "--workers", "3", "--broker", "redis://localhost", "--idle-exit", "1h", env=env)
-        until(lambda: len(site.seen()) == 3 and run("status", env=env).stdout == "standing: 3 running\n")
+        until(lambda: len(provider.seen()) == 3 and run("status", env=env).stdout == "standing: 3 running\n")
     finally:
         stopped = run("down", env=env)
 
-    assert ("unlikely to reach" in first.stderr) == bool(site.fake)
+    assert ("unlikely to reach" in first.stderr) == bool(provider.fake)
     assert "started 1, found 2" in second.stdout and "stopped 3" in stopped.stdout
-    assert sorted(seen["ARGUMENTS"].split()[-1] for seen in site.seen()) == ["1800s", "1800s", "3600s"]
+    assert sorted(seen["ARGUMENTS"].split()[-1] for seen in provider.seen()) == ["1800s", "1800s", "3600s"]
     workers = lambda: json.loads(run("status", "--json", env=env).stdout)["workers"]  # noqa: E731
     until(lambda: [worker["state"] for worker in workers()] == ["done"] * 3)
 

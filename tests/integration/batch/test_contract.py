@@ -16,15 +16,15 @@ from outhaul_core.trace import TraceRecord
 from tests.support.waiting import states, until
 
 
-def test_workers_start_with_their_settings_and_are_counted_over_several_steps(site, monkeypatch):
-    fleet = site.open(queue="night shift", environment={"OUTHAUL_LABEL": "$(x) 'y' Ref::z"})
+def test_workers_start_with_their_settings_and_are_counted_over_several_steps(provider, monkeypatch):
+    fleet = provider.open(queue="night shift", environment={"OUTHAUL_LABEL": "$(x) 'y' Ref::z"})
     assert fleet.members() == []
     for count in (1, 3, 1):
         fleet.start(count)
-    until(lambda: states(fleet) == ["running"] * 5 and len(site.seen()) == 5)
+    until(lambda: states(fleet) == ["running"] * 5 and len(provider.seen()) == 5)
 
     native_ids = set()
-    for file, seen in zip(site.folder.glob("*.seen"), site.seen(), strict=True):
+    for file, seen in zip(provider.folder.glob("*.seen"), provider.seen(), strict=True):
         assert seen["ARGUMENTS"] == "worker --idle-exit 60s"
         assert seen["OUTHAUL_BROKER"] == "redis://queue.internal:6379/0"
         assert (seen["OUTHAUL_QUEUE"], seen["OUTHAUL_FLEET"]) == ("night shift", fleet.kind)
@@ -35,13 +35,13 @@ def test_workers_start_with_their_settings_and_are_counted_over_several_steps(si
     assert native_ids == {member.native_id for member in fleet.members()}
 
 
-def test_a_fleet_opened_again_stops_its_own_workers_and_no_others(site):
-    first, other = site.open("Run_1 é/'"), site.open("run-1")
+def test_a_fleet_opened_again_stops_its_own_workers_and_no_others(provider):
+    first, other = provider.open("Run_1 é/'"), provider.open("run-1")
     first.start(2)
     other.start(1)
-    until(lambda: len(site.seen()) == 3)
+    until(lambda: len(provider.seen()) == 3)
 
-    again = site.open("Run_1 é/'")
+    again = provider.open("Run_1 é/'")
     assert states(again) == ["running", "running"]
     again.stop()
     until(lambda: states(again) == ["done", "done"])
@@ -49,22 +49,22 @@ def test_a_fleet_opened_again_stops_its_own_workers_and_no_others(site):
 
     assert states(other) == ["running"]
     states(first)  # a parent must reap its children
-    until(lambda: sum(psutil.pid_exists(int(file.stem)) for file in site.folder.glob("*.seen")) == 1)
+    until(lambda: sum(psutil.pid_exists(int(file.stem)) for file in provider.folder.glob("*.seen")) == 1)
 
 
-def test_a_worker_that_leaves_idle_is_done(site):
-    fleet = site.open(environment={"OUTHAUL_EXIT": "0"})
+def test_a_worker_that_leaves_idle_is_done(provider):
+    fleet = provider.open(environment={"OUTHAUL_EXIT": "0"})
     fleet.start(2)
     until(lambda: states(fleet) == ["done", "done"])
 
 
-def test_workers_that_fail_at_start_end_the_run_with_the_reason(site, warnings):
-    fleet = site.open(environment={"OUTHAUL_EXIT": "3"})
+def test_workers_that_fail_at_start_end_the_run_with_the_reason(provider, warnings):
+    fleet = provider.open(environment={"OUTHAUL_EXIT": "3"})
     scaler = Autoscaler(fleet, 1)
     clock = iter(range(0, 10**6, 100))
     with pytest.raises(UnreachableError, match=r"keep failing at start: .*(exit|exit code|ExitCode) 3"):
         until(lambda: scaler.tick(Demand(backlog=10), next(clock)))
-    assert len(site.seen()) == 3  # so the service did not retry them either
+    assert len(provider.seen()) == 3  # so the service did not retry them either
     assert any("failed" in message for message in warnings)
 
 
@@ -130,7 +130,7 @@ def test_a_lookup_that_is_refused_leaves_the_records_alone(cloud, warnings):
 
     assert Autoscaler(fleet, 1).annotate(records) == records
     assert spot_lookup(fleet.kind, Connection(), cloud.fake.options["batch_location"])(records) == records
-    assert "warnings to answer 403" in warnings[0]
+    assert "told to answer 403" in warnings[0]
 
 
 def test_a_long_wait_is_reported_once_in_the_services_words_and_stopping_empties_the_queue(cloud, warnings):

@@ -182,9 +182,9 @@ def test_a_job_queue_with_no_fleet_is_not_ignored_in_silence(command, places):
 
 
 @pytest.mark.parametrize("place", ["aws", "google"])  # a vault's name cannot lead to loopback
-def test_the_brokers_password_travels_only_by_secret(place, make_site, command, standin, programs):
-    site, password = make_site(place), "0pen-sesame"
-    fake, env = site.fake, site.with_real_workers(standin) | standin.env
+def test_the_brokers_password_travels_only_by_secret(place, make_provider, command, standin, programs):
+    provider, password = make_provider(place), "0pen-sesame"
+    fake, env = provider.fake, provider.with_real_workers(standin) | standin.env
     bucket = standin.bucket()
     standin.generate(f"{bucket}/run/", 10)
     publish = "publish", f"s3://{bucket}/run/", f"s3://{bucket}/out/", "--json"

@@ -16,16 +16,16 @@ from tests.support.waiting import until
 
 
 @pytest.mark.parametrize(("place", "poll"), [("aws", "instance_action"), ("google", "preempted")])
-def test_the_notice_is_heard_when_it_comes_and_not_before(make_site, monkeypatch, place, poll):
+def test_the_notice_is_heard_when_it_comes_and_not_before(make_provider, monkeypatch, place, poll):
     monkeypatch.setattr(host, "POLL_S", 0.01)
-    site, heard = make_site(place), threading.Event()
-    site.open().start(1)
-    [environ] = until(site.seen)
-    site.fake.faults = {poll: ["lose", 500]}
-    stop = host.watch_for_reclaim(site.fake.kind, environ, heard.set)
-    until(lambda: site.fake.calls.count(poll) > 3)
+    provider, heard = make_provider(place), threading.Event()
+    provider.open().start(1)
+    [environ] = until(provider.seen)
+    provider.fake.faults = {poll: ["lose", 500]}
+    stop = host.watch_for_reclaim(provider.fake.kind, environ, heard.set)
+    until(lambda: provider.fake.calls.count(poll) > 3)
     assert not heard.is_set()
-    site.fake.tasks[0].attempts[0].noticed = True
+    provider.fake.tasks[0].attempts[0].noticed = True
     assert heard.wait(10)
     stop()
 
@@ -66,8 +66,8 @@ def test_aws_secrets_and_parameters_are_read_by_arn(moto, monkeypatch):
         host.resolve_secret(parameter + "-gone")
 
 
-def test_a_google_secret_is_read_at_its_latest_version_less_its_newline(make_site):
-    fake = make_site("google").fake
+def test_a_google_secret_is_read_at_its_latest_version_less_its_newline(make_provider):
+    fake = make_provider("google").fake
     fake.secrets[fake.secret] = "redis://:pw@q/0\n"
     assert host.resolve_secret("projects/atlas/secrets/broker") == "redis://:pw@q/0"
 

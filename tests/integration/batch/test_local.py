@@ -12,8 +12,8 @@ from tests.support.waiting import states, until
 
 
 @pytest.fixture
-def here(make_site):
-    return make_site("local")
+def here(make_provider):
+    return make_provider("local")
 
 
 def test_a_worker_that_dies_is_replaced_as_often_as_replacements_reach_the_broker(here, warnings):

@@ -31,11 +31,11 @@ def test_an_interruption_counts_for_the_attempts_that_it_cut_short(status, minut
     assert annotated.num_spot_interruptions == count
 
 
-def test_googles_older_native_id_is_understood_and_a_reused_job_id_is_not_mistaken(make_site):
-    site = make_site("google")
-    site.open(environment={"OUTHAUL_EXIT": "0"}).start(1)
-    until(lambda: not site.fake.alive())
-    job, _, uid = site.fake.tasks[0].native_id.split("/")
+def test_googles_older_native_id_is_understood_and_a_reused_job_id_is_not_mistaken(make_provider):
+    provider = make_provider("google")
+    provider.open(environment={"OUTHAUL_EXIT": "0"}).start(1)
+    until(lambda: not provider.fake.alive())
+    job, _, uid = provider.fake.tasks[0].native_id.split("/")
     look_up = spot_lookup("google", Connection(), "projects/atlas/locations/europe-west1")
 
     annotated = look_up([TraceRecord(native_id=f"{job}/{uid}"), TraceRecord(native_id=f"{job}/0/j-earlier")])

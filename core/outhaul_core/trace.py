@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -12,17 +13,30 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 Feature = int | float | str
 
 SUCCEEDED = ("COMPLETED", "CACHED")
+# The `process` of every copy job. Its features are files, bytes, largest_bytes, requests, retries,
+# throttles, failed, engine, concurrency and step (copy, open, parts or complete).
+COPY_PROCESS = "OUTHAUL"
+SHORT_HASH_DIGITS = 8
+META_FILE = ".command.meta.json"
+FUSION_TRACE = ".fusion/trace.json"
+MAX_FUSION_TRACE_BYTES = 1 << 20
 
+# Nextflow downloads outside files into folders of the same shape, under stage-<session id>.
+_TASK_FOLDER = re.compile(r"(?<!/stage-[0-9a-f-]{36})/([0-9a-f]{2})/([0-9a-f]{30})(?=/|\Z)")
 _SECRET_VARIABLE = re.compile(r"^((?:export )?(?=AWS|\w*(?:TOKEN|SECRET|API_?KEY))\w+)=.*", re.I | re.M)
 
 
-class TraceRecord(BaseModel):
+class _Model(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class TraceRecord(_Model):
     """Nextflow's trace fields, raw: epoch and elapsed times in ms, sizes in bytes. Unknown is None, never 0.
 
     Dumped `by_alias`, the keys are Nextflow's own.
     """
 
-    model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+    model_config = ConfigDict(populate_by_name=True)
 
     task_id: int | None = None
     hash: str | None = None  # the short form, `9c/41d07b`
@@ -86,26 +100,6 @@ class TraceRecord(BaseModel):
         return env and _SECRET_VARIABLE.sub(r"\1=[secure]", env)
 
 
-# The `process` of every copy job. Its features are files, bytes, largest_bytes, requests, retries,
-# throttles, failed, engine, concurrency and step (copy, open, parts or complete).
-COPY_PROCESS = "OUTHAUL"
-
-
-def process_in(name: str | None) -> str | None:
-    """A task is named `PROCESS (tag)`, and a trace's default columns have no other word of its process."""
-    return (name or "").partition(" (")[0] or None
-
-
-META_FILE = ".command.meta.json"
-SHORT_HASH_DIGITS = 8
-# Nextflow downloads outside files into folders of the same shape, under stage-<session id>.
-_TASK_FOLDER = re.compile(r"(?<!/stage-[0-9a-f-]{36})/([0-9a-f]{2})/([0-9a-f]{30})(?=/|\Z)")
-
-
-class _Model(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
 class TaskInput(_Model):
     name: str
     path: str
@@ -147,9 +141,14 @@ class PublishedFile(NamedTuple):
     run: str | None = None  # which published it
 
 
+def process_in(name: str | None) -> str | None:
+    """A task is named `PROCESS (tag)`, and a trace's default columns have no other word of its process."""
+    return (name or "").partition(" (")[0] or None
+
+
 def short_hash(full_hash: str) -> str:
     """As a trace shows it: `9c/41d07b`."""
-    return f"{full_hash[:2]}/{full_hash[2:8]}"
+    return f"{full_hash[:2]}/{full_hash[2:SHORT_HASH_DIGITS]}"
 
 
 def hash_digits(task_hash: str) -> str:
@@ -175,10 +174,6 @@ def maker_of(source: str, stated: str | None) -> str | None:
     return holder if holder and holder.startswith(digits) else digits or None
 
 
-FUSION_TRACE = ".fusion/trace.json"
-MAX_FUSION_TRACE_BYTES = 1 << 20
-
-
 def fusion_blocks(content: bytes) -> dict[str, dict[str, Any]]:
     """The top-level blocks that hold anything: `proc`, `cgroup`, `gpu`."""
     if len(content) > MAX_FUSION_TRACE_BYTES:
@@ -197,19 +192,12 @@ def gpu_metrics(content: bytes) -> dict[str, Any] | None:
     return fusion_blocks(content).get("gpu")
 
 
-def gpu_metrics_in(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
-    """For a task folder on this machine or on a mount."""
-    try:
-        with open(os.path.join(folder, FUSION_TRACE), "rb") as file:
-            return gpu_metrics(file.read(MAX_FUSION_TRACE_BYTES + 1))
-    except (OSError, ValueError):
-        return None
-
-
 def copy_job_gpu_metrics(environ: Mapping[str, str]) -> dict[str, Any] | None:
     """For a worker that Fusion launched, which names its folder in FUSION_WORK. Otherwise nothing is read."""
-    folder = environ.get("FUSION_WORK")
-    return gpu_metrics_in(folder) if folder else None
+    if folder := environ.get("FUSION_WORK"):
+        with suppress(OSError), open(os.path.join(folder, FUSION_TRACE), "rb") as file:
+            return gpu_metrics(file.read(MAX_FUSION_TRACE_BYTES + 1))
+    return None
 
 
 def _finite(text: str) -> float | None:

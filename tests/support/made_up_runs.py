@@ -6,7 +6,7 @@ from collections import namedtuple
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 
 START_MS = 1_800_000_000_000
-Row = namedtuple("Row", "source target status size attempts engine job error")
+Row = namedtuple("Row", "source target status size attempts engine job error reason", defaults=[None])
 _PROCESSES = {"FASTQC": (0, 4, 1), "TRIM": (0, 9, 2), "STAR_ALIGN": (12, 35, 31), "DEEPVARIANT": (52, 22, 14)}
 
 

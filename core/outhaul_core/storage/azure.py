@@ -165,7 +165,7 @@ class AzureStore(CloudStore):
 
     @contextmanager
     def _unless_missing(self, url: str) -> Iterator[None]:
-        """A blob that is gone fails a condition too. A look at it then raises the truer error."""
+        """A blob that is gone fails a condition too. A HEAD then raises the truer error."""
         try:
             yield
         except Exception as error:

@@ -89,8 +89,8 @@ class GoogleStore(CloudStore):
             # 410 is a rewrite token that has expired.
             return Fault.TRANSIENT if status == 410 else fault_of(status), code
         if isinstance(error, GoogleAuthError):
-            passing = isinstance(error, TransportError) or error.retryable
-            return Fault.TRANSIENT if passing else Fault.UNREACHABLE, code
+            is_transient = isinstance(error, TransportError) or error.retryable
+            return Fault.TRANSIENT if is_transient else Fault.UNREACHABLE, code
         if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
             return Fault.UNREACHABLE, code
         return (Fault.TRANSIENT, code) if isinstance(error, OSError | HTTPError | HTTPException) else None
@@ -152,7 +152,7 @@ class GoogleStore(CloudStore):
     def _write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         folder = _parts_folder(upload)
         self._write(folder + str(part.number), data, ANYTHING, Properties())
-        # Looked at afterwards, so that a part which lands after the upload has ended does not stay for ever.
+        # Checked afterwards, so that a part which lands after the upload has ended does not stay for ever.
         if not self._blob(folder + _MARKER).exists(**_ONCE):
             self._discard(upload)
             raise upload_gone(upload)

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import json
 import os
 import shutil
 import tempfile
@@ -86,7 +85,7 @@ class StoredReceipt(Hook):
 async def _may_exist(head: Head, url: str) -> bool:
     try:
         return await head.reach.target(url).stat(url) is not None
-    except StoreError:  # a role may write and not look
+    except StoreError:  # a role may write and not read
         return True
 
 
@@ -143,8 +142,7 @@ class JobFolders(Hook):
 
     def _task_of(self, plan: Plan, ended: EndedAttempt) -> Task:
         full_hash, job = hash_of(plan.run.run, ended.attempt), ended.attempt.job
-        among = "t.id IN (SELECT value FROM json_each(?))"
-        rows = list(plan.ledger.receipt(plan.run, among, json.dumps(ended.transfers)))
+        rows = list(plan.ledger.receipt_of(plan.run, ended.transfers))
         inputs = [
             TaskInput(name=urls.name(row.source), path=row.source, predecessor=maker_of(row.source, row.task))
             for row in rows

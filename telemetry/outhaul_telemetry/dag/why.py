@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 from outhaul_core.errors import RequestError
-from outhaul_core.trace import PublishedFile, Task, hash_in_path, maker_of
+from outhaul_core.trace import PublishedFile, Task, hash_in_path, maker_of, short_hash
 from outhaul_telemetry.dag.formats import printable
 
 MAX_STEPS = 10_000
@@ -88,7 +88,7 @@ def _lines(step: Step) -> list[str]:
         text = f"{step.ref}, {verb}{by} from {step.source}"
     elif step.kind == "task":
         made = (step.source or "").rpartition("/")[2]
-        text = f"{made}, made by task [{step.ref[:2]}/{step.ref[2:8]}] {step.name or '(not ingested)'}"
+        text = f"{made}, made by task [{short_hash(step.ref)}] {step.name or '(not ingested)'}"
     else:
         text = f"input {step.ref}"
     lines = [

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from outhaul_core.storage.paced import PacedStore
 
 MAX_LOCAL_ENTRIES = 2_000_000
-THREADS = 32
 _MD5 = re.compile("[0-9a-f]{32}")  # as the ETag of an object that came in one part
 
 _Item = TypeVar("_Item")
@@ -41,7 +40,7 @@ class _ThreadListing(_Listing, threading.local):
     pass
 
 
-class Folders:
+class FolderReader:
     """Every failure is an OuthaulError, and a missing file a NoSuchFileError.
 
     In a store, the last listing answers all that is asked about what lies under it, until `forget`. So a
@@ -147,14 +146,16 @@ async def _list_all(paced: "PacedStore", prefix: str) -> dict[str, Entry]:
             return entries
 
 
-def map_in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def map_in_order(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = 32
+) -> Iterator[_Result]:
     """Like `map`, on threads, and reading only a little ahead of its consumer."""
     pending: deque[Future[_Result]] = deque()
-    pool = ThreadPoolExecutor(THREADS, thread_name_prefix="outhaul-folders")
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="outhaul-folders")
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) >= 4 * THREADS:
+            if len(pending) >= 4 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -13,7 +13,7 @@ from outhaul_core.files import open_url
 from outhaul_core.storage.cloud import without_secrets
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, TraceRecord, process_in
-from outhaul_telemetry.nextflow.folders import Folders, map_in_order
+from outhaul_telemetry.nextflow.folders import FolderReader, map_in_order
 from outhaul_telemetry.nextflow.lineage import LineageStore
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 from outhaul_telemetry.nextflow.tracefile import read_trace
@@ -79,7 +79,7 @@ def _is_lineage_store(url: str, connection: Connection | None) -> bool:
     if url.endswith(("/", ".lineage")):
         return True
     # Opening it as a file will say what is wrong.
-    with suppress(OuthaulError), closing(Folders(connection)) as folders:
+    with suppress(OuthaulError), closing(FolderReader(connection)) as folders:
         return ".history" in folders.names(url, ".history")
     return False
 
@@ -116,7 +116,7 @@ def _enriched(tasks: Iterable[Task], enrich: Enrich) -> Iterator[Task]:
 def _with_folder(task: Task, reader: TaskFolderReader, write_meta: bool) -> tuple[Task, list[str]]:
     record = task.record
     try:
-        url = reader.locate(record.model_copy(update={"hash": task.full_hash or record.hash}))
+        url = reader.locate(record, task.full_hash)
     except OuthaulError as error:
         return task, [str(error)]
     folder = reader.read(url)

@@ -23,7 +23,7 @@ from outhaul_core.trace import (
     process_in,
     short_hash,
 )
-from outhaul_telemetry.nextflow.folders import Folders, map_in_order
+from outhaul_telemetry.nextflow.folders import FolderReader, map_in_order
 
 MAX_RECORD_BYTES = 64 << 20
 _RECORD_FILE = ".data.json"
@@ -49,7 +49,7 @@ class LineageStore:
     def __init__(self, url: str, connection: Connection | None = None) -> None:
         self.url = urls.parse(url).rstrip("/")
         self.unreadable: dict[str, str] = {}
-        self._folders = Folders(connection, shared=True)
+        self._folders = FolderReader(connection, shared=True)
         self._seen: set[str] = set()
         self._file_record = lru_cache(maxsize=10_000)(self._record)
         self._work_dir_of = lru_cache(maxsize=100)(self._work_dir)

@@ -16,7 +16,7 @@ _WILDCARD = re.compile(r"[*?]|\{.*,.*\}|\[.+\]")
 _ESCAPE = re.compile(r"\\(.)")
 
 
-class Output(NamedTuple):
+class FolderOutput(NamedTuple):
     name: str  # relative to the task's folder
     size: int | None  # a directory is one output, with the sum of its files
     is_directory: bool = False
@@ -70,15 +70,15 @@ class OutputRules:
             or any(each.may_lie_in(directory) for each in self._declared)
         )
 
-    def select(self, entries: Mapping[str, FileInfo]) -> list[Output]:
-        outputs: dict[str, Output] = {}
+    def select(self, entries: Mapping[str, FileInfo]) -> list[FolderOutput]:
+        outputs: dict[str, FolderOutput] = {}
         for name, entry in sorted(entries.items()):  # a directory sorts before what it holds
             if NEVER_AN_OUTPUT.match(name):
                 continue
             if holder := next((outputs[above] for above in with_parents(name)[1:] if above in outputs), None):
                 outputs[holder.name] = holder._replace(size=(holder.size or 0) + (entry.size or 0))
             elif self._takes(name, entry.is_directory):
-                outputs[name] = Output(name, *entry)
+                outputs[name] = FolderOutput(name, *entry)
         return list(outputs.values())
 
     def absent(self, entries: Mapping[str, FileInfo]) -> list[Declared]:

@@ -37,8 +37,8 @@ from outhaul_telemetry.nextflow.command_trace import (
     parse_features,
     parse_fusion_trace,
 )
-from outhaul_telemetry.nextflow.folders import FileInfo, Folders
-from outhaul_telemetry.nextflow.outputs import Output, OutputRules
+from outhaul_telemetry.nextflow.folders import FileInfo, FolderReader
+from outhaul_telemetry.nextflow.outputs import FolderOutput, OutputRules
 
 LOG_END_BYTES = 1 << 20  # of a longer log, this much is read at each end
 MAX_FILE_BYTES = 64 << 20
@@ -55,7 +55,7 @@ class TaskFolder:
     container: str | None = None
     declared_outputs: list[str] | None = None  # also None, with no problem, before Nextflow 24.04
     staged_inputs: list[TaskInput] | None = None
-    outputs: list[Output] | None = None  # where none are declared, all that the task left
+    outputs: list[FolderOutput] | None = None  # where none are declared, all that the task left
     entries: dict[str, FileInfo] = field(default_factory=dict)  # all that lies where an output could
     store: str | None = None  # the `storeDir` that holds the outputs
     origins: dict[str, str] = field(default_factory=dict)  # of staged directories that are Fusion's links
@@ -100,22 +100,22 @@ class TaskFolderReader:
         *,
         fusion: bool = False,
         finished: bool = False,
-        folders: Folders | None = None,
+        folders: FolderReader | None = None,
     ) -> None:
         self.work_dir = urls.parse(work_dir).rstrip("/") if work_dir else None
-        self.folders = folders or Folders(connection)
+        self.folders = folders or FolderReader(connection)
         self._fusion = fusion
         self._finished = finished
         self._names_in = cache(self.folders.names)
 
-    def locate(self, record: TraceRecord) -> str:
+    def locate(self, record: TraceRecord, full_hash: str | None = None) -> str:
         """The task's folder: under the work directory if there is one, else where the record says."""
         self.folders.forget()
         if self.work_dir is None:
             if not record.workdir:
                 raise RequestError("its record has no workdir", "give --work-dir")
             return urls.parse(record.workdir).rstrip("/")
-        digits = hash_in_path(record.workdir or "") or (record.hash or "").replace("/", "")
+        digits = hash_in_path(record.workdir or "") or full_hash or (record.hash or "").replace("/", "")
         if not re.fullmatch("[0-9a-f]{8,32}", digits):
             raise RequestError(
                 f"task {record.name or record.task_id} has no hash", "add hash to trace.fields"

@@ -20,7 +20,7 @@ from outhaul_core.retry import RetryPolicy
 
 DEFAULT_ENDPOINT = "https://api.cloud.seqera.io"
 _ATTEMPTS, _TIMEOUT_S = 10, 60
-_PASSING_STATUSES = (429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 _MAX_REPLY_BYTES = 1 << 20
 
 
@@ -70,7 +70,7 @@ class PlatformClient:
                 reply = response.read(_MAX_REPLY_BYTES)
         except urllib.error.HTTPError as error:
             error.close()
-            kind = _TransientError if error.code in _PASSING_STATUSES else UnreachableError
+            kind = _TransientError if error.code in _TRANSIENT_STATUSES else UnreachableError
             setting = (
                 "TOWER_ACCESS_TOKEN and the workspace" if error.code in (401, 403) else "TOWER_API_ENDPOINT"
             )

@@ -13,7 +13,7 @@ from itertools import islice
 from outhaul_core.errors import Shortfall, UnreachableError, warn
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_core.urls import without_credentials
-from outhaul_telemetry.platform import payloads as payloads
+from outhaul_telemetry.platform import payloads
 from outhaul_telemetry.platform.client import PlatformClient
 
 MAX_WAITING_TASKS = 50_000

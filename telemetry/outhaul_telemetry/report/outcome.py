@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from outhaul_core.trace import SUCCEEDED, TraceRecord
 from outhaul_core.units import format_count
 from outhaul_telemetry.predict.rows import process_of
-from outhaul_telemetry.report.receipt import Digest
+from outhaul_telemetry.report.receipt import ReceiptSummary
 
 _EXIT_MEANINGS = {
     126: "the command cannot be run",
@@ -36,7 +36,7 @@ class RunSummary(NamedTuple):
     labels: Sequence[str] = ()
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     tone: Literal["good", "bad", "open"]
     headline: str
     detail: str = ""
@@ -85,52 +85,52 @@ def _cause(task: TraceRecord) -> str:
     return ": ".join(filter(None, [f"exit {task.exit}", _EXIT_MEANINGS.get(task.exit)]))
 
 
-def reconciled(summary: RunSummary, receipt: Digest) -> RunSummary:
+def reconciled(summary: RunSummary, receipt: ReceiptSummary) -> RunSummary:
     """A live run moves on between its summary and its receipt. The page believes the worse of the two."""
     failed, pending = receipt.counts["failed"], receipt.counts["pending"]
     return summary._replace(failed=max(summary.failed, failed), pending=max(summary.pending, pending))
 
 
-def verdict(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure]) -> Verdict:
+def outcome_of(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure]) -> Outcome:
     files = run.copied + run.skipped + run.failed + run.pending
     lost = sum(len(failure.unrecovered) for failure in failures)
     if not files and tasks:
-        return _task_verdict(tasks, failures, lost)
+        return _outcome_of_tasks(tasks, failures, lost)
     aside = f"{format_count(lost, 'pipeline task')} failed. " if lost else ""
     if run.failed:
         waiting = f"{run.pending:,} more had not been copied yet. " if run.pending else ""
-        return Verdict(
+        return Outcome(
             "bad", f"{run.failed:,} of {format_count(files, 'file')} did not arrive", waiting + aside
         )
     if run.pending:
         tone: Literal["bad", "open"] = "bad" if run.state == "failed" else "open"
-        return Verdict(tone, f"{run.pending:,} of {format_count(files, 'file')} still to come", aside)
+        return Outcome(tone, f"{run.pending:,} of {format_count(files, 'file')} still to come", aside)
     if run.state != "succeeded":
         detail = (
             f"No file has failed among the {files:,} recorded, but there may be others. " if files else ""
         )
         if run.state == "failed":
-            return Verdict("bad", "The run failed", detail + aside)
-        return Verdict("open", "The run has not finished", detail + aside)
+            return Outcome("bad", "The run failed", detail + aside)
+        return Outcome("open", "The run has not finished", detail + aside)
     if not files:
-        return Verdict("good", "There was nothing to publish")
+        return Outcome("good", "There was nothing to publish")
     if run.skipped:
         detail = f"{run.copied:,} copied, {run.skipped:,} skipped, none failed. "
-        return Verdict("good", f"{_all(files, 'file')} arrived or needed no copy", detail + aside)
-    return Verdict("good", f"{_all(files, 'file')} arrived", aside)
+        return Outcome("good", f"{_all(files, 'file')} arrived or needed no copy", detail + aside)
+    return Outcome("good", f"{_all(files, 'file')} arrived", aside)
 
 
-def _task_verdict(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Verdict:
+def _outcome_of_tasks(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Outcome:
     done = sum(map(has_succeeded, tasks))
     unsettled = sum(not has_succeeded(task) and not has_failed(task) for task in tasks)
     total = format_count(done + lost + unsettled, "task")
     if lost:
-        return Verdict("bad", f"{lost:,} of {total} failed")
+        return Outcome("bad", f"{lost:,} of {total} failed")
     if unsettled:
-        return Verdict("open", f"{unsettled:,} of {total} with no recorded result")
+        return Outcome("open", f"{unsettled:,} of {total} with no recorded result")
     retried = sum(failure.attempts for failure in failures)
     detail = f"Retries made up for {format_count(retried, 'failed attempt')}." if retried else ""
-    return Verdict("good", f"{_all(done, 'task')} succeeded", detail)
+    return Outcome("good", f"{_all(done, 'task')} succeeded", detail)
 
 
 def _all(number: int, noun: str) -> str:

@@ -15,10 +15,10 @@ from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_core.units import format_count
 from outhaul_telemetry.dag import Graph, to_svg
 from outhaul_telemetry.predict.rows import process_of
-from outhaul_telemetry.report import answer, receipt, wording
-from outhaul_telemetry.report.clock import Clock, spans_of
+from outhaul_telemetry.report import formatting, outcome, receipt
 from outhaul_telemetry.report.resources import usage_by_process
 from outhaul_telemetry.report.throughput import Chart, copy_charts, task_charts
+from outhaul_telemetry.report.time_axis import TimeAxis, spans_of
 from outhaul_telemetry.report.timeline import Timeline, timeline
 
 MAX_DRAWING_BYTES = 1_000_000
@@ -28,7 +28,7 @@ class _Activity(NamedTuple):
     """Copy jobs take seconds and tasks take hours, so each kind has its own axis."""
 
     title: str
-    clock: Clock
+    axis: TimeAxis
     charts: list[Chart]
     timeline: Timeline
     unplaced: int
@@ -36,40 +36,37 @@ class _Activity(NamedTuple):
 
 def write_report(
     out: str | os.PathLike[str],
-    summary: answer.RunSummary,
+    summary: outcome.RunSummary,
     records: Iterable[TraceRecord],
     receipt_rows: Iterable[Any],
     graph: Graph | None = None,
     connection: Connection | None = None,
 ) -> None:
-    """Write the page to a path or URL, whole or not at all.
-
-    `receipt_rows` is read once. Its rows are mappings or objects with a receipt's fields.
-    """
+    """Write the page to a path or URL, whole or not at all. `receipt_rows` is read once."""
     import jinja2
 
     attempts = list(records)
     copies = [record for record in attempts if record.process == COPY_PROCESS]
     tasks = [record for record in attempts if record.process != COPY_PROCESS]
-    digest = receipt.digest(receipt_rows)
-    run = answer.reconciled(summary, digest)
-    remedy = max(digest.remedy, remedy_for_error(run.error))
-    failures = answer.task_failures(tasks)
+    rows = receipt.summarise(receipt_rows)
+    run = outcome.reconciled(summary, rows)
+    remedy = max(rows.remedy, remedy_for_error(run.error))
+    failures = outcome.task_failures(tasks)
     drawing = to_svg(graph) if graph and graph.nodes else ""
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for show in (wording.size, wording.duration, wording.percent, wording.clip):
+    for show in (formatting.size, formatting.duration, formatting.percent, formatting.clip):
         environment.filters[show.__name__] = show
     environment.filters.update(count=format_count, commas="{:,}".format)
     script = _asset("report.js")
     page = environment.from_string(_asset("report.html")).render(
         run=run,
         run_argument=shlex.quote(run.run),
-        verdict=answer.verdict(run, tasks, failures),
+        outcome=outcome.outcome_of(run, tasks, failures),
         other_step=publishing_again(remedy) if remedy is not Remedy.RESUME else None,
-        receipt=digest,
+        receipt=rows,
         page_rows=receipt.PAGE_ROWS,
         task_failures=failures,
         task_attempts=len(tasks),
@@ -94,14 +91,14 @@ def _asset(name: str) -> str:
 def _copy_activity(copies: list[TraceRecord]) -> _Activity | None:
     if not (spans := spans_of(copies)):
         return None
-    clock = Clock(spans)
-    lanes = timeline(spans, clock, lambda record: record.worker or record.hostname or "unknown worker")
-    return _Activity("Copy jobs by worker", clock, copy_charts(spans, clock), lanes, len(copies) - len(spans))
+    axis = TimeAxis(spans)
+    lanes = timeline(spans, axis, lambda record: record.worker or record.hostname or "unknown worker")
+    return _Activity("Copy jobs by worker", axis, copy_charts(spans, axis), lanes, len(copies) - len(spans))
 
 
 def _task_activity(tasks: list[TraceRecord]) -> _Activity | None:
     if not (spans := spans_of(tasks)):
         return None
-    clock = Clock(spans)
-    lanes = timeline(spans, clock, process_of)
-    return _Activity("Tasks by process", clock, task_charts(spans, clock), lanes, len(tasks) - len(spans))
+    axis = TimeAxis(spans)
+    lanes = timeline(spans, axis, process_of)
+    return _Activity("Tasks by process", axis, task_charts(spans, axis), lanes, len(tasks) - len(spans))

@@ -4,12 +4,12 @@ import base64
 import gzip
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from outhaul_core.remedies import Remedy, remedy_for
 from outhaul_core.tallies import Cause, Causes
-from outhaul_telemetry.report.wording import clip
+from outhaul_telemetry.report.formatting import clip
 
 MAX_PACKED_BYTES = 5_000_000
 MAX_ROWS = 250_000
@@ -20,7 +20,7 @@ _MAX_TEXT = 1200  # a key is at most 1,024 bytes
 _ORDER = {"failed": 0, "pending": 1}
 
 
-class Line(NamedTuple):
+class PageRow(NamedTuple):
     """The columns that the page shows, in the order that its script expects."""
 
     status: str
@@ -39,16 +39,16 @@ class _Block(NamedTuple):
     unpacked_bytes: int
 
 
-class _Shelf:
+class _PackedRows:
     """The rows of one priority, packed until they alone would fill the page."""
 
     def __init__(self) -> None:
-        self.first: list[Line] = []
+        self.first: list[PageRow] = []
         self.blocks: list[_Block] = []
         self.full = False
-        self._waiting: list[Line] = []
+        self._waiting: list[PageRow] = []
 
-    def add(self, line: Line) -> None:
+    def add(self, line: PageRow) -> None:
         if len(self.first) < PAGE_ROWS:
             self.first.append(line)
         self._waiting.append(line)
@@ -64,11 +64,11 @@ class _Shelf:
             self.full = len(_that_fit(self.blocks)) < len(self.blocks)
 
 
-class Digest(NamedTuple):
+class ReceiptSummary(NamedTuple):
     counts: Counter[str]
-    causes: list[Cause[Line]]  # the commonest first
+    causes: list[Cause[PageRow]]  # the commonest first
     remedy: Remedy  # that mends them all
-    first: list[Line]
+    first: list[PageRow]
     blocks: list[str]  # base64 of gzipped JSON
     kept: int
 
@@ -81,31 +81,30 @@ class Digest(NamedTuple):
         return self.counts["failed"] + self.counts["pending"]
 
 
-def digest(rows: Iterable[Any]) -> Digest:
-    """`rows` are mappings or objects with a receipt's fields. Memory does not grow with their number."""
+def summarise(rows: Iterable[Any]) -> ReceiptSummary:
+    """`rows` have a receipt's fields. Memory does not grow with their number."""
     counts: Counter[str] = Counter()
-    causes, remedy = Causes[Line](), Remedy.RESUME
-    shelves = [_Shelf(), _Shelf(), _Shelf()]
+    causes, remedy = Causes[PageRow](), Remedy.RESUME
+    groups = [_PackedRows(), _PackedRows(), _PackedRows()]
     for row in rows:
-        status = str(getattr(row, "status", None) or row["status"])
-        counts[status] += 1
-        shelf = shelves[_ORDER.get(status, 2)]
-        if shelf.full and status != "failed":
+        counts[row.status] += 1
+        group = groups[_ORDER.get(row.status, 2)]
+        if group.full and row.status != "failed":
             continue
-        line = _line(row, status)
-        if not shelf.full:
-            shelf.add(line)
-        if status == "failed":
+        line = _page_row(row)
+        if not group.full:
+            group.add(line)
+        if row.status == "failed":
             causes.add(line)
             remedy = max(remedy, remedy_for(line))
-    for shelf in shelves:
-        shelf.pack()
-    blocks = _that_fit([block for shelf in shelves for block in shelf.blocks])
-    return Digest(
+    for group in groups:
+        group.pack()
+    blocks = _that_fit([block for group in groups for block in group.blocks])
+    return ReceiptSummary(
         counts=counts,
         causes=causes.commonest(),
         remedy=remedy,
-        first=[line for shelf in shelves for line in shelf.first][:PAGE_ROWS],
+        first=[line for group in groups for line in group.first][:PAGE_ROWS],
         blocks=[block.packed for block in blocks],
         kept=sum(block.rows for block in blocks),
     )
@@ -114,21 +113,15 @@ def digest(rows: Iterable[Any]) -> Digest:
 def _that_fit(blocks: list[_Block]) -> list[_Block]:
     packed = rows = unpacked = 0
     for at, block in enumerate(blocks):
-        packed, rows, unpacked = (
-            packed + len(block.packed),
-            rows + block.rows,
-            unpacked + block.unpacked_bytes,
-        )
+        packed += len(block.packed)
+        rows += block.rows
+        unpacked += block.unpacked_bytes
         if packed > MAX_PACKED_BYTES or rows > MAX_ROWS or unpacked > MAX_UNPACKED_BYTES:
             return blocks[:at]
     return blocks
 
 
-def _line(row: Any, status: str) -> Line:
-    def get(name: str) -> Any:
-        return row.get(name) if mapping else getattr(row, name, None)
-
-    mapping = isinstance(row, Mapping)
-    texts = (get("source"), get("target"), get("error") or get("reason"))
-    source, target, error = (clip(text or "", _MAX_TEXT) for text in texts)
-    return Line(status, source, target, get("size"), get("attempts"), get("engine"), get("job"), error)
+def _page_row(row: Any) -> PageRow:
+    source, target = clip(row.source, _MAX_TEXT), clip(row.target, _MAX_TEXT)
+    error = clip(row.error or row.reason or "", _MAX_TEXT)
+    return PageRow(row.status, source, target, row.size, row.attempts, row.engine, row.job, error)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_telemetry.predict.rows import process_of
-from outhaul_telemetry.report.answer import has_failed
-from outhaul_telemetry.report.wording import clip
+from outhaul_telemetry.report.formatting import clip
+from outhaul_telemetry.report.outcome import has_failed
 
 
 class Spread(NamedTuple):
@@ -73,8 +73,15 @@ def _gpu_use(records: Sequence[TraceRecord]) -> GpuUse | None:
         return _spread((block.get(key) for block in blocks), unit)
 
     names = clip(", ".join(sorted({str(block["name"]) for block in blocks if block.get("name")})))
-    memory = (spread("peak_mem_used", 1 << 20), spread("mem", 1 << 20))
-    return GpuUse(names, len(blocks), spread("pct"), spread("peak"), *memory, spread("active_time"))
+    return GpuUse(
+        names=names,
+        attempts=len(blocks),
+        mean_percent=spread("pct"),
+        peak_percent=spread("peak"),
+        peak_bytes=spread("peak_mem_used", 1 << 20),
+        capacity_bytes=spread("mem", 1 << 20),
+        active_ms=spread("active_time"),
+    )
 
 
 def _spread(values: Iterable[object], unit: int = 1) -> Spread | None:

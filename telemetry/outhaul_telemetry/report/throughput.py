@@ -6,8 +6,8 @@ from math import floor, log10
 from typing import NamedTuple
 
 from outhaul_core.trace import TraceRecord
-from outhaul_telemetry.report import wording
-from outhaul_telemetry.report.clock import Clock, Span
+from outhaul_telemetry.report import formatting
+from outhaul_telemetry.report.time_axis import Span, TimeAxis
 
 BINS = 120
 
@@ -21,24 +21,24 @@ class Chart(NamedTuple):
     readings: list[str]
 
 
-def copy_charts(spans: list[Span], clock: Clock) -> list[Chart]:
-    bin_s = clock.length_ms / 1000 / BINS
-    files = _spread(((span, _files_done(span.record) / bin_s) for span in spans), clock)
-    sizes = _spread(((span, _bytes_done(span.record) / bin_s) for span in spans), clock)
+def copy_charts(spans: list[Span], axis: TimeAxis) -> list[Chart]:
+    bin_s = axis.length_ms / 1000 / BINS
+    files = _spread(((span, _files_done(span.record) / bin_s) for span in spans), axis)
+    sizes = _spread(((span, _bytes_done(span.record) / bin_s) for span in spans), axis)
     charts = (
-        _chart("Files a second", files, clock, wording.number),
-        _chart("Data a second", sizes, clock, wording.size, base=1024),
+        _chart("Files a second", files, axis, formatting.number),
+        _chart("Data a second", sizes, axis, formatting.size, base=1024),
     )
     return [chart for chart in charts if chart]
 
 
-def task_charts(spans: list[Span], clock: Clock) -> list[Chart]:
-    bin_ms = clock.length_ms / BINS
+def task_charts(spans: list[Span], axis: TimeAxis) -> list[Chart]:
+    bin_ms = axis.length_ms / BINS
     lengths = [(span, (span.end_ms - span.start_ms) / bin_ms) for span in spans]
     cores = ((span, bins * (span.record.pcpu or 0) / 100) for span, bins in lengths)
     charts = (
-        _chart("Tasks running", _spread(lengths, clock), clock, wording.number),
-        _chart("Cores in use", _spread(cores, clock), clock, wording.number),
+        _chart("Tasks running", _spread(lengths, axis), axis, formatting.number),
+        _chart("Cores in use", _spread(cores, axis), axis, formatting.number),
     )
     return [chart for chart in charts if chart]
 
@@ -63,11 +63,11 @@ def _bytes_done(record: TraceRecord) -> float:
     return amount(record, "bytes") if _did_work(record, "copy", "parts") else 0
 
 
-def _spread(totals: Iterable[tuple[Span, float]], clock: Clock) -> list[float]:
+def _spread(totals: Iterable[tuple[Span, float]], axis: TimeAxis) -> list[float]:
     """Each total, shared among the bins that its span covers, in constant time a span."""
     edges, slopes = [0.0] * BINS, [0.0] * BINS
     for span, total in totals:
-        start, end = clock.share(span.start_ms) * BINS, clock.share(span.end_ms) * BINS
+        start, end = axis.share(span.start_ms) * BINS, axis.share(span.end_ms) * BINS
         first, last = min(int(start), BINS - 1), min(int(end), BINS - 1)
         if first == last:
             edges[first] += total
@@ -83,7 +83,7 @@ def _spread(totals: Iterable[tuple[Span, float]], clock: Clock) -> list[float]:
 
 
 def _chart(
-    title: str, values: list[float], clock: Clock, show: Callable[[float], str], base: int = 1000
+    title: str, values: list[float], axis: TimeAxis, show: Callable[[float], str], base: int = 1000
 ) -> Chart | None:
     peak = max(values)
     if not 0 < peak < 1e40:
@@ -98,7 +98,7 @@ def _chart(
         levels=[show(top), show(top / 2), "0"],
         heights=[round(100 * value / top, 1) for value in values],
         readings=[
-            f"{show(value)} at {wording.duration(at * clock.length_ms / BINS)}"
+            f"{show(value)} at {formatting.duration(at * axis.length_ms / BINS)}"
             for at, value in enumerate(values)
         ],
     )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from outhaul_core.trace import TraceRecord
-from outhaul_telemetry.report.wording import duration
+from outhaul_telemetry.report.formatting import duration
 
 _MIN_PAUSE_MS = 60_000
 _LAST_MS = 253_402_300_799_000  # the end of the year 9999
@@ -39,7 +39,7 @@ def spans_of(records: Iterable[TraceRecord]) -> list[Span]:
     return sorted(spans, key=lambda span: span.start_ms)
 
 
-class Clock:
+class TimeAxis:
     """Maps moments to 0..1. A pause longer than all the work, as before a resume, is cut out."""
 
     def __init__(self, spans: list[Span]) -> None:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from outhaul_core.trace import TraceRecord
 from outhaul_core.units import format_count
-from outhaul_telemetry.report import wording
-from outhaul_telemetry.report.answer import has_failed
-from outhaul_telemetry.report.clock import Clock, Span
+from outhaul_telemetry.report import formatting
+from outhaul_telemetry.report.outcome import has_failed
 from outhaul_telemetry.report.throughput import amount
+from outhaul_telemetry.report.time_axis import Span, TimeAxis
 
 MAX_LANES = 32
 MAX_BARS = 1500
@@ -40,7 +40,7 @@ class Timeline(NamedTuple):
     merged_troubled: int
 
 
-def timeline(spans: list[Span], clock: Clock, lane_of: Callable[[TraceRecord], str]) -> Timeline:
+def timeline(spans: list[Span], axis: TimeAxis, lane_of: Callable[[TraceRecord], str]) -> Timeline:
     kinds = [_kind(span.record) for span in spans]
     counts = Counter(kinds)
     drawn = set(range(len(spans)))
@@ -61,10 +61,10 @@ def timeline(spans: list[Span], clock: Clock, lane_of: Callable[[TraceRecord], s
 
     lanes = []
     for name, group in groups:
-        busy = _merged([spans[at] for at in group if at not in drawn], clock)
+        busy = _merged([spans[at] for at in group if at not in drawn], axis)
         own = [(spans[at], kinds[at]) for at in group if at in drawn]
-        bars = busy + _stacked(own, clock, first_track=1 if busy else 0)
-        lanes.append(Lane(wording.clip(name), 1 + max(bar.track for bar in bars), bars))
+        bars = busy + _stacked(own, axis, first_track=1 if busy else 0)
+        lanes.append(Lane(formatting.clip(name), 1 + max(bar.track for bar in bars), bars))
     legend = [(kind, KINDS[kind], counts[kind]) for kind in reversed(KINDS) if counts[kind]]
     troubled = len(spans) - counts["ok"]
     return Timeline(lanes, legend, len(spans) - len(drawn), max(troubled - len(drawn), 0))
@@ -82,22 +82,22 @@ def _bar(kind: str, start: float, end: float, track: int, title: str) -> Bar:
     return Bar(kind, round(100 * start, 2), round(100 * (end - start), 2), track, title)
 
 
-def _stacked(spans: list[tuple[Span, str]], clock: Clock, first_track: int) -> list[Bar]:
+def _stacked(spans: list[tuple[Span, str]], axis: TimeAxis, first_track: int) -> list[Bar]:
     """Attempts that overlap go on separate tracks while there are any. Troubled ones are painted last."""
     ends = [0] * _MAX_TRACKS
     bars = []
     for span, kind in spans:
         track = next((at for at, end in enumerate(ends) if end <= span.start_ms), ends.index(min(ends)))
         ends[track] = max(ends[track], span.end_ms)
-        start, end = clock.share(span.start_ms), clock.share(span.end_ms)
+        start, end = axis.share(span.start_ms), axis.share(span.end_ms)
         bars.append(_bar(kind, start, end, first_track + track, _title(span)))
     return sorted(bars, key=lambda bar: -list(KINDS).index(bar.kind))
 
 
-def _merged(spans: list[Span], clock: Clock) -> list[Bar]:
+def _merged(spans: list[Span], axis: TimeAxis) -> list[Bar]:
     stretches: list[tuple[float, float, int]] = []
     for span in spans:
-        start, end, attempts = clock.share(span.start_ms), clock.share(span.end_ms), 1
+        start, end, attempts = axis.share(span.start_ms), axis.share(span.end_ms), 1
         if stretches and start <= stretches[-1][1] + _MERGE_GAP:
             start, earlier_end, earlier = stretches.pop()
             end, attempts = max(end, earlier_end), earlier + 1
@@ -109,9 +109,9 @@ def _title(span: Span) -> str:
     record = span.record
     files, spot = int(amount(record, "files")), record.num_spot_interruptions
     facts = [
-        wording.clip(record.name or record.hash or "unnamed", 60),
-        wording.duration(span.end_ms - span.start_ms),
-        f"{format_count(files, 'file')}, {wording.size(amount(record, 'bytes'))}" if files else "",
+        formatting.clip(record.name or record.hash or "unnamed", 60),
+        formatting.duration(span.end_ms - span.start_ms),
+        f"{format_count(files, 'file')}, {formatting.size(amount(record, 'bytes'))}" if files else "",
         f"attempt {record.attempt}" if (record.attempt or 1) > 1 else "",
         ("failed" if record.exit is None else f"exit {record.exit}") if has_failed(record) else "",
         format_count(spot, "spot interruption") if spot else "",

@@ -18,7 +18,7 @@ from outhaul_core.storage.cloud import without_secrets
 from outhaul_core.storage.google import GoogleStore
 from outhaul_core.storage.store import ABSENT, Connection, Part, Properties
 from outhaul_core.storage.stores import refuse_unsupported
-from outhaul_telemetry.nextflow.folders import Folders
+from outhaul_telemetry.nextflow.folders import FolderReader
 from tests.support.emulators import azurite, gcs  # noqa: F401
 from tests.support.store_contract import METADATA, PLAIN, RICH, StoreFixtures, fails
 
@@ -170,7 +170,7 @@ def test_a_record_behind_a_wrong_endpoint_is_not_waited_for(moto, point_at):
 @pytest.mark.parametrize("kind", ["file", "s3", "gs", "az"])
 def test_a_work_directory_is_listed_and_read_alike_everywhere(request, kind):
     work = root_on(request, kind) + "work"
-    with closing(Folders()) as folders:
+    with closing(FolderReader()) as folders:
         assert not folders.exists(work)
         for name in "ab/12/a?#", "ab/12/qc/b", "ab/34/c":
             folders.write(f"{work}/{name}", b"12345")

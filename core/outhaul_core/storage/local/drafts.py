@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from outhaul_core import urls
-from outhaul_core.storage.local.versions import changed, etag_of, look, not_a_file
+from outhaul_core.storage.local.versions import changed, etag_of, not_a_file, status_of
 from outhaul_core.storage.store import ABSENT, ANYTHING
 
 # A digest of the target's name, which may itself be too long to extend; the epoch millisecond; a random part.
@@ -121,7 +121,7 @@ def _link_if_absent(draft: str, target: str) -> bool:
 
 
 def _require_expected(target: str, expect: str) -> None:
-    status = look(target)
+    status = status_of(target)
     if target.endswith("/") or (status and stat.S_ISDIR(status.st_mode)):
         raise OSError(errno.EISDIR, "the target is a folder")
     if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):

@@ -9,7 +9,7 @@ from outhaul_core.errors import Fault, StoreError
 _PERMISSIONS = Fault.DENIED, "check the permissions of the file and of the folders above it"
 _FULL = Fault.PERMANENT, "free some space, or raise the quota"
 _TOO_MANY_OPEN = Fault.THROTTLED, "raise the limit with ulimit -n"
-_PASSING = Fault.TRANSIENT, "check the disk or the mount"
+_TRANSIENT = Fault.TRANSIENT, "check the disk or the mount"
 _MEANINGS = {
     errno.EACCES: _PERMISSIONS,
     errno.EPERM: _PERMISSIONS,
@@ -18,11 +18,11 @@ _MEANINGS = {
     errno.EDQUOT: _FULL,
     errno.EMFILE: _TOO_MANY_OPEN,
     errno.ENFILE: _TOO_MANY_OPEN,
-    errno.EAGAIN: _PASSING,
-    errno.EIO: _PASSING,
-    errno.ENOMEM: _PASSING,
-    errno.ESTALE: _PASSING,
-    errno.ETIMEDOUT: _PASSING,
+    errno.EAGAIN: _TRANSIENT,
+    errno.EIO: _TRANSIENT,
+    errno.ENOMEM: _TRANSIENT,
+    errno.ESTALE: _TRANSIENT,
+    errno.ETIMEDOUT: _TRANSIENT,
     # A missing source is told apart earlier: here a temporary file or a folder was removed under us.
     errno.ENOENT: (Fault.TRANSIENT, "something else is removing files there"),
     errno.ENOTCONN: (Fault.UNREACHABLE, "the mount has gone: mount it again"),

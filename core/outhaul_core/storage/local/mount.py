@@ -20,7 +20,7 @@ from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.store import copy_bytes
-from outhaul_core.storage.local.versions import changed, look
+from outhaul_core.storage.local.versions import changed, status_of
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
@@ -183,7 +183,7 @@ class MountStore:
                 raise error
 
     def _copy_file(self, source: Entry, draft: str) -> bool:
-        status = look(self._path(source.url))
+        status = status_of(self._path(source.url))
         if status is None or status.st_size != source.size:
             return False
         os.makedirs(urls.folder(self._path(draft)), exist_ok=True)

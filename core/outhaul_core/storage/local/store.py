@@ -17,10 +17,10 @@ from outhaul_core.storage.local.versions import (
     changed,
     entry_of,
     etag_of,
-    look,
     open_version,
     require_file,
     require_version,
+    status_of,
 )
 from outhaul_core.storage.local.walk import Walk, entries_under
 from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
@@ -28,7 +28,7 @@ from outhaul_core.storage.threads import Threads, checkpoint
 
 T = TypeVar("T")
 
-# How much is copied between two looks at whether the caller has given up.
+# How much is copied between two checks of whether the caller has given up.
 _KERNEL_CHUNK_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 20
 _CHUNKS_TO_A_SYNC = 8
@@ -52,7 +52,7 @@ class FileSystemStore:
         return await self._threads.run(walk.page)
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        status = await self._run(f"look at {url}", look, url)
+        status = await self._run(f"look at {url}", status_of, url)
         return ObjectInfo(entry_of(url, status)) if status and not stat.S_ISDIR(status.st_mode) else None
 
     async def tags(self, url: str) -> Mapping[str, str]:
@@ -244,7 +244,7 @@ def _delete(entries: Sequence[Entry]) -> dict[str, StoreError]:
         checkpoint()
         try:
             with sorted_faults(f"delete {entry.url}"), suppress(FileNotFoundError):
-                if status := look(entry.url):
+                if status := status_of(entry.url):
                     if etag_of(status) != entry.etag:
                         raise changed(entry.url)
                     os.unlink(entry.url)

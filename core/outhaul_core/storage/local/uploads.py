@@ -12,7 +12,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts
-from outhaul_core.storage.local.versions import look
+from outhaul_core.storage.local.versions import status_of
 from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenPart
 from outhaul_core.storage.threads import checkpoint
 
@@ -84,7 +84,7 @@ def _opened(upload: Upload, lock: int) -> Iterator[BinaryIO]:
     with open(descriptor, "r+b") as file:
         with drafts.where_supported():
             fcntl.flock(file, lock)
-        status = look(draft)
+        status = status_of(draft)
         if status is None or not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
             raise _gone(upload, "is gone")
         yield file

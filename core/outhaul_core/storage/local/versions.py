@@ -33,7 +33,7 @@ def date_of(epoch_ns: int) -> str:
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds:09}Z"
 
 
-def look(path: str) -> os.stat_result | None:
+def status_of(path: str) -> os.stat_result | None:
     """The status of `path` itself, not of what it leads to; None if it is surely not there."""
     try:
         return os.lstat(path)
@@ -46,7 +46,7 @@ def look(path: str) -> os.stat_result | None:
 
 def require_version(path: str, etag: str) -> os.stat_result:
     """The status of a file or a link that still has `etag`."""
-    status = look(path)
+    status = status_of(path)
     if status is None or stat.S_ISDIR(status.st_mode):
         raise StoreError(Fault.MISSING, "ENOENT", f"there is no file {path}", "check the path")
     if etag_of(status) != etag:
@@ -95,7 +95,7 @@ def not_a_file(path: str) -> StoreError:
 
 def are_one_file(one: str, other: str) -> bool:
     """Whether deleting one would delete the other, through a linked folder, a bind mount or folded case."""
-    first, second = look(one), look(other)
+    first, second = status_of(one), status_of(other)
     if first is None or second is None or not os.path.samestat(first, second):
         return False
     (folder, name), (other_folder, other_name) = os.path.split(one), os.path.split(other)

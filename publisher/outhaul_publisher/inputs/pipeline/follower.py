@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import islice
 
@@ -17,12 +16,12 @@ from outhaul_publisher.inputs.pipeline.rules import Rule
 from outhaul_publisher.inputs.pipeline.selection import Selection, select
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.rows import Problem
+from outhaul_telemetry.nextflow.folders import map_in_order
 from outhaul_telemetry.nextflow.lineage import LineageTask
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 POLL_S = 0.2
 _THREADS = 192  # a task on S3 is two round trips, and a thousand can end at once
-_TASKS_AHEAD = 2048
 _ABSENCES_NAMED = 10  # for each process: a thousand samples may each lack an optional file
 _NAME_THE_WORK_DIR = "repeat the command, with --work-dir naming the folder that Nextflow worked in"
 
@@ -56,25 +55,16 @@ def follow(
             raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
         folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir)))
         stack.callback(folders.close)
-        pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="outhaul-tasks")
-        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-        yield from _Follower(rules, feed, TaskFolderReader(work_dir, folders=folders), pool).events(
-            keep_going
-        )
+        yield from _Follower(rules, feed, TaskFolderReader(work_dir, folders=folders)).events(keep_going)
 
 
 class _Follower:
     def __init__(
-        self,
-        rules: Sequence[Rule],
-        feed: TraceFeed | LineageFeed,
-        reader: TaskFolderReader,
-        pool: ThreadPoolExecutor,
+        self, rules: Sequence[Rule], feed: TraceFeed | LineageFeed, reader: TaskFolderReader
     ) -> None:
         self._rules = rules
         self._feed = feed
         self._reader = reader
-        self._pool = pool
         self._said: set[str] = set()
         self._deferred: list[Task] = []
         self._processes: set[str] = set()
@@ -107,7 +97,7 @@ class _Follower:
         yield from self._take(self._deferred, final=True)
 
     def _take(self, news: Iterable[Task | Problem], final: bool) -> Iterator[Event]:
-        for result in self._look_at(iter(news)):
+        for result in map_in_order(self._select, news, _THREADS):
             if isinstance(result, Problem):
                 yield result
                 continue
@@ -131,12 +121,8 @@ class _Follower:
         if not exists:
             raise RequestError(f"the work directory {work_dir} does not exist", _NAME_THE_WORK_DIR)
 
-    def _look_at(self, news: Iterator[Task | Problem]) -> Iterator[tuple[Task, Selection] | Problem]:
-        def look(item: Task | Problem) -> tuple[Task, Selection] | Problem:
-            return item if isinstance(item, Problem) else (item, select(item, self._rules, self._reader))
-
-        while batch := list(islice(news, _TASKS_AHEAD)):
-            yield from self._pool.map(look, batch)
+    def _select(self, item: Task | Problem) -> tuple[Task, Selection] | Problem:
+        return item if isinstance(item, Problem) else (item, select(item, self._rules, self._reader))
 
     def _report(self, heard_of: Task, selection: Selection) -> Iterator[Event]:
         task = selection.task

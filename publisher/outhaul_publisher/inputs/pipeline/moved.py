@@ -10,7 +10,7 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.trace import hash_in_path
 from outhaul_publisher.ledger.database import FILE_NAME
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_telemetry.nextflow.folders import FileInfo, Folders
+from outhaul_telemetry.nextflow.folders import FileInfo, FolderReader
 
 
 def moved_sources(state_folder: Path) -> list[tuple[str, int]]:
@@ -18,14 +18,10 @@ def moved_sources(state_folder: Path) -> list[tuple[str, int]]:
     if not (state_folder / FILE_NAME).exists():
         return []
     with Ledger(state_folder) as ledger:
-        rows = ledger.db.each(
-            "SELECT iif(link = '', source, link) AS gone, max(size) FROM transfers"
-            " WHERE run IN (SELECT run FROM options WHERE moves) AND status = 'moved' GROUP BY gone"
-        )
-        return sorted((source, size) for source, size in rows if hash_in_path(source))
+        return sorted((source, size) for source, size in ledger.moved_sources() if hash_in_path(source))
 
 
-class FoldersBeforeMoves(Folders):
+class FoldersBeforeMoves(FolderReader):
     def __init__(self, connection: Connection | None, moved: Sequence[tuple[str, int]]) -> None:
         super().__init__(connection)
         self._moved = moved

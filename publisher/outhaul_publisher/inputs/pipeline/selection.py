@@ -16,7 +16,7 @@ from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.command_run import NEXTFLOWS_OWN
 from outhaul_telemetry.nextflow.folders import FileInfo
 from outhaul_telemetry.nextflow.lineage import LineageTask
-from outhaul_telemetry.nextflow.outputs import NEVER_AN_OUTPUT, Declared, Output
+from outhaul_telemetry.nextflow.outputs import NEVER_AN_OUTPUT, Declared, FolderOutput
 from outhaul_telemetry.nextflow.task_folder import TaskFolder, TaskFolderReader
 
 
@@ -24,7 +24,7 @@ from outhaul_telemetry.nextflow.task_folder import TaskFolder, TaskFolderReader
 class Selection:
     task: Task
     has_folder: bool
-    unreadable: Problem | None = None  # a second look may do better
+    unreadable: Problem | None = None  # a second reading may do better
     found: list[Request | Problem] = field(default_factory=list)
     selecting: list[Rule] = field(default_factory=list)  # the rules for its process
     matching: set[Rule] = field(default_factory=set)  # those that took an output, or would have
@@ -64,7 +64,7 @@ def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selec
 
 def _read_folder(task: Task, reader: TaskFolderReader) -> TaskFolder:
     try:
-        url = reader.locate(task.record.model_copy(update={"hash": task.full_hash or task.record.hash}))
+        url = reader.locate(task.record, task.full_hash)
     except OuthaulError as error:
         return TaskFolder("", problems=[str(error)])
     return reader.read(url, details=False)
@@ -132,11 +132,11 @@ class _Chooser:
                 if taken.isdisjoint(with_parents(name)[1:]):
                     self._publish(rule, outputs[name])
 
-    def _declared_outputs(self) -> dict[str, Output]:
+    def _declared_outputs(self) -> dict[str, FolderOutput]:
         """Every output, those inside an output directory too."""
         if self._folder.outputs is None or not self._record.process:
             raise self._unreadable()
-        outputs: dict[str, Output] = {}
+        outputs: dict[str, FolderOutput] = {}
         rules, entries, found = self._folder.rules, self._folder.entries, self._folder.outputs
         while found:  # each round uncovers the next level
             outputs |= {output.name: output for output in found}
@@ -144,13 +144,13 @@ class _Chooser:
             found = rules.select(entries)
         return outputs
 
-    def _recorded_outputs(self, task: LineageTask) -> dict[str, Output]:
+    def _recorded_outputs(self, task: LineageTask) -> dict[str, FolderOutput]:
         names = [output.name for output in task.meta.outputs] if task.meta else []
         if not self._folder.exists and any(name not in self._stored for name in names):
             raise self._unreadable()
         listed = {output.name: output for output in self._folder.outputs or ()}
         outputs = {
-            name: listed.get(name, Output(name, None, is_directory=True))
+            name: listed.get(name, FolderOutput(name, None, is_directory=True))
             for name in names
             if not NEVER_AN_OUTPUT.match(name)
         }
@@ -170,7 +170,7 @@ class _Chooser:
         holder = next((above for above in with_parents(name) if above in self._stored), None)
         return self._stored[holder] + name.removeprefix(holder) if holder else self._folder.path_of(name)
 
-    def _publish(self, rule: Rule, output: Output) -> None:
+    def _publish(self, rule: Rule, output: FolderOutput) -> None:
         name, process = self._record.name, self._record.process or ""
         tag = self._record.tag or (name or "").partition(" (")[2].removesuffix(")") or None
         parts = list(self._parts(rule, output))
@@ -185,7 +185,7 @@ class _Chooser:
             source = self._path_of(output.name).encode(errors="backslashreplace").decode()
             self._selection.found.append(Problem(source, f"{rule.label}: {error}"))
 
-    def _parts(self, rule: Rule, output: Output) -> Iterator[Output]:
+    def _parts(self, rule: Rule, output: FolderOutput) -> Iterator[FolderOutput]:
         """The output; or, of a directory with something to leave out, the largest pieces without it."""
         entries = self._tree(output.name) if output.is_directory and rule.exclude else {}
         left_out = {name for name in entries if rule.excludes(name)}
@@ -195,9 +195,9 @@ class _Chooser:
         for name, entry in entries.items():
             is_whole = name not in opened and left_out.isdisjoint(with_parents(name))
             if is_whole and name.rpartition("/")[0] in opened and not NEVER_AN_OUTPUT.match(name):
-                yield Output(name, *entry)
+                yield FolderOutput(name, *entry)
 
-    def _request(self, part: Output, target: str, options: FileOptions) -> Request:
+    def _request(self, part: FolderOutput, target: str, options: FileOptions) -> Request:
         source = urls.parse(self._path_of(part.name))
         # Others need what lies in a store or behind a link to a directory, and Nextflow's own files.
         is_borrowed = options.mode == "move" and (

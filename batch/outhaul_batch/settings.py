@@ -1,54 +1,53 @@
 """The options that choose a fleet and shape its workers."""
 
+from functools import partial
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
+
+from outhaul_core.options import option
 
 FleetKind = Literal["local", "aws-batch", "google-batch", "azure-batch"]
 MAX_WORKERS = 10_000  # the largest array job on AWS Batch
+
+_fleet = partial(option, heading="Fleet")
 
 
 class FleetOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    workers: int | None = Field(
-        None, ge=1, le=MAX_WORKERS, description="Start workers for this run, this many at most."
+    workers: int | None = _fleet(
+        "Start workers for this run, this many at most.", "N", is_common=True, ge=1, le=MAX_WORKERS
     )
-    fleet: FleetKind | None = Field(
-        None, description="Where workers start: local (the default), aws-batch, google-batch or azure-batch."
+    fleet: FleetKind | None = _fleet(
+        "Where workers start: local (the default), aws-batch, google-batch or azure-batch.",
+        "NAME",
+        is_common=True,
     )
-    job_queue: str | None = Field(None, description="The AWS Batch job queue, or the Azure Batch pool.")
-    job_definition: str | None = Field(None, description="An AWS Batch job definition that has outhaul.")
-    image: str | None = Field(None, description="A container image that has outhaul, for cloud workers.")
-    batch_location: str | None = Field(
-        None,
-        description="The Batch service: an AWS region, Google's PROJECT/REGION, or an Azure account URL.",
+    job_queue: str | None = _fleet("The AWS Batch job queue, or the Azure Batch pool.", "NAME")
+    job_definition: str | None = _fleet("An AWS Batch job definition that has outhaul.", "NAME")
+    image: str | None = _fleet("A container image that has outhaul, for cloud workers.", "NAME")
+    batch_location: str | None = _fleet(
+        "The Batch service: an AWS region, Google's PROJECT/REGION, or an Azure account URL.", "NAME"
     )
-    broker_secret: str | None = Field(
-        None, description="A reference to a cloud secret that holds the broker's URL, password and all."
+    broker_secret: str | None = _fleet(
+        "A reference to a cloud secret that holds the broker's URL, password and all.", "REF"
     )
-    aws_secret: str | None = Field(
-        None, description="A reference to a cloud secret that holds AWS keys for Google or Azure workers."
+    aws_secret: str | None = _fleet(
+        "A reference to a cloud secret that holds AWS keys for Google or Azure workers.", "REF"
     )
-    worker_identity: str | None = Field(
-        None, description="Who workers started from --image are: an IAM role, or a Google service account."
+    worker_identity: str | None = _fleet(
+        "Who workers started from --image are: an IAM role, or a Google service account.", "NAME"
     )
-    execution_role: str | None = Field(
-        None, description="The role with which Fargate pulls --image and logs."
-    )
-    machine_type: str | None = Field(None, description="The machine type of Google workers.")
-    subnet: str | None = Field(None, description="The subnet of Google workers, by its full name.")
-    spot: bool = Field(True, description="Use spot machines on Google. Elsewhere the queue or pool decides.")
+    execution_role: str | None = _fleet("The role with which Fargate pulls --image and logs.", "NAME")
+    machine_type: str | None = _fleet("The machine type of Google workers.", "TYPE")
+    subnet: str | None = _fleet("The subnet of Google workers, by its full name.", "NAME")
+    spot: bool = _fleet("Use spot machines on Google. Elsewhere the queue or pool decides.", default=True)
 
     @property
     def fleet_kind(self) -> FleetKind | None:
         """None when no fleet was asked for."""
         return self.fleet or ("local" if self.workers else None)
-
-    @property
-    def names_a_cloud(self) -> bool:
-        """Whether it has an option that means nothing without a cloud's `fleet`."""
-        return bool(self.job_queue or self.job_definition or self.image)
 
     @property
     def max_workers(self) -> int:

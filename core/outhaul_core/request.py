@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
-from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 from urllib.parse import unquote
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
 from outhaul_core.globs import compile_glob
+from outhaul_core.options import option
 from outhaul_core.validation import shown
 
 MAX_TAGS, MAX_TAG_KEY, MAX_TAG_VALUE = 10, 128, 256
@@ -31,9 +32,9 @@ def _word(value: Any) -> str:
     return _BOOLEANS.get(word, word)
 
 
-def _spelled(*words: str) -> BeforeValidator:
-    """Accept any of `words` in any case, and booleans as text."""
-    by_lower_case = {word.lower(): word for word in words}
+def _in_any_case(literal: Any) -> BeforeValidator:
+    """Accept its words in any case, and booleans as text."""
+    by_lower_case = {word.lower(): word for word in get_args(literal)}
     return BeforeValidator(lambda value: by_lower_case.get(_word(value), value))
 
 
@@ -117,22 +118,18 @@ def _folder_url(typed: str) -> str:
         raise ValueError(str(error)) from None
 
 
-Mode = Annotated[
-    Literal["copy", "move", "copyNoFollow", "link", "symlink", "rellink"],
-    _spelled("copy", "move", "copyNoFollow", *LINK_MODES),
-]
-_OVERWRITES = ("true", "false", "standard", "lenient", "deep", "sha256")
-Overwrite = Annotated[
-    Literal["true", "false", "standard", "lenient", "deep", "sha256"], _spelled(*_OVERWRITES)
-]
-Checksum = Annotated[
-    Literal["CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"],
-    _spelled("CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"),
-]
-Encryption = Annotated[
-    Literal["AES256", "aws:kms", "aws:kms:dsse"], _spelled("AES256", "aws:kms", "aws:kms:dsse")
-]
+_Mode = Literal["copy", "move", "copyNoFollow", "link", "symlink", "rellink"]
+_Overwrite = Literal["true", "false", "standard", "lenient", "deep", "sha256"]
+_Checksum = Literal["CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"]
+_Encryption = Literal["AES256", "aws:kms", "aws:kms:dsse"]
+_SourceType = Literal["object", "directory"]
+Mode = Annotated[_Mode, _in_any_case(_Mode)]
+Overwrite = Annotated[_Overwrite, _in_any_case(_Overwrite)]
+Checksum = Annotated[_Checksum, _in_any_case(_Checksum)]
+Encryption = Annotated[_Encryption, _in_any_case(_Encryption)]
+SourceType = Annotated[_SourceType, _in_any_case(_SourceType)]
 HeaderText = Annotated[str, AfterValidator(_fit_for_header)]
+StorageClass = Annotated[HeaderText, AfterValidator(_storage_class)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | os.PathLike) else value)
 Folder = Annotated[
     str,
@@ -148,33 +145,32 @@ ContentType = Annotated[
     AfterValidator(_mime_type),
 ]
 
+_file = partial(option, heading="Files", commands=["publish"])
+_write = partial(_file, commands=["publish", "nextflow"])  # what a publishDir rule cannot say
+
 
 class WriteOptions(BaseModel):
     """The options that a worker needs: how a file is written."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    mode: Mode = Field(
-        "copy", description="copy, move, copyNoFollow, link, symlink or rellink, as publishDir."
+    mode: Mode = _file(
+        "copy, move, copyNoFollow, link, symlink or rellink, as publishDir.", "MODE", "copy", is_common=True
     )
-    overwrite: Overwrite | None = Field(
-        None,
-        description="When to replace: true, false, standard (the default), lenient, deep or sha256.",
+    overwrite: Overwrite | None = _file(
+        "When to replace: true, false, standard (the default), lenient, deep or sha256.",
+        "MODE",
+        is_common=True,
     )
-    tags: Tags = Field({}, description="A tag for every target, as KEY=VALUE. Repeatable.")
-    keep_source_tags: bool = Field(False, description="Carry the source's tags over, except Fusion's.")
-    content_type: ContentType = Field(None, description="A MIME type, or auto to guess it from the name.")
-    storage_class: Annotated[HeaderText, AfterValidator(_storage_class)] | None = Field(
-        None, description="The targets' storage class, such as STANDARD_IA."
-    )
-    sse: Encryption | None = Field(
-        None, description="Server-side encryption: AES256, aws:kms or aws:kms:dsse."
-    )
-    sse_kms_key_id: HeaderText | None = Field(None, description="The KMS key. Implies --sse aws:kms.")
-    acl: HeaderText | None = Field(None, description="A canned ACL, such as bucket-owner-full-control.")
-    checksum_algorithm: Checksum | None = Field(
-        None,
-        description="Store a checksum and put it in the receipt: CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.",
+    tags: Tags = _file("A tag for every target. Repeatable.", "KEY=VALUE", {}, flag="tag")
+    keep_source_tags: bool = _file("Carry the source's tags over, except Fusion's.", default=False)
+    content_type: ContentType = _file("A MIME type, or auto to guess it from the name.", "TYPE")
+    storage_class: StorageClass | None = _file("The targets' storage class, such as STANDARD_IA.", "NAME")
+    sse: Encryption | None = _write("Server-side encryption: AES256, aws:kms or aws:kms:dsse.", "NAME")
+    sse_kms_key_id: HeaderText | None = _write("The KMS key. Implies --sse aws:kms.", "ID")
+    acl: HeaderText | None = _write("A canned ACL, such as bucket-owner-full-control.", "NAME")
+    checksum_algorithm: Checksum | None = _write(
+        "Store a checksum and put it in the receipt: CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.", "NAME"
     )
 
     @model_validator(mode="after")
@@ -196,18 +192,18 @@ class WriteOptions(BaseModel):
 class FileOptions(WriteOptions):
     """All that may differ between the requests of one run."""
 
-    pattern: Globs = Field((), description="Publish only what matches this Java glob. Repeatable.")
-    exclude: Globs = Field((), description="Leave out what matches this Java glob. Repeatable.")
-    base: Folder | None = Field(
-        None, description="Keep each source's path below this folder, as publishDir does below a task's."
+    pattern: Globs = _file(
+        "Publish only what matches this Java glob. Repeatable.", "GLOB", (), is_common=True
     )
-    source_type: Annotated[Literal["object", "directory"], _spelled("object", "directory")] | None = Field(
-        None, description="Whether a source that could be either is the object or the directory."
+    exclude: Globs = _file("Leave out what matches this Java glob. Repeatable.", "GLOB", (), is_common=True)
+    base: Folder | None = _file(
+        "Keep each source's path below this folder, as publishDir does below a task's.", "URL"
     )
-    optional: bool = Field(False, description="Skip a source that does not exist, instead of failing.")
-    prune: bool = Field(
-        False, description="Remove the target files that a published directory no longer has."
+    source_type: SourceType | None = _file(
+        "Whether a source that could be either is the object or the directory.", "TYPE"
     )
+    optional: bool = _file("Skip a source that does not exist, instead of failing.", default=False)
+    prune: bool = _file("Remove the target files that a published directory no longer has.", default=False)
 
     def overridden(self, values: Mapping[str, Any]) -> "FileOptions":
         """These options with `values` in their place, validated. Tags are merged, key by key."""

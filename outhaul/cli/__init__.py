@@ -1,1 +1,1 @@
-"""The command line: a module for each group of commands. Heavy imports wait inside the commands."""
+"""The command line, on click."""

@@ -1,46 +1,43 @@
 """The command line's frame: which commands there are, and how every one of them ends."""
 
+import gc
 import importlib
 import os
 import sys
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
 
+import click
+
+from outhaul.cli.help import Group
 from outhaul.console import terminal
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, warnings_to
 from outhaul_core.gc_tuning import collect_seldom
 
-if TYPE_CHECKING:
-    import typer
+HELP = """Publish a pipeline's outputs from bucket to bucket, with a receipt for each.
 
-# Each command's module under outhaul.cli.commands, which has a function or a Typer of that name, by heading.
-COMMANDS = {
-    "Publishing": {
-        "nextflow": "nextflow",
-        "publish": "publish",
-        "resume": "publish",
-        "verify": "verify",
-    },
-    "Runs": {
-        "runs": "runs",
-        "status": "runs",
-        "receipt": "runs",
-        "trace": "runs",
-        "clean": "runs",
-    },
-    "Telemetry": {
-        "report": "why",
-        "dag": "why",
-        "why": "why",
-        "ingest": "ingest",
-        "features": "predict",
-        "predict": "predict",
-    },
-    "Workers": {"worker": "worker", "fleet": "fleet"},
-    "Setting up": {"doctor": "doctor", "demo": "demo", "completion": "completion"},
+Examples:
+  outhaul nextflow run nf-core/rnaseq --outdir s3://results/rnaseq/
+  outhaul publish s3://work/run/ s3://results/out/
+"""
+HEADINGS = {
+    "Publishing": ["publish", "resume", "verify", "nextflow"],
+    "Runs": ["runs", "status", "receipt", "trace", "clean"],
+    "Telemetry": ["report", "dag", "why", "ingest", "features", "predict"],
+    "Workers": ["worker", "fleet"],
+    "Setting up": ["doctor", "demo", "completion"],
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def main() -> None:
+    gc.disable()  # start-up makes many objects and no garbage
+    # pydantic would otherwise read the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    terminal.prepare_streams()
+    code = run(sys.argv[1:])
+    gc.freeze()  # or the interpreter looks for garbage as it exits
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -49,7 +46,7 @@ def run(arguments: Sequence[str]) -> int:
     threading.excepthook = lambda fault: terminal.show_fault(fault.exc_value, is_verbose)
     try:
         with warnings_to(terminal.warn):
-            code = _dispatch(arguments)
+            code = _dispatch(list(arguments))
         sys.stdout.flush()
         return code
     except OuthaulError as error:
@@ -67,89 +64,51 @@ def run(arguments: Sequence[str]) -> int:
         return UnreachableError.exit_code if isinstance(error, OSError) else 1
 
 
-def build(only: str | None = None) -> "typer.Typer":
-    """With `only`, just that command, so that no other's module is imported."""
-    import typer
-
-    from outhaul.cli.help import with_our_help
-
-    app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-    version = typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-
-    @app.callback()
-    def outhaul(_: Annotated[bool, version] = False) -> None:
-        """Publish a pipeline's outputs from one bucket to another, with a receipt for every file.
-
-        Examples:
-          outhaul nextflow run nf-core/rnaseq --outdir s3://results/rnaseq/
-          outhaul demo
-          outhaul publish s3://work/run/ s3://results/out/
-          outhaul publish --help
-        """
-
-    for heading, commands in COMMANDS.items():
-        for name, module in commands.items():
-            if only in (None, name):
-                command = getattr(importlib.import_module(f"outhaul.cli.commands.{module}"), name)
-                if isinstance(command, typer.Typer):
-                    app.add_typer(command, name=name, rich_help_panel=heading)
-                else:
-                    app.command(name, rich_help_panel=heading)(command)
-    return with_our_help(app)
+def with_commands(wanted: str | None = None) -> Group:
+    """All of them, unless `wanted` is one: a pipeline may start `publish` once for each task."""
+    headings = {name: heading for heading, names in HEADINGS.items() for name in names}
+    group = Group("outhaul", help=HELP)
+    group.context_settings = {"help_option_names": ["-h", "--help", "--help-all"], "show_default": True}
+    click.version_option(package_name="outhaul", message="outhaul %(version)s", help="Print the version.")(
+        group
+    )
+    for name in [wanted] if wanted in headings else headings:
+        command = getattr(importlib.import_module(f"outhaul.cli.commands.{name}"), name)
+        command.heading = headings[name]
+        group.add_command(command)
+    return group
 
 
-def _dispatch(arguments: Sequence[str]) -> int:
-    if arguments and arguments[0] == "publish":
-        # A pipeline may start this once for each task, and Typer is a sixth of a short run.
-        from outhaul.cli.options import read_plainly
-        from outhaul.cli.running import publish
+def _dispatch(typed: list[str]) -> int:
+    if shell := os.environ.get("_OUTHAUL_COMPLETE"):
+        from outhaul.cli.commands.completion import answer
 
-        if plain := read_plainly(arguments[1:]):
-            collect_seldom()
-            return publish(*plain)
-    if arguments and arguments[0] == "nextflow":
-        from outhaul.cli.nextflow_arguments import hand_over
-
-        hand_over(arguments[1:])  # returns only if the words are not Nextflow's
-    return _through_typer(arguments)
-
-
-def _through_typer(arguments: Sequence[str]) -> int:
-    import typer
-
-    from outhaul.cli.commands.completion import answer_shell
-
-    first = arguments[0] if arguments else None
-    named = first if any(first in group for group in COMMANDS.values()) else None
-    command = typer.main.get_command(build(named))
-    if (code := answer_shell(command)) is not None:
-        return code
+        return answer(with_commands(), shell.removeprefix("complete_"))
+    words = [*typed[1:], "--help"] if typed[:1] == ["help"] else typed.copy()
+    named = words[0] if words else None
+    group = with_commands(named)
     collect_seldom()
-    words = [*arguments[1:], "--help"] if first == "help" else list(arguments)
     try:
-        # Not `command.main`, which has exit codes of its own for closed pipes and files that end early.
-        with command.make_context("outhaul", words) as context:
-            return int(command.invoke(context) or 0)
-    except typer.Exit as ending:
+        # Not `group.main`, which has exit codes of its own for closed pipes and files that end early.
+        with group.make_context("outhaul", words, obj=typed) as context:
+            return int(group.invoke(context) or 0)
+    except click.exceptions.Exit as ending:
         return ending.exit_code
-    except typer.Abort:
-        return INTERRUPTED
-    except typer.TyperException as error:
-        message = " ".join(error.format_message().split()).replace("Value error, ", "").rstrip(".")
-        path = getattr(getattr(error, "ctx", None), "command_path", f"outhaul {named or ''}".strip())
-        raise RequestError(message[:1].lower() + message[1:], f"see `{path} --help`") from None
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
+        return 0
+    except click.UsageError as error:
+        raise _in_one_line(error, f"outhaul {named}" if named in group.commands else "outhaul") from None
+
+
+def _in_one_line(error: click.UsageError, command: str) -> RequestError:
+    message = " ".join(error.format_message().split()).rstrip(".")
+    if nearest := getattr(error, "possibilities", None):
+        message = f"{error.message.rstrip('.')} (did you mean {' or '.join(map(repr, nearest))}?)"
+    path = error.ctx.command_path if error.ctx else command  # the parser's own errors have no context
+    return RequestError(message[:1].lower() + message[1:], f"see `{path} --help`")
 
 
 def _asks_for_tracebacks(arguments: Sequence[str]) -> bool:
     from_environment = os.environ.get("OUTHAUL_VERBOSE", "").lower() in ("1", "true", "yes", "on")
     return from_environment or "--verbose" in arguments or "-v" in arguments
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        import typer
-
-        print(f"outhaul {version('outhaul')}")
-        raise typer.Exit

@@ -1,110 +1,74 @@
-"""Flags made from the fields of `Settings`, so that each option is declared once."""
+"""Flags made from the fields of `Settings`. Values stay text: `Settings` checks them, however they came."""
 
-import functools
-import inspect
-import typing
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-import typer
+import click
 
-from outhaul.cli.options import (
-    ACCESS,
-    CONNECTION,
-    FILES,
-    RECORDS,
-    RETRY,
-    SHORT,
-    SPEED,
-    WORKERS,
-    shape_of,
-)
-from outhaul.settings.fields import INPUT, Settings
-from outhaul.settings.load import SIZES, TIMES, Flags, flag_of
+from outhaul.settings.fields import OPTIONS, REPEATABLE, Settings
+from outhaul.settings.load import flag_of
+from outhaul_core.options import Heading
 from outhaul_core.units import format_duration, format_size
 
-_HEADINGS = {
-    "Input": INPUT,
-    "Files": FILES,
-    "Records": [*RECORDS, "run_name", "labels"],
-    "Speed": SPEED,
-    "Failures": RETRY,
-    "Workers": [*WORKERS, "allow", "idle_exit"],
-    "Connection": [*CONNECTION, *ACCESS],
-}
-_PLACEHOLDERS = {
-    "TIME": " ".join(TIMES),
-    "SIZE": " ".join(SIZES),
-    "N": "max_rate batch_size processes max_attempts retry_jitter workers until_pid",
-    "URL": "to base receipt job_dir state_url broker allow endpoint_url source_endpoint_url work_dir",
-    "PATH": "manifest from_trace from_lineage rules until_file state_dir shared_path fusion_mount",
-    "GLOB": "pattern exclude",
-    "K=V": "tags",
-    "MODE": "mode overwrite",
-    "TYPE": "content_type source_type machine_type",
-    "ID": "sse_kms_key_id expected_bucket_owner",
-    "REF": "broker_secret aws_secret",
-}
-
-Given = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def with_flags(*groups: Iterable[str]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a command these settings as flags. Its parameter `given` receives those that were used."""
-    fields = [field for group in groups for field in group]
+def with_flags(*fields: str) -> Callable[[F], F]:
+    """Give a command these settings, and --config. It takes them as keywords, and makes `Flags` of them."""
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(command)
-        def with_given(**arguments: Any) -> Any:
-            values = {field: arguments.pop(field) for field in (*fields, "config")}
-            given = Flags((field, value) for field, value in values.items() if value not in (None, [], ()))
-            return command(**arguments, given=given)
-
-        own = [each for each in inspect.signature(command).parameters.values() if each.name != "given"]
-        config = typer.Option(
-            None, "--config", metavar="PATH", help="Settings from this file, not outhaul.toml."
+    def decorate(command: F) -> F:
+        click.option("--config", metavar="PATH", help="Settings from this file, not outhaul.toml.")(command)
+        in_order = sorted(
+            dict.fromkeys(fields), key=lambda field: get_args(Heading).index(OPTIONS[field].heading)
         )
-        parameters = [*own, *map(_parameter, fields), _keyword("config", str | None, config)]
-        vars(with_given)["__signature__"] = inspect.Signature(parameters)
-        with_given.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_given
+        for field in reversed(in_order):  # as decorators apply
+            click.option(field, cls=Flag)(command)
+        return command
 
     return decorate
 
 
-def _parameter(field: str) -> inspect.Parameter:
-    """Values stay text here: `Settings` checks them, whichever way they came."""
-    info, flag, shape = Settings.model_fields[field], flag_of(field), shape_of(field)
-    placeholder = next((name for name, fields in _PLACEHOLDERS.items() if field in fields.split()), "NAME")
-    choices = _choices(info.annotation)
-    option = typer.Option(
-        None,
-        f"{flag}/--no-{flag[2:]}" if shape == "switch" else flag,
-        *filter(None, [SHORT.get(field)]),
-        help=info.description,
-        metavar=None if shape == "switch" else placeholder,
-        rich_help_panel=next((name for name, fields in _HEADINGS.items() if field in fields), None),
-        show_default=_shown(info.default, placeholder),
-        autocompletion=(lambda: choices) if choices else None,
-    )
-    kinds = {"switch": bool | None, "repeated": list[str] | None, "single": str | None}
-    return _keyword(field, kinds[shape], option)
+class Flag(click.Option):
+    def __init__(self, declarations: tuple[str]) -> None:
+        [field] = declarations
+        option, flag = OPTIONS[field], flag_of(field)
+        self.heading, self.is_common, self._info = (
+            option.heading,
+            option.is_common,
+            Settings.model_fields[field],
+        )
+        names = [field, flag if option.placeholder else f"{flag}/--no-{flag[2:]}"]
+        super().__init__(
+            [*names, option.short_flag] if option.short_flag else names,
+            default=None,
+            multiple=field in REPEATABLE,
+            metavar=option.placeholder,
+            help=self._info.description,
+        )
+
+    @property
+    def spelling(self) -> str:
+        if self._info.default is True:
+            return f"--[no-]{self.opts[0][2:]}"
+        return f"{', '.join(reversed(self.opts))} {self.metavar}".strip()
+
+    @property
+    def shown_default(self) -> str:
+        if not (default := self._info.default):
+            return ""
+        if self.metavar == "TIME":
+            return format_duration(default * 1000)
+        return format_size(default) if self.metavar == "SIZE" else "on" if default is True else str(default)
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        default = self.shown_default and f"  [default: {self.shown_default}]"
+        return self.spelling, f"{self.help}{default}"
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        return click.Choice(_choices(self._info.annotation)).shell_complete(ctx, self, incomplete)
 
 
 def _choices(annotation: Any) -> list[str]:
-    members = typing.get_args(annotation)
-    if typing.get_origin(annotation) is typing.Literal:
-        return list(members)
-    return [choice for member in members for choice in _choices(member)]
-
-
-def _shown(default: Any, placeholder: str) -> str | bool:
-    if not default:
-        return False
-    if placeholder == "TIME":
-        return format_duration(default * 1000)
-    return format_size(default) if placeholder == "SIZE" else "on" if default is True else str(default)
-
-
-def _keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind)
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for member in get_args(annotation) for choice in _choices(member)]

@@ -5,15 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from outhaul.cli.options import OF_NEXTFLOW
-from outhaul.settings.fields import Settings
-from outhaul.settings.load import TIMES, Layer, by_field, from_environment, from_file, validated
+from outhaul.settings.fields import TIMES, Settings, fields_of
+from outhaul.settings.load import Layer, by_field, from_environment, from_file, validated
 from outhaul_core.errors import RequestError
 from outhaul_core.storage.s3.config import resolve
 
 Config = Mapping[str, Any]
 
 _SCOPE = "Nextflow's config, in outhaul { }"
+_TAKEN = fields_of("nextflow")
 # From a file or a variable. The per-file ones fill in what a rule leaves out; the pipeline decides the rest.
 _ALSO_TAKEN = ("tags", "keep_source_tags", "content_type", "storage_class", "allow", "idle_exit", "dry_run")
 _RETRY_SCOPES = ("workflow.output.retryPolicy", "nextflow.publish.retryPolicy", "nextflow.retryPolicy")
@@ -66,7 +66,7 @@ def settings_of(config: Config, flags: Config, run_name: str) -> Settings:
         | from_environment(ours)
         | by_field(flags, "", "option")
     )
-    settings = validated({k: v for k, v in layers.items() if k in (*OF_NEXTFLOW, *_ALSO_TAKEN)}, flags)
+    settings = validated({k: v for k, v in layers.items() if k in (*_TAKEN, *_ALSO_TAKEN)}, flags)
     if settings.dry_run:
         raise RequestError(f"{layers['dry_run'][1]}: a Nextflow run has no dry run", "use -preview or -stub")
     if settings.batch_wait is None and not (settings.broker or settings.batch_size):
@@ -94,7 +94,7 @@ def _from_scope(config: Config) -> Layer:
         raise RequestError("`outhaul` in Nextflow's config is not a scope", "write outhaul { broker = '…' }")
     values = {key: value for key, value in scope.items() if key != "enabled" and value is not None}
     layer = by_field(values, _SCOPE, "option")
-    if stray := layer.keys() - set(OF_NEXTFLOW):
+    if stray := layer.keys() - set(_TAKEN):
         raise RequestError(
             f"{_SCOPE}: {min(stray)} is not an option of a whole run", "say it in the publishDir rule"
         )

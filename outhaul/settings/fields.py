@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Any, Self, TypeVar
+from functools import partial
+from typing import Annotated, Any, Self, TypeVar, cast
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -20,17 +21,13 @@ from pydantic import (
 from outhaul_batch.settings import FleetOptions
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
+from outhaul_core.options import Heading, Option, option
 from outhaul_core.request import FileOptions, OneOrMore
 from outhaul_core.storage.store import Connection, Engine
 from outhaul_core.units import parse_duration, parse_size
 
 T = TypeVar("T")
 _MIB, _GIB = 1 << 20, 1 << 30
-# The fields that say what to publish.
-INPUT = (
-    *("manifest", "manifest_format", "to", "from_trace", "from_lineage"),
-    *("rules", "work_dir", "follow", "until_pid", "until_file"),
-)
 
 
 def _reading(parse: Callable[[str], T]) -> BeforeValidator:
@@ -87,11 +84,24 @@ Places = Annotated[tuple[Place, ...], OneOrMore]
 Path = Annotated[str, _reading(str)]
 Endpoint = Annotated[str, _reading(_endpoint)]
 Line = Annotated[str, _word(r"[^\x00-\x1f\x7f]{1,200}", "one line of up to 200 characters")]
+Lines = Annotated[tuple[Line, ...], OneOrMore]
 Payer = Annotated[bool, BeforeValidator(lambda value: value == "requester" or value)]
+Broker = Annotated[str | None, _reading(_broker_url)]
+Queue = Annotated[str, _word(r"[A-Za-z0-9][\w.-]{0,99}", "letters, digits, dots, hyphens and underscores")]
+Account = Annotated[str, _word(r"\d{12}", "an account's 12 digits")]
+Word = Annotated[str, _word(r"[!-~]{1,100}", "one word")]
 
-
-def _option(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+_input = partial(option, heading="Input", commands=["publish"])
+_record = partial(option, heading="Records")
+_name = partial(_record, commands=["publish", "nextflow"])
+_speed = partial(option, heading="Speed")
+_retry = partial(option, heading="Failures")
+_verdict = partial(_retry, commands=["publish", "resume"], default=False)  # Nextflow reaches its own
+_broker = partial(option, heading="Workers")
+_worker = partial(_broker, commands=[], is_common=True)
+_connection = partial(option, heading="Connection")
+_access = partial(option, heading="Access")
+_output = partial(option, default=False, is_common=True)
 
 
 class Settings(FileOptions, FleetOptions):
@@ -99,91 +109,91 @@ class Settings(FileOptions, FleetOptions):
         frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
-    manifest: Path | None = _option(
-        None, "A file or URL that lists what to publish, or - for standard input."
+    manifest: Path | None = _input(
+        "A file or URL that lists what to publish, or - for standard input.", "PATH", is_common=True
     )
-    manifest_format: str | None = _option(
-        None, "csv, tsv, json, jsonl, yaml or list, where the name does not say."
+    manifest_format: str | None = _input(
+        "csv, tsv, json, jsonl, yaml or list, where the name does not say.", "NAME"
     )
-    to: Place | None = _option(None, "The folder for a manifest's rows that name no target.")
-    from_trace: Path | None = _option(
-        None, "Publish the outputs of the tasks in this Nextflow trace, by --rules."
+    to: Place | None = _input("The folder for a manifest's rows that name no target.", "URL")
+    from_trace: Path | None = _input(
+        "Publish the outputs of the tasks in this Nextflow trace, by --rules.", "PATH"
     )
-    from_lineage: Path | None = _option(
-        None, "Publish the outputs of the tasks in this lineage store, by --rules."
+    from_lineage: Path | None = _input(
+        "Publish the outputs of the tasks in this lineage store, by --rules.", "PATH"
     )
-    rules: Path | None = _option(None, "A TOML file of publishDir-like rules.")
-    work_dir: Path | None = _option(
-        None, "The pipeline's work directory, if its trace has no workdir column."
+    rules: Path | None = _input("A TOML file of publishDir-like rules.", "PATH")
+    work_dir: Path | None = _input(
+        "The pipeline's work directory, if its trace has no workdir column.", "URL"
     )
-    follow: bool = _option(False, "Go on publishing tasks as they end.")
-    until_pid: int | None = _option(None, "Stop following when this process ends.", gt=0)
-    until_file: Path | None = _option(None, "Stop following when this file appears.")
+    follow: bool = _input("Go on publishing tasks as they end.", default=False)
+    until_pid: int | None = _input("Stop following when this process ends.", "N", gt=0)
+    until_file: Path | None = _input("Stop following when this file appears.", "PATH")
 
-    run_name: Line | None = _option(None, "A name by which to find the run.")
-    labels: Annotated[tuple[Line, ...], OneOrMore] = _option(
-        (), "A label for the run and its receipt. Repeatable."
+    run_name: Line | None = _name("A name by which to find the run.", "NAME", is_common=True)
+    labels: Lines = _name("A label for the run and its receipt. Repeatable.", "NAME", (), flag="label")
+    receipt: Place | None = _record("Also write the receipt here, as .jsonl, .csv or .tsv.", "URL")
+    job_dir: Place | None = _record("Write a task folder for each copy job under this URL.", "URL")
+    with_tower: bool = _record("Report to Seqera Platform, with TOWER_ACCESS_TOKEN.", default=False)
+    state_dir: Path | None = _record("Where runs are kept: .outhaul by default.", "PATH", is_common=True)
+    state_url: Place | None = _record(
+        "Also keep checkpoints here, so that another machine can resume.", "URL"
     )
-    receipt: Place | None = _option(None, "Also write the receipt here, as .jsonl, .csv or .tsv.")
-    job_dir: Place | None = _option(None, "Write a task folder for each copy job under this URL.")
-    with_tower: bool = _option(False, "Report to Seqera Platform, with TOWER_ACCESS_TOKEN.")
-    fail_on_error: bool = _option(True, "Exit 1 if any file fails.")
-    strict: bool = _option(False, "Fail on any warning that something asked for was not done.")
-    dry_run: bool = _option(False, "Show what would be done, and write nothing.")
 
-    engine: Annotated[Engine, _reading(str.lower)] = _option(
-        "auto", "What makes the copies: auto, native, boto3, s5cmd or fusion."
+    engine: Annotated[Engine, _reading(str.lower)] = _speed(
+        "What makes the copies: auto, native, boto3, s5cmd or fusion.", "NAME", "auto"
     )
-    max_rate: float | None = _option(
-        None, "Requests a second for the run's copies, and as many for its listings.", gt=0
+    max_rate: float | None = _speed(
+        "Requests a second for the run's copies, and as many for its listings.", "N", gt=0
     )
-    batch_size: int | None = _option(None, "Files in a job. Automatic by default.", ge=1, le=10_000)
-    batch_bytes: Bytes = _option(64 * _GIB, "The most bytes in a job.")
-    batch_wait: Seconds | None = _option(
-        None, "How long a part-filled job waits: 100ms, or 1s with --batch-size."
+    batch_size: int | None = _speed("Files in a job. Automatic by default.", "N", ge=1, le=10_000)
+    batch_bytes: Bytes = _speed("The most bytes in a job.", "SIZE", 64 * _GIB)
+    batch_wait: Seconds | None = _speed(
+        "How long a part-filled job waits: 100ms, or 1s with --batch-size.", "TIME"
     )
-    multipart_threshold: PartBytes = _option(64 * _MIB, "Larger objects are copied in parts.")
-    part_size: PartBytes | None = _option(None, "The size of a part. Automatic by default.")
-    processes: int | None = _option(None, "Processes that copy on this machine.", ge=1, le=1024)
+    multipart_threshold: PartBytes = _speed("Larger objects are copied in parts.", "SIZE", 64 * _MIB)
+    part_size: PartBytes | None = _speed("The size of a part. Automatic by default.", "SIZE")
+    processes: int | None = _speed("Processes that copy on this machine.", "N", ge=1, le=1024)
+    fusion_mount: Path = _speed("Where Fusion is mounted, for --engine fusion.", "PATH", "/fusion")
 
-    max_attempts: int = _option(5, "Tries for each file, or -1 for no limit.", ge=-1)
-    retry_delay: LongerThanZero = _option(
-        0.35, "The wait after a file's first failure. It doubles each time."
+    fail_on_error: bool = _verdict("Exit 1 if any file fails.", default=True)
+    strict: bool = _verdict("Fail on any warning that something asked for was not done.")
+    max_attempts: int = _retry("Tries for each file, or -1 for no limit.", "N", 5, ge=-1)
+    retry_delay: LongerThanZero = _retry(
+        "The wait after a file's first failure. It doubles each time.", "TIME", 0.35
     )
-    retry_max_delay: LongerThanZero = _option(90.0, "The longest wait between tries.")
-    retry_jitter: float = _option(0.25, "How far a wait may stray, from 0 to 1.", ge=0, le=1)
-    stall_timeout: LongerThanZero = _option(600.0, "Give up after this long with no progress.")
-    request_timeout: LongerThanZero = _option(60.0, "The longest silence in one request.")
+    retry_max_delay: LongerThanZero = _retry("The longest wait between tries.", "TIME", 90.0)
+    retry_jitter: float = _retry("How far a wait may stray, from 0 to 1.", "N", 0.25, ge=0, le=1)
+    stall_timeout: LongerThanZero = _retry("Give up after this long with no progress.", "TIME", 600.0)
 
-    broker: Annotated[str | None, _reading(_broker_url)] = _option(
-        None, "A Redis URL. Without one, jobs run on this machine.", repr=False
+    broker: Broker = _broker(
+        "A Redis URL. Without one, jobs run on this machine.", "URL", is_common=True, repr=False
     )
-    queue: Annotated[
-        str, _word(r"[A-Za-z0-9][\w.-]{0,99}", "letters, digits, dots, hyphens and underscores")
-    ] = _option("default", "Queues keep pools of workers apart.")
-    shared_path: Places = _option((), "A local folder that workers see too. Repeatable.")
-    allow: Places = _option((), "A bucket, prefix or folder that the worker may touch. Repeatable.")
-    idle_exit: LongerThanZero | None = _option(None, "The worker exits after this long without a job.")
+    queue: Queue = _broker("Queues keep pools of workers apart.", "NAME", "default")
+    shared_path: Places = _broker("A local folder that workers see too. Repeatable.", "PATH", ())
+    allow: Places = _worker("A bucket, prefix or folder that the worker may touch. Repeatable.", "URL", ())
+    idle_exit: LongerThanZero | None = _worker("The worker exits after this long without a job.", "TIME")
 
-    endpoint_url: Endpoint | None = _option(None, "The S3 endpoint, if not the AWS SDK's.")
-    profile: str | None = _option(None, "The AWS profile.")
-    region: str | None = _option(None, "The region to try first. Each bucket's own is found by itself.")
-    source_endpoint_url: Endpoint | None = _option(None, "The sources' endpoint. Bytes are then streamed.")
-    source_profile: str | None = _option(None, "The sources' profile. Bytes are then streamed.")
-    request_payer: Payer = _option(False, "Accept the charges of requester-pays buckets.")
-    expected_bucket_owner: Annotated[str, _word(r"\d{12}", "an account's 12 digits")] | None = _option(
-        None, "The account that must own the target bucket."
+    endpoint_url: Endpoint | None = _connection(
+        "The S3 endpoint, if not the AWS SDK's.", "URL", is_common=True
     )
-    store_name: Annotated[str, _word(r"[!-~]{1,100}", "one word")] | None = _option(
-        None, "One name for a store that the head and its workers reach by different URLs."
+    profile: str | None = _connection("The AWS profile.", "NAME", is_common=True)
+    region: str | None = _connection("The region to try first. Each bucket's own is found by itself.", "NAME")
+    source_endpoint_url: Endpoint | None = _connection(
+        "The sources' endpoint. Bytes are then streamed.", "URL"
     )
-    fusion_mount: Path = _option("/fusion", "Where Fusion is mounted, for --engine fusion.")
+    source_profile: str | None = _connection("The sources' profile. Bytes are then streamed.", "NAME")
+    request_timeout: LongerThanZero = _connection("The longest silence in one request.", "TIME", 60.0)
+    store_name: Word | None = _connection(
+        "One name for a store that the head and its workers reach by different URLs.", "NAME"
+    )
+    request_payer: Payer = _access("Accept the charges of requester-pays buckets.", default=False)
+    expected_bucket_owner: Account | None = _access("The account that must own the target bucket.", "ID")
 
-    state_dir: Path | None = _option(None, "Where runs are kept: .outhaul by default.")
-    state_url: Place | None = _option(None, "Also keep checkpoints here, so that another machine can resume.")
-    as_json: bool = _option(False, "Print the result as JSON.")
-    quiet: bool = _option(False, "Print only warnings and errors.")
-    verbose: bool = _option(False, "Log each job as a JSON line, and show a fault's traceback.")
+    dry_run: bool = _output("Show what would be done, and write nothing.", commands=["publish"])
+    as_json: bool = _output("Print the result as JSON.", commands=["publish", "resume"], flag="json")
+    quiet: bool = _output("Print only warnings and errors.", short_flag="-q")
+    verbose: bool = _output("Log each job as a JSON line, and show a fault's traceback.", short_flag="-v")
 
     @field_validator("*", mode="before")
     @classmethod
@@ -204,13 +214,22 @@ class Settings(FileOptions, FleetOptions):
         return self
 
     @property
+    def names_a_cloud(self) -> bool:
+        """Whether it has an option that means nothing without a cloud's `fleet`."""
+        return bool(self.job_queue or self.job_definition or self.image)
+
+    @property
     def file_options(self) -> FileOptions:
         return FileOptions.model_validate(self.model_dump(include=set(FileOptions.model_fields)))
 
     @property
     def connection(self) -> Connection:
         return Connection(
-            *(self.endpoint_url, self.profile, self.region, self.request_payer, self.expected_bucket_owner),
+            self.endpoint_url,
+            self.profile,
+            self.region,
+            self.request_payer,
+            self.expected_bucket_owner,
             timeout_s=self.request_timeout,
         )
 
@@ -220,3 +239,22 @@ class Settings(FileOptions, FleetOptions):
             return None
         endpoint, profile = self.source_endpoint_url or self.endpoint_url, self.source_profile or self.profile
         return Connection(endpoint, profile, self.region, self.request_payer, timeout_s=self.request_timeout)
+
+
+OPTIONS = {
+    field: Option(**cast(dict[str, Any], info.json_schema_extra))
+    for field, info in Settings.model_fields.items()
+}
+
+
+def fields_under(heading: Heading) -> list[str]:
+    return [field for field, each in OPTIONS.items() if each.heading == heading]
+
+
+def fields_of(command: str) -> list[str]:
+    return [field for field, each in OPTIONS.items() if command in each.commands]
+
+
+INPUT = fields_under("Input")  # what to publish
+TIMES = [field for field, each in OPTIONS.items() if each.placeholder == "TIME"]
+REPEATABLE = [field for field, info in Settings.model_fields.items() if info.default in ((), {})]

@@ -6,16 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from outhaul.settings.fields import Settings
+from outhaul.settings.fields import OPTIONS, REPEATABLE, TIMES, Settings
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.validation import bare_spelling, explain, nearest, shown, unknown_key
 
 DEFAULT_FILE = "outhaul.toml"
-# Fields whose flag is not their name.
-FLAGS = {"tags": "tag", "labels": "label", "as_json": "json"}
-_NAMES = [FLAGS[field] if field == "as_json" else field for field in Settings.model_fields]
+_NAMES = ["json" if field == "as_json" else field for field in OPTIONS]
 _FIELDS = {
-    bare_spelling(name): field for field in Settings.model_fields for name in (field, FLAGS.get(field, field))
+    bare_spelling(name): field for field, each in OPTIONS.items() for name in (field, each.flag or field)
 }
 _NEXTFLOW = {
     "NXF_RETRY_POLICY_MAX_ATTEMPTS": "max_attempts",
@@ -24,9 +22,8 @@ _NEXTFLOW = {
     "NXF_RETRY_POLICY_JITTER": "retry_jitter",
     "NXF_PUBLISH_FAIL_ON_ERROR": "fail_on_error",
 }
-_COMMA_LISTS = ("labels", "shared_path", "allow")  # not globs, which hold commas of their own
-SIZES = ("batch_bytes", "multipart_threshold", "part_size")
-TIMES = ("batch_wait", "retry_delay", "retry_max_delay", "stall_timeout", "request_timeout", "idle_exit")
+# Globs hold commas of their own, and tags are split by their field.
+_COMMA_LISTS = [field for field in REPEATABLE if OPTIONS[field].placeholder not in ("GLOB", "KEY=VALUE")]
 
 Layer = dict[str, tuple[Any, str]]  # each field's value, and where it was set
 
@@ -34,9 +31,13 @@ Layer = dict[str, tuple[Any, str]]  # each field's value, and where it was set
 class Flags(dict[str, Any]):
     """Settings from the command line, by field. A fault in one is told by the name of its flag."""
 
+    def __init__(self, parsed: Mapping[str, Any]) -> None:
+        """A flag that was not used is None, or empty if it is repeatable."""
+        super().__init__({field: value for field, value in parsed.items() if value not in (None, ())})
+
 
 def flag_of(field: str) -> str:
-    return "--" + FLAGS.get(field, field).replace("_", "-")
+    return "--" + (OPTIONS[field].flag or field).replace("_", "-")
 
 
 def field_of(spelling: str) -> str | None:

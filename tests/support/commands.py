@@ -1,10 +1,12 @@
 """The real command's tree, for checks of help and docs."""
 
 import functools
+import inspect
 import itertools
 import shlex
+import textwrap
 
-import typer
+import click
 
 from outhaul.cli import app
 
@@ -19,7 +21,15 @@ def every_command():
             if not each.hidden:
                 yield from walk(f"{path} {name}", each)
 
-    return dict(walk("outhaul", typer.main.get_command(app.build())))
+    return dict(walk("outhaul", app.with_commands()))
+
+
+def context_of(path):
+    return click.Context(every_command()[path], info_name=path, **every_command()["outhaul"].context_settings)
+
+
+def examples_of(command):
+    return textwrap.dedent(inspect.cleandoc(command.help).partition("Examples:\n")[2]).splitlines()
 
 
 def calls_in(line):
@@ -34,18 +44,11 @@ def calls_in(line):
 
 def check_call(words):
     """Raises for a command, flag or choice that the real command does not have."""
-    if words[:1] == ["nextflow"] and (theirs := [word for word in words if word in ("run", "--")]):
-        ours = words[1 : words.index(theirs[0])]
-        every_command()["outhaul nextflow"].make_context("outhaul nextflow", [*ours, "run"]).close()
-        return
-    path = "outhaul"
-    while words and f"{path} {words[0]}" in every_command():
-        path, words = f"{path} {words[0]}", words[1:]
-    command = every_command()[path]
-    if words := [word for word in words if word not in ("--help", "--version")]:
-        assert not hasattr(command, "commands"), f"{path} has no {words[0]}"
-        try:
-            command.make_context(path, words).close()
-        except typer.BadParameter as error:
-            if "does not exist" not in error.format_message():  # an example's files need not
-                raise
+    words = [word for word in words if word not in ("--help", "--help-all", "--version")]
+    command, rest, context = every_command()["outhaul"], words, None
+    while rest:
+        with command.make_context(command.name, list(rest), context, obj=words) as context:
+            if not isinstance(command, click.Group):
+                return
+            # A group's own arguments are what is left once its options are read.
+            _, command, rest = command.resolve_command(context, rest[len(rest) - len(context.args) - 1 :])

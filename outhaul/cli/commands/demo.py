@@ -3,22 +3,24 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
+
+from outhaul.cli.help import Command
 
 
-def demo(
-    folder: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="PATH", help="An empty folder for the report and ledger. By default, a new one."
-        ),
-    ] = None,
-) -> None:
-    """Run the whole system on this machine: moto for S3, Redis, and two workers.
+@click.command(cls=Command)
+@click.option(
+    "--folder",
+    type=Path,
+    metavar="PATH",
+    help="An empty folder for the report and ledger. By default, a new one.",
+)
+def demo(folder: Path | None) -> None:
+    """Run the whole system on this machine.
 
-    It needs no account, and ignores your AWS and outhaul settings.
+    It starts moto for S3, Redis, and two workers. It needs no account, and ignores your AWS and outhaul
+    settings.
 
     Examples:
       outhaul demo

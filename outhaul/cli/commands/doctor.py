@@ -1,15 +1,16 @@
 """`outhaul doctor`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from outhaul.cli.flags import Given, with_flags
-from outhaul.cli.options import ACCESS, CONNECTION
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
 from outhaul.console import terminal
 from outhaul.console.terminal import print_lines, printable, say
-from outhaul.settings.load import load_settings
+from outhaul.settings.fields import fields_under
+from outhaul.settings.load import Flags, load_settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError
 
@@ -19,22 +20,22 @@ if TYPE_CHECKING:
 # The options that change what a role must be allowed, or what a store must support.
 _WRITING = "tags", "keep_source_tags", "storage_class", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"
 _PLACING = "broker", "broker_secret", "queue", "fleet", "workers", "shared_path", "engine", "fusion_mount"
+_CONNECTING = fields_under("Connection") + fields_under("Access")
 
 
-@with_flags(_WRITING, _PLACING, CONNECTION, ACCESS, ["state_dir", "stall_timeout", "as_json"])
-def doctor(
-    source: Annotated[str | None, typer.Argument(help="A source that exists.", show_default=False)] = None,
-    target: Annotated[str | None, typer.Argument(help="Where it would go.", show_default=False)] = None,
-    *,
-    given: Given,
-) -> int:
-    """Check credentials, buckets, the broker and the workers' role. No object is written.
+@click.command(cls=Command)
+@click.argument("source", required=False, help="A source that exists.")
+@click.argument("target", required=False, help="Where it would go.")
+@with_flags(*_WRITING, *_PLACING, *_CONNECTING, "state_dir", "stall_timeout", "as_json")
+def doctor(source: str | None, target: str | None, **flags: Any) -> int:
+    """Check credentials, buckets, the broker and the workers' role.
 
-    Give it the publish's options for writing and for workers. Exits 3 if a check fails, and prints the cure.
+    No object is written. Give it the publish's options for writing and for workers. Exits 3 if a check
+    fails, and prints the fix.
 
     Examples:
       outhaul doctor
-      outhaul doctor s3://work/run/ s3://results/out/ --broker redis://queue:6379/0 --sse aws:kms
+      outhaul doctor s3://work/run/ s3://results/out/ --broker redis://queue:6379/0
     """
     from outhaul.doctor.checks import examine
     from outhaul.run.wiring import run_apart
@@ -42,7 +43,7 @@ def doctor(
     if source is not None and target is None:
         raise RequestError("there is a source but no target", "give both, or neither")
     paths = None if source is None or target is None else (urls.parse(source), urls.parse_target(target))
-    settings = load_settings(given)
+    settings = load_settings(Flags(flags))
     tell = (lambda _: None) if settings.as_json else _show
     checks = run_apart(examine(settings, paths, tell))
     failed = [check.name for check in checks if check.status == "failed"]
@@ -50,8 +51,8 @@ def doctor(
         state = "failed" if failed else "passed"
         print_lines([json.dumps({"state": state, "checks": [check.as_json() for check in checks]})])
     else:
-        for cure in dict.fromkeys(str(check.cure) for check in checks if check.cure):
-            print_lines(["", *map(printable, cure.splitlines())])
+        for fix in dict.fromkeys(str(check.cure) for check in checks if check.cure):
+            print_lines(["", *map(printable, fix.splitlines())])
     if failed:
         say(", ".join(failed), "failed:", terminal.RED)
     return UnreachableError.exit_code if failed else 0

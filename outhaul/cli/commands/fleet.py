@@ -2,33 +2,35 @@
 
 import json
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from outhaul.cli.flags import Given, with_flags
-from outhaul.cli.options import CONNECTION
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Group
 from outhaul.console.terminal import printable
-from outhaul.settings.load import load_settings
-from outhaul_batch.settings import FleetOptions
+from outhaul.settings.fields import Settings, fields_under
+from outhaul.settings.load import Flags, load_settings
+from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.units import format_duration
 
 if TYPE_CHECKING:
-    from outhaul.settings.fields import Settings
     from outhaul_core.fleet import Fleet
 
 STANDING_IDLE_EXIT_S = 30 * 60
-TO_FIND = ["fleet", "job_queue", "batch_location", "profile", "region", "state_dir"]
-TO_START = ["broker", "queue", "idle_exit", "allow", "fusion_mount", "state_dir", *FleetOptions.model_fields]
+_TO_FIND = "fleet", "job_queue", "batch_location", "profile", "region", "state_dir"
+_TO_START = "broker", "queue", "idle_exit", "allow", "fusion_mount", "state_dir"
 
-Name = Annotated[str, typer.Argument(help="The fleet's name. A run's own fleet has the run's id.")]
+_name = click.argument(
+    "name",
+    default="standing",
+    help="The fleet's name: standing by default. A run's own fleet has the run's id.",
+)
 
-fleet = typer.Typer()
 
-
-@fleet.callback()
-def _fleet() -> None:
+@click.group(cls=Group)
+def fleet() -> None:
     """Start, watch and stop a standing fleet, or print its template.
 
     Examples:
@@ -39,13 +41,10 @@ def _fleet() -> None:
 
 
 @fleet.command()
-@with_flags(TO_START, CONNECTION)
-def up(
-    name: Name = "standing",
-    fusion: Annotated[bool, typer.Option("--fusion", help="Mount Fusion around AWS workers.")] = False,
-    *,
-    given: Given,
-) -> None:
+@_name
+@click.option("--fusion", is_flag=True, help="Mount Fusion around AWS workers.")
+@with_flags(*_TO_START, *fields_under("Fleet"), *fields_under("Connection"))
+def up(name: str, fusion: bool, **flags: Any) -> None:
     """Start workers until the fleet has --workers. Publish to them with --broker alone.
 
     Each leaves after --idle-exit without a job: 30 minutes by default.
@@ -59,7 +58,7 @@ def up(
     from outhaul_batch.fleets import open_fleet
     from outhaul_publisher.ledger.database import state_folder
 
-    settings = load_settings(given | ({"engine": "fusion"} if fusion else {}))
+    settings = load_settings(Flags(flags | {"engine": "fusion" if fusion else None}))
     if not (settings.broker or settings.broker_secret):
         raise RequestError("a fleet's workers need a broker", "give --broker or --broker-secret")
     if settings.fleet in (None, "local"):  # a cloud's workers read the secret themselves
@@ -76,15 +75,16 @@ def up(
 
 
 @fleet.command()
-@with_flags(TO_FIND, ["as_json"])
-def status(name: Name = "standing", *, given: Given) -> None:
+@_name
+@with_flags(*_TO_FIND, "as_json")
+def status(name: str, **flags: Any) -> None:
     """Count a fleet's workers by state, with the service's reasons.
 
     Examples:
       outhaul fleet status
       outhaul fleet status nightly --fleet aws-batch --job-queue spot --json
     """
-    settings = load_settings(given)
+    settings = load_settings(Flags(flags))
     found = _find(name, settings)
     members = found.members()
     if settings.as_json:
@@ -98,72 +98,76 @@ def status(name: Name = "standing", *, given: Given) -> None:
 
 
 @fleet.command()
-@with_flags(TO_FIND)
-def down(name: Name = "standing", *, given: Given) -> None:
+@_name
+@with_flags(*_TO_FIND)
+def down(name: str, **flags: Any) -> None:
     """Stop a fleet's workers, queued or running.
 
     Examples:
       outhaul fleet down
       outhaul fleet down 20270104-093012-k3f9 --fleet aws-batch --job-queue spot
     """
-    found = _find(name, load_settings(given))
+    found = _find(name, load_settings(Flags(flags)))
     alive = _count_alive(found)
     found.stop()
     print(printable(f"{name}: stopped {alive} on the {found.kind} fleet"))
 
 
 @fleet.command()
-@with_flags(["image"])
+@click.argument(
+    "cloud",
+    type=click.Choice(["aws"]),
+    metavar="CLOUD",
+    expose_value=False,
+    help="The cloud to deploy on: aws.",
+)
+@click.option(
+    "--source",
+    metavar="URL",
+    multiple=True,
+    required=True,
+    help="A bucket or folder to publish from. Repeatable.",
+)
+@click.option(
+    "--target",
+    metavar="URL",
+    multiple=True,
+    required=True,
+    help="A bucket or folder to publish to. Repeatable.",
+)
+@click.option("--fargate", is_flag=True, help="Use Fargate Spot instead of EC2 spot.")
+@click.option("--fusion", is_flag=True, help="Let workers mount Fusion, and remove their drafts.")
+@click.option("--allow-move", "move", is_flag=True, help="Let the head node delete sources.")
+@click.option("--allow-prune", "prune", is_flag=True, help="Let the head node delete targets.")
+@click.option("--allow-acl", "acl", is_flag=True, help="Let workers set ACLs on targets.")
+@click.option(
+    "--kms-key", "kms_keys", metavar="ARN", multiple=True, help="A KMS key of either side. Repeatable."
+)
+@click.option(
+    "--partition", type=click.Choice(["aws", "aws-cn", "aws-us-gov"]), default="aws", help="For ARNs."
+)
+@with_flags("image")
 def template(
-    cloud: Annotated[Literal["aws"], typer.Argument(help="The cloud to deploy on.")],
-    source: Annotated[list[str], typer.Option(help="A bucket or folder to publish from. Repeatable.")],
-    target: Annotated[list[str], typer.Option(help="A bucket or folder to publish to. Repeatable.")],
-    fargate: Annotated[bool, typer.Option("--fargate", help="Use Fargate Spot instead of EC2 spot.")] = False,
-    fusion: Annotated[
-        bool, typer.Option("--fusion", help="Let workers mount Fusion, and remove their drafts.")
-    ] = False,
-    allow_move: Annotated[
-        bool, typer.Option("--allow-move", help="Let the head node delete sources.")
-    ] = False,
-    allow_prune: Annotated[
-        bool, typer.Option("--allow-prune", help="Let the head node delete targets.")
-    ] = False,
-    allow_acl: Annotated[bool, typer.Option("--allow-acl", help="Let workers set ACLs on targets.")] = False,
-    kms_key: Annotated[
-        list[str] | None, typer.Option(help="The ARN of a KMS key of either side. Repeatable.")
-    ] = None,
-    partition: Annotated[Literal["aws", "aws-cn", "aws-us-gov"], typer.Option(help="For ARNs.")] = "aws",
-    *,
-    given: Given,
+    source: tuple[str, ...], target: tuple[str, ...], image: str | None, config: str | None, **choices: Any
 ) -> None:
     """Print a CloudFormation stack: spot machines, a queue, a job definition, Redis and narrow roles.
 
     Examples:
-      outhaul fleet template aws --source s3://work/ --target s3://results/ > outhaul.yaml
-      outhaul fleet template aws --source s3://work/ --target s3://results/ --fargate --allow-move
+      outhaul fleet template aws --source s3://work --target s3://out > stack.yaml
+      outhaul fleet template aws --source s3://work --target s3://out --allow-move
     """
     import yaml
 
     from outhaul_batch.aws.template import template as build
-    from outhaul_core import urls
 
-    stack = build(
-        [urls.parse(typed) for typed in source],
-        [urls.parse_target(typed) for typed in target],
-        image=load_settings(given).image,
-        fargate=fargate,
-        fusion=fusion,
-        move=allow_move,
-        prune=allow_prune,
-        acl=allow_acl,
-        kms_keys=kms_key or (),
-        partition=partition,
-    )
+    sources, targets = list(map(urls.parse, source)), list(map(urls.parse_target, target))
+    settings = load_settings(Flags({"image": image, "config": config}))
+    stack = build(sources, targets, image=settings.image, **choices)
     # Through JSON, so that no object is shared: YAML would write an alias, which CloudFormation refuses.
     print(yaml.safe_dump(json.loads(json.dumps(stack)), sort_keys=False, width=1000), end="")
 
 
-def _find(name: str, settings: "Settings") -> "Fleet":
+def _find(name: str, settings: Settings) -> "Fleet":
     from outhaul_batch.fleets import WorkerSpec, find_fleet
     from outhaul_publisher.ledger.database import state_folder
 

@@ -4,37 +4,28 @@ import json
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
 from outhaul.console import terminal
-from outhaul.settings.load import load_settings
+from outhaul.settings.load import Flags, load_settings
+
+_KEEPING = "run_name", "labels", "with_tower", "state_dir", "as_json", "quiet"
+_READING = "work_dir", "batch_location", "endpoint_url", "profile", "region", "request_payer"
 
 
-@with_flags(
-    ["work_dir", "run_name", "labels", "with_tower", "state_dir", "as_json", "quiet", "batch_location"],
-    ["endpoint_url", "profile", "region", "request_payer"],
+@click.command(cls=Command)
+@click.argument("trace", help="A trace file, - for standard input, or a lineage store.")
+@click.option("--fusion", is_flag=True, help="The pipeline ran with Fusion: read its GPU metrics.")
+@click.option(
+    "--cloud", metavar="NAME", help="Ask aws, google or azure about each task's spot interruptions."
 )
-def ingest(
-    trace: Annotated[
-        str,
-        typer.Argument(help="A trace file, - for standard input, or a lineage store.", show_default=False),
-    ],
-    fusion: Annotated[
-        bool, typer.Option("--fusion", help="The pipeline ran with Fusion: read its GPU metrics.")
-    ] = False,
-    cloud: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Ask aws, google or azure about each task's spot interruptions."),
-    ] = None,
-    write_meta: Annotated[
-        bool, typer.Option("--write-meta", help="Write .command.meta.json into each task's folder.")
-    ] = False,
-    *,
-    given: Given,
-) -> None:
+@click.option("--write-meta", is_flag=True, help="Write .command.meta.json into each task's folder.")
+@with_flags(*_KEEPING, *_READING)
+def ingest(trace: str, fusion: bool, cloud: str | None, write_meta: bool, **flags: Any) -> None:
     """Read a Nextflow pipeline's tasks, and keep them as a new run.
 
     `trace`, `report`, `dag`, `why` and `predict` then know them.
@@ -52,7 +43,7 @@ def ingest(
     from outhaul_telemetry.platform.client import PlatformClient
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the run is undone
-    settings = load_settings(given)
+    settings = load_settings(Flags(flags))
     if settings.with_tower:
         PlatformClient(os.environ)  # a missing token is better told before the reading than after it
     tasks = read_tasks(

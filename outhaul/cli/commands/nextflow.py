@@ -1,16 +1,16 @@
 """`outhaul nextflow`: a pipeline's own publishing, carried out by outhaul."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any, NoReturn
 
-import typer
+import click
 
-from outhaul.cli.flags import Given, with_flags
-from outhaul.cli.nextflow_arguments import become_nextflow
-from outhaul.cli.options import OF_NEXTFLOW
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Group
 from outhaul.console import terminal
-from outhaul.settings.load import flag_of
-from outhaul_core.errors import RequestError
+from outhaul.settings.fields import fields_of
+from outhaul.settings.load import Flags, flag_of, load_settings
+from outhaul_core.errors import RequestError, warnings_to
 
 _HOW_TO_TURN_ON = """\
 The plugin is in {folder}
@@ -22,12 +22,22 @@ To turn it on, have `outhaul` on PATH where Nextflow runs, and add this line to 
 A `plugins` block in another config file replaces the pipeline's own, and so does -plugins.
 There, name the pipeline's plugins too, such as nf-schema."""
 
-nextflow = typer.Typer()
+
+class _NextflowGroup(Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """From `run` on, or after `--`, every word is Nextflow's, even --help."""
+        typed = ctx.obj
+        if typed[0] != "help" and (args[0] == "run" or typed[-len(args) - 1] == "--"):
+            return "run", run, ["--", *args]
+        return super().resolve_command(ctx, args)
 
 
-@nextflow.callback()
-@with_flags(OF_NEXTFLOW)
-def _nextflow(context: typer.Context, *, given: Given) -> None:
+@click.group(cls=_NextflowGroup)
+@with_flags(*fields_of("nextflow"))
+@click.pass_context
+def nextflow(context: click.Context, /, **flags: Any) -> None:
     """Run a Nextflow pipeline as it is, with outhaul making its copies.
 
     Options come before `run`, and all that follows is Nextflow's. Its own leading options can follow `--`.
@@ -39,30 +49,36 @@ def _nextflow(context: typer.Context, *, given: Given) -> None:
       outhaul nextflow -- -log run.log run main.nf
       outhaul nextflow install
     """
+    context.meta["given"] = given = Flags(flags)
     if given and context.invoked_subcommand != "run":
-        raise RequestError(f"{flag_of(min(given))} is for a run", "set it in Nextflow's config instead")
-    context.obj = given
+        flag = "--config" if "config" in given else flag_of(min(given))
+        raise RequestError(f"{flag} is for a run", "set it in Nextflow's config instead")
 
 
-@nextflow.command(context_settings={"ignore_unknown_options": True})
-def run(
-    context: typer.Context, arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS...")] = None
-) -> None:
-    """Run the `nextflow` on PATH with the plugin. The terminal, signals and exit code are Nextflow's.
+@nextflow.command()
+@click.argument("arguments", nargs=-1, metavar="[ARGS]...")
+@click.pass_context
+def run(context: click.Context, arguments: tuple[str, ...]) -> NoReturn:
+    """Run the `nextflow` on PATH with the plugin.
+
+    The terminal, signals and exit code are Nextflow's.
 
     Examples:
       outhaul nextflow run main.nf -profile docker
     """
-    become_nextflow(["run", *(arguments or ())], context.obj)
+    from outhaul.nextflow.launch import become_nextflow
+
+    if given := context.meta["given"]:  # so that a mistake is told now, and not once a JVM has started
+        with warnings_to(lambda _: None):  # the plugin's process tells them
+            load_settings(given)
+    become_nextflow(arguments, given, _tell)
 
 
 @nextflow.command()
-def install(
-    zip_path: Annotated[
-        Path | None,
-        typer.Option("--zip", metavar="PATH", help="Also write it as a zip, for a registry or an image."),
-    ] = None,
-) -> None:
+@click.option(
+    "--zip", "zip_path", type=Path, metavar="PATH", help="Also write it as a zip, for a registry or an image."
+)
+def install(zip_path: Path | None) -> None:
     """Put the plugin where Nextflow looks for it, for runs that something else starts.
 
     Examples:
@@ -71,7 +87,7 @@ def install(
     """
     from outhaul.nextflow import install as installing
 
-    folder = installing.install(lambda text: terminal.say(text, "outhaul:"))
+    folder = installing.install(_tell)
     if zip_path:
         installing.write_zip(folder, zip_path)
     print(_HOW_TO_TURN_ON.format(folder=terminal.printable(str(folder)), spec=installing.plugin_spec()))
@@ -83,3 +99,7 @@ def bridge() -> int:
     from outhaul.nextflow.bridge import serve
 
     return serve()
+
+
+def _tell(text: str) -> None:
+    terminal.say(text, "outhaul:")

@@ -1,23 +1,27 @@
-"""`outhaul publish` and `outhaul resume`."""
+"""`outhaul publish`."""
 
-from typing import Annotated
+import logging
+import os
+from typing import Any
 
-import typer
+import click
 
-from outhaul.cli import options, running
-from outhaul.cli.commands.completion import known_runs
-from outhaul.cli.flags import Given, with_flags
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
+from outhaul.console import terminal
+from outhaul.settings.fields import fields_of
+from outhaul.settings.load import Flags, load_settings
+from outhaul_core.errors import RequestError, warnings_to
 
 
-@with_flags(options.OF_PUBLISH)
-def publish(
-    paths: Annotated[list[str] | None, typer.Argument(metavar="SOURCE... TARGET")] = None, *, given: Given
-) -> int:
+@click.command(cls=Command)
+@click.argument("paths", nargs=-1, metavar="SOURCE... TARGET")
+@with_flags(*fields_of("publish"))
+def publish(paths: tuple[str, ...], **flags: Any) -> int:
     """Copy files to where they are published.
 
     A source is an object, a directory, or with a final slash a directory's contents. Paths are literal.
-
-    Each option is also a variable, such as OUTHAUL_BATCH_SIZE, and a key in outhaul.toml. Each switch has a
+    Each option is also a variable, such as OUTHAUL_BROKER, and a key in outhaul.toml. Each switch has a
     --no- form.
 
     Examples:
@@ -27,27 +31,35 @@ def publish(
       outhaul publish --manifest files.csv --broker redis://queue:6379/0
       outhaul publish --from-trace trace.txt --rules publish.toml
     """
-    return running.publish(paths or [], given)
+    from outhaul.console.progress import see_through
+    from outhaul.run.driver import Warnings
+    from outhaul.run.inputs import input_of
+    from outhaul.run.start import start
+
+    given = Flags(flags)
+    with warnings_to(warnings := Warnings(terminal.warn)):
+        settings = load_settings(given)
+        terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
+        paths = _without_values_of_switches(paths, given)
+        to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given)
+        if settings.dry_run:
+            from outhaul.console.summary import show_dry_run
+            from outhaul.run.dry_run import run_dry
+
+            return show_dry_run(run_dry(settings, to_publish.requests(), warnings), settings)
+        if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
+            terminal.say("type the manifest, and end it with Ctrl-D")
+        return see_through(start(settings, to_publish, warnings))
 
 
-@with_flags(options.OF_RESUME)
-def resume(
-    run: Annotated[
-        str | None,
-        typer.Argument(
-            help="An id or a name. By default, the one unfinished run.", autocompletion=known_runs
-        ),
-    ] = None,
-    *,
-    given: Given,
-) -> int:
-    """Finish an interrupted run, and try its failed files again.
-
-    The run keeps its settings, but for those given here.
-
-    Examples:
-      outhaul resume
-      outhaul resume nightly --broker none
-      outhaul resume nightly --state-url s3://work/outhaul/
-    """
-    return running.resume(run, given)
+def _without_values_of_switches(paths: tuple[str, ...], given: Flags) -> tuple[str, ...]:
+    """Typed last, the `false` of `--prune false` would be the target, and the real target a source."""
+    if given.get("request_payer"):  # the AWS CLI's spelling
+        paths = tuple(path for path in paths if path != "requester")
+    has_switch = any(isinstance(value, bool) for value in given.values())
+    if has_switch and (word := next((path for path in paths if path.lower() in ("true", "false")), None)):
+        raise RequestError(
+            f"a switch takes no value, so {word!r} would be a path",
+            f"turn a switch off as in --no-fail-on-error, or write the path as ./{word}",
+        )
+    return paths

@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from outhaul.cli.commands.runs import Run, opened
-from outhaul.cli.flags import Given, with_flags
-from outhaul.cli.options import ACCESS, CONNECTION
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
+from outhaul.cli.ledger import opened, run_argument
 from outhaul.console import terminal
 from outhaul.console.terminal import print_lines, printable, say
+from outhaul.settings.fields import Settings, fields_under
+from outhaul.settings.load import Flags
 from outhaul_core.errors import warn
 from outhaul_core.units import format_count
 
 if TYPE_CHECKING:
     from outhaul.operations.verify import Audit, Problem
-    from outhaul.settings.fields import Settings
     from outhaul_publisher.ledger.ledger import Ledger
     from outhaul_publisher.verify.contents import Kind
 
@@ -33,18 +34,17 @@ _WORDS: dict["Kind", str] = {
 }
 
 
-@with_flags(["state_dir", "as_json", "max_rate", "stall_timeout"], CONNECTION, ACCESS)
-def verify(
-    run: Run = None,
-    deep: Annotated[
-        bool, typer.Option("--deep", help="Read every target, and compare its content. This downloads it.")
-    ] = False,
-    *,
-    given: Given,
-) -> int:
-    """Compare a run's receipt with what the target holds now, and count its sources anew.
+@click.command(cls=Command)
+@run_argument()
+@click.option("--deep", is_flag=True, help="Read every target, and compare its content. This downloads it.")
+@with_flags(
+    "state_dir", "as_json", "max_rate", "stall_timeout", *fields_under("Connection"), *fields_under("Access")
+)
+def verify(run: str | None, deep: bool, **flags: Any) -> int:
+    """Compare a run's receipt with what the target holds now.
 
-    Exits 1 if a file is missing, changed, never published or left out, and 3 if one cannot be checked.
+    Its sources are counted anew. Exits 1 if a file is missing, changed, never published or left out, and 3
+    if one cannot be checked.
 
     Examples:
       outhaul verify
@@ -52,8 +52,8 @@ def verify(
     """
     from outhaul.operations.verify import audit
 
-    with opened(given) as (ledger, settings):
-        result = audit(ledger, run, deep, given, (lambda _: None) if settings.as_json else _show)
+    with opened(flags) as (ledger, settings):
+        result = audit(ledger, run, deep, Flags(flags), (lambda _: None) if settings.as_json else _show)
         steps = list(_next_steps(result, ledger, settings))
     if settings.as_json:
         print_lines([json.dumps(result.as_json())])
@@ -79,7 +79,7 @@ def _counts(result: "Audit") -> Iterator[str]:
         yield f"{format_count(result.uncounted, 'source')} not recounted"
 
 
-def _next_steps(result: "Audit", ledger: "Ledger", settings: "Settings") -> Iterator[str]:
+def _next_steps(result: "Audit", ledger: "Ledger", settings: Settings) -> Iterator[str]:
     from outhaul.run.advice import Standing, command
 
     run, left = ledger.find(result.run), result.unexplained

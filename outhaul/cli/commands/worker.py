@@ -4,42 +4,37 @@ import logging
 import os
 import sys
 import warnings
+from typing import Any
 
-from outhaul.cli.flags import Given, with_flags
-from outhaul.cli.options import CONNECTION
+import click
+
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
 from outhaul.console import terminal
-from outhaul.settings.load import load_settings
+from outhaul.settings.fields import fields_under
+from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import RequestError
 
+_SECRETS = "broker_secret", "aws_secret"
+_WORKING = "broker", "queue", "processes", "idle_exit", "allow", "fusion_mount", "quiet"
 
-@with_flags(
-    [
-        "broker",
-        "broker_secret",
-        "aws_secret",
-        "queue",
-        "processes",
-        "idle_exit",
-        "allow",
-        "fusion_mount",
-        "quiet",
-    ],
-    CONNECTION,
-)
-def worker(*, given: Given) -> int:
+
+@click.command(cls=Command)
+@with_flags(*_WORKING, *_SECRETS, *fields_under("Connection"))
+def worker(**flags: Any) -> int:
     """Run copy jobs from a broker, with this machine's own credentials.
 
     Give a URL that holds a password as OUTHAUL_BROKER, not as a flag. Logs are JSON lines.
 
     Examples:
       outhaul worker --broker redis://queue:6379/0
-      outhaul worker --broker redis://queue:6379/0 --allow s3://work/ --allow s3://results/ --idle-exit 60s
+      outhaul worker --allow s3://work/ --allow s3://results/ --idle-exit 60s
     """
     from outhaul.run.wiring import with_broker, worker_config
     from outhaul_batch.host import aws_credentials, describe_host, watch_for_reclaim
     from outhaul_core.fleet import RECLAIMED_EXIT_CODE
 
-    settings = with_broker(load_settings(given))
+    settings = with_broker(load_settings(Flags(flags)))
     if not settings.broker:
         raise RequestError(
             "a worker needs a broker", "give --broker redis://host:6379/0, or set OUTHAUL_BROKER"
@@ -52,7 +47,7 @@ def worker(*, given: Given) -> int:
         "worker starting", extra={"store": config.identities[0], "allow": settings.allow}
     )
     if (settings.processes or 1) > 1:
-        return _supervise(given, settings.broker, settings.processes or 1)
+        return _supervise(Flags(flags), settings.broker, settings.processes or 1)
     from outhaul_workers.distributed.worker import Worker
 
     warnings.filterwarnings("ignore", "You're running the worker with superuser")
@@ -65,7 +60,7 @@ def worker(*, given: Given) -> int:
     return process.run()
 
 
-def _supervise(given: Given, broker: str, processes: int) -> int:
+def _supervise(given: Flags, broker: str, processes: int) -> int:
     from outhaul_workers.distributed.supervisor import supervise
 
     command = [sys.executable, "-P", "-m", "outhaul", "worker", "--processes=1"]
@@ -74,5 +69,5 @@ def _supervise(given: Given, broker: str, processes: int) -> int:
         if isinstance(value, bool):
             command.append(f"--{flag}" if value else f"--no-{flag}")
         elif field not in ("broker", "processes"):  # the broker's password stays out of the list of processes
-            command += [f"--{flag}={each}" for each in (value if isinstance(value, list) else [value])]
+            command += [f"--{flag}={each}" for each in (value if isinstance(value, tuple) else [value])]
     return supervise(command, {**os.environ, "OUTHAUL_BROKER": broker}, processes)

@@ -9,7 +9,7 @@ import pytest
 
 import outhaul
 from outhaul.api import keywords
-from outhaul.cli import options
+from outhaul.settings.fields import fields_of
 from outhaul_core.request import FileOptions
 
 
@@ -97,7 +97,7 @@ def test_every_public_name_is_there_and_no_other():
 
 
 def test_the_typed_keywords_are_the_commands_options():
-    terminal = set(options.OUTPUT)
+    terminal = {"as_json", "quiet", "verbose"}
     assert keywords.FileKeywords.__optional_keys__ == set(FileOptions.model_fields)
-    assert keywords.RunKeywords.__optional_keys__ == {"config", *options.OF_RESUME} - terminal
-    assert keywords.PublishKeywords.__optional_keys__ == {"config", *options.OF_PUBLISH} - terminal
+    assert keywords.RunKeywords.__optional_keys__ == {"config", *fields_of("resume")} - terminal
+    assert keywords.PublishKeywords.__optional_keys__ == {"config", *fields_of("publish")} - terminal

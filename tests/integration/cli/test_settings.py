@@ -1,14 +1,14 @@
+import itertools
 import json
 from pathlib import Path
 
 import pytest
-import typer
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from pydantic_settings import BaseSettings, SettingsConfigDict, TomlConfigSettingsSource
 
-from outhaul.cli import app, options, running
-from outhaul.settings.fields import Settings
-from outhaul.settings.load import flag_of, load_settings
+from outhaul.cli.commands.publish import publish
+from outhaul.settings.fields import OPTIONS, Settings, fields_of
+from outhaul.settings.load import Flags, flag_of, load_settings
+from tests.support.commands import context_of
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 TEXTS = {
@@ -36,26 +36,19 @@ def warnings(warnings, tmp_path, monkeypatch):
     return warnings
 
 
-@pytest.fixture(scope="module")
-def typers_reading():
-    """The paths and flags that Typer finds in the words after `outhaul publish`."""
-    command = typer.main.get_command(app.build("publish")).commands["publish"]
-
-    def read(words):
-        with pytest.MonkeyPatch.context() as patch, command.make_context("publish", list(words)) as context:
-            patch.setattr(running, "publish", lambda *found: found)
-            return command.invoke(context)
-
-    return read
+def read(words):
+    """The paths and flags in the words after `outhaul publish`."""
+    parsed = publish.make_context("publish", list(words), context_of("outhaul")).params
+    return parsed.pop("paths"), Flags(parsed)
 
 
-@pytest.mark.parametrize("field", [field for field in options.OF_PUBLISH if field != "prune"])
-def test_an_option_is_the_same_as_a_flag_a_variable_and_a_key(field, warnings, monkeypatch, typers_reading):
+@pytest.mark.parametrize("field", [field for field in fields_of("publish") if field != "prune"])
+def test_an_option_is_the_same_as_a_flag_a_variable_and_a_key(field, warnings, monkeypatch):
     flag, default = flag_of(field), Settings.model_fields[field].default
-    is_switch = options.shape_of(field) == "switch"
+    is_switch = not OPTIONS[field].placeholder
     value = not default if is_switch else TEXTS.get(field, "1")
     words = [flag if value else f"--no-{flag[2:]}"] if is_switch else [flag, value]
-    by_flag = load_settings(typers_reading(words)[1])
+    by_flag = load_settings(read(words)[1])
     assert getattr(by_flag, field) != default
 
     with monkeypatch.context() as patch:
@@ -67,26 +60,35 @@ def test_an_option_is_the_same_as_a_flag_a_variable_and_a_key(field, warnings, m
     assert not warnings
 
 
-@settings(max_examples=150)
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                *("a", "", "b=c", "-", "--", "-q", "-qv", "--prune", "--no-prune", "--prune=1", "--no-json"),
-                *("--tag", "--tag=a=b", "--pattern", "--to", "--to=", "--config", "--manifest", "--nope"),
-            ]
-        ),
-        max_size=6,
-    )
-)
-def test_the_quick_reading_of_publish_is_typers_or_none(typers_reading, words):
-    assert options.read_plainly(words) in (None, options.read_plainly(words) and typers_reading(words))
+def test_flags_and_paths_may_come_in_any_order():
+    words = ["a", "--tag", "k=v", "--tag=l=w", "-qv", "--no-prune", "--manifest", "-", "b", "--", "--json"]
+    flags = {"tags": ("k=v", "l=w"), "quiet": True, "verbose": True, "prune": False, "manifest": "-"}
+    assert read(words) == (("a", "b", "--json"), flags)
 
 
-def test_the_usual_ways_to_write_flags_are_read_quickly():
-    words = ["a", "--tag", "k=v", "--tag=l=w", "-q", "--no-prune", "--manifest", "-", "b"]
-    flags = {"tags": ["k=v", "l=w"], "quiet": True, "prune": False, "manifest": "-"}
-    assert options.read_plainly(words) == (["a", "b"], flags)
+def test_a_repeatable_flag_that_is_not_used_leaves_the_files_list_alone(warnings):
+    Path("outhaul.toml").write_text('exclude = ["*.tmp"]')
+    assert load_settings(read([])[1]).exclude == ("*.tmp",)
+
+
+class LibrarySettings(Settings, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="OUTHAUL_", env_ignore_empty=True, toml_file="outhaul.toml")
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls, init_settings, env_settings, **_):
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+
+@pytest.mark.parametrize("layers", list(itertools.product([False, True], repeat=3)))
+def test_the_layers_agree_with_pydantic_settings(warnings, monkeypatch, layers):
+    has_file, has_variables, has_caller = layers
+    if has_file:
+        Path("outhaul.toml").write_text('workers = 1\nqueue = "file"\nspot = false\nexclude = ["*.tmp"]')
+    variables = {"WORKERS": "2", "QUEUE": "variable", "SPOT": "", "STALL_TIMEOUT": "2m", "STRICT": "yes"}
+    for name, text in variables.items() if has_variables else ():
+        monkeypatch.setenv(f"OUTHAUL_{name}", text)
+    given = {"workers": 3, "strict": False, "exclude": []} if has_caller else {}
+    assert load_settings(given).model_dump() == LibrarySettings(**given).model_dump()
 
 
 def test_the_caller_wins_then_our_variables_then_nextflows_then_the_file(warnings, monkeypatch):

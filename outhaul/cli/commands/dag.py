@@ -1,0 +1,31 @@
+"""`outhaul dag`."""
+
+import sys
+from typing import Any
+
+import click
+
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
+from outhaul.cli.ledger import opened, run_argument
+
+
+@click.command(cls=Command)
+@run_argument()
+@click.option(
+    "--format", type=click.Choice(["mermaid", "dot", "json"]), default="mermaid", help="How to print it."
+)
+@with_flags("state_dir")
+def dag(run: str | None, format: str, **flags: Any) -> None:
+    """Print a run's graph: inputs, tasks, copy jobs and published files.
+
+    Examples:
+      outhaul dag > run.mmd
+      outhaul dag nightly --format dot | dot -Tsvg > nightly.svg
+    """
+    from outhaul.operations.provenance import graph_of
+    from outhaul_telemetry.dag import to_dot, to_json, to_mermaid
+
+    with opened(flags) as (ledger, _):
+        graph = graph_of(ledger, ledger.find(run))
+    sys.stdout.write({"mermaid": to_mermaid, "dot": to_dot, "json": to_json}[format](graph))

@@ -1,0 +1,37 @@
+"""`outhaul report`."""
+
+from typing import Any
+
+import click
+
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
+from outhaul.cli.ledger import opened, run_argument
+from outhaul.console import terminal
+
+
+@click.command(cls=Command)
+@run_argument()
+@click.option(
+    "--output",
+    "-o",
+    metavar="PATH",
+    default="outhaul-report.html",
+    help="Where to write the page: a path or a URL.",
+)
+@with_flags("state_dir", "endpoint_url", "profile", "region")
+def report(run: str | None, output: str, **flags: Any) -> None:
+    """Write one HTML page about a run, which works offline.
+
+    The tasks that made its files are on it too, if `outhaul nextflow` ran them or `ingest` has read them.
+
+    Examples:
+      outhaul report -o report.html
+      outhaul report nightly -o s3://results/reports/nightly.html
+    """
+    from outhaul.operations.provenance import write_report_of
+
+    with opened(flags) as (ledger, settings):
+        found = ledger.find(run)
+        write_report_of(ledger, found, output, settings.connection)
+    terminal.say(f"{output} (run {found.run})", "report:", terminal.GREEN)

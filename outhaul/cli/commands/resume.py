@@ -1,0 +1,37 @@
+"""`outhaul resume`."""
+
+import logging
+from typing import Any
+
+import click
+
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
+from outhaul.cli.ledger import run_argument
+from outhaul.console import terminal
+from outhaul.settings.fields import fields_of
+from outhaul.settings.load import Flags, load_settings
+from outhaul_core.errors import warnings_to
+
+
+@click.command(cls=Command)
+@run_argument(help="An id or a name. By default, the one unfinished run.")
+@with_flags(*fields_of("resume"))
+def resume(run: str | None, **flags: Any) -> int:
+    """Finish an interrupted run, and try its failed files again.
+
+    The run keeps its settings, but for those given here.
+
+    Examples:
+      outhaul resume
+      outhaul resume nightly --broker none
+      outhaul resume nightly --state-url s3://work/outhaul/
+    """
+    from outhaul.console.progress import see_through
+    from outhaul.run.driver import Warnings
+    from outhaul.run.resume import start_again
+
+    given = Flags(flags)
+    with warnings_to(warnings := Warnings(terminal.warn)):
+        terminal.log_to_stderr(logging.INFO if load_settings(given).verbose else logging.ERROR)
+        return see_through(start_again(run, given, warnings))

@@ -1,0 +1,40 @@
+"""`outhaul trace`."""
+
+import sys
+from typing import Any
+
+import click
+
+from outhaul.cli.flags import with_flags
+from outhaul.cli.help import Command
+from outhaul.cli.ledger import opened, run_argument
+
+
+@click.command(cls=Command)
+@run_argument()
+@click.option(
+    "--format",
+    type=click.Choice(["tsv", "jsonl"]),
+    default="tsv",
+    help="Nextflow's trace file, or JSON Lines.",
+)
+@click.option("--fields", metavar="A,B", help="Nextflow's trace fields to print.")
+@click.option("--raw", is_flag=True, help="Milliseconds and bytes, not 1.2s and 5 MB.")
+@with_flags("state_dir")
+def trace(run: str | None, format: str, fields: str | None, raw: bool, **flags: Any) -> None:
+    """Print a row for each job attempt, and each task of a pipeline.
+
+    Examples:
+      outhaul trace
+      outhaul trace --fields name,status,realtime,peak_rss --raw
+      outhaul trace --format jsonl
+    """
+    from outhaul_telemetry.nextflow.tracefile import write_jsonl, write_trace
+
+    chosen = [field.strip() for field in fields.split(",")] if fields else None
+    with opened(flags) as (ledger, _):
+        records = ledger.trace(ledger.find(run))
+        if format == "jsonl":
+            write_jsonl(records, sys.stdout, chosen)
+        else:
+            write_trace(records, sys.stdout, chosen, raw)

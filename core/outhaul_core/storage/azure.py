@@ -10,7 +10,7 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.extras import require_extra
-from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of, upload_gone, widen_pool
+from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of, upload_gone
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
@@ -64,12 +64,14 @@ class AzureStore(CloudStore):
     def _connect(self) -> Any:
         import requests
 
+        from outhaul_core.storage.cloud_http import watched
+
         settings = {
             "retry_total": 0,
             "connection_timeout": TIMEOUT_S,
             "read_timeout": TIMEOUT_S,
             "max_single_put_size": _MAX_PUT_BYTES,
-            "session": widen_pool(requests.Session()),
+            "session": watched(requests.Session(), self.max_requests),
         }
         if text := os.environ.get("AZURE_STORAGE_CONNECTION_STRING"):
             try:

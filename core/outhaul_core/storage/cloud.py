@@ -1,6 +1,7 @@
 """What the Google and Azure stores share: a blocking official client, called on threads."""
 
 import asyncio
+import io
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -16,6 +17,7 @@ from outhaul_core.storage.threads import Threads
 T = TypeVar("T")
 
 TIMEOUT_S = 60
+LARGE_BYTES = 1 << 20  # a longer body tells of progress while it travels
 HEADERS = ("content-type", "content-encoding", "content-language", "content-disposition", "cache-control")
 _FAULTS = {
     401: Fault.UNREACHABLE,
@@ -173,13 +175,16 @@ class CloudStore(ABC):
     def _delete(self, entry: Entry) -> None: ...
 
 
-def widen_pool(session: Any) -> Any:
-    """Let a `requests` session keep a connection for every thread, and tell of bodies as they move."""
-    from outhaul_core.storage.cloud_bodies import WatchingAdapter
+class WatchedBytes(io.BytesIO):
+    """A body in memory, each read or write of which is progress."""
 
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, WatchingAdapter(pool_maxsize=CloudStore.max_requests))
-    return session
+    def read(self, size: int | None = -1, /) -> bytes:
+        progress.note()
+        return super().read(size)
+
+    def write(self, data: Any, /) -> int:
+        progress.note()
+        return super().write(data)
 
 
 def upload_gone(upload: Upload) -> StoreError:

@@ -6,6 +6,8 @@ and completing composes them.
 
 import base64
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,7 +17,15 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.extras import require_extra
-from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of, upload_gone, widen_pool
+from outhaul_core.storage.cloud import (
+    HEADERS,
+    LARGE_BYTES,
+    TIMEOUT_S,
+    CloudStore,
+    WatchedBytes,
+    fault_of,
+    upload_gone,
+)
 from outhaul_core.storage.local import drafts
 from outhaul_core.storage.store import (
     ABSENT,
@@ -36,6 +46,31 @@ _ONCE = {"retry": None, "timeout": TIMEOUT_S}
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _MARKER = "open"  # an upload lasts as long as this object in its folder
 _ROOM_FOR_PARTS_BYTES = 80
+
+
+class _Clients:
+    """Google's client keeps ten connections, and has no public way to keep more. So each thread gets one."""
+
+    def __init__(self, storage: Any) -> None:
+        import google.auth.credentials
+        from google.auth.transport.requests import AuthorizedSession
+
+        from outhaul_core.storage.cloud_http import watched
+
+        if os.environ.get("STORAGE_EMULATOR_HOST"):
+            credentials: Any = google.auth.credentials.AnonymousCredentials()  # type: ignore[no-untyped-call]
+        else:
+            credentials = google.auth.default([_SCOPE])[0]
+        self._by_thread = defaultdict[int, Any](lambda: storage.Client(project=None, credentials=credentials))
+        self.uploads = watched(AuthorizedSession(credentials), CloudStore.max_requests)  # type: ignore[no-untyped-call]
+
+    @property
+    def own(self) -> Any:
+        return self._by_thread[threading.get_ident()]
+
+    def close(self) -> None:
+        for client in (self.uploads, *self._by_thread.values()):
+            client.close()
 
 
 class GoogleStore(CloudStore):
@@ -69,14 +104,7 @@ class GoogleStore(CloudStore):
         return [Upload(url, name) for name in sorted(names) if drafts.is_draft_of(url, name, since)]
 
     def _connect(self) -> Any:
-        import google.auth
-        from google.auth.credentials import AnonymousCredentials
-        from google.auth.transport.requests import AuthorizedSession
-
-        emulated = os.environ.get("STORAGE_EMULATOR_HOST")
-        credentials = AnonymousCredentials() if emulated else google.auth.default([_SCOPE])[0]  # type: ignore[no-untyped-call]
-        session = widen_pool(AuthorizedSession(credentials))  # type: ignore[no-untyped-call]
-        return self._storage.Client(project=None, credentials=credentials, _http=session)
+        return _Clients(self._storage)
 
     def _sort(self, error: Exception) -> tuple[Fault, str] | None:
         from google.auth.exceptions import GoogleAuthError, TransportError
@@ -86,7 +114,7 @@ class GoogleStore(CloudStore):
         code = type(error).__name__
         if isinstance(error, self._errors.GoogleAPICallError):
             status = int(error.code or 500)
-            # 410 is a rewrite token that has expired.
+            # 410 is a rewrite token or an upload's address that has expired.
             return Fault.TRANSIENT if status == 410 else fault_of(status), code
         if isinstance(error, GoogleAuthError):
             is_transient = isinstance(error, TransportError) or error.retryable
@@ -98,7 +126,9 @@ class GoogleStore(CloudStore):
     def _list(self, prefix: str, token: object | None, limit: int) -> Page:
         bucket, key = urls.split(prefix)
         with self._bucket_needed(prefix):
-            blobs = self._client.list_blobs(bucket, prefix=key, page_token=token, page_size=limit, **_ONCE)
+            blobs = self._client.own.list_blobs(
+                bucket, prefix=key, page_token=token, page_size=limit, **_ONCE
+            )
             entries = [_entry(blob) for blob in next(blobs.pages) if not _is_temporary(blob.name)]
         return Page(entries, blobs.next_page_token or None)
 
@@ -111,7 +141,9 @@ class GoogleStore(CloudStore):
         )
 
     def _read(self, url: str, etag: str, offset: int, size: int) -> bytes:
-        data: bytes = self._blob(url).download_as_bytes(
+        body = WatchedBytes()
+        self._blob(url).download_to_file(
+            body,
             start=offset,
             end=offset + size - 1,
             raw_download=True,
@@ -119,17 +151,23 @@ class GoogleStore(CloudStore):
             if_generation_match=_generation(etag),
             **_ONCE,
         )
-        return data
+        return body.getvalue()
 
     def _write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
         blob = self._blob(url, properties)
         # Sent ahead, this makes GCS refuse damaged bytes. The client's own check deletes them afterwards.
         blob.crc32c = _crc32c(data)
+        options = {"checksum": None, "if_generation_match": _generation(expect), **_ONCE}
         with self._bucket_needed(url):
-            blob.upload_from_string(
-                data, blob.content_type, checksum=None, if_generation_match=_generation(expect), **_ONCE
-            )
-        return _written(blob)
+            if len(data) <= LARGE_BYTES:
+                blob.upload_from_string(data, blob.content_type, **options)
+                return _written(url, blob.generation)
+            # The client would send the body without a sign of progress, so it only opens the upload.
+            address = blob.create_resumable_upload_session(blob.content_type, len(data), **options)
+        reply = self._client.uploads.put(address, data, timeout=TIMEOUT_S)
+        if reply.status_code not in (200, 201):
+            raise self._errors.from_http_response(reply)
+        return _written(url, reply.json().get("generation"))
 
     def _copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
         if properties.storage_class and properties.headers is None and properties.metadata is None:
@@ -147,7 +185,7 @@ class GoogleStore(CloudStore):
         except self._errors.NotFound:
             self._stat(source)
             raise _no_bucket(target) from None
-        return _written(blob)._replace(source_version=etag)
+        return _written(target, blob.generation)._replace(source_version=etag)
 
     def _write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         folder = _parts_folder(upload)
@@ -197,7 +235,7 @@ class GoogleStore(CloudStore):
         blob.compose(
             [self._blob(piece) for piece in pieces], if_generation_match=_generation(expect), **_ONCE
         )
-        return _written(blob)
+        return _written(url, blob.generation)
 
     def _discard(self, upload: Upload) -> None:
         folder = _parts_folder(upload)
@@ -214,11 +252,11 @@ class GoogleStore(CloudStore):
 
     def _all_under(self, prefix: str) -> Mapping[str, int]:
         bucket, key = urls.split(prefix)
-        return {blob.name: blob.size for blob in self._client.list_blobs(bucket, prefix=key, **_ONCE)}
+        return {blob.name: blob.size for blob in self._client.own.list_blobs(bucket, prefix=key, **_ONCE)}
 
     def _blob(self, url: str, properties: Properties | None = None) -> Any:
         bucket, key = urls.split(url)
-        blob = self._client.bucket(bucket).blob(key)
+        blob = self._client.own.bucket(bucket).blob(key)
         if properties and (properties.headers is not None or properties.metadata is not None):
             for name, value in {
                 "content-type": "application/octet-stream",
@@ -245,12 +283,10 @@ def _entry(blob: Any) -> Entry:
     return Entry(url, blob.size, str(blob.generation), blob.updated.isoformat())
 
 
-def _written(blob: Any) -> Written:
-    if not blob.generation:
-        raise StoreError(
-            Fault.TRANSIENT, "BadReply", f"GCS did not confirm gs://{blob.bucket.name}/{blob.name}"
-        )
-    return Written(str(blob.generation), str(blob.generation))
+def _written(url: str, generation: int | str | None) -> Written:
+    if not generation:
+        raise StoreError(Fault.TRANSIENT, "BadReply", f"GCS did not confirm {url}")
+    return Written(str(generation), str(generation))
 
 
 def _generation(expect: str) -> int | None:

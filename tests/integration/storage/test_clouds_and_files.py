@@ -45,6 +45,16 @@ class TestGoogle(StoreFixtures):
             store.write_part(upload, Part(1, 0, 1), b"x")
         assert store.open_uploads(url, 0) == []
 
+    def test_a_large_write_keeps_its_properties_and_its_condition(self, store, request):
+        url, data = root_on(request, "gs") + "a", random.randbytes(2 << 20)
+        written = store.write(url, data, ABSENT, RICH)
+        info = store.stat(url)
+        assert (store.get(url), info.entry.etag, info.metadata) == (data, written.etag, METADATA)
+        assert info.headers["content-type"] == RICH.headers["content-type"]
+        with fails(Fault.PRECONDITION):
+            store.write(url, data[::-1], ABSENT, PLAIN)
+        assert store.get(url) == data
+
     def test_a_rewrite_of_many_calls_to_another_class_keeps_metadata(self, store, request):
         source = store.put(root_on(request, "gs") + "a", bytes(350_000), RICH)
         store.copy(source.url, source.etag, source.url + "2", ABSENT, Properties(storage_class="NEARLINE"))

@@ -2,21 +2,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEMO_INSTALLED := .venv/demo-installed
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 FETCH := $(BIN)/python -m outhaul.demo.programs .tools
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup test lint demo bench chaos lock clean
+.PHONY: demo test-unit test lint bench chaos lock clean setup compiled tools programs nextflow azurite installs
 
-# Compiled as an installed wheel is, for machines where Python may not write bytecode by itself.
-setup: $(INSTALLED)
-	@$(BIN)/python -m compileall -q outhaul core telemetry publisher workers batch benchmarks
+setup: compiled
 	@$(FETCH) redis-server s5cmd minio >/dev/null
 
-test: setup
-	@$(FETCH) rclone docker-compose >/dev/null
-	@$(BIN)/python -m tests.support.nextflow.releases >/dev/null
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+demo: $(DEMO_INSTALLED)
+	@$(FETCH) redis-server >/dev/null
+	$(BIN)/outhaul demo $(ARGS)
+
+test-unit: compiled
+	$(PYTEST) tests/unit $(ARGS)
+
+test: tools
+	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -24,9 +30,6 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tests.support.nextflow.rig.lint outhaul tests examples benchmarks
-
-demo: setup
-	$(BIN)/outhaul demo $(ARGS)
 
 bench: setup
 	@$(FETCH) rclone aws >/dev/null
@@ -43,6 +46,26 @@ clean:
 	rm -rf .venv .tools dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -type d -prune -exec rm -rf {} +
 
+# As an installed wheel is, for machines where Python may not write bytecode by itself.
+compiled: $(INSTALLED)
+	@$(BIN)/python -m compileall -q outhaul core telemetry publisher workers batch benchmarks
+
+# All that the tests run, since none of them installs anything. Most of the time goes on downloads.
+tools: compiled
+	@$(MAKE) --no-print-directory --jobs 4 programs nextflow azurite installs
+
+programs: $(INSTALLED)
+	@$(FETCH) redis-server s5cmd minio rclone docker-compose >/dev/null
+
+nextflow: $(INSTALLED)
+	@$(BIN)/python -m tests.support.nextflow.releases >/dev/null
+
+azurite: $(INSTALLED)
+	@$(BIN)/python -m tests.support.azurite
+
+installs: $(INSTALLED)
+	@$(BIN)/python -m tests.support.installs
+
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "outhaul needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -50,6 +73,11 @@ $(BIN)/uv:
 
 # The lock holds the build backend too, so nothing unpinned is fetched.
 $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements requirements.lock
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	$(INSTALL) --compile-bytecode --requirements requirements.lock
+	$(INSTALL) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(DEMO_INSTALLED): requirements.lock pyproject.toml | $(BIN)/uv
+	$(INSTALL) --compile-bytecode --constraints requirements.lock --build-constraints requirements.lock \
+		--editable '.[demo]'
 	@touch $@

@@ -9,7 +9,6 @@ import gc
 import logging
 import os
 import signal
-import subprocess
 import sys
 import threading
 from functools import cache
@@ -27,21 +26,15 @@ from tests.support.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
-OUTSIDE_ENV = dict(os.environ)
-DATA = Path(OUTSIDE_ENV.get("OUTHAUL_TEST_DATA") or CHECKOUT.parent / "shared" / "data").absolute()
-NEXTFLOW = OUTSIDE_ENV.get("OUTHAUL_TEST_NEXTFLOW", "")
-NEXTFLOW_PLUGINS = OUTSIDE_ENV.get("OUTHAUL_TEST_NEXTFLOW_PLUGINS") or OUTSIDE_ENV.get("NXF_PLUGINS_DIR", "")
-# pytest-xdist's workers import this file again, and have only the isolated environment to read.
-FOR_WORKERS = {
-    "OUTHAUL_TEST_DATA": str(DATA),
-    "OUTHAUL_TEST_NEXTFLOW": NEXTFLOW,
-    "OUTHAUL_TEST_NEXTFLOW_PLUGINS": NEXTFLOW_PLUGINS,
-}
+NAMED = {name: value for name, value in os.environ.items() if name.startswith("OUTHAUL_TEST_") and value}
+if plugins := os.environ.get("NXF_PLUGINS_DIR"):
+    NAMED.setdefault("OUTHAUL_TEST_NEXTFLOW_PLUGINS", plugins)
 
 # Done on import, so that it also covers collection and fixtures of every scope.
+isolated = servers.isolated_environment()
 os.environ.clear()
-os.environ.update(servers.isolated_environment(OUTSIDE_ENV))
-os.environ.update(FOR_WORKERS)
+# pytest-xdist's workers import this file again, and have only the isolated environment to read.
+os.environ.update(isolated | NAMED)
 os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), str(TOOLS / "bin"), os.environ.get("PATH", os.defpath)]
 )
@@ -54,7 +47,7 @@ settings.load_profile("repeatable")
 
 def pytest_collection():
     """Once the workers have started, the last outhaul variables go: no test should see one as a setting."""
-    for name in FOR_WORKERS:
+    for name in NAMED:
         os.environ.pop(name, None)
 
 
@@ -66,7 +59,13 @@ def pytest_collection_finish():
 
 
 def pytest_configure(config):
-    config.named_nextflow, config.named_nextflow_plugins = NEXTFLOW, NEXTFLOW_PLUGINS
+    config.named_nextflow = NAMED.get("OUTHAUL_TEST_NEXTFLOW", "")
+    config.named_nextflow_plugins = NAMED.get("OUTHAUL_TEST_NEXTFLOW_PLUGINS", "")
+
+
+def fail_unprepared(what):
+    """Never a skip, which would let a run pass without the tests that need it."""
+    pytest.fail(f"{what} is missing or out of date: run `make tools`", pytrace=False)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -78,25 +77,19 @@ def _children_hear_signals():
 
 
 @pytest.fixture(scope="session")
-def shared_data():
+def shared_data(pytestconfig):
     """The folder of real traces and tables, which are not kept in the repository."""
-    if not DATA.is_dir():
+    if not (named := NAMED.get("OUTHAUL_TEST_DATA")):
         pytest.skip("the real traces and tables are absent: set OUTHAUL_TEST_DATA to their folder")
-    return DATA
+    if not (folder := pytestconfig.invocation_params.dir / named).is_dir():
+        pytest.fail(f"OUTHAUL_TEST_DATA names no folder: {named}", pytrace=False)
+    return folder
 
 
 @pytest.fixture(scope="session")
 def programs():
-    """`programs("s5cmd")` is that program's path. A missing one is installed into .tools/bin, on PATH."""
-
-    @cache
-    def find(name):
-        if not which(name):
-            command = [sys.executable, "-m", "outhaul.demo.programs", TOOLS, name]
-            subprocess.run(command, env=OUTSIDE_ENV, cwd=CHECKOUT, check=True)
-        return Path(which(name) or TOOLS / "bin" / name)
-
-    return find
+    """`programs("s5cmd")` is that program's path, on PATH or in .tools/bin."""
+    return lambda name: Path(which(name) or fail_unprepared(name))
 
 
 @pytest.fixture(autouse=True)

@@ -5,12 +5,8 @@ which makes an empty bucket or container and returns its name.
 """
 
 import base64
-import fcntl
 import json
-import os
 import secrets
-import shutil
-import subprocess
 import sys
 from http.client import HTTPConnection
 from pathlib import Path
@@ -18,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from outhaul.demo.servers import HOST, ServerProcess, free_port
-from tests.conftest import OUTSIDE_ENV, TOOLS
+from tests.conftest import fail_unprepared
+from tests.support.azurite import INSTALLED, SCRIPT
 
-AZURITE = "azurite@3.35"  # the last that runs on Node 20
 ACCOUNT = "outhaul"
 ACCOUNT_KEY = base64.b64encode(b"outhaul-local-key").decode()
 
@@ -63,32 +59,12 @@ def gcs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def azurite(tmp_path_factory):
-    node, script = _installed_azurite()
+def azurite(programs, tmp_path_factory):
+    if not INSTALLED.exists():
+        fail_unprepared("Azurite")
     port, log = free_port(), tmp_path_factory.mktemp("azurite") / "log"
-    command = [node, script, "--blobHost", HOST, "--blobPort", str(port), "--silent"]
+    command = [programs("node"), SCRIPT, "--blobHost", HOST, "--blobPort", str(port), "--silent"]
     command += ["--inMemoryPersistence", "--skipApiVersionCheck", "--disableTelemetry"]
     env = {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{ACCOUNT_KEY}"}
     with ServerProcess("Azurite", command, log, lambda: b"listens on" in log.read_bytes(), env).running():
         yield Azurite(port)
-
-
-def _installed_azurite():
-    """Node, and Azurite's blob server, which is installed into .tools the first time."""
-    folder = TOOLS / "azurite"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "install.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        node, npm = shutil.which("node"), shutil.which("npm")
-        if not (node and npm):
-            fetch = [sys.executable, "-m", "outhaul.demo.programs", TOOLS, "node"]
-            subprocess.run(fetch, env=OUTSIDE_ENV, cwd=TOOLS.parent, check=True)
-            node = (TOOLS / "bin" / "node").resolve()
-            npm = node.with_name("npm")
-        if not (folder / "installed").exists():
-            path = os.pathsep.join([os.path.dirname(node), os.environ["PATH"]])
-            quick = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts", "--prefer-offline"]
-            install = [npm, "install", "--prefix", folder, *quick, AZURITE]
-            subprocess.run(install, env=OUTSIDE_ENV | {"PATH": path}, check=True)
-            (folder / "installed").touch()
-    return node, folder / "node_modules" / ".bin" / "azurite-blob"

@@ -4,14 +4,14 @@ import json
 import os
 import shutil
 import subprocess
-import sys
+import tomllib
 
 import pytest
 
-from tests.conftest import CHECKOUT, OUTSIDE_ENV
+from tests.conftest import CHECKOUT, fail_unprepared
+from tests.support.installs import FROM_GIT, FROM_WHEEL
 from tests.support.nextflow import releases
 
-pytestmark = pytest.mark.timeout(600)  # the installers may have to download everything
 USERS_OWN = "raise SystemExit('a script of the user was run')\n"
 
 
@@ -21,24 +21,28 @@ def run(*command, cwd, env=None, code=0):
     return done
 
 
-def install_wheel_with_pip(source, venv):
-    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=source)
-    [wheel] = source.glob("dist/*.whl")
-    run(sys.executable, "-m", "venv", venv, cwd=source)
-    run(venv / "bin/pip", "install", "--no-compile", wheel, cwd=venv, env=OUTSIDE_ENV)
+def files_in(package):
+    found = (path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {str(path.relative_to(package)): path.read_bytes() for path in found if path.name[0] != "."}
 
 
-def install_git_url_with_uv(source, venv):
-    git = "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"
-    for step in ["init"], ["add", "."], ["commit", "--message", "The working tree"]:
-        run(*git, *step, cwd=source)
-    uv = sys.executable, "-m", "uv"
-    run(*uv, "venv", "--python", sys.executable, venv, cwd=source, env=OUTSIDE_ENV)
-    run(*uv, "pip", "install", "--python", venv, f"git+{source.as_uri()}", cwd=venv, env=OUTSIDE_ENV)
+def check_it_is_this_checkout(venv):
+    """Every file, so that SQL, templates, Groovy and py.typed count as the modules do."""
+    build = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    for package in (CHECKOUT / name for name in build["targets"]["wheel"]["packages"]):
+        installed = next(venv.glob(f"lib/*/site-packages/{package.name}"), None)
+        if not installed:
+            fail_unprepared(venv)
+        if differing := files_in(package).items() ^ files_in(installed).items():
+            fail_unprepared(installed / min(differing)[0])
 
 
-def check_a_pipeline_is_published(venv, folder):
+def test_a_wheel_publishes_a_pipeline(tmp_path):
     """With an empty HOME, and where a namespace can be made, no network."""
+    venv, folder = FROM_WHEEL, tmp_path
+    check_it_is_this_checkout(venv)
+    if not releases.is_fetched():
+        fail_unprepared("Nextflow")
     shutil.copytree(CHECKOUT / "examples" / "nextflow", folder / "pipeline")
     (folder / "home").mkdir()
     launchers = releases.our_release(releases.VERSIONS[-1]).launcher.parent
@@ -54,16 +58,10 @@ def check_a_pipeline_is_published(venv, folder):
     assert why.index("COUNT (liver)") < why.index("TRIM (liver)") < why.index("pipeline/reads/liver.txt")
 
 
-@pytest.mark.parametrize("install", [install_wheel_with_pip, install_git_url_with_uv])
-def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, redis_server, tmp_path):
-    source, venv, project = tmp_path / "source", tmp_path / "venv", tmp_path / "project"
-    for package in "outhaul", "publisher", "workers", "batch", "telemetry", "core":
-        shutil.copytree(CHECKOUT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
-        shutil.copy(CHECKOUT / name, source)
-    install(source, venv)
-    shutil.rmtree(source)
-    project.mkdir()
+@pytest.mark.parametrize("venv", [FROM_WHEEL, FROM_GIT], ids=lambda venv: venv.name)
+def test_a_plain_install_works_beside_the_users_own_scripts(venv, standin, redis_server, tmp_path):
+    check_it_is_this_checkout(venv)
+    (project := tmp_path / "project").mkdir()
     for name in "batch.py", "publisher.py", "workers.py":
         (project / name).write_text(USERS_OWN)
     work, results = standin.bucket(), standin.bucket()
@@ -93,6 +91,3 @@ def test_a_plain_install_works_beside_the_users_own_scripts(install, standin, re
     (project / "mine.py").write_text(f"import outhaul\nouthaul.publish(*{places!r}, processes=2)\n")
     run("python", "mine.py", cwd=project, env=env)
     assert standin.compare(*places).identical
-
-    if install is install_wheel_with_pip and releases.is_fetched():
-        check_a_pipeline_is_published(venv, tmp_path / "launch")

@@ -1,6 +1,7 @@
 """Real Nextflow for the tests, put together in .tools/nextflow from the jars on Maven Central.
 
 `python -m tests.support.nextflow.releases` fetches what is missing and prints each launcher's path.
+The tests only use what it has left.
 
 Each folder rig/plugins/ID becomes the installed plugin ID@0.0.0. It holds Groovy files and an
 `extensions.idx` that names their extension classes. They are compiled against the oldest release, whose
@@ -34,6 +35,7 @@ S3_PLUGIN = "nf-amazon"
 RIG = Path(__file__).resolve().parent / "rig"
 TOOLS = RIG.parents[3] / ".tools"
 FOLDER = TOOLS / "nextflow"
+READY = FOLDER / "ready"
 
 QUIET_ENV = {
     "NXF_OFFLINE": "true",
@@ -54,15 +56,12 @@ class Release:
 
 
 def is_fetched() -> bool:
-    return all((FOLDER / f"{version}.done").exists() for version in VERSIONS)
+    """And from the rig as it is now."""
+    return READY.exists() and READY.read_text() == _rig_digest()
 
 
 def our_release(version: str) -> Release:
     home = FOLDER / "homes" / version
-    with zipfile.ZipFile(FOLDER / version / "lib" / f"nextflow-{version}.jar") as jar:
-        defaults = dict(line.split("@") for line in jar.read("META-INF/plugins-info.txt").decode().split())
-    # Under the version that the release asks for, it starts by itself at the first s3:// path.
-    _install_plugins(home, dict.fromkeys(_plugin_ids(), PLUGIN_VERSION) | {S3_PLUGIN: defaults[S3_PLUGIN]})
     launcher = FOLDER / version / "bin" / "nextflow"
     env = _environment(launcher.parent, home) | {"NXF_HOME": str(home)}
     return Release(version, launcher, True, env)
@@ -147,8 +146,15 @@ def java() -> Path:
     return link.readlink()
 
 
-def compile_plugin(plugin_id: str) -> Path:
-    """The folder of a test plugin's classes, which are compiled again when its sources change."""
+def install_our_plugins(version: str) -> None:
+    with zipfile.ZipFile(FOLDER / version / "lib" / f"nextflow-{version}.jar") as jar:
+        defaults = dict(line.split("@") for line in jar.read("META-INF/plugins-info.txt").decode().split())
+    # Under the version that the release asks for, it starts by itself at the first s3:// path.
+    versions = dict.fromkeys(_plugin_ids(), PLUGIN_VERSION) | {S3_PLUGIN: defaults[S3_PLUGIN]}
+    _install_plugins(FOLDER / "homes" / version, versions)
+
+
+def compile_plugin(plugin_id: str) -> None:
     sources, folder = RIG / "plugins" / plugin_id, FOLDER / "classes" / plugin_id
     groovy = sorted(sources.rglob("*.groovy"))
 
@@ -161,7 +167,6 @@ def compile_plugin(plugin_id: str) -> Path:
         shutil.copy(sources / "extensions.idx", folder / "META-INF")
 
     _build(folder, [*groovy, sources / "extensions.idx"], compile_sources)
-    return folder
 
 
 def _plugin_ids() -> list[str]:
@@ -175,7 +180,7 @@ def _install_plugins(home: Path, versions: dict[str, str]) -> None:
 
 
 def _install_plugin(folder: Path, plugin_id: str, version: str) -> None:
-    classes = compile_plugin(plugin_id)
+    classes = FOLDER / "classes" / plugin_id
 
     def install() -> None:
         shutil.copytree(classes, folder / "classes")
@@ -215,6 +220,11 @@ def _digest(inputs: Iterable[Path | str]) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
+def _rig_digest() -> str:
+    plugins = sorted(file for file in (RIG / "plugins").rglob("*") if file.is_file())
+    return _digest([*VERSIONS, RIG / "pom.xml", RIG / "launcher.sh", *plugins])
+
+
 def _link(link: Path, target: Path) -> None:
     link.parent.mkdir(parents=True, exist_ok=True)
     fresh = link.with_name(f".{link.name}.{os.getpid()}")
@@ -252,7 +262,11 @@ def main() -> int:
         fetch_jars(S3_PLUGIN)
         for version in VERSIONS:
             print(fetch_release(version))
-            our_release(version)
+        for plugin_id in _plugin_ids():
+            compile_plugin(plugin_id)
+        for version in VERSIONS:
+            install_our_plugins(version)
+        READY.write_text(_rig_digest())
     except OuthaulError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code

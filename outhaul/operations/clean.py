@@ -20,8 +20,8 @@ def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any]) -> bool:
 
     async def abort() -> None:
         settings = load_settings({"stall_timeout": 10, **given}, run.settings)
-        async with contextlib.aclosing(open_stores(settings)) as reach:
-            await abort_uploads(ledger, run, reach)
+        async with contextlib.aclosing(open_stores(settings)) as stores:
+            await abort_uploads(ledger, run, stores)
 
     with RunLock(ledger.folder, run.run):
         if ledger.open_uploads(run):

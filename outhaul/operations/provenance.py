@@ -7,7 +7,7 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.trace import PublishedFile, Task, hash_in_path
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import latest_bypass
-from outhaul_publisher.ledger.rows import ReceiptRow, RunRow
+from outhaul_publisher.ledger.rows import ReceiptRow, RunRow, Status
 from outhaul_telemetry.dag import Graph, build_graph
 from outhaul_telemetry.dag.why import Step, why
 
@@ -59,5 +59,5 @@ def _published(ledger: Ledger, run: RunRow) -> Iterator[PublishedFile]:
 
 
 def _as_published(row: ReceiptRow) -> PublishedFile:
-    job = None if row.status == "skipped" else row.job
+    job = None if row.status == Status.SKIPPED else row.job
     return PublishedFile(row.source, row.target, row.size, job, row.task)

@@ -12,10 +12,10 @@ from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError
 from outhaul_publisher.ledger.history import replacements
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.recount import Census
-from outhaul_publisher.ledger.rows import Published, RunRow
-from outhaul_publisher.verify.contents import Kind, Verdict
-from outhaul_publisher.verify.sources import Findings, recount
+from outhaul_publisher.ledger.recount import RecordedFiles
+from outhaul_publisher.ledger.rows import Published, RunRow, Status
+from outhaul_publisher.verify.contents import Finding, Kind
+from outhaul_publisher.verify.sources import RecountListener, recount
 from outhaul_publisher.verify.targets import Verification
 
 PROBLEMS_KEPT = 1000
@@ -24,11 +24,14 @@ PROBLEMS_AT_ONCE = 20_000  # finding what later runs did to them takes a pass ov
 FAILING: tuple[Kind, ...] = "missing", "changed", "unpublished", "left_out"
 
 
-class Problem(NamedTuple):
+class Discrepancy(NamedTuple):
     verdict: Kind
     source: str
     target: str
     detail: str
+
+
+Problem = Discrepancy  # SEAM: Discrepancy
 
 
 @dataclass
@@ -37,7 +40,7 @@ class Audit:
     deep: bool
     is_whole: bool  # the receipt names every file that was asked for
     counts: Counter[Kind] = field(default_factory=Counter)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Discrepancy] = field(default_factory=list)
     newer: int = 0  # files that came to a source after the run began
     uncounted: int = 0  # sources that could not be counted anew
     warnings: list[str] = field(default_factory=list)  # about the first of those
@@ -70,39 +73,43 @@ def audit(
     wanted: str | None,
     deep: bool,
     given: Mapping[str, Any],
-    tell: Callable[[Problem], None],
+    tell: Callable[[Discrepancy], None],
 ) -> Audit:
     """`tell` hears of every problem, and the result keeps the first thousand."""
     run = ledger.find_publish(wanted, "verify")
     settings = _settings_for(run, given)
-    clerk = _Clerk(ledger, run, deep, tell)
+    collector = _Collector(ledger, run, deep, tell)
 
     async def verify() -> None:
-        async with contextlib.aclosing(open_stores(settings)) as reach:
-            await Verification(ledger, run, reach, deep, clerk.note_verdict).run()
-            findings = Findings(clerk.note_left_out, clerk.note_newer, clerk.note_uncounted)
-            await recount(Census(ledger, run), reach, own_files(settings, ledger.folder), findings)
+        async with contextlib.aclosing(open_stores(settings)) as stores:
+            await Verification(ledger, run, stores, deep, collector.note_verdict).run()
+            listener = RecountListener(
+                collector.note_left_out, collector.note_newer, collector.note_uncounted
+            )
+            await recount(RecordedFiles(ledger, run), stores, own_files(settings, ledger.folder), listener)
 
     try:
         run_apart(verify())
     finally:
-        clerk.tell_problems()
-    return clerk.result
+        collector.tell_problems()
+    return collector.result
 
 
-class _Clerk:
+class _Collector:
     """Adds the findings up, and tells each problem with the later run that explains it."""
 
-    def __init__(self, ledger: Ledger, run: RunRow, deep: bool, tell: Callable[[Problem], None]) -> None:
+    def __init__(self, ledger: Ledger, run: RunRow, deep: bool, tell: Callable[[Discrepancy], None]) -> None:
         self.result = Audit(run.run, deep, bool(run.input_closed and run.planning_ended))
         self._ledger, self._run, self._tell = ledger, run, tell
-        self._untold: list[tuple[Problem, bool]] = []
+        self._untold: list[tuple[Discrepancy, bool]] = []
 
-    def note_verdict(self, row: Published, verdict: Verdict) -> None:
-        self._note(Problem(verdict.kind, row.source, row.target, verdict.detail), row.status == "moved")
+    def note_verdict(self, row: Published, verdict: Finding) -> None:
+        self._note(
+            Discrepancy(verdict.kind, row.source, row.target, verdict.detail), row.status == Status.MOVED
+        )
 
     def note_left_out(self, source: str, target: str) -> None:
-        self._note(Problem("left_out", source, target, f"the run has no record of {source}"), False)
+        self._note(Discrepancy("left_out", source, target, f"the run has no record of {source}"), False)
 
     def note_newer(self) -> None:
         self.result.newer += 1
@@ -120,8 +127,8 @@ class _Clerk:
             if later := replaced.get(problem.target):
                 result.replaced_by[later.run] += 1
                 was_there = problem.verdict in ("missing", "changed") or later.how != "replaced"
-                deed = later.how if was_there else "published"
-                problem = problem._replace(detail=f"run {later.run} has {deed} it since")
+                action = later.how if was_there else "published"
+                problem = problem._replace(detail=f"run {later.run} has {action} it since")
             else:
                 result.unexplained[problem.verdict] += 1
                 result.lost += was_moved and problem.verdict in FAILING
@@ -129,7 +136,7 @@ class _Clerk:
             if len(result.problems) < PROBLEMS_KEPT:
                 result.problems.append(problem)
 
-    def _note(self, finding: Problem, was_moved: bool) -> None:
+    def _note(self, finding: Discrepancy, was_moved: bool) -> None:
         self.result.counts[finding.verdict] += 1
         if finding.verdict not in ("verified", "left_alone"):
             self._untold.append((finding, was_moved))

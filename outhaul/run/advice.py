@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from outhaul.settings.fields import Settings
 from outhaul_core.remedies import Remedy, publishing_again, remedy_for, remedy_for_error
-from outhaul_publisher.ledger.history import Sequel, has_files, lacks_renamer, sequel_of
+from outhaul_publisher.ledger.history import LaterRun, has_files, lacks_renamer, later_run_of
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import RunRow, Summary
+from outhaul_publisher.ledger.rows import RunRow, Status, Summary
 
 WHOLE_INPUT_AGAIN = "publish the whole input again; what has arrived is not copied twice"
 
@@ -18,12 +18,12 @@ class Standing:
     summary: Summary
     remedies: frozenset[Remedy]  # that its failures need
     has_begun: bool
-    sequel: Sequel | None
+    later_run: LaterRun | None
 
     @classmethod
     def of(cls, ledger: Ledger, run: RunRow) -> "Standing":
         summary = ledger.summary(run)
-        remedies = set(map(remedy_for, ledger.receipt(run, status="failed") if summary.failed else ()))
+        remedies = set(map(remedy_for, ledger.receipt(run, status=Status.FAILED) if summary.failed else ()))
         # A broker that is out of reach shows only once the first files have been planned.
         has_begun = has_files(ledger, run) and not (
             summary.jobs == 0 and "cannot reach the broker" in (run.error or "")
@@ -32,7 +32,7 @@ class Standing:
             remedies.add(Remedy.NEW_RUN)
         elif run.error and not summary.failed:
             remedies.add(remedy_for_error(run.error) if has_begun else Remedy.CORRECTION)
-        return cls(run, summary, frozenset(remedies), has_begun, sequel_of(ledger, run))
+        return cls(run, summary, frozenset(remedies), has_begun, later_run_of(ledger, run))
 
     @property
     def remedy(self) -> Remedy:
@@ -42,18 +42,18 @@ class Standing:
     def is_unfinished(self) -> bool:
         """Whether it has work that a resume can do, and that no later run has taken over."""
         has_work = self.summary.pending or not self.remedies or Remedy.RESUME in self.remedies
-        return self.has_begun and bool(has_work) and not self.sequel
+        return self.has_begun and bool(has_work) and not self.later_run
 
     @property
     def is_made_up_for(self) -> bool:
-        return bool(self.sequel and self.sequel.has_done_all)
+        return bool(self.later_run and self.later_run.has_done_all)
 
     def next_step(self, settings: Settings) -> str | None:
         """None where the run's own error has said it."""
-        if self.sequel and not self.sequel.has_done_all:
-            return f"publish only what is still wanted, since run {self.sequel.run} has newer files there"
-        if self.sequel and self.remedy is not Remedy.NEW_RUN:
-            return f"nothing, since run {self.sequel.run} has published what this one left"
+        if self.later_run and not self.later_run.has_done_all:
+            return f"publish only what is still wanted, since run {self.later_run.run} has newer files there"
+        if self.later_run and self.remedy is not Remedy.NEW_RUN:
+            return f"nothing, since run {self.later_run.run} has published what this one left"
         if self.run.is_nextflow and self.remedy is not Remedy.RESUME:
             return "run the pipeline again with -resume"
         if not self.run.input_closed and not self.summary.failed:

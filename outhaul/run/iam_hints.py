@@ -1,4 +1,4 @@
-"""The policy that cures a denial. `doctor` and a publish that stops early both say it in these words."""
+"""The policy that ends a denial. `doctor` and a publish that stops early both say it in these words."""
 
 import itertools
 import json
@@ -30,13 +30,13 @@ class IamHint(NamedTuple):
         )
 
 
-def is_curable(cause: str | None) -> bool:
+def policy_can_help(cause: str | None) -> bool:
     """Whether a policy can help an `Outcome.cause`. None lifts a worker's --allow, or enables a key."""
     fault, _, code = (cause or "").partition(":")
     return fault == Fault.DENIED and code != "NotAllowed" and not code.startswith("KMS.")
 
 
-def cure_for(
+def policy_for(
     role: Role,
     sources: Iterable[str],
     targets: Iterable[str],
@@ -62,14 +62,14 @@ def cure_for(
 
 def add_iam_hint(error: EveryFileFails, ledger: Ledger, run: RunRow) -> None:
     """As a note on the error, if a policy would help."""
-    if not is_curable(error.cause):
+    if not policy_can_help(error.cause):
         return
-    sources, targets = ledger.places(run, "source"), ledger.places(run, "reach")
+    sources, targets = ledger.places(run, "source"), ledger.places(run, "landing")
     options = list(ledger.options(run).values())
     role: Role = "worker" if run.has_broker else "embedded"
     store, engine = run.settings["stores"][0], run.settings.get("engine")
-    if cure := cure_for(role, sources, targets, options, store, engine):
-        error.add_note(str(cure))
+    if hint := policy_for(role, sources, targets, options, store, engine):
+        error.add_note(str(hint))
 
 
 def _places(named: Iterable[str]) -> Iterable[str]:
@@ -83,3 +83,6 @@ def _key_arn(key: str, partition: str) -> str:
     if "alias/" in key:
         return f"arn:{partition}:kms:*:*:key/ID-OF-{key.rpartition(':')[2]}"
     return key if key.startswith("arn:") else f"arn:{partition}:kms:*:*:key/{key}"
+
+
+cure_for, is_curable = policy_for, policy_can_help  # SEAM: the new names

@@ -2,14 +2,14 @@
 
 | To be destroyed     | The evidence                                                                         |
 |---------------------|--------------------------------------------------------------------------------------|
-| a target's bytes    | no file of the run, nor the ledger, is there; the write is conditional on this look  |
+| a target's bytes    | no file of the run, nor the ledger, is there; the write is conditional on its ETag   |
 | a move's source     | it is what was copied, and its target is another file that holds those bytes now     |
 | a stale file        | no file of the run is there, and it is not, or for a move cannot be, an only copy    |
 | an earlier receipt  | no file of the run is there                                                          |
 | a folder            | it is empty, or Nextflow would have replaced it                                      |
 | a draft             | the ledger names it, or it was begun for a target of the run since the run began     |
 
-Files are known by identity, and what could not be looked at is no evidence. A worker deletes only its own
+Files are known by identity, and what could not be read is no evidence. A worker deletes only its own
 draft, and replaces only the version that its job names.
 """
 
@@ -37,8 +37,8 @@ DELETED_AT_ONCE = 1000
 
 
 class Gate:
-    def __init__(self, plan: Plan, reach: PacedStores) -> None:
-        self._plan, self._reach, self.claims = plan, reach, Claims(plan)
+    def __init__(self, plan: Plan, stores: PacedStores) -> None:
+        self._plan, self._stores, self.claims = plan, stores, Claims(plan)
         self.earlier_moves = EarlierMoves(plan)
         receipt, (store, source_store) = plan.run.settings.get("receipt"), plan.run.settings["stores"]
         self._receipt = self.claims.names([receipt])[receipt] if receipt else None
@@ -121,7 +121,7 @@ class Gate:
                 stay[url] = "it is, or leads to, a target of this run"
             elif not copies[url].link and etag != copies[url].source_etag:
                 stay[url] = "it has changed since it was copied"
-        errors = await _delete(self._reach.source, (entry for entry in sources if entry.url not in stay))
+        errors = await _delete(self._stores.source, (entry for entry in sources if entry.url not in stay))
         return stay | {url: str(error) for url, error in errors.items()}
 
     def unclaimed(self, entries: Sequence[Entry], own_files: Iterable[str]) -> list[Entry]:
@@ -150,7 +150,7 @@ class Gate:
 
     async def delete_stale(self, stale: Iterable[Entry]) -> dict[str, StoreError]:
         """Of those that are `unclaimed`, and no `only_copies`. Returns those that stay."""
-        return await _delete(self._reach.target, stale)
+        return await _delete(self._stores.target, stale)
 
     def remove_empty(self, folders: Iterable[str]) -> None:
         for folder in sorted(folders, key=len, reverse=True):
@@ -176,7 +176,7 @@ class Gate:
         if not (urls.is_local(copy.source) or urls.is_local(copy.target)):
             return True
         # A local ETag survives `cp -p`. The change time does not, but a new hard link moves that too.
-        reading, writing = self._reach.source(copy.source), self._reach.target(copy.target)
+        reading, writing = self._stores.source(copy.source), self._stores.target(copy.target)
         if not (info := await reading.stat(copy.source)) or (source := info.entry).etag != copy.source_etag:
             return True  # there is nothing of this copy's left to delete
         if is_as_read(source, copy.source_modified, copy.time) and is_as_written(
@@ -190,16 +190,16 @@ class Gate:
         return True
 
 
-async def discard_drafts(site: PacedStore, target: str, known: str | None, since_s: float | None) -> None:
+async def discard_drafts(store: PacedStore, target: str, known: str | None, since_s: float | None) -> None:
     """The upload that is `known`, and with `since_s` any for this target that was begun from then on.
 
     One whose id was lost can be told from another writer's only by its key and age. If this aborts another
     run's, that run begins it again.
     """
     if known:
-        await site.abort_upload(Upload(target, known))
-    for upload in await site.open_uploads(target, since_s) if since_s else ():
-        await site.abort_upload(upload)
+        await store.abort_upload(Upload(target, known))
+    for upload in await store.open_uploads(target, since_s) if since_s else ():
+        await store.abort_upload(upload)
 
 
 def remove_link(path: str) -> None:
@@ -212,16 +212,16 @@ def both_ends(url: str) -> RequestError:
     return RequestError(f"{url} is both a source and a target", "publish them in two runs, in order")
 
 
-async def _delete(site_of: Callable[[str], PacedStore], entries: Iterable[Entry]) -> dict[str, StoreError]:
+async def _delete(store_of: Callable[[str], PacedStore], entries: Iterable[Entry]) -> dict[str, StoreError]:
     """Each only at the ETag that it was seen with. Returns those that stay, by URL."""
     stay: dict[str, StoreError] = {}
     for root, group in itertools.groupby(sorted(entries), lambda entry: urls.root(entry.url)):
         while batch := list(itertools.islice(group, DELETED_AT_ONCE)):
-            stay |= await _delete_batch(site_of(root), batch)
+            stay |= await _delete_batch(store_of(root), batch)
     return stay
 
 
-async def _delete_batch(site: PacedStore, batch: list[Entry]) -> dict[str, StoreError]:
+async def _delete_batch(store: PacedStore, batch: list[Entry]) -> dict[str, StoreError]:
     """Keys that meet a transient fault are sent again, together."""
     stay: dict[str, StoreError] = {}
 
@@ -239,7 +239,7 @@ async def _delete_batch(site: PacedStore, batch: list[Entry]) -> dict[str, Store
             raise again[0]
 
     try:
-        await site.ask(batch[0].url, attempt)
+        await store.ask(batch[0].url, attempt)
     except StoreError as error:
         stay |= {entry.url: error for entry in batch}
     return stay

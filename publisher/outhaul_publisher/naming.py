@@ -18,7 +18,7 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z0-9]+://")
 Span = tuple[str, bool]  # a path with a slash at its end, and whether it is written to
 
 
-def reach_of(source: str, target: str, base: str | None) -> str:
+def landing_of(source: str, target: str, base: str | None) -> str:
     """Where the source itself lands: an object's URL, or a directory's, with or without its slash."""
     if base:
         if not source.startswith(base):
@@ -130,8 +130,8 @@ class Namer:
         return target + urls.name(landing) if target.endswith("/") else target
 
 
-def spans_of(source: str, reach: str) -> tuple[Span, Span]:
-    return (source.rstrip("/") + "/", False), (reach.rstrip("/") + "/", True)
+def spans_of(source: str, landing: str) -> tuple[Span, Span]:
+    return (source.rstrip("/") + "/", False), (landing.rstrip("/") + "/", True)
 
 
 def overlap(spans: Iterable[Span]) -> bool:
@@ -158,3 +158,6 @@ def meet(ours: Iterable[Span], theirs: Iterable[Span]) -> bool:
         if not path.startswith(outer[side][is_target]):
             outer[side][is_target] = path
     return False
+
+
+reach_of = landing_of  # SEAM: landing_of

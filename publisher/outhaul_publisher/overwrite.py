@@ -17,21 +17,21 @@ from outhaul_core import urls
 from outhaul_core.request import LINK_MODES, FileOptions
 from outhaul_core.storage.local.versions import date_of
 from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
-from outhaul_publisher.ledger.rows import Proof
+from outhaul_publisher.ledger.rows import Proof, Status
 
 # An object's date may be this much later than the ledger's record of it: the two clocks differ.
 CLOCK_MARGIN_S = 5
 
 
 class Verdict(NamedTuple):
-    status: str
+    status: Status
     note: str = ""
     expect: str = ""
     examine: int = 0
     proven: int = 0
 
 
-CREATE, REPLACE = Verdict("pending", expect=ABSENT), Verdict("pending", expect=ANYTHING)
+CREATE, REPLACE = Verdict(Status.PENDING, expect=ABSENT), Verdict(Status.PENDING, expect=ANYTHING)
 
 
 def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) -> Verdict:
@@ -39,26 +39,26 @@ def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) 
     if overwrite == "true":
         return REPLACE
     if overwrite == "false":
-        return Verdict("skipped", "the target exists")
+        return Verdict(Status.SKIPPED, "the target exists")
     if is_proven:
-        return Verdict("copied" if moving else "skipped", "already published", proven=1)
+        return Verdict(Status.COPIED if moving else Status.SKIPPED, "already published", proven=1)
     # A link in the target's place holds no bytes of its own, and a link that we make is not compared.
     if target.is_link or options.mode in LINK_MODES or source.is_link:
-        return Verdict("pending", expect=target.etag)
+        return Verdict(Status.PENDING, expect=target.etag)
     guards_target = moving and overwrite is None
     if source.size != target.size:
         if guards_target:
             return Verdict(
-                "failed",
+                Status.FAILED,
                 f"{target.url} holds other content, and may be the only copy of an earlier move; "
                 "pass --overwrite true to replace it",
             )
-        return Verdict("pending", expect=target.etag)
+        return Verdict(Status.PENDING, expect=target.etag)
     if overwrite == "lenient":
-        return Verdict("skipped", "the target has the same size")
+        return Verdict(Status.SKIPPED, "the target has the same size")
     may_be_same = source.etag == target.etag and not urls.is_local(target.url)
     examine = may_be_same or guards_target or overwrite in ("deep", "sha256")
-    return Verdict("pending", expect=target.etag, examine=int(examine))
+    return Verdict(Status.PENDING, expect=target.etag, examine=int(examine))
 
 
 def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptions, fingerprint: str) -> bool:

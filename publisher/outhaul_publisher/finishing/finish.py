@@ -52,7 +52,7 @@ async def prune(plan: Plan, stores: PacedStores, own_files: Sequence[str], for_r
         pruner = Pruner(plan, stores, own_files)
         if not plan.counts.failed:
             await pruner.prune(for_real)
-        await pruner.mention()
+        await pruner.warn_of_stale_files()
 
 
 async def abort_uploads(ledger: Ledger, run: RunRow, stores: PacedStores) -> None:

@@ -19,18 +19,18 @@ BATCHES_AT_ONCE = 8
 
 
 # SEAM: finish.delete_sources
-async def delete_sources(plan: Plan, reach: PacedStores) -> None:
+async def delete_sources(plan: Plan, stores: PacedStores) -> None:
     if plan.options.has_moves:
-        await Move(plan, reach).finish()
+        await Move(plan, stores).finish()
 
 
 has_sources_left = Plan.has_sources_left  # SEAM: plan.has_sources_left()
 
 
 class Move:
-    def __init__(self, plan: Plan, reach: PacedStores) -> None:
-        self._plan, self._moves, self._reach = plan, Moves(plan), reach
-        self._links, self._gate = Links(reach), Gate(plan, reach)
+    def __init__(self, plan: Plan, stores: PacedStores) -> None:
+        self._plan, self._moves, self._stores = plan, Moves(plan), stores
+        self._links, self._gate = Links(stores), Gate(plan, stores)
 
     async def finish(self) -> None:
         await for_each(self._moves.copied(DELETED_AT_ONCE), self._confirm_targets, BATCHES_AT_ONCE)
@@ -48,22 +48,22 @@ class Move:
             warn(Shortfall(f"{format_count(count, 'source')} not moved, {why}, such as {example}"))
 
     async def _confirm_targets(self, batch: list[Copied]) -> None:
-        found = await look_up(self._reach.target, [row.target for row in batch])
+        found = await look_up(self._stores.target, [row.target for row in batch])
         self._moves.fail({row.id: why for row in batch if (why := await self._gate.doubt_about(row, found))})
 
     async def _delete(self, batch: list[Copied]) -> None:
-        doomed = {row.link or row.source: row for row in batch}
+        copies = {row.link or row.source: row for row in batch}
         kept = {
-            url: "another of its transfers has not succeeded" for url in doomed if self._moves.is_needed(url)
+            url: "another of its transfers has not succeeded" for url in copies if self._moves.is_needed(url)
         }
-        # Looked at first, since some stores ignore the condition on a delete.
-        found = await look_up(self._reach.source, doomed.keys() - kept.keys())
+        # Looked up first, since some stores ignore the condition on a delete.
+        found = await look_up(self._stores.source, copies.keys() - kept.keys())
         kept |= {url: str(error) for url, error in found.items() if isinstance(error, StoreError)}
         there = [entry for url, entry in found.items() if isinstance(entry, Entry) and entry.url == url]
-        links = await self._links.among([entry for entry in there if doomed[entry.url].link])
-        no_longer_links = {url for url, *_ in there if doomed[url].link and links.get(url, True) is not None}
+        links = await self._links.among([entry for entry in there if copies[entry.url].link])
+        no_longer_links = {url for url, *_ in there if copies[url].link and links.get(url, True) is not None}
         kept |= dict.fromkeys(no_longer_links, "it has changed since it was copied")
-        kept |= await self._gate.delete_sources([entry for entry in there if entry.url not in kept], doomed)
+        kept |= await self._gate.delete_sources([entry for entry in there if entry.url not in kept], copies)
         self._moves.settle({row.id: kept.get(row.link or row.source) for row in batch})
 
     def _remove_emptied_folders(self) -> None:

@@ -21,10 +21,10 @@ NAMED = 5
 
 
 class Pruner:
-    def __init__(self, plan: Plan, reach: PacedStores, spared: Sequence[str]) -> None:
+    def __init__(self, plan: Plan, stores: PacedStores, spared: Sequence[str]) -> None:
         """`spared` are the run's own files, such as its receipt."""
-        self._plan, self._reach = plan, reach
-        self._spared, self._gate = spared, Gate(plan, reach)
+        self._plan, self._stores = plan, stores
+        self._spared, self._gate = spared, Gate(plan, stores)
         self._sources: set[str] = set()
         self._began = date_of(int(plan.run.started * 10**9))[:23]
         self._filters: dict[str, list[Namer]] = {}
@@ -56,7 +56,7 @@ class Pruner:
         ]
         await for_each(outermost, lambda folder: self._prune(folder, for_real), FOLDERS_AT_ONCE)
 
-    async def mention(self) -> None:
+    async def warn_of_stale_files(self) -> None:
         """Say where stale files lie that nobody asked to prune."""
         found: list[tuple[str, int, str]] = []
 
@@ -82,6 +82,8 @@ class Pruner:
         if len(found) > NAMED:
             warn(f"{len(found) - NAMED:,} more folders hold stale files")
 
+    mention = warn_of_stale_files  # SEAM: finish.prune
+
     async def _prune(self, folder: str, for_real: bool) -> bool:
         """Whether it was wholly pruned."""
         # Finite input was refused for this at the start. A stream, or a link, shows it only now.
@@ -96,9 +98,9 @@ class Pruner:
                     faults += (entry.trouble for entry in batch if _is_folder(entry) and entry.trouble)
                     only_copies = self._only_copies(batch)
                     left, named = left + len(only_copies), sorted([*named, *only_copies])[:NAMED]
-                    doomed = [entry for entry in batch if entry.url not in only_copies]
-                    await self._delete([entry for entry in doomed if not _is_folder(entry)], for_real)
-                    emptied |= {urls.folder(entry.url) for entry in doomed if urls.is_local(folder)}
+                    to_delete = [entry for entry in batch if entry.url not in only_copies]
+                    await self._delete([entry for entry in to_delete if not _is_folder(entry)], for_real)
+                    emptied |= {urls.folder(entry.url) for entry in to_delete if urls.is_local(folder)}
         except StoreError as error:
             faults.append(str(error))
         if for_real:
@@ -127,7 +129,7 @@ class Pruner:
         self._gate.remove_empty(entry.url for entry in self._gate.unclaimed(unwanted, self._spared))
 
     async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:
-        async with contextlib.aclosing(walk(self._reach.target(folder), folder)) as stretches:
+        async with contextlib.aclosing(walk(self._stores.target(folder), folder)) as stretches:
             async for stretch in stretches:
                 entries = [entry for entry in stretch.entries if urls.is_text(entry.url)]
                 others = [e for e in self._gate.unclaimed(entries, self._spared) if not self._is_spared(e)]

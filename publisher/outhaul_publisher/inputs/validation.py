@@ -10,7 +10,7 @@ from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.stores import refuse_unsupported
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import OptionTable, Plan, StagedRequests
-from outhaul_publisher.naming import names_of, reach_of
+from outhaul_publisher.naming import landing_of, names_of
 
 
 class Validator:
@@ -20,23 +20,23 @@ class Validator:
     def validate(self, request: Request) -> tuple[Request, str]:
         """The request as it will be run, and where it lands. Raises `RequestError` for one that cannot be."""
         source, target, options, _, save_as = request
-        reach = reach_of(source, target, options.base)
-        if urls.key_is_too_long(reach) and not save_as:
+        landing = landing_of(source, target, options.base)
+        if urls.key_is_too_long(landing) and not save_as:
             raise RequestError(
-                f"the key of {reach[:80]}… would be over {urls.MAX_KEY_BYTES:,} bytes",
+                f"the key of {landing[:80]}… would be over {urls.MAX_KEY_BYTES:,} bytes",
                 "choose a shorter target",
             )
-        if options.mode == "move" and urls.is_within(reach.rstrip("/"), source.rstrip("/")) and not save_as:
-            how = "onto" if reach.rstrip("/") == source.rstrip("/") else "into"
+        if options.mode == "move" and urls.is_within(landing.rstrip("/"), source.rstrip("/")) and not save_as:
+            how = "onto" if landing.rstrip("/") == source.rstrip("/") else "into"
             raise RequestError(
-                f"{source} would be moved {how} itself, at {reach}", "choose a target outside it"
+                f"{source} would be moved {how} itself, at {landing}", "choose a target outside it"
             )
         if options.mode == "move" or options.prune:
-            _vet_access_points(source, reach, options)
+            _check_access_points(source, landing, options)
         if options.prune:
-            _vet_pruning(source, reach, save_as)
+            _check_pruning(source, landing, save_as)
         suited = self._suited(options, urls.scheme(target), urls.is_local(source), target)
-        return (request if suited is options else request._replace(options=suited)), reach
+        return (request if suited is options else request._replace(options=suited)), landing
 
     def _suited(self, options: FileOptions, scheme: str, from_local: bool, target: str) -> FileOptions:
         if (last := self._last) and last[0] is options and last[1:3] == (scheme, from_local):
@@ -51,11 +51,11 @@ class Validator:
         return suited
 
 
-def _vet_access_points(source: str, reach: str, options: FileOptions) -> None:
+def _check_access_points(source: str, landing: str, options: FileOptions) -> None:
     """An access point does not say which bucket it stands for, so it may be the other side's."""
-    if not urls.scheme(source) == urls.scheme(reach) == "s3":
+    if not urls.scheme(source) == urls.scheme(landing) == "s3":
         return
-    (source_bucket, read), (bucket, written) = (urls.split(urls.as_folder(url)) for url in (source, reach))
+    (source_bucket, read), (bucket, written) = (urls.split(urls.as_folder(url)) for url in (source, landing))
     would_delete_source = read == written or (options.prune and read.startswith(written))
     if (
         would_delete_source
@@ -63,7 +63,7 @@ def _vet_access_points(source: str, reach: str, options: FileOptions) -> None:
         and any(map(_hides_its_bucket, (bucket, source_bucket)))
     ):
         raise RequestError(
-            f"{reach} may hold {source} itself, through an access point",
+            f"{landing} may hold {source} itself, through an access point",
             "choose another key for the target, or copy without move and prune",
         )
 
@@ -72,16 +72,16 @@ def _hides_its_bucket(bucket: str) -> bool:
     return bucket.startswith("arn:") or bucket.endswith("-s3alias")
 
 
-def _vet_pruning(source: str, reach: str, save_as: SaveAs | None) -> None:
+def _check_pruning(source: str, landing: str, save_as: SaveAs | None) -> None:
     if save_as:
         raise RequestError(
             "prune cannot tell what is stale once save_as has renamed files", "use one or the other"
         )
-    if reach == urls.root(reach):
-        raise RequestError(f"prune would reach all of {reach}", "publish to a folder inside it")
-    for pruned, read in itertools.product(names_of(reach), names_of(source)):
+    if landing == urls.root(landing):
+        raise RequestError(f"prune would reach all of {landing}", "publish to a folder inside it")
+    for pruned, read in itertools.product(names_of(landing), names_of(source)):
         if urls.is_within(read, pruned.rstrip("/")) or urls.is_within(pruned, read.rstrip("/")):
-            raise would_prune_source(reach, source)
+            raise would_prune_source(landing, source)
 
 
 def would_prune_source(folder: str, source: str) -> RequestError:

@@ -13,6 +13,7 @@ from typing import Any
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, warn
+from outhaul_publisher.ledger.rows import Role, Status
 
 FORMAT = 2
 APPLICATION_ID = 0x4F484C47  # "OHLG"
@@ -20,6 +21,11 @@ FILE_NAME = "ledger.sqlite"
 BUSY_TIMEOUT_S = 120
 
 Row = tuple[Any, ...]
+Values = Sequence[object]
+
+# The driver binds these as they are, but takes twice as long to find that out.
+sqlite3.register_adapter(Status, str.__str__)
+sqlite3.register_adapter(Role, int.__int__)
 
 
 def unusable(folder: Path, error: OSError) -> UnreachableError:
@@ -56,35 +62,35 @@ class Database:
     def close(self) -> None:
         self._sql.close()
 
-    def run(self, sql: str, *values: object) -> int:
+    def run(self, sql: str, values: Values = ()) -> int:
         """The number of rows changed."""
         with self._explained():
             return self._sql.execute(sql, values).rowcount
 
-    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> int:
+    def run_many(self, sql: str, rows: Iterable[Values]) -> int:
         with self._explained():
             return self._sql.executemany(sql, rows).rowcount
 
-    def all(self, sql: str, *values: object) -> list[Row]:
+    def all(self, sql: str, values: Values = ()) -> list[Row]:
         with self._explained():
             return self._sql.execute(sql, values).fetchall()
 
-    def each(self, sql: str, *values: object) -> Iterator[Row]:
+    def each(self, sql: str, values: Values = ()) -> Iterator[Row]:
         """Like `all`, in flat memory. Do not write on this connection meanwhile."""
         with self._explained():
             cursor = self._sql.execute(sql, values)
             while rows := cursor.fetchmany(1000):
                 yield from rows
 
-    def value(self, sql: str, *values: object) -> Any:
-        rows = self.all(sql, *values)
+    def value(self, sql: str, values: Values = ()) -> Any:
+        rows = self.all(sql, values)
         return rows[0][0] if rows else None
 
-    def column(self, sql: str, *values: object) -> list[Any]:
-        return [value for (value,) in self.all(sql, *values)]
+    def column(self, sql: str, values: Values = ()) -> list[Any]:
+        return [value for (value,) in self.all(sql, values)]
 
-    def exists(self, sql: str, *values: object) -> bool:
-        return bool(self.value(f"SELECT EXISTS ({sql})", *values))
+    def exists(self, sql: str, values: Values = ()) -> bool:
+        return bool(self.value(f"SELECT EXISTS ({sql})", values))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

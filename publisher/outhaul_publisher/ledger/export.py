@@ -12,31 +12,33 @@ def copy_run(run: str, origin: Path, destination: Path) -> None:
     with Ledger(destination) as ledger:
         db = ledger.db
         # Read-only, or the transaction below would hold the origin's head up.
-        db.run("ATTACH ? AS origin", f"{(origin / FILE_NAME).as_uri()}?mode=ro")
+        db.run("ATTACH ? AS origin", [f"{(origin / FILE_NAME).as_uri()}?mode=ro"])
         with db.transaction():
-            if db.exists("SELECT 1 FROM main.runs WHERE run = ?", run):
+            if db.exists("SELECT 1 FROM main.runs WHERE run = ?", [run]):
                 ledger.forget(ledger.find(run))
             columns = _columns_after_first(db, "runs")
-            db.run(f"INSERT INTO main.runs ({columns}) SELECT {columns} FROM origin.runs WHERE run = ?", run)
+            db.run(
+                f"INSERT INTO main.runs ({columns}) SELECT {columns} FROM origin.runs WHERE run = ?", [run]
+            )
             numbers = [
-                db.value(f"SELECT id FROM {side}.runs WHERE run = ?", run) for side in ("main", "origin")
+                db.value(f"SELECT id FROM {side}.runs WHERE run = ?", [run]) for side in ("main", "origin")
             ]
             for table in TABLES:
                 columns = _columns_after_first(db, table)
                 db.run(
                     f"INSERT INTO main.{table} SELECT ?, {columns} FROM origin.{table} WHERE run = ?",
-                    *numbers,
+                    numbers,
                 )
 
 
 def doubt_uploads(ledger: Ledger, run: str) -> None:
     """The head may have opened uploads since its checkpoint, so they must be looked for."""
     with ledger.db.transaction():
-        ledger.db.run("UPDATE runs SET settings = json_set(settings, '$.restored', 1) WHERE run = ?", run)
+        ledger.db.run("UPDATE runs SET settings = json_set(settings, '$.restored', 1) WHERE run = ?", [run])
         ledger.db.run(
-            "UPDATE uploads SET asks = asks + 1 WHERE run = (SELECT id FROM runs WHERE run = ?)", run
+            "UPDATE uploads SET asks = asks + 1 WHERE run = (SELECT id FROM runs WHERE run = ?)", [run]
         )
 
 
 def _columns_after_first(db: Database, table: str) -> str:
-    return ", ".join(db.column("SELECT name FROM pragma_table_info(?, 'main') WHERE cid > 0", table))
+    return ", ".join(db.column("SELECT name FROM pragma_table_info(?, 'main') WHERE cid > 0", [table]))

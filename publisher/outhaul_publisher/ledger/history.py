@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, RunRow
+from outhaul_publisher.ledger.rows import Role, RunRow
 
 _AMONG = "IN (SELECT value FROM json_each(?2))"
 _SELECTION = "json_extract(o.json, '$.pattern', '$.exclude')"
@@ -24,11 +24,11 @@ _MADE_UP_FOR = f"""
     SELECT count(*), count(run), max(run), max(run) FILTER (WHERE is_other) FROM (
         SELECT {_REPEATER} AS run, 0 AS is_other FROM {_REQUESTS} WHERE r.run = ?1 AND NOT planned
         UNION ALL
-        SELECT coalesce(later.run, {_REPEATER}), later.source != t.source AND t.role = {OWNER}
+        SELECT coalesce(later.run, {_REPEATER}), later.source != t.source AND t.role = {Role.OWNER}
         FROM transfers t CROSS JOIN {_REQUESTS} LEFT JOIN transfers later INDEXED BY owners
-            ON later.target = t.target AND later.role = {OWNER} AND +later.run {_AMONG}
+            ON later.target = t.target AND later.role = {Role.OWNER} AND +later.run {_AMONG}
             AND (later.status != 'skipped' OR later.proven OR later.source = t.source)
-        WHERE t.run = ?1 AND t.status IN ('failed', 'pending') AND t.role != {DUPLICATE}
+        WHERE t.run = ?1 AND t.status IN ('failed', 'pending') AND t.role != {Role.DUPLICATE}
             AND r.run = ?1 AND r.id = t.request
     )
 """
@@ -36,8 +36,8 @@ _MADE_UP_FOR = f"""
 _REPLACEMENTS = f"""
     SELECT url, runs.run, how FROM (
         SELECT t.target AS url, t.run, 'replaced' AS how FROM json_each(?2) wanted
-        CROSS JOIN transfers t ON t.target = wanted.value AND t.role = {OWNER}
-        LEFT JOIN transfers ours ON ours.target = t.target AND ours.run = ?1 AND ours.role = {OWNER}
+        CROSS JOIN transfers t ON t.target = wanted.value AND t.role = {Role.OWNER}
+        LEFT JOIN transfers ours ON ours.target = t.target AND ours.run = ?1 AND ours.role = {Role.OWNER}
         WHERE t.run != ?1 AND coalesce(t.time > ours.time, t.run > ?1)
             AND (t.status IN ('copied', 'moved') OR t.status = 'skipped' AND t.proven)
             AND t.target_etag IS NOT ours.target_etag
@@ -48,12 +48,12 @@ _REPLACEMENTS = f"""
         WHERE run IN (SELECT run FROM options WHERE run > ?1 AND moves) AND status = 'moved' AND url {_AMONG}
         UNION ALL
         SELECT url, run, 'replaced' FROM bypassed WHERE run > ?1 AND url {_AMONG}
-    ) deed JOIN runs ON runs.id = deed.run
-    WHERE deed.run IN (SELECT value FROM json_each(?3)) ORDER BY deed.run
+    ) change JOIN runs ON runs.id = change.run
+    WHERE change.run IN (SELECT value FROM json_each(?3)) ORDER BY change.run
 """
 
 
-class Sequel(NamedTuple):
+class LaterRun(NamedTuple):
     """A later run that succeeded."""
 
     run: str
@@ -67,19 +67,19 @@ class Replacement(NamedTuple):
 
 def has_files(ledger: Ledger, run: RunRow) -> bool:
     """Whether the run got as far as planning a file."""
-    return ledger.db.exists(f"SELECT 1 FROM transfers WHERE run = ? AND role = {OWNER}", run.id)
+    return ledger.db.exists(f"SELECT 1 FROM transfers WHERE run = ? AND role = {Role.OWNER}", [run.id])
 
 
 def lacks_renamer(ledger: Ledger, run: RunRow) -> bool:
     """Whether a request that is still to be planned needs a `save_as`, which only the first head had."""
     return ledger.db.exists(
         "SELECT 1 FROM requests WHERE run = ?1 AND renamed AND (NOT planned OR id IN"
-        f" (SELECT request FROM transfers WHERE run = ?1 AND status = 'failed' AND role != {OWNER}))",
-        run.id,
+        f" (SELECT request FROM transfers WHERE run = ?1 AND status = 'failed' AND role != {Role.OWNER}))",
+        [run.id],
     )
 
 
-def sequel_of(ledger: Ledger, run: RunRow) -> Sequel | None:
+def later_run_of(ledger: Ledger, run: RunRow) -> LaterRun | None:
     """A run whose results a resume of this one could only repeat, or would roll back."""
     later = {
         each.id: each.run
@@ -91,24 +91,24 @@ def sequel_of(ledger: Ledger, run: RunRow) -> Sequel | None:
     db, numbers = ledger.db, json.dumps(list(later))
     key = "source TEXT, reach TEXT, selection TEXT, run INTEGER, PRIMARY KEY (source, reach, selection)"
     db.run(f"CREATE TEMP TABLE asked_later ({key}) WITHOUT ROWID")
-    db.run(_ASKED_LATER, numbers)
-    [(left, done, latest, overtaker)] = db.all(_MADE_UP_FOR, run.id, numbers)
+    db.run(_ASKED_LATER, [numbers])
+    [(left, done, latest, overtaker)] = db.all(_MADE_UP_FOR, [run.id, numbers])
     db.run("DROP TABLE asked_later")
     if left == done > 0:
-        return Sequel(later[latest], has_done_all=True)
-    return Sequel(later[overtaker], has_done_all=False) if overtaker else None
+        return LaterRun(later[latest], has_done_all=True)
+    return LaterRun(later[overtaker], has_done_all=False) if overtaker else None
 
 
 def replacements(ledger: Ledger, run: RunRow, targets: Iterable[str]) -> dict[str, Replacement]:
     """Those of the run's `targets` that another run has since written, pruned or moved away."""
     peers = [each.id for each in _on_the_same_store(ledger, run)]
-    rows = ledger.db.all(_REPLACEMENTS, run.id, json.dumps(list(targets)), json.dumps(peers))
+    rows = ledger.db.all(_REPLACEMENTS, [run.id, json.dumps(list(targets)), json.dumps(peers)])
     return {url: Replacement(later, how) for url, later, how in rows}
 
 
 def _on_the_same_store(ledger: Ledger, run: RunRow) -> list[RunRow]:
     """Two endpoints may each have a bucket of one name."""
     publishes = [each for each in ledger.runs() if each.kind == "publish"]
-    if not ledger.db.exists("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%'", run.id):
+    if not ledger.db.exists("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%'", [run.id]):
         return publishes
     return [each for each in publishes if each.settings["stores"][0] == run.settings["stores"][0]]

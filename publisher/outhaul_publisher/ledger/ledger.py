@@ -21,6 +21,7 @@ from outhaul_publisher.ledger.rows import (
     Published,
     ReceiptRow,
     RunRow,
+    Status,
     Summary,
 )
 
@@ -84,7 +85,7 @@ class Ledger:
         self.db.run(
             "INSERT INTO runs (run, name, kind, state, started, settings, is_stream, input_closed)"
             " VALUES (?, ?, ?, 'running', ?, ?, ?, ?)",
-            *(run, name, kind, time.time(), json.dumps(settings), is_stream, not is_stream),
+            [run, name, kind, time.time(), json.dumps(settings), is_stream, not is_stream],
         )
         return self.find(run)
 
@@ -94,7 +95,7 @@ class Ledger:
         """`counts` spare a pass over the run, where the caller is sure of them."""
         self.db.run(
             "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ? WHERE id = ?",
-            *(state, seconds, error, json.dumps(asdict(counts or self.count(run))), run.id),
+            [state, seconds, error, json.dumps(asdict(counts or self.count(run))), run.id],
         )
 
     def runs(self) -> list[RunRow]:
@@ -109,7 +110,7 @@ class Ledger:
         rows = self.db.all(
             f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name) ORDER BY run = ?1 DESC, kind = ?2 DESC, id DESC"
             " LIMIT 1",
-            *(wanted, prefer),
+            [wanted, prefer],
         )
         if not rows:
             what = f"is no run {wanted!r}" if wanted else "are no runs"
@@ -129,8 +130,8 @@ class Ledger:
     def forget(self, run: RunRow) -> None:
         with self.db.transaction():
             for table in TABLES:
-                self.db.run(f"DELETE FROM {table} WHERE run = ?", run.id)
-            self.db.run("DELETE FROM runs WHERE id = ?", run.id)
+                self.db.run(f"DELETE FROM {table} WHERE run = ?", [run.id])
+            self.db.run("DELETE FROM runs WHERE id = ?", [run.id])
 
     def give_space_back(self) -> None:
         """To the disk, once runs have been forgotten."""
@@ -138,30 +139,35 @@ class Ledger:
 
     def count(self, run: RunRow) -> Counts:
         counts = Counts()
-        statuses = "copied", "moved", "skipped", "failed", "pending"
         columns = ", ".join(
-            f"count(*) FILTER (WHERE status = '{s}'), sum(size) FILTER (WHERE status = '{s}')"
-            for s in statuses
+            f"count(*) FILTER (WHERE status = '{s}'), sum(size) FILTER (WHERE status = '{s}')" for s in Status
         )
-        [sums] = self.db.all(f"SELECT {columns} FROM transfers WHERE run = ?", run.id)
-        for status, files, size in zip(statuses, sums[::2], sums[1::2], strict=True):
+        [sums] = self.db.all(f"SELECT {columns} FROM transfers WHERE run = ?", [run.id])
+        for status, files, size in zip(Status, sums[::2], sums[1::2], strict=True):
             counts.add(status, size or 0, files)
         return counts
 
     def count_moved(self, run: RunRow) -> int:
-        if not self.db.exists("SELECT 1 FROM options WHERE run = ? AND moves", run.id):
+        if not self.db.exists("SELECT 1 FROM options WHERE run = ? AND moves", [run.id]):
             return 0  # which spares a copy the pass
-        return int(self.db.value("SELECT count(*) FROM transfers WHERE run = ? AND status = 'moved'", run.id))
+        return int(
+            self.db.value("SELECT count(*) FROM transfers WHERE run = ? AND status = 'moved'", [run.id])
+        )
 
     def summary(self, run: RunRow) -> Summary:
-        stored = self.db.value("SELECT counts FROM runs WHERE id = ?", run.id)
+        stored = self.db.value("SELECT counts FROM runs WHERE id = ?", [run.id])
         counts = Counts(**json.loads(stored)) if stored else self.count(run)
         return Summary(
-            *(run.run, run.state, counts.copied, counts.skipped, counts.failed, counts.bytes),
-            jobs=self.db.value("SELECT count(DISTINCT job) FROM traces WHERE run = ?", run.id),
+            run=run.run,
+            state=run.state,
+            copied=counts.copied,
+            skipped=counts.skipped,
+            failed=counts.failed,
+            bytes=counts.bytes,
+            jobs=self.db.value("SELECT count(DISTINCT job) FROM traces WHERE run = ?", [run.id]),
             seconds=round(run.seconds, 2),
             pending=counts.pending,
-            pruned=self.db.value("SELECT count(*) FROM pruned WHERE run = ?", run.id),
+            pruned=self.db.value("SELECT count(*) FROM pruned WHERE run = ?", [run.id]),
             name=run.name,
             started=datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
             labels=tuple(run.settings.get("labels", ())),
@@ -191,7 +197,7 @@ class Ledger:
 
     def by_target(self, run: RunRow) -> Iterator[Published]:
         query = f"SELECT {', '.join(Published._fields)} FROM transfers WHERE run = ? ORDER BY target"
-        return map(Published._make, self.db.each(query, run.id))
+        return map(Published._make, self.db.each(query, [run.id]))
 
     def moved_sources(self) -> Iterator[tuple[str, int]]:
         """Each file or link that any run has moved away, and its size."""
@@ -202,13 +208,13 @@ class Ledger:
 
     def open_uploads(self, run: RunRow) -> list[OpenUpload]:
         """Those that may still be open."""
-        rows = self.db.all(f"SELECT {', '.join(OpenUpload._fields)} FROM uploads WHERE run = ?", run.id)
+        rows = self.db.all(f"SELECT {', '.join(OpenUpload._fields)} FROM uploads WHERE run = ?", [run.id])
         return list(map(OpenUpload._make, rows))
 
     def forget_upload(self, run: RunRow, transfer: int) -> None:
         with self.db.transaction():
             for table in "uploads", "parts":
-                self.db.run(f"DELETE FROM {table} WHERE run = ? AND transfer = ?", run.id, transfer)
+                self.db.run(f"DELETE FROM {table} WHERE run = ? AND transfer = ?", [run.id, transfer])
 
     def overtaken_by(self, run: RunRow) -> str | None:
         """A later Nextflow run with one of this Nextflow run's targets, which may have newer files there."""
@@ -217,40 +223,41 @@ class Ledger:
         later: str | None = self.db.value(
             "SELECT runs.run FROM requests later JOIN runs ON runs.id = later.run WHERE later.run > ?1"
             " AND turn IS NOT NULL AND target IN (SELECT target FROM requests WHERE run = ?1) LIMIT 1",
-            run.id,
+            [run.id],
         )
         return later
 
     def count_left_to_nextflow(self, run: RunRow) -> int:
-        return int(self.db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", run.id))
+        return int(self.db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", [run.id]))
 
     def first_request(self, run: RunRow) -> tuple[str, str] | None:
         """Its source and target."""
-        rows = self.db.all("SELECT source, target FROM requests WHERE run = ? LIMIT 1", run.id)
+        rows = self.db.all("SELECT source, target FROM requests WHERE run = ? LIMIT 1", [run.id])
         return rows[0] if rows else None
 
     def job_totals(self, run: RunRow) -> JobTotals:
-        [(largest_bytes, requests, workers, lost_attempts)] = self.db.all(_JOB_TOTALS, run.id)
+        [(largest_bytes, requests, workers, lost_attempts)] = self.db.all(_JOB_TOTALS, [run.id])
         return JobTotals(largest_bytes, requests, workers, lost_attempts)
 
     def pruned(self, run: RunRow) -> Iterator[tuple[str, int, str]]:
         """The URL, size and ETag of each file that the run pruned."""
-        return self.db.each("SELECT url, size, etag FROM pruned WHERE run = ?", run.id)
+        return self.db.each("SELECT url, size, etag FROM pruned WHERE run = ?", [run.id])
 
     def options(self, run: RunRow) -> dict[int, FileOptions]:
-        rows = self.db.all("SELECT id, json FROM options WHERE run = ?", run.id)
+        rows = self.db.all("SELECT id, json FROM options WHERE run = ?", [run.id])
         return {number: FileOptions.model_validate_json(text) for number, text in rows}
 
-    def places(self, run: RunRow, side: Literal["source", "reach"]) -> Iterator[str]:
+    def places(self, run: RunRow, side: Literal["source", "landing"]) -> Iterator[str]:
         """Where a run's requests read, or where they land."""
-        return (url for (url,) in self.db.each(f"SELECT DISTINCT {side} FROM requests WHERE run = ?", run.id))
+        query = f"SELECT DISTINCT {'source' if side == 'source' else 'reach'} FROM requests WHERE run = ?"
+        return (url for (url,) in self.db.each(query, [run.id]))
 
     def latest_copy(self, target: str) -> tuple[RunRow, ReceiptRow] | None:
         """The last transfer known to have put its source at `target`, in any run."""
         found = self.db.all(
             "SELECT runs.run, t.id FROM transfers t JOIN runs ON runs.id = t.run"
             " WHERE target = ? AND role = 1 AND proven ORDER BY status != 'skipped' DESC, time DESC LIMIT 1",
-            target,
+            [target],
         )
         if not found:
             return None
@@ -263,12 +270,12 @@ class Ledger:
     def tasks(self, run: RunRow, jobs: bool = True) -> Iterator[Task]:
         """A pipeline's tasks, and with `jobs` the attempts of copy jobs alike."""
         query = "SELECT record, meta FROM traces WHERE run = ? AND (? OR job IS NULL) ORDER BY rowid"
-        return map(_as_task, self.db.each(query, run.id, jobs))
+        return map(_as_task, self.db.each(query, [run.id, jobs]))
 
     def task(self, task_hash: str) -> Task | None:
         """A pipeline's task, from any run, by its full or short hash."""
         rowid, _ = self._place_of(task_hash) or (None, None)
-        rows = self.db.all("SELECT record, meta FROM traces WHERE rowid = ?", rowid)
+        rows = self.db.all("SELECT record, meta FROM traces WHERE rowid = ?", [rowid])
         return _as_task(rows[0]) if rows else None
 
     def ingests_of(self, task_hashes: Iterable[str]) -> list[RunRow]:
@@ -283,7 +290,7 @@ class Ledger:
         rows = self.db.all(
             "SELECT coalesce(json_extract(record, '$.status'), 'UNKNOWN'), count(*) FROM traces"
             " WHERE run = ? AND job IS NULL GROUP BY 1 ORDER BY 2 DESC, 1",
-            run.id,
+            [run.id],
         )
         return dict(map(tuple, rows))
 
@@ -298,7 +305,7 @@ class Ledger:
     def set_features(self, run: RunRow, records: Iterable[TraceRecord]) -> None:
         """`records` are those of `trace(run)`, in its order. Only their features are stored."""
         with self.db.transaction():
-            rowids = self.db.all("SELECT rowid FROM traces WHERE run = ? ORDER BY rowid", run.id)
+            rowids = self.db.all("SELECT rowid FROM traces WHERE run = ? ORDER BY rowid", [run.id])
             self.db.run_many(
                 "UPDATE traces SET record = json_set(record, '$.features', json(?)) WHERE rowid = ?",
                 [
@@ -310,7 +317,7 @@ class Ledger:
 
     def _receipt(self, run: RunRow, where: str, *values: object) -> Iterator[ReceiptRow]:
         labels = tuple(run.settings.get("labels", ()))
-        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", run.id, *values):
+        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", [run.id, *values]):
             yield ReceiptRow._make((*row, labels))
 
     def _place_of(self, task_hash: str) -> tuple[int, int] | None:
@@ -321,7 +328,7 @@ class Ledger:
             "SELECT hash, traces.rowid, traces.run FROM traces JOIN runs ON runs.id = traces.run"
             " WHERE hash >= ?1 AND hash < ?1 || 'g' AND (state = 'succeeded' OR kind = 'publish')"
             " ORDER BY meta IS NULL, traces.rowid DESC",
-            digits[:SHORT_HASH_DIGITS],
+            [digits[:SHORT_HASH_DIGITS]],
         )
         rows = [row for row in rows if row[0].startswith(digits) or digits.startswith(row[0])]
         if not rows or len({row[0] for row in rows if len(row[0]) > SHORT_HASH_DIGITS}) > 1:
@@ -332,7 +339,7 @@ class Ledger:
         run = RunRow._make(row)._replace(settings=json.loads(row[RunRow._fields.index("settings")]))
         if run.state == "running" and not RunLock(self.folder, run.run).is_held():
             # Read again, since the head may have ended well just now.
-            state = self.db.value("SELECT state FROM runs WHERE id = ?", run.id)
+            state = self.db.value("SELECT state FROM runs WHERE id = ?", [run.id])
             return run._replace(state="interrupted" if state in ("running", None) else state)
         return run
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from outhaul_core import urls
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, Copied, Moved
+from outhaul_publisher.ledger.rows import Copied, Moved, Role
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
 
@@ -22,7 +22,7 @@ class Moves:
 
     def copied(self, size: int) -> Iterator[list[Copied]]:
         """In batches."""
-        where = f"status = 'copied' AND role = {OWNER} AND {self._is_moving}"
+        where = f"status = 'copied' AND role = {Role.OWNER} AND {self._is_moving}"
         for rows in self._plan.batches(", ".join(Copied._fields), where, size):
             yield list(map(Copied._make, rows))
 
@@ -50,17 +50,17 @@ class Moves:
         self._db.run("CREATE TEMP TABLE needed (url TEXT PRIMARY KEY, whole INTEGER) WITHOUT ROWID")
         for column in "source", "link":
             self._db.run(
-                f"INSERT INTO needed SELECT rtrim({column}, '/'), role = {WHOLE_REQUEST} FROM transfers"
+                f"INSERT INTO needed SELECT rtrim({column}, '/'), role = {Role.WHOLE_REQUEST} FROM transfers"
                 f" WHERE run = ? AND {column} != ''"
                 f" AND (status IN ('failed', 'pending') OR status = 'skipped' AND {self._is_moving})"
                 " ON CONFLICT DO UPDATE SET whole = whole OR excluded.whole",
-                self._run,
+                [self._run],
             )
         self._unlisted = set(self._db.column("SELECT url FROM needed WHERE whole"))
 
     def is_needed(self, url: str) -> bool:
         """By a transfer that has not happened, or by a request that is still to be listed."""
-        if self._db.exists("SELECT 1 FROM needed WHERE url = ?", url.rstrip("/")):
+        if self._db.exists("SELECT 1 FROM needed WHERE url = ?", [url.rstrip("/")]):
             return True
         return bool(self._unlisted) and not self._unlisted.isdisjoint(urls.with_parents(url)[1:])
 
@@ -68,14 +68,14 @@ class Moves:
         """How many sources were copied and stay, and the note of one."""
         where = "status = 'copied' AND note LIKE 'source left%'"
         return self._db.all(
-            f"SELECT count(*), min(note) FROM transfers WHERE run = ? AND {where}", self._run
+            f"SELECT count(*), min(note) FROM transfers WHERE run = ? AND {where}", [self._run]
         )[0]
 
     def skipped(self) -> tuple[int, str | None]:
         """How many sources were not copied, and one of them."""
-        where = f"{self._is_moving} AND status = 'skipped' AND role = {OWNER}"
+        where = f"{self._is_moving} AND status = 'skipped' AND role = {Role.OWNER}"
         return self._db.all(
-            f"SELECT count(*), min(source) FROM transfers WHERE run = ? AND {where}", self._run
+            f"SELECT count(*), min(source) FROM transfers WHERE run = ? AND {where}", [self._run]
         )[0]
 
     def local_directories(self) -> list[str]:
@@ -83,12 +83,12 @@ class Moves:
         return self._db.column(
             f"SELECT source FROM requests WHERE run = ? AND {self._is_moving} AND source LIKE '/%'"
             " AND folder IS NOT NULL AND source NOT LIKE '%/'",
-            self._run,
+            [self._run],
         )
 
     def local_sources_gone(self) -> Iterator[str]:
         where = f"{self._is_moving} AND source LIKE '/%' AND status = 'moved'"
-        rows = self._db.each(f"SELECT {_DELETED} FROM transfers WHERE run = ? AND {where}", self._run)
+        rows = self._db.each(f"SELECT {_DELETED} FROM transfers WHERE run = ? AND {where}", [self._run])
         return (url for (url,) in rows)
 
 
@@ -110,10 +110,10 @@ class EarlierMoves:
         is_done = "status = 'moved'" if is_move else copied_beside_a_move
         rows = self._db.each(
             f"SELECT {_DELETED} AS gone, target, size, source_etag, target_etag FROM transfers"
-            f" WHERE role = {OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
+            f" WHERE role = {Role.OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
             " AND (target = ?2 OR target >= ?2 || '/')"
             " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
-            *(source.rstrip("/"), landing.rstrip("/")),
+            [source.rstrip("/"), landing.rstrip("/")],
         )
         return map(Moved._make, rows)
 
@@ -121,10 +121,10 @@ class EarlierMoves:
         """Source, target and target's ETag of each move to these places, finished or not."""
         return self._db.all(
             f"SELECT {_DELETED}, target, target_etag FROM json_each(?) wanted"
-            f" CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}"
+            f" CROSS JOIN transfers t ON target = wanted.value AND role = {Role.OWNER}"
             " JOIN options o ON o.run = t.run AND o.id = t.options"
             " WHERE moves AND status IN ('copied', 'moved')",
-            json.dumps([entry.url for entry in entries]),
+            [json.dumps([entry.url for entry in entries])],
         )
 
     def left_among(self, entries: Sequence[Entry]) -> set[str]:

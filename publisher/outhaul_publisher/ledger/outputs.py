@@ -14,7 +14,7 @@ from outhaul_core.request import FileOptions, Request
 from outhaul_publisher.ledger.database import Database, RunLock
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import WHOLE_REQUEST, RunRow
+from outhaul_publisher.ledger.rows import Role, RunRow
 
 COPIES, PRUNING, NAMESAKE = 1, 2, 4  # the bits of `owes`
 _FOLDER = "rtrim(target, '/') || '/'"
@@ -53,18 +53,18 @@ class Outputs:
         rows = self._db.all(
             "SELECT owes, since, (SELECT json FROM options o WHERE o.run = r.run AND o.id = r.options)"
             f" FROM requests r INDEXED BY debts WHERE {earlier} ORDER BY owes DESC LIMIT 1",
-            *values,
+            values,
         )
         if not rows:
             return None
-        self._db.run(f"UPDATE requests INDEXED BY debts SET owes = 0 WHERE {earlier}", *values)
+        self._db.run(f"UPDATE requests INDEXED BY debts SET owes = 0 WHERE {earlier}", values)
         owes, since, options = rows[0]
         return Debt(owes, since, FileOptions.model_validate_json(options).overwrite)
 
     def note_namesake(self, number: int) -> None:
         """A folder has the name of this output's file, or a file that of its directory."""
         query = f"UPDATE requests SET owes = owes | {NAMESAKE} WHERE run = ? AND id = ? AND owes & {PRUNING}"
-        self._db.run(query, self._run, number)
+        self._db.run(query, [self._run, number])
 
     def folders_to_prune(self) -> dict[str, set[str]]:
         """By the time since which files are spared. None that holds a failure."""
@@ -75,7 +75,7 @@ class Outputs:
             f" SELECT {_FOLDER}, max(since) FROM requests WHERE run = ?1 AND owes & {PRUNING}"
             f" AND (strangers OR owes & {NAMESAKE}) AND NOT EXISTS (SELECT 1 FROM failed"
             f" WHERE url = target OR url >= {_FOLDER} AND url < rtrim(target, '/') || '0') GROUP BY target",
-            self._run,
+            [self._run],
         ):
             folders[since].add(folder)
         return folders
@@ -84,7 +84,7 @@ class Outputs:
         self._db.run(
             f"UPDATE requests SET owes = owes & {COPIES}"
             f" WHERE run = ? AND {_FOLDER} IN (SELECT value FROM json_each(?))",
-            *(self._run, json.dumps(list(folders))),
+            [self._run, json.dumps(list(folders))],
         )
 
     def bypass(self, published: Iterable[tuple[str, bool, str | None]]) -> None:
@@ -98,22 +98,22 @@ class Outputs:
     def is_bypassed(self, url: str) -> bool:
         """Whether it, or a directory that holds it, was published by other means."""
         query = "SELECT 1 FROM json_each(?) CROSS JOIN bypassed ON run = ? AND bypassed.url = value"
-        return self._db.exists(query, json.dumps(urls.with_parents(url)), self._run)
+        return self._db.exists(query, [json.dumps(urls.with_parents(url)), self._run])
 
     def recorded(self) -> list[tuple[int, str, bool]]:
         """Each request's number and source, and whether it is planned."""
-        return self._db.all("SELECT id, source, planned FROM requests WHERE run = ?", self._run)
+        return self._db.all("SELECT id, source, planned FROM requests WHERE run = ?", [self._run])
 
     def outcomes(self) -> Iterator[tuple[int, str, str]]:
         """Each transfer's request, status and note."""
-        return self._db.each("SELECT request, status, note FROM transfers WHERE run = ?", self._run)
+        return self._db.each("SELECT request, status, note FROM transfers WHERE run = ?", [self._run])
 
     def settle_debts(self) -> None:
         """Strike out what the run has done, once its work has stopped."""
         settle_debts(self._db, self._plan.run)
 
     def task_hashes(self) -> set[str]:
-        return set(self._db.column("SELECT hash FROM traces WHERE run = ? AND job IS NULL", self._run))
+        return set(self._db.column("SELECT hash FROM traces WHERE run = ? AND job IS NULL", [self._run]))
 
 
 def settle_debts(db: Database, run: RunRow) -> None:
@@ -122,13 +122,13 @@ def settle_debts(db: Database, run: RunRow) -> None:
         db.run(
             f"UPDATE requests SET owes = owes & ~{COPIES}"
             f" WHERE run = ?1 AND owes AND turn NOT IN ({_UNFINISHED_TURNS})",
-            run.id,
+            [run.id],
         )
         db.run(
             f"UPDATE requests SET owes = owes & ~{PRUNING} WHERE run = ?1 AND owes AND planned"
             f" AND NOT strangers AND NOT owes & {NAMESAKE} AND id NOT IN (SELECT request FROM transfers"
-            f" WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST})",
-            run.id,
+            f" WHERE run = ?1 AND status = 'failed' AND role = {Role.WHOLE_REQUEST})",
+            [run.id],
         )
 
 
@@ -148,14 +148,14 @@ def overtaken_by(db: Database, run: RunRow) -> str | None:
     later: str | None = db.value(
         "SELECT runs.run FROM requests later JOIN runs ON runs.id = later.run WHERE later.run > ?1"
         " AND turn IS NOT NULL AND target IN (SELECT target FROM requests WHERE run = ?1) LIMIT 1",
-        run.id,
+        [run.id],
     )
     return later
 
 
 # SEAM: Ledger.count_left_to_nextflow
 def left_to_nextflow(db: Database, run: RunRow) -> int:
-    return int(db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", run.id))
+    return int(db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", [run.id]))
 
 
 def latest_bypass(ledger: Ledger, url: str, after_run: int) -> tuple[str, str] | None:
@@ -164,6 +164,6 @@ def latest_bypass(ledger: Ledger, url: str, after_run: int) -> tuple[str, str] |
         "SELECT runs.run, source || substr(?1, length(bypassed.url) + 1) FROM runs CROSS JOIN json_each(?2)"
         " CROSS JOIN bypassed ON bypassed.run = runs.id AND bypassed.url = value"
         " WHERE runs.id > ?3 AND source IS NOT NULL ORDER BY runs.id DESC LIMIT 1",
-        *(url, json.dumps(urls.with_parents(url)), after_run),
+        [url, json.dumps(urls.with_parents(url)), after_run],
     )
     return rows[0] if rows else None

@@ -12,18 +12,19 @@ from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.database import Database, Row
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import (
-    OWNER,
-    WHOLE_REQUEST,
     PlannedDirectory,
     PlannedRow,
     PlanTotals,
     Proof,
     RequestRow,
+    Role,
     RunRow,
+    Status,
 )
 
 _PLANNED_COLUMNS = ", ".join(PlannedRow._fields)
-# `reach` is where a request lands.
+# Two columns keep their released names: `reach` is a request's landing, and `strangers` says that the folder
+# where it lands may hold stale files.
 _REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
 _INSERT = (
     f"INSERT OR IGNORE INTO transfers (run, id, time, {_PLANNED_COLUMNS})"
@@ -32,7 +33,7 @@ _INSERT = (
 _PROOF = f"""
     SELECT target, proven, source, source_etag, source_modified, fingerprint, target_etag,
         coalesce(target_version, ''), coalesce(checksum, ''), max(time)
-    FROM json_each(?) wanted CROSS JOIN transfers t ON target = wanted.value AND role = {OWNER}
+    FROM json_each(?) wanted CROSS JOIN transfers t ON target = wanted.value AND role = {Role.OWNER}
     JOIN options o ON o.run = t.run AND o.id = t.options
     WHERE proven OR status != 'skipped'
     GROUP BY wanted.key
@@ -72,9 +73,9 @@ class OptionTable:
             self._last = options, self._by_json[text]
         return self._last[1]
 
-    def request_row(self, number: int, request: Request, reach: str) -> tuple[object, ...]:
+    def request_row(self, number: int, request: Request, landing: str) -> tuple[object, ...]:
         source, target, options, task, save_as = request
-        return number, source, target, reach, self.id_of(options), task, int(save_as is not None)
+        return number, source, target, landing, self.id_of(options), task, int(save_as is not None)
 
     def act_alike(self, one: int, other: int) -> bool:
         """Whether two sets leave the same target, and the same source."""
@@ -82,7 +83,7 @@ class OptionTable:
         return same_target and self.by_id[one].mode == self.by_id[other].mode
 
     def load(self, db: Database, run: RunRow) -> None:
-        for number, text in db.all("SELECT id, json FROM options WHERE run = ?", run.id):
+        for number, text in db.all("SELECT id, json FROM options WHERE run = ?", [run.id]):
             self._keep(number, text, FileOptions.model_validate_json(text))
 
     def save(self, db: Database, run: RunRow) -> None:
@@ -107,7 +108,7 @@ class Plan:
             # An upload outlasts a failed transfer's row, so its number is not used again.
             "SELECT max((SELECT coalesce(max(id), 0) FROM transfers WHERE run = ?1),"
             " (SELECT coalesce(max(transfer), 0) FROM uploads WHERE run = ?1))",
-            run.id,
+            [run.id],
         )
         self.earlier_db = (proofs or ledger).db
         self.state_folder = f"{(proofs or ledger).folder}/"
@@ -140,7 +141,7 @@ class Plan:
         rows = self.db.all(
             "SELECT id, source, target, options, link, renamed FROM requests"
             " WHERE run = ? AND id > ? AND NOT planned ORDER BY id LIMIT ?",
-            *(self.run.id, after, most),
+            [self.run.id, after, most],
         )
         by_id, renamers = self.options.by_id, self.renamers
         requests = [
@@ -151,30 +152,30 @@ class Plan:
         return requests, rows[-1][0] if rows else after
 
     def mark_planned(
-        self, requests: Iterable[int], folder: str | None = None, strangers: bool = False
+        self, requests: Iterable[int], folder: str | None = None, may_hold_stale_files: bool = False
     ) -> None:
         self.db.run(
             "UPDATE requests SET planned = 1, folder = ?, strangers = ?"
             " WHERE run = ? AND id IN (SELECT value FROM json_each(?))",
-            *(folder, strangers, self.run.id, json.dumps(list(requests))),
+            [folder, may_hold_stale_files, self.run.id, json.dumps(list(requests))],
         )
 
     def mark(self, fact: str) -> None:
         """Record that `input_closed` or that `planning_ended`."""
-        self.db.run(f"UPDATE runs SET {fact} = 1 WHERE id = ?", self.run.id)
+        self.db.run(f"UPDATE runs SET {fact} = 1 WHERE id = ?", [self.run.id])
 
     @property
     def is_whole(self) -> bool:
         """Whether every request that was ever meant has been planned."""
         return self.db.exists(
-            "SELECT 1 FROM runs WHERE id = ? AND input_closed AND planning_ended", self.run.id
+            "SELECT 1 FROM runs WHERE id = ? AND input_closed AND planning_ended", [self.run.id]
         )
 
     def buckets(self, side: str) -> list[str]:
         """The buckets on the `source` or the `target` side of every request."""
         bucket = f"substr({side}, 1, 5 + instr(substr({side}, 6), '/'))"
         query = f"SELECT DISTINCT iif({side} LIKE '/%', '/', {bucket}) FROM requests WHERE run = ?"
-        return self.db.column(query, self.run.id)
+        return self.db.column(query, [self.run.id])
 
     def paths_in_order(self) -> Iterator[tuple[str, bool]]:
         """Each request's source and landing, with a final slash, and whether it is the landing."""
@@ -182,7 +183,7 @@ class Plan:
         return self.db.each(
             "SELECT rtrim(source, '/') || '/' AS path, 0 FROM requests WHERE run = ?1"
             " UNION ALL SELECT rtrim(reach, '/') || '/', 1 FROM requests WHERE run = ?1 ORDER BY path",
-            self.run.id,
+            [self.run.id],
         )
 
     def may_hide_collisions(self) -> bool:
@@ -191,12 +192,11 @@ class Plan:
         return self.db.exists(
             "SELECT 1 FROM requests WHERE run = ?1 AND (renamed OR target LIKE '/%'"
             " OR source LIKE '/%' AND ?2 LIKE '/%' OR instr(?2 || '/', rtrim(source, '/') || '/') = 1)",
-            self.run.id,
-            self.run.settings.get("receipt") or "",
+            [self.run.id, self.run.settings.get("receipt") or ""],
         )
 
     def has_unplanned(self) -> bool:
-        return self.db.exists("SELECT 1 FROM requests WHERE run = ? AND NOT planned", self.run.id)
+        return self.db.exists("SELECT 1 FROM requests WHERE run = ? AND NOT planned", [self.run.id])
 
     def add(self, rows: Sequence[PlannedRow]) -> list[tuple[int, PlannedRow]]:
         """Insert, inside a transaction. Gives each row its number, or 0 if its target has an owner."""
@@ -205,51 +205,54 @@ class Plan:
         heads = zip(itertools.repeat(run), itertools.count(first), itertools.repeat(now_s))
         self.last_id += len(rows)
         if self.db.run_many(_INSERT, map(operator.add, heads, rows)) < len(rows):
-            kept = set(self.db.column("SELECT id FROM transfers WHERE run = ? AND id >= ?", run, first))
+            kept = set(self.db.column("SELECT id FROM transfers WHERE run = ? AND id >= ?", [run, first]))
             numbered = [(number if number in kept else 0, row) for number, row in numbered]
-        for number, row in numbered:
-            if number:
-                self.counts.add(row.status, row.size or 0)
+        for status in {row.status for row in rows}:
+            sizes = [row.size or 0 for number, row in numbered if number and row.status == status]
+            self.counts.add(status, sum(sizes), len(sizes))
         return numbered
 
     def owner_of(self, target: str) -> tuple[int, PlannedRow] | None:
         rows = self.db.all(
-            f"SELECT id, {_PLANNED_COLUMNS} FROM transfers WHERE target = ? AND run = ? AND role = {OWNER}",
-            *(target, self.run.id),
+            f"SELECT id, {_PLANNED_COLUMNS} FROM transfers"
+            f" WHERE target = ? AND run = ? AND role = {Role.OWNER}",
+            [target, self.run.id],
         )
         return (rows[0][0], PlannedRow._make(rows[0][1:])) if rows else None
 
     def pending(self) -> Iterator[dict[int, PlannedRow]]:
         """In batches, by number."""
-        for rows in self.batches(f"id, {_PLANNED_COLUMNS}", f"status = 'pending' AND role = {OWNER}", 1000):
+        for rows in self.batches(
+            f"id, {_PLANNED_COLUMNS}", f"status = 'pending' AND role = {Role.OWNER}", 1000
+        ):
             yield {number: PlannedRow._make(row) for number, *row in rows}
 
     def batches(self, columns: str, where: str, size: int) -> Iterator[list[Row]]:
         """Transfers, of whose `columns` the first is `id`. The ledger may be written between batches."""
         query = f"SELECT {columns} FROM transfers WHERE run = ? AND id > ? AND {where} ORDER BY id LIMIT ?"
         after = 0
-        while rows := self.db.all(query, self.run.id, after, size):
+        while rows := self.db.all(query, [self.run.id, after, size]):
             after = rows[-1][0]
             yield rows
 
     def fail(self, number: int, row: PlannedRow, note: str) -> None:
         """For a pending transfer that no job has."""
         query = "UPDATE transfers SET status = 'failed', note = ? WHERE run = ? AND id = ?"
-        self.db.run(query, note, self.run.id, number)
-        self.counts.settle("failed", row.size or 0)
+        self.db.run(query, [note, self.run.id, number])
+        self.counts.settle(Status.FAILED, row.size or 0)
 
     def owned(self, targets: Iterable[str]) -> set[str]:
         """Those of `targets` that are this run's."""
         owned = self.db.column(
             "SELECT target FROM json_each(?) wanted CROSS JOIN transfers"
-            f" ON target = wanted.value AND run = ? AND role = {OWNER}",
-            *(json.dumps(list(targets)), self.run.id),
+            f" ON target = wanted.value AND run = ? AND role = {Role.OWNER}",
+            [json.dumps(list(targets)), self.run.id],
         )
         return set(owned)
 
     def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
         """For each target whose latest record is proof. A later write that may have landed voids it."""
-        rows = self.earlier_db.all(_PROOF, json.dumps(targets)) if targets else []
+        rows = self.earlier_db.all(_PROOF, [json.dumps(targets)]) if targets else []
         return {row[0]: Proof._make(row[2:]) for row in rows if row[1]}
 
     def add_folders(self, folders: Iterable[tuple[str, str | None]]) -> None:
@@ -259,13 +262,13 @@ class Plan:
 
     def folders(self) -> dict[str, str | None]:
         query = "SELECT url, source FROM bypassed WHERE run = ? AND url LIKE '%/'"
-        return dict(map(tuple, self.db.all(query, self.run.id)))
+        return dict(map(tuple, self.db.all(query, [self.run.id])))
 
     def directories(self) -> Iterator[PlannedDirectory]:
         rows = self.db.each(
             "SELECT source, target, folder, options, strangers FROM requests"
             " WHERE run = ? AND folder IS NOT NULL",
-            self.run.id,
+            [self.run.id],
         )
         for source, target, folder, options, may_hold_stale_files in rows:
             yield PlannedDirectory(source, target, folder, self.options.by_id[options], may_hold_stale_files)
@@ -280,7 +283,7 @@ class Plan:
             "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0),"
             " count(*) FILTER (WHERE in_parts), count(*) FILTER (WHERE note LIKE 'refused:%')"
             " FROM transfers WHERE run = ?",
-            self.run.id,
+            [self.run.id],
         )
         return PlanTotals(largest_bytes, in_parts, refused)
 
@@ -288,29 +291,29 @@ class Plan:
         """How many published files asked for this checksum and have none, and the first one's target."""
         asking = self.options.ids_where(lambda options: options.checksum_algorithm == algorithm)
         [found] = self.db.all(
-            f"SELECT count(*), min(target) FROM transfers WHERE run = ? AND role = {OWNER} AND proven"
+            f"SELECT count(*), min(target) FROM transfers WHERE run = ? AND role = {Role.OWNER} AND proven"
             f" AND options IN {asking} AND coalesce(checksum, '') NOT LIKE ? || ':%'",
-            *(self.run.id, algorithm),
+            [self.run.id, algorithm],
         )
         return found
 
     def has_sources_left(self) -> bool:
         """Whether a move has left a source behind that a resume would try again to delete."""
         query = "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE 'source left%'"
-        return self.db.exists(query, self.run.id)
+        return self.db.exists(query, [self.run.id])
 
     def note(self, fact: str, holds: bool = True) -> None:
         """Keep it with the run's settings, for a later head."""
         query = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
-        self.db.run(query, f"$.{fact}", json.dumps(holds), self.run.id)
+        self.db.run(query, [f"$.{fact}", json.dumps(holds), self.run.id])
 
     def owns_under(self, folder: str) -> bool:
         """Whether any of this run's targets lies in `folder`, which has no final slash."""
         query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
-        return self.db.exists(f"{query} AND role = {OWNER}", folder, self.run.id)
+        return self.db.exists(f"{query} AND role = {Role.OWNER}", [folder, self.run.id])
 
     def reopen(self, retries_files: bool = True) -> None:
-        """Ready the run for another head: whatever failed is to be planned again, from a fresh look."""
+        """Ready the run for another head: whatever failed is to be planned again from the start."""
         db, run = self.db, self.run.id
         with db.transaction():
             if self.run.is_finished:
@@ -318,20 +321,20 @@ class Plan:
             db.run(
                 "UPDATE runs SET state = 'running', error = NULL, counts = NULL,"
                 " settings = json_set(settings, '$.resumed', json('true')) WHERE id = ?",
-                run,
+                [run],
             )
             failed_whole = (
                 "SELECT request FROM transfers"
-                f" WHERE run = ?1 AND status = 'failed' AND role = {WHOLE_REQUEST}"
+                f" WHERE run = ?1 AND status = 'failed' AND role = {Role.WHOLE_REQUEST}"
             )
             db.run(
                 f"UPDATE requests SET planned = 0 WHERE run = ?1 AND NOT renamed AND id IN ({failed_whole})",
-                run,
+                [run],
             )
             db.run(
-                f"DELETE FROM transfers WHERE run = ?1 AND role != {OWNER}"
+                f"DELETE FROM transfers WHERE run = ?1 AND role != {Role.OWNER}"
                 " AND request IN (SELECT id FROM requests WHERE run = ?1 AND NOT planned AND NOT renamed)",
-                run,
+                [run],
             )
             if retries_files:
                 self._turn_failures_into_requests()
@@ -339,18 +342,18 @@ class Plan:
                 "UPDATE traces"
                 " SET record = json_set(record, '$.status', 'ABORTED', '$.features.lost', 'the head died')"
                 " WHERE run = ? AND job IS NOT NULL AND json_extract(record, '$.status') = 'SUBMITTED'",
-                run,
+                [run],
             )
             if self.has_unplanned():
-                db.run("UPDATE runs SET planning_ended = 0 WHERE id = ?", run)
+                db.run("UPDATE runs SET planning_ended = 0 WHERE id = ?", [run])
         self.counts = self.ledger.count(self.run)
 
     def _turn_failures_into_requests(self) -> None:
         """Each becomes a request for exactly that file, so one that has vanished meanwhile fails again."""
         db, run = self.db, self.run.id
-        failed = f"t.run = ?1 AND status = 'failed' AND role = {OWNER}"
-        last = db.value("SELECT coalesce(max(id), 0) FROM requests WHERE run = ?", run)
-        for number in db.column(f"SELECT DISTINCT options FROM transfers t WHERE {failed}", run):
+        failed = f"t.run = ?1 AND status = 'failed' AND role = {Role.OWNER}"
+        last = db.value("SELECT coalesce(max(id), 0) FROM requests WHERE run = ?", [run])
+        for number in db.column(f"SELECT DISTINCT options FROM transfers t WHERE {failed}", [run]):
             exact = {"pattern": (), "exclude": (), "base": None, "optional": False, "prune": False}
             options = self.options.by_id[number].model_copy(update=exact)
             # A row with no ETag is a link that led nowhere, and it may lead to a directory now.
@@ -361,10 +364,10 @@ class Plan:
                     " t.source, t.target, t.target, ?3, task, 0, nullif(t.link, ''), turn"
                     " FROM transfers t JOIN requests r ON r.run = t.run AND r.id = t.request"
                     f" WHERE {failed} AND t.options = ?4 AND (source_etag != '') = ?5",
-                    *(run, last, narrowed, number, has_etag),
+                    [run, last, narrowed, number, has_etag],
                 )
         self.options.save(db, self.run)
-        db.run(f"DELETE FROM transfers AS t WHERE {failed}", run)
+        db.run(f"DELETE FROM transfers AS t WHERE {failed}", [run])
 
 
 class StagedRequests:
@@ -405,7 +408,7 @@ class StagedRequests:
         with self._db.transaction():
             run = self._ledger.begin(run_id, name, "publish", settings)
             self._options.save(self._db, run)
-            self._db.run(f"INSERT INTO requests (run, {_REQUEST_COLUMNS}) SELECT ?, * FROM staged", run.id)
+            self._db.run(f"INSERT INTO requests (run, {_REQUEST_COLUMNS}) SELECT ?, * FROM staged", [run.id])
         self._db.run("DROP TABLE staged")
         plan = Plan(self._ledger, run, self._options, proofs)
         plan.renamers = self._renamers

@@ -5,24 +5,20 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from outhaul_core.jobs import AttemptId, Transfer
+from outhaul_core.jobs import AttemptId, Outcome, Transfer
 from outhaul_core.storage.store import WrittenPart
 from outhaul_core.trace import TraceRecord
 from outhaul_publisher.instructions import KeepParts, KeepUpload, Large, SavedUpload, Settle
 from outhaul_publisher.ledger.ledger import dump_record
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OWNER
+from outhaul_publisher.ledger.rows import Role
 
-_PENDING = (
-    "SELECT id, source, target, size, source_etag, expect, examine, options FROM transfers {index}"
-    f" WHERE run = ? AND id > ? AND {{which}} AND status = 'pending' AND role = {OWNER} ORDER BY id LIMIT ?"
-)
-_SETTLE = """
-    UPDATE transfers SET status = ?2, target_etag = ?3, source_version = ?4, target_version = ?5,
-        checksum = ?6, attempts = ?7, throttles = ?8, engine = ?9, proven = ?10, note = ?11,
-        job = ?12, time = ?13
-    WHERE run = ?14 AND id = ?1
+_PENDING = f"""
+    SELECT id, source, target, size, source_etag, expect, examine, options FROM transfers {{index}}
+    WHERE run = ? AND id > ? AND {{which}} AND status = 'pending' AND role = {Role.OWNER} ORDER BY id LIMIT ?
 """
+_SETTLED = [name for name in Outcome._fields if name not in ("id", "cause")]  # each is a column too
+_SETTLE = f"UPDATE transfers SET {' = ?, '.join(_SETTLED)} = ?, job = ?, time = ? WHERE run = ? AND id = ?"
 
 
 class Progress:
@@ -42,15 +38,16 @@ class Progress:
 
     def last_numbers(self) -> tuple[int, int]:
         """The highest job number so far, and the number of attempts."""
-        [(job, attempts)] = self._db.all("SELECT max(job), count(job) FROM traces WHERE run = ?", self._run)
+        [(job, attempts)] = self._db.all("SELECT max(job), count(job) FROM traces WHERE run = ?", [self._run])
         return job or 0, attempts
 
     def settle(self, settle: Settle) -> None:
-        shared = settle.job, time.time(), self._run
-        *columns, _ = map(_bindable, zip(*settle.outcomes, strict=True))  # all but the cause
-        self._db.run_many(_SETTLE, zip(*columns, *map(itertools.repeat, shared), strict=False))
+        columns = dict(zip(Outcome._fields, zip(*settle.outcomes, strict=True), strict=True))
+        settled = [_bindable(columns[name]) for name in _SETTLED]
+        shared = map(itertools.repeat, (settle.job, time.time(), self._run))
+        self._db.run_many(_SETTLE, zip(*settled, *shared, columns["id"], strict=False))
         pairs = list(zip(settle.outcomes, settle.transfers, strict=True))
-        for status in set(columns[1]):
+        for status in set(columns["status"]):
             sizes = [transfer.size for outcome, transfer in pairs if outcome.status == status]
             self._plan.counts.settle(status, sum(sizes), len(sizes))
         if settle.in_parts:
@@ -68,9 +65,9 @@ class Progress:
     def keep_upload(self, keep: KeepUpload) -> None:
         self._db.run(
             "UPDATE uploads SET upload_id = ?, part_size = ?, asks = asks + ? WHERE run = ? AND transfer = ?",
-            *(keep.upload_id, keep.part_size, keep.extra_asks, self._run, keep.transfer_id),
+            [keep.upload_id, keep.part_size, keep.extra_asks, self._run, keep.transfer_id],
         )
-        self._db.run("DELETE FROM parts WHERE run = ? AND transfer = ?", self._run, keep.transfer_id)
+        self._db.run("DELETE FROM parts WHERE run = ? AND transfer = ?", [self._run, keep.transfer_id])
 
     def keep_parts(self, keep: KeepParts) -> None:
         rows = [(self._run, copied.id, *copied.part) for copied in keep.parts]
@@ -79,49 +76,49 @@ class Progress:
     def _close_uploads(self, settle: Settle) -> None:
         """Forget the uploads of settled transfers, but for those that may still be open."""
         for outcome in settle.outcomes:
-            self._db.run("DELETE FROM parts WHERE run = ? AND transfer = ?", self._run, outcome.id)
+            self._db.run("DELETE FROM parts WHERE run = ? AND transfer = ?", [self._run, outcome.id])
             # With a note, the target was found to be right, and it is not known what became of the upload.
             if outcome.status != "failed":
                 self._db.run(
                     "DELETE FROM uploads WHERE run = ? AND transfer = ?"
                     " AND asks = 1 AND (upload_id IS NULL OR ?)",
-                    *(self._run, outcome.id, outcome.note is None),
+                    [self._run, outcome.id, outcome.note is None],
                 )
 
     def keep_record(self, attempt: AttemptId, record: TraceRecord) -> None:
         self._db.run(
             "INSERT INTO traces (run, job, attempt, record) VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET record = excluded.record",
-            *(self._run, *attempt, dump_record(record)),
+            [self._run, *attempt, dump_record(record)],
         )
 
     def records(self) -> list[tuple[AttemptId, TraceRecord]]:
         rows = self._db.all(
-            "SELECT job, attempt, record FROM traces WHERE run = ? AND job IS NOT NULL", self._run
+            "SELECT job, attempt, record FROM traces WHERE run = ? AND job IS NOT NULL", [self._run]
         )
         return [(AttemptId(job, number), TraceRecord.model_validate_json(text)) for job, number, text in rows]
 
     def requests_of(self, transfer_ids: Sequence[int]) -> list[int]:
         query = "SELECT request FROM transfers WHERE run = ? AND id = ?"
-        return [self._db.value(query, self._run, number) for number in transfer_ids]
+        return [self._db.value(query, [self._run, number]) for number in transfer_ids]
 
     def keep_seconds(self, seconds: float) -> None:
-        self._db.run("UPDATE runs SET seconds = ? WHERE id = ?", seconds, self._run)
+        self._db.run("UPDATE runs SET seconds = ? WHERE id = ?", [seconds, self._run])
 
     def _next(self, index: str, which: str, after: int, most: int) -> tuple[list[Transfer], int]:
         if after >= self._plan.last_id or most <= 0:
             return [], after
-        rows = self._db.all(_PENDING.format(index=index, which=which), self._run, after, most)
+        rows = self._db.all(_PENDING.format(index=index, which=which), [self._run, after, most])
         return list(map(Transfer._make, rows)), rows[-1][0] if len(rows) == most else self._plan.last_id
 
     def _saved_upload(self, transfer_id: int) -> SavedUpload | None:
         key = self._run, transfer_id
         for upload_id, part_size in self._db.all(
             "SELECT upload_id, part_size FROM uploads WHERE run = ? AND transfer = ? AND upload_id != ''",
-            *key,
+            key,
         ):
             parts = self._db.all(
-                "SELECT number, etag, checksum FROM parts WHERE run = ? AND transfer = ?", *key
+                "SELECT number, etag, checksum FROM parts WHERE run = ? AND transfer = ?", key
             )
             return SavedUpload(upload_id, part_size, list(map(WrittenPart._make, parts)))
         return None

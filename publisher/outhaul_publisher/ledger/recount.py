@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, RunRow
+from outhaul_publisher.ledger.rows import Role, RunRow
 from outhaul_publisher.naming import with_bytes_escaped
 
 # Left aside: a request that has failed or is still to be planned, and one that has proved to be one file.
 _REQUESTS = f"""
     WITH seen AS MATERIALIZED (
-        SELECT request, max(status = 'failed' AND role = {WHOLE_REQUEST}) AS has_failed,
+        SELECT request, max(status = 'failed' AND role = {Role.WHOLE_REQUEST}) AS has_failed,
             max(min(time, CAST(strftime('%s', source_modified) AS REAL))) AS newest
         FROM transfers WHERE run = ?1 GROUP BY request
     )
@@ -20,17 +20,17 @@ _REQUESTS = f"""
     FROM requests r LEFT JOIN seen ON request = r.id
     WHERE run = ?1 AND planned AND has_failed IS NOT 1 AND (source LIKE '%/' OR NOT EXISTS (
         SELECT 1 FROM transfers t
-        WHERE t.target = reach AND t.run = ?1 AND role = {OWNER} AND r.source IN (t.source, t.link)
+        WHERE t.target = reach AND t.run = ?1 AND role = {Role.OWNER} AND r.source IN (t.source, t.link)
     ))
     GROUP BY source, target, reach, options, renamed
 """
 _KNOWN = f"""
     SELECT value FROM json_each(?2) WHERE value IN unowned
-        OR EXISTS (SELECT 1 FROM transfers WHERE target = value AND run = ?1 AND role = {OWNER})
+        OR EXISTS (SELECT 1 FROM transfers WHERE target = value AND run = ?1 AND role = {Role.OWNER})
 """
 
 
-class Asked(NamedTuple):
+class RecordedRequest(NamedTuple):
     """A request, as the run took it."""
 
     source: str
@@ -42,32 +42,32 @@ class Asked(NamedTuple):
     since_s: float  # a file that has come to the source since then is not the run's to publish
 
 
-class Census:
+class RecordedFiles:
     def __init__(self, ledger: Ledger, run: RunRow) -> None:
         self._db, self._run, self._options = ledger.db, run, ledger.options(run)
         self._db.run("CREATE TEMP TABLE unowned (target TEXT PRIMARY KEY) WITHOUT ROWID")
         self._db.run(
             "INSERT OR IGNORE INTO unowned SELECT target FROM transfers WHERE run = ?"
-            f" AND role != {OWNER} AND NOT (role = {WHOLE_REQUEST} AND status = 'skipped')",
-            run.id,
+            f" AND role != {Role.OWNER} AND NOT (role = {Role.WHOLE_REQUEST} AND status = 'skipped')",
+            [run.id],
         )
 
-    def requests(self) -> Iterator[Asked]:
+    def requests(self) -> Iterator[RecordedRequest]:
         started_s = self._run.started
         for source, target, landing, options, renamed, has_rows, newest in self._db.each(
-            _REQUESTS, self._run.id
+            _REQUESTS, [self._run.id]
         ):
             # A stream's request may come hours into the run, but not before the newest file that it found.
             since_s = max(started_s, newest or 0) if self._run.is_stream else started_s
-            yield Asked(source, target, landing, self._options[options], renamed, has_rows, since_s)
+            yield RecordedRequest(source, target, landing, self._options[options], renamed, has_rows, since_s)
 
     def known(self, targets: Iterable[str]) -> set[str]:
         """Those of `targets` that have a row, whatever became of it."""
         by_text = {with_bytes_escaped(target): target for target in targets}
-        known = self._db.column(_KNOWN, self._run.id, json.dumps(list(by_text))) if by_text else []
+        known = self._db.column(_KNOWN, [self._run.id, json.dumps(list(by_text))]) if by_text else []
         return {by_text[text] for text in known}
 
     def has_under(self, folder: str) -> bool:
         stem = with_bytes_escaped(folder).removesuffix("/")
         query = "SELECT 1 FROM transfers INDEXED BY owners WHERE target >= ?1 || '/' AND target < ?1 || '0'"
-        return self._db.exists(f"{query} AND run = ?2 AND role = {OWNER}", stem, self._run.id)
+        return self._db.exists(f"{query} AND run = ?2 AND role = {Role.OWNER}", [stem, self._run.id])

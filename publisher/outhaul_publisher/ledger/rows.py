@@ -1,13 +1,33 @@
 """What goes into the ledger, and what comes out of it."""
 
 from dataclasses import dataclass
+from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from outhaul_core.request import FileOptions, SaveAs
 from outhaul_core.units import format_count
 
-# What a row of `transfers` stands for.
-OWNER, DUPLICATE, WHOLE_REQUEST, WAITING = 1, 2, 3, 4
+
+class Status(StrEnum):
+    """Of a transfer. The ledger gives back the plain values, so compare with `==`."""
+
+    PENDING = "pending"
+    COPIED = "copied"
+    MOVED = "moved"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+class Role(IntEnum):
+    """What a row of `transfers` stands for."""
+
+    OWNER = 1  # a file that owns its target
+    DUPLICATE = 2  # a file that was refused it
+    WHOLE_REQUEST = 3
+    WAITING = 4  # a file that waits until its target's owner has settled
+
+
+WHOLE_REQUEST = Role.WHOLE_REQUEST  # SEAM: Planner.enter_problems
 
 
 class Problem(NamedTuple):
@@ -26,7 +46,7 @@ class RequestRow(NamedTuple):
     save_as: SaveAs | None = None
     link: str | None = None
 
-    def row(self, source: str, target: str, status: str, role: int, note: str) -> "PlannedRow":
+    def row(self, source: str, target: str, status: Status, role: Role, note: str) -> "PlannedRow":
         """For what needs no copy, or cannot have one."""
         return PlannedRow(self.id, source, target, self.options_id, status, role, note=note)
 
@@ -38,8 +58,8 @@ class PlannedRow(NamedTuple):
     source: str
     target: str
     options: int
-    status: str
-    role: int = OWNER
+    status: str  # SEAM: Status, once the head calls Planner.enter_problems
+    role: Role = Role.OWNER
     size: int | None = None
     source_etag: str = ""
     source_modified: str = ""
@@ -94,8 +114,8 @@ class Published(NamedTuple):
 
     source: str
     target: str
-    status: str
-    role: int
+    status: Status
+    role: Role
     options: int
     size: int | None
     source_etag: str | None
@@ -167,12 +187,12 @@ class Counts:
     pending_bytes: int = 0
 
     def add(self, status: str, size: int, files: int = 1) -> None:
-        if status == "pending":
+        if status == Status.PENDING:
             self.pending += files
             self.pending_bytes += size
-        elif status == "skipped":
+        elif status == Status.SKIPPED:
             self.skipped += files
-        elif status == "failed":
+        elif status == Status.FAILED:
             self.failed += files
         else:
             self.copied += files

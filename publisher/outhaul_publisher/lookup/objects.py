@@ -18,9 +18,9 @@ from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry, Split
 from outhaul_publisher.task_group import for_each
 
-# A listing costs as much as twelve looks, and takes as long as seven.
-LOOKS_FOR_A_LISTING = 8
-LOOKS_FOR_A_FULL_PAGE = 32
+# A listing costs as much as twelve HEADs, and takes as long as seven.
+HEADS_FOR_A_LISTING = 8
+HEADS_FOR_A_FULL_PAGE = 32
 DENSE = 4
 AT_ONCE = 64
 # MinIO takes a prefix for a path, and so refuses the one that `.command.sh` and `.exitcode` share.
@@ -29,14 +29,14 @@ ends_in_dots = re.compile(r"[/\\]\s*\.\.?\s*\Z").search
 Found = dict[str, Entry | StoreError]
 
 
-async def look_up(site_of: Callable[[str], PacedStore], probes: Iterable[str]) -> Found:
+async def look_up(store_of: Callable[[str], PacedStore], probes: Iterable[str]) -> Found:
     """Each probe's object, or the error that hid it; a probe that names nothing is left out.
 
     A probe that ends in a slash gives the first object under it.
     """
     found: Found = {}
     buckets = [list(group) for _, group in itertools.groupby(sorted(set(probes)), urls.root)]
-    await for_each(buckets, lambda group: _find(site_of(group[0]), group, found), AT_ONCE)
+    await for_each(buckets, lambda group: _find(store_of(group[0]), group, found), AT_ONCE)
     return found
 
 
@@ -48,24 +48,24 @@ def exactly(found: Found, url: str) -> Entry | None:
     return result if result and result.url == url else None
 
 
-async def _find(site: PacedStore, probes: list[str], found: Found) -> None:
-    are_few = len(probes) <= LOOKS_FOR_A_LISTING and not any(probe.endswith("/") for probe in probes)
-    split = site.split(probes[0])
+async def _find(store: PacedStore, probes: list[str], found: Found) -> None:
+    are_few = len(probes) <= HEADS_FOR_A_LISTING and not any(probe.endswith("/") for probe in probes)
+    split = store.split(probes[0])
     if split is Split.NEVER or are_few or len(probes) == 1:
-        return await for_each(probes, lambda probe: _find_one(site, probe, found), AT_ONCE)
+        return await for_each(probes, lambda probe: _find_one(store, probe, found), AT_ONCE)
     try:
-        groups = await (_find_by_page if split is Split.BY_RANGE else _find_by_stem)(site, probes, found)
+        groups = await (_find_by_page if split is Split.BY_RANGE else _find_by_stem)(store, probes, found)
     except StoreError as error:
-        if error.fault is not Fault.DENIED:  # a role may be allowed narrower listings, or only looks
+        if error.fault is not Fault.DENIED:  # a role may be allowed narrower listings, or only HEADs
             return found.update(dict.fromkeys(probes, error))
         groups = _set_apart(probes)
-    return await for_each(groups, lambda group: _find(site, group, found), AT_ONCE)
+    return await for_each(groups, lambda group: _find(store, group, found), AT_ONCE)
 
 
-async def _find_by_page(site: PacedStore, probes: list[str], found: Found) -> list[list[str]]:
+async def _find_by_page(store: PacedStore, probes: list[str], found: Found) -> list[list[str]]:
     """List from the first probe on. Returns those that the page does not answer, in groups."""
     prefix = stem_of(probes)
-    entries, token = await site.list(prefix, "" if prefix == probes[0] else _just_before(probes[0]))
+    entries, token = await store.list(prefix, "" if prefix == probes[0] else _just_before(probes[0]))
     answered = len(probes) if token is None else bisect.bisect_right(probes, entries[-1].url)
     found.update(_matches(probes[:answered], entries))
     rest = probes[answered:]
@@ -75,7 +75,7 @@ async def _find_by_page(site: PacedStore, probes: list[str], found: Found) -> li
     return [rest[start : start + size] for start in range(0, len(rest), size)]
 
 
-async def _find_by_stem(site: PacedStore, probes: list[str], found: Found) -> list[list[str]]:
+async def _find_by_stem(store: PacedStore, probes: list[str], found: Found) -> list[list[str]]:
     """List what starts as the probes do, while that is cheaper than dividing them. Returns the rest.
 
     Only the end of the listing shows that a name is absent. The order of keys guides nothing but the cost.
@@ -84,7 +84,7 @@ async def _find_by_stem(site: PacedStore, probes: list[str], found: Found) -> li
     if ends_in_dots(stem):
         return branches(probes)
     while True:
-        page = await site.list(stem, token=token)
+        page = await store.list(stem, token=token)
         entries, token = sorted(page.entries), page.token
         found.update(matches := _matches(rest, entries))
         rest = [probe for probe in rest if probe not in matches]
@@ -92,9 +92,9 @@ async def _find_by_stem(site: PacedStore, probes: list[str], found: Found) -> li
             return []
         if _are_far_apart(probes, entries):
             return _set_apart(rest)
-        spent += LOOKS_FOR_A_FULL_PAGE
+        spent += HEADS_FOR_A_FULL_PAGE
         groups = branches(rest)
-        if sum(min(len(group), LOOKS_FOR_A_LISTING) for group in groups) <= spent + LOOKS_FOR_A_FULL_PAGE:
+        if sum(min(len(group), HEADS_FOR_A_LISTING) for group in groups) <= spent + HEADS_FOR_A_FULL_PAGE:
             return groups
 
 
@@ -114,12 +114,12 @@ def _are_far_apart(probes: list[str], entries: list[Entry]) -> bool:
     return passed < DENSE and probes[0] <= entries[len(entries) // 2].url
 
 
-async def _find_one(site: PacedStore, probe: str, found: Found) -> None:
+async def _find_one(store: PacedStore, probe: str, found: Found) -> None:
     try:
         if probe.endswith("/"):
-            if entries := (await site.list(probe)).entries:
+            if entries := (await store.list(probe)).entries:
                 found[probe] = entries[0]
-        elif info := await site.stat(probe):
+        elif info := await store.stat(probe):
             found[probe] = info.entry
     except StoreError as error:
         found[probe] = error

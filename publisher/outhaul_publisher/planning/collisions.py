@@ -12,8 +12,8 @@ from outhaul_core.storage.store import ARCHIVED, Entry
 from outhaul_publisher import overwrite
 from outhaul_publisher.gate import Gate, both_ends
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import DUPLICATE, OWNER, WHOLE_REQUEST, PlannedRow, Proof, RequestRow
-from outhaul_publisher.naming import Namer, peers_selector, reach_of, unfit, with_bytes_escaped
+from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
+from outhaul_publisher.naming import Namer, landing_of, peers_selector, unfit, with_bytes_escaped
 from outhaul_publisher.overwrite import Verdict
 from outhaul_publisher.parts import PartRule
 
@@ -38,13 +38,13 @@ class Collisions:
     def __init__(
         self,
         plan: Plan,
-        reach: PacedStores,
+        stores: PacedStores,
         parts: PartRule,
         listener: Listener | None,
         may_refuse: Callable[[], bool],
         tries_archives: bool,
     ) -> None:
-        self.plan, self._reach, self._parts, self._listener = plan, reach, parts, listener
+        self.plan, self.stores, self._parts, self._listener = plan, stores, parts, listener
         self._watches_sources = False
         self._may_refuse = may_refuse  # while nothing has been written, a refusal stops the whole run
         self.tries_archives = tries_archives
@@ -52,7 +52,7 @@ class Collisions:
     @cached_property
     def _gate(self) -> Gate:
         """Objects in buckets whose paths do not overlap have no need of it."""
-        return Gate(self.plan, self._reach)
+        return Gate(self.plan, self.stores)
 
     def watch_sources(self) -> None:
         """Have the gate test each file from now on. Only a stream, or requests that may meet, need it."""
@@ -74,9 +74,9 @@ class Collisions:
                     self.plan.fail(number, row, f"refused: {error}")
 
     def refuse(
-        self, request: RequestRow, source: str, target: str, error: RequestError, role: int = DUPLICATE
+        self, request: RequestRow, source: str, target: str, error: RequestError, role: Role = Role.DUPLICATE
     ) -> PlannedRow:
-        return self._refused(request.row(source, target, "failed", role, ""), error, role)
+        return self._refused(request.row(source, target, Status.FAILED, role, ""), error, role)
 
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
@@ -122,23 +122,25 @@ class Collisions:
             error = RequestError(f"{link or source.url} would be moved onto itself, at {target}")
             return self.refuse(request, source.url, target, error)
         if is_source and (self._parts.one_s3 or urls.scheme(target) != "s3"):
-            verdict = Verdict("skipped", "the target is the source")
+            verdict = Verdict(Status.SKIPPED, "the target is the source")
         elif isinstance(there, StoreError):
-            verdict = Verdict("failed", str(there))
+            verdict = Verdict(Status.FAILED, str(there))
         elif there is None or there.url != target:
             verdict = overwrite.REPLACE if options.overwrite == "true" else overwrite.CREATE
         elif options.overwrite == "false" and not source.is_link and self._is_no_file(there):
-            verdict = Verdict("failed", f"{target} is no file, nor a link to one; remove it, then resume")
+            verdict = Verdict(
+                Status.FAILED, f"{target} is no file, nor a link to one; remove it, then resume"
+            )
         else:
             proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]
             is_proven = overwrite.proves(proof, source, there, options, fingerprint)
             verdict = overwrite.decide(source, there, options, is_proven)
-            target_etag = "" if verdict.status == "pending" else there.etag
+            target_etag = "" if verdict.status == Status.PENDING else there.etag
             if proof and verdict.proven:
                 version, checksum = proof.target_version, proof.checksum
-        if source.trouble and verdict.status == "pending":
+        if source.trouble and verdict.status == Status.PENDING:
             verdict = self._despite_trouble(source, verdict)
-        is_pending = verdict.status == "pending"
+        is_pending = verdict.status == Status.PENDING
         return PlannedRow(
             request=request.id,
             source=source.url,
@@ -166,19 +168,19 @@ class Collisions:
 
     def _despite_trouble(self, source: Entry, verdict: Verdict) -> Verdict:
         if source.trouble != ARCHIVED:
-            return Verdict("failed", source.trouble)
-        return verdict if self.tries_archives else Verdict("failed", ARCHIVED)
+            return Verdict(Status.FAILED, source.trouble)
+        return verdict if self.tries_archives else Verdict(Status.FAILED, ARCHIVED)
 
     def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
         """Groups of rows. Each must be entered before the next is taken, which is tested against it."""
         if not self._watches_sources:
             return [rows]
-        files = [row for row in rows if row.role == OWNER]
+        files = [row for row in rows if row.role == Role.OWNER]
         names = self._gate.claims.names(url for row in files for url in (row.source, row.target))
         sources = {names[row.source]: row.source_etag for row in files}
         targets = {row.target: names[row.target] for row in files}
         if not self._gate.are_in_the_clear(set(sources), targets):
-            return (self._tested_alone(row, names) if row.role == OWNER else [row] for row in rows)
+            return (self._tested_alone(row, names) if row.role == Role.OWNER else [row] for row in rows)
         self._gate.claims.add(sources, targets)
         return [rows]
 
@@ -193,7 +195,7 @@ class Collisions:
                     return []  # a directory that is being copied into itself
                 # In a stream, a file that has been published may well be published onwards.
                 moves = any(self.plan.options.by_id[each.options].mode == "move" for each in (row, writer))
-                if self._may_refuse() or moves or writer.status == "pending":
+                if self._may_refuse() or moves or writer.status == Status.PENDING:
                     error = both_ends(row.source)
         if error:
             return [self._refused(row, error)]
@@ -222,15 +224,15 @@ class Collisions:
             if self._listener and owner.request != row.request:
                 self._listener.entered(number, owner._replace(request=row.request))
             return
-        [(number, rival)] = self.plan.add([self._refused(row, error)])
+        [(number, duplicate)] = self.plan.add([self._refused(row, error)])
         if self._listener:
-            self._listener.entered(number, rival)
+            self._listener.entered(number, duplicate)
 
-    def _refused(self, row: PlannedRow, error: RequestError, role: int = DUPLICATE) -> PlannedRow:
+    def _refused(self, row: PlannedRow, error: RequestError, role: Role = Role.DUPLICATE) -> PlannedRow:
         if self._may_refuse():
             raise error
         return row._replace(
-            status="failed", role=role, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
+            status=Status.FAILED, role=role, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
         )
 
 
@@ -239,7 +241,7 @@ class Placer:
 
     def __init__(self, request: RequestRow, collisions: Collisions) -> None:
         self.request, self._collisions = request, collisions
-        self.landing = reach_of(request.source, request.target, request.options.base)
+        self.landing = landing_of(request.source, request.target, request.options.base)
         self.namer = Namer(request.target, request.options, request.save_as)
         self.seen = self.selected = self.closed_folders = 0
         self.misread: str | None = None  # the first file that the globs would treat otherwise in the AWS CLI
@@ -249,9 +251,9 @@ class Placer:
     def follows_links(self) -> bool:
         return self.request.options.mode != "copyNoFollow"
 
-    def whole_row(self, status: str, note: str) -> PlannedRow:
+    def whole_row(self, status: Status, note: str) -> PlannedRow:
         """One row for all of the request."""
-        return self.request.row(self.request.source, self.landing, status, WHOLE_REQUEST, note)
+        return self.request.row(self.request.source, self.landing, status, Role.WHOLE_REQUEST, note)
 
     def place(
         self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
@@ -264,7 +266,7 @@ class Placer:
         request, source = self.request, entry.url
         if source[0] == "/" and not urls.is_text(source + landing):
             why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
-            refused.append(self._failed(source, landing, link, why, DUPLICATE))
+            refused.append(self._failed(source, landing, link, why, Role.DUPLICATE))
             return
         try:
             target = self.namer.place(landing)
@@ -272,7 +274,7 @@ class Placer:
             refused.append(self._collisions.refuse(request, source, landing, error))
             return
         if target and (unfitness := unfit(target)):
-            refused.append(self._failed(source, target, link, unfitness, DUPLICATE))
+            refused.append(self._failed(source, target, link, unfitness, Role.DUPLICATE))
         elif target:
             into.append(File(request, entry, target, link))
 
@@ -282,6 +284,6 @@ class Placer:
             self.misread = f"{'takes' if is_taken else 'leaves out'} {with_bytes_escaped(path)}"
         return is_taken
 
-    def _failed(self, source: str, target: str, via: str, why: str, role: int) -> PlannedRow:
+    def _failed(self, source: str, target: str, via: str, why: str, role: Role) -> PlannedRow:
         source, target, via, why = map(with_bytes_escaped, (source, target, via, why))
-        return self.request.row(source, target, "failed", role, why)._replace(link=via)
+        return self.request.row(source, target, Status.FAILED, role, why)._replace(link=via)

@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from outhaul_core import urls
 from outhaul_core.errors import Fault, Shortfall, StoreError, warn
 from outhaul_core.storage.local.walk import Walk, entries_under
-from outhaul_core.storage.paced import PacedStore, PacedStores
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.claims import is_ledger
-from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, RequestRow
+from outhaul_publisher.ledger.rows import PlannedRow, RequestRow, Role
 from outhaul_publisher.lookup.listing import CHAINS, Stretch, walk
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.planning.collisions import Collisions, File, Placer
@@ -18,24 +18,24 @@ from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broke
 from outhaul_publisher.planning.targets import TargetFolder
 from outhaul_publisher.task_group import task_group
 
-_WITHOUT_A_LOOK = "; or publish again with --overwrite true, which needs no look at the target"
+_OR_OVERWRITE = "; or publish again with --overwrite true, which needs no look at the target"
 
 
 class Expansion(Placer):
     """A request that names a directory, a link, or nothing."""
 
     def __init__(
-        self,
-        request: RequestRow,
-        reach: PacedStores,
-        links: Links,
-        collisions: Collisions,
-        entered: Callable[[], None],
+        self, request: RequestRow, collisions: Collisions, links: Links, entered: Callable[[], None]
     ) -> None:
         super().__init__(request, collisions)
         self.saw_folder = False
         self.target_folder: TargetFolder | None = None
-        self._plan, self._reach, self._links, self._entered = collisions.plan, reach, links, entered
+        self._plan, self._stores, self._links, self._entered = (
+            collisions.plan,
+            collisions.stores,
+            links,
+            entered,
+        )
 
     @property
     def landing_folder(self) -> str | None:
@@ -71,12 +71,12 @@ class Expansion(Placer):
         if refused:
             return refused[0]
         if placed and not self.namer.takes:
-            return self._failed(source, placed[0].target, via, str(error), OWNER)
+            return self._failed(source, placed[0].target, via, str(error), Role.OWNER)
         if not placed and not self.namer.may_take_under(landing):
             return None
         # It may lead to a directory with wanted files in it, and only the whole request can select them.
         if placed or error.code != BROKEN_LINK or self._plan.options.has_prunes:
-            return self._failed(source, landing, via, str(error), WHOLE_REQUEST)
+            return self._failed(source, landing, via, str(error), Role.WHOLE_REQUEST)
         if self.namer.takes:
             warn(Shortfall(f"files may have been left out, since {error}"))
         return None
@@ -84,7 +84,7 @@ class Expansion(Placer):
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
         """Plan the request as the directory `folder`."""
         landing = urls.as_folder(self.landing)
-        self.target_folder = TargetFolder(self._reach, folder, landing)
+        self.target_folder = TargetFolder(self._stores, folder, landing)
         try:
             await self._walk(folder, landing, via, (*trail, folder))
         finally:
@@ -95,11 +95,11 @@ class Expansion(Placer):
         def enters(below: str) -> bool:
             return not self.namer.excludes_all_under(landing + below[len(folder) :])
 
-        site = self._reach.source(folder)
-        stretches = _walk_disk(site, folder, enters) if urls.is_local(folder) else walk(site, folder)
-        async with contextlib.aclosing(stretches), task_group(CHAINS) as crew:
+        store = self._stores.source(folder)
+        stretches = _walk_disk(store, folder, enters) if urls.is_local(folder) else walk(store, folder)
+        async with contextlib.aclosing(stretches), task_group(CHAINS) as tasks:
             async for stretch in stretches:
-                await crew.start(self._plan_stretch, stretch, folder, landing, via, trail)
+                await tasks.start(self._plan_stretch, stretch, folder, landing, via, trail)
 
     async def _plan_stretch(
         self, stretch: Stretch, folder: str, landing: str, via: str, trail: tuple[str, ...]
@@ -130,11 +130,11 @@ class Expansion(Placer):
             elif end:
                 rows.append(end)
 
-        async with task_group(CHAINS) as crew:
+        async with task_group(CHAINS) as tasks:
             for entry in entries:
                 at = landing + entry.url[start:]
                 if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
-                    await crew.start(follow, entry, at)
+                    await tasks.start(follow, entry, at)
                 else:
                     self.place(entry, at, via, files, rows)
         is_own = landing == urls.as_folder(self.landing)
@@ -156,7 +156,7 @@ class Expansion(Placer):
             if trouble:
                 self.closed_folders += 1
                 if self.namer.may_take_under(at):
-                    failures.append(self._failed(url, at, via, trouble, WHOLE_REQUEST))
+                    failures.append(self._failed(url, at, via, trouble, Role.WHOLE_REQUEST))
             elif at != urls.as_folder(self.landing) and self.namer.selects(at) and urls.is_text(url + at):
                 empty.append((at, None if via else url))
         if empty and self._publishes_folders:
@@ -169,26 +169,28 @@ class Expansion(Placer):
 
     async def _without_bare_markers(self, entries: list[Entry]) -> list[Entry]:
         """An empty object `qc` beside keys under `qc/` marks a folder. As a file it would block it."""
-        under = await look_up(self._reach.source, [entry.url + "/" for entry in entries if not entry.size])
+        under = await look_up(self._stores.source, [entry.url + "/" for entry in entries if not entry.size])
         return [entry for entry in entries if not isinstance(under.get(entry.url + "/"), Entry)]
 
     async def _existing(self, files: Sequence[File], stretch: Stretch | None) -> Found:
         assert self.target_folder
         targets, is_unconditional = [file.target for file in files], self.request.options.overwrite == "true"
         if self.request.save_as:
-            return {} if is_unconditional else await look_up(self._reach.target, targets)
+            return {} if is_unconditional else await look_up(self._stores.target, targets)
         try:
             existing = await self.target_folder.existing(targets, stretch)
         except StoreError as error:
             if not is_unconditional:
-                way_out = _WITHOUT_A_LOOK * (error.fault is Fault.DENIED)
+                way_out = _OR_OVERWRITE * (error.fault is Fault.DENIED)
                 raise StoreError(error.fault, error.code, error.message, error.hint + way_out) from None
-        # With `true` the look is only for stale files, so a role that may not list can still publish.
+        # With `true` the listing is only for stale files, so a role that may not list can still publish.
         return {} if is_unconditional else existing
 
 
-async def _walk_disk(site: PacedStore, folder: str, enters: Callable[[str], bool]) -> AsyncGenerator[Stretch]:
+async def _walk_disk(
+    store: PacedStore, folder: str, enters: Callable[[str], bool]
+) -> AsyncGenerator[Stretch]:
     token: object = Walk(entries_under(folder, enters))
     while token:
-        entries, token = await site.list(folder, token=token)
+        entries, token = await store.list(folder, token=token)
         yield Stretch(entries)

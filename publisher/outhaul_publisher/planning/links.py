@@ -27,8 +27,8 @@ def is_bookkeeping(url: str, start: int) -> bool:
 
 
 class Links:
-    def __init__(self, reach: PacedStores) -> None:
-        self._reach = reach
+    def __init__(self, stores: PacedStores) -> None:
+        self._stores = stores
         self._names: dict[Entry, frozenset[str]] = {}
 
     async def among(
@@ -46,7 +46,7 @@ class Links:
         if unknown := [
             url for url in small if not (listed and listed.covers(url)) and not urls.key_is_too_long(url)
         ]:
-            lists |= await look_up(self._reach.source, unknown)
+            lists |= await look_up(self._stores.source, unknown)
 
         async def read(url: str) -> None:
             try:
@@ -63,7 +63,7 @@ class Links:
         entry = link
         for _ in range(MAX_HOPS):
             url = await self._text_of(entry)
-            found = await look_up(self._reach.source, [url, urls.as_folder(url)])
+            found = await look_up(self._stores.source, [url, urls.as_folder(url)])
             target = None if url.endswith("/") else exactly(found, url)
             if not (target and target.size) and (under := found.get(urls.as_folder(url))):
                 if isinstance(under, Entry):
@@ -113,7 +113,7 @@ class Links:
         return names
 
     async def _read(self, entry: Entry) -> bytes:
-        return await self._reach.source(entry.url).read(entry, 0, entry.size)
+        return await self._stores.source(entry.url).read(entry, 0, entry.size)
 
 
 def broken(url: str, how: str) -> StoreError:

@@ -12,9 +12,9 @@ from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OWNER, WHOLE_REQUEST, PlannedRow, Problem, RequestRow
+from outhaul_publisher.ledger.rows import PlannedRow, Problem, RequestRow, Role, Status
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
-from outhaul_publisher.naming import Span, at_any_depth, meet, overlap, reach_of, spans_of
+from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overlap, spans_of
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.planning.collisions import Collisions, File, Listener, Placer
 from outhaul_publisher.planning.expansion import Expansion
@@ -37,7 +37,7 @@ class Planner:
     def __init__(
         self,
         plan: Plan,
-        reach: PacedStores,
+        stores: PacedStores,
         parts: PartRule,
         entered: Callable[[], None] = lambda: None,
         listener: Listener | None = None,
@@ -45,9 +45,9 @@ class Planner:
         tries_archives: bool = True,
     ) -> None:
         """`entered` is called whenever rows have been committed."""
-        self.collisions = self._collisions_kind(plan, reach, parts, listener, may_refuse, tries_archives)
-        self._plan, self._reach, self._entered = plan, reach, entered
-        self._links = Links(reach)
+        self.collisions = self._collisions_kind(plan, stores, parts, listener, may_refuse, tries_archives)
+        self._plan, self._stores, self._entered = plan, stores, entered
+        self._links = Links(stores)
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
         self._after = 0
         self._rounds: dict[asyncio.Task[object], list[Span]] = {}
@@ -60,37 +60,40 @@ class Planner:
         return bool(plan.run.is_stream) or plan.may_hide_collisions() or overlap(plan.paths_in_order())
 
     async def plan_all(self, in_order: bool = False) -> None:
-        async with task_group(ROUNDS_AT_ONCE) as crew:
-            while await self.start_round(crew, in_order):
+        async with task_group(ROUNDS_AT_ONCE) as tasks:
+            while await self.start_round(tasks, in_order):
                 pass
 
-    async def start_round(self, crew: TaskGroup, in_order: bool) -> bool:
+    async def start_round(self, tasks: TaskGroup, in_order: bool) -> bool:
         """Begin on the next requests, if there are any. `in_order` lets the earlier of two that clash win."""
         if self.needs_whole_plan:
             self.collisions.watch_sources()
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
         if requests:
-            await self._start(crew, requests, in_order)
+            await self._start(tasks, requests, in_order)
         return has_moved
 
     def enter_problems(self, problems: Sequence[Problem]) -> None:
         """Each is a failure that belongs to no request."""
         self.collisions.enter(
-            [PlannedRow(0, source, "", 0, "failed", WHOLE_REQUEST, note=why) for source, why in problems]
+            [
+                PlannedRow(0, source, "", 0, Status.FAILED, Role.WHOLE_REQUEST, note=why)
+                for source, why in problems
+            ]
         )
 
     def warn_of_unmatched(self) -> None:
         for warning in self._globs.warnings():
             warn(warning)
 
-    async def _start(self, crew: TaskGroup, requests: Sequence[RequestRow], in_order: bool) -> None:
+    async def _start(self, tasks: TaskGroup, requests: Sequence[RequestRow], in_order: bool) -> None:
         spans = _spans(requests) if in_order else []
         while sum(map(len, self._rounds.values())) > SPANS_AT_ONCE:
             await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
         if in_the_way := [task for task, theirs in self._rounds.items() if spans and meet(spans, theirs)]:
             await asyncio.wait(in_the_way)
-        task = await crew.start(self._plan_round, requests, in_order)
+        task = await tasks.start(self._plan_round, requests, in_order)
         self._rounds[task] = spans
         task.add_done_callback(self._rounds.pop)
 
@@ -100,7 +103,7 @@ class Planner:
 
     async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
         return await look_up(
-            self._reach.source, (probe for request in requests for probe in _probes(request))
+            self._stores.source, (probe for request in requests for probe in _probes(request))
         )
 
     async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found) -> None:
@@ -127,10 +130,10 @@ class Planner:
                     others.append((request, None))
             except RequestError as error:
                 rows.append(
-                    self.collisions.refuse(request, request.source, placer.landing, error, WHOLE_REQUEST)
+                    self.collisions.refuse(request, request.source, placer.landing, error, Role.WHOLE_REQUEST)
                 )
             except StoreError as error:
-                rows.append(placer.whole_row("failed", str(error)))
+                rows.append(placer.whole_row(Status.FAILED, str(error)))
         links = await self._links.among([entry for placer, entry in objects if placer.follows_links])
         files: list[File] = []
         for placer, entry in objects:
@@ -138,28 +141,28 @@ class Planner:
                 placer.place(entry, placer.landing, placer.request.link or "", files, rows)
                 self._globs.count(placer)
             elif doubt := links[entry.url]:
-                rows.append(placer.whole_row("failed", str(doubt)))
+                rows.append(placer.whole_row(Status.FAILED, str(doubt)))
             else:
                 others.append((placer.request, entry))
         later = {request.id for request, _ in others}
         planned = [request.id for request in requests if request.id not in later]
-        async with task_group(len(others) + 1) as crew:
-            await crew.start(self._enter_objects, files, rows, planned)
+        async with task_group(len(others) + 1) as tasks:
+            await tasks.start(self._enter_objects, files, rows, planned)
             for request, link in others:
-                await crew.start(self._plan_other, request, link, found)
+                await tasks.start(self._plan_other, request, link, found)
 
     async def _enter_objects(
         self, files: Sequence[File], rows: list[PlannedRow], planned: Sequence[int]
     ) -> None:
         targets = [file.target for file in files if file.request.options.overwrite != "true"]
-        existing = await look_up(self._reach.target, targets)
+        existing = await look_up(self._stores.target, targets)
         self.collisions.enter(rows + self.collisions.rows_for(files, existing), planned)
         if rows or files:
             self._entered()
 
     async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found) -> None:
         """A directory, a link, or nothing."""
-        expansion = self._expansion_kind(request, self._reach, self._links, self.collisions, self._entered)
+        expansion = self._expansion_kind(request, self.collisions, self._links, self._entered)
         files: list[File] = []
         rows: list[PlannedRow] = []
         async with self._directories:
@@ -178,7 +181,7 @@ class Planner:
                 if not expansion.selected:
                     rows += await self._rows_for_nothing(expansion)
             except StoreError as error:
-                rows.append(expansion.whole_row("failed", str(error)))
+                rows.append(expansion.whole_row(Status.FAILED, str(error)))
         self._globs.count(expansion)
         await self._enter_objects(files, rows, ())
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
@@ -196,7 +199,7 @@ class Planner:
         if expansion.saw_folder or stem == request.source or request.source == urls.root(request.source):
             return
         # The contents of a Fusion link to a directory.
-        stub = exactly(await look_up(self._reach.source, [stem]), stem)
+        stub = exactly(await look_up(self._stores.source, [stem]), stem)
         if (
             stub
             and stub.url in await self._links.among([stub])
@@ -212,24 +215,24 @@ class Planner:
         if expansion.seen or expansion.closed_folders:
             return []  # its globs took nothing, which is only a warning
         if request.options.optional:
-            return [expansion.whole_row("skipped", "the source is optional, and does not exist")]
+            return [expansion.whole_row(Status.SKIPPED, "the source is optional, and does not exist")]
         if expansion.saw_folder:
             why = f"{request.source} holds no files; mark it optional if it may be empty"
-            return [expansion.whole_row("failed", why)]
+            return [expansion.whole_row(Status.FAILED, why)]
         has_wildcard = any(character in request.source for character in "*?[{")
         hint = "paths are literal, so select files with --pattern" if has_wildcard else "check its spelling"
-        return [expansion.whole_row("failed", f"{request.source} does not exist; {hint}")]
+        return [expansion.whole_row(Status.FAILED, f"{request.source} does not exist; {hint}")]
 
     async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
         """A move that is asked for again is done, if the targets are still what it left."""
         request, is_move = expansion.request, expansion.request.options.mode == "move"
         rows = EarlierMoves(self._plan).between(request.source, expansion.landing, is_move)
         moved = {row.target: row for row in rows if request.save_as or expansion.namer.selects(row.target)}
-        found = await look_up(self._reach.target, moved)
+        found = await look_up(self._stores.target, moved)
         if not all((there := exactly(found, url)) and there.etag == moved[url].target_etag for url in moved):
             return []
         return [
-            request.row(row.source, row.target, "moved", OWNER, "already moved")._replace(
+            request.row(row.source, row.target, Status.MOVED, Role.OWNER, "already moved")._replace(
                 size=row.size, source_etag=row.source_etag, target_etag=row.target_etag
             )
             for row in moved.values()
@@ -237,15 +240,11 @@ class Planner:
 
 
 def _spans(requests: Sequence[RequestRow]) -> list[Span]:
-    reaches = (
-        request.target if request.save_as else reach_of(request.source, request.target, request.options.base)
-        for request in requests
-    )
-    return sorted(
-        span
-        for request, reach in zip(requests, reaches, strict=True)
-        for span in spans_of(request.source, reach)
-    )
+    spans: list[Span] = []
+    for each in requests:
+        landing = each.target if each.save_as else landing_of(each.source, each.target, each.options.base)
+        spans += spans_of(each.source, landing)
+    return sorted(spans)
 
 
 def _probes(request: RequestRow) -> list[str]:

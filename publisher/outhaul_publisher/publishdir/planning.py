@@ -17,7 +17,7 @@ from outhaul_publisher import overwrite
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.outputs import Outputs
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import WHOLE_REQUEST, PlannedRow, Proof, RequestRow
+from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.parts import PartRule
@@ -36,13 +36,13 @@ class OutputCollisions(Collisions):
     def __init__(
         self,
         plan: Plan,
-        reach: PacedStores,
+        stores: PacedStores,
         parts: PartRule,
         inbox: Inbox | None,
         may_refuse: Callable[[], bool],
         tries_archives: bool,
     ) -> None:
-        super().__init__(plan, reach, parts, inbox, may_refuse, tries_archives)
+        super().__init__(plan, stores, parts, inbox, may_refuse, tries_archives)
         self.outputs, self.succession = Outputs(plan), Succession(plan, parts, inbox)
         self.cached: set[int] = set()  # the requests that keep a target only because their task was cached
         self.doubtful: set[str] = set()  # targets that those kept, and that seem out of date
@@ -131,7 +131,7 @@ class OutputExpansion(Expansion):
         if not (self.saw_folder and self.target_folder) or self.landing == urls.root(self.landing):
             return False
         if urls.is_local(self.landing):
-            return True  # a stale folder may be empty, and so no stranger
+            return True  # a stale folder may be empty, and then no listing shows a file in it
         folder = self.target_folder
         return folder.holds_others if urls.is_local(self.request.source) else folder.may_hold_stale_files
 
@@ -140,7 +140,7 @@ class OutputExpansion(Expansion):
         row = super().failure(source, landing, via, error)
         is_upload = urls.is_local(source) and not urls.is_local(landing)
         if row and is_upload and error.code == BROKEN_LINK and landing != self.landing:
-            return row._replace(status="skipped", role=WHOLE_REQUEST, note=error.message)
+            return row._replace(status=Status.SKIPPED, role=Role.WHOLE_REQUEST, note=error.message)
         return row
 
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
@@ -169,7 +169,7 @@ class OutputExpansion(Expansion):
         if not urls.is_local(target):
             sse = options.sse or ("aws:kms" if options.sse_kms_key_id else None)
             marker = Properties(sse=sse, sse_kms_key_id=options.sse_kms_key_id, acl=options.acl)
-            await self._reach.target(target).ask(target, lambda s3: s3.write(target, b"", ANYTHING, marker))
+            await self._stores.target(target).ask(target, lambda s3: s3.write(target, b"", ANYTHING, marker))
         elif ".." not in target.split("/") and self._collisions.make_way(self.request, target):
             with sorted_faults(f"make the folder {target}"):
                 make_folder(target)
@@ -183,7 +183,7 @@ class OutputPlanner(Planner):
         """On S3, a file and a folder can share a name. Nextflow deletes the one that it replaces."""
         replacing = [r for r in requests if not urls.is_local(r.target) and r.options.overwrite != "false"]
         probes = (request.target + end for request in replacing for end in ("", "/"))
-        found, there = await asyncio.gather(super()._look_up(requests), look_up(self._reach.target, probes))
+        found, there = await asyncio.gather(super()._look_up(requests), look_up(self._stores.target, probes))
         for request in replacing:
             source = request.source
             is_file = os.path.isfile(source) if urls.is_local(source) else source + "/" not in found
@@ -195,5 +195,5 @@ class OutputPlanner(Planner):
         if expansion.closed_folders:
             return []  # each has failed
         if expansion.saw_folder:
-            return [expansion.whole_row("skipped", "the folder was made, and holds no files")]
-        return [expansion.whole_row("failed", f"{expansion.request.source} is gone; run its task again")]
+            return [expansion.whole_row(Status.SKIPPED, "the folder was made, and holds no files")]
+        return [expansion.whole_row(Status.FAILED, f"{expansion.request.source} is gone; run its task again")]

@@ -13,8 +13,8 @@ from outhaul_publisher.ledger.plan import Plan
 
 
 class OutputPruner(Pruner):
-    def __init__(self, plan: Plan, reach: PacedStores, spared: Sequence[str]) -> None:
-        super().__init__(plan, reach, spared)
+    def __init__(self, plan: Plan, stores: PacedStores, spared: Sequence[str]) -> None:
+        super().__init__(plan, stores, spared)
         self._outputs = Outputs(plan)
         self._owed = self._outputs.folders_to_prune()
         self._unpruned: list[str] = []
@@ -42,7 +42,7 @@ class OutputPruner(Pruner):
         may_be_stale = not urls.is_local(name) and self._gate.unclaimed(
             [Entry(name, 0, "", "")], self._spared
         )
-        namesake = await self._reach.target(name).stat(name) if may_be_stale else None
+        namesake = await self._stores.target(name).stat(name) if may_be_stale else None
         if namesake and not self._is_spared(namesake.entry):
             yield [namesake.entry]
         async with contextlib.aclosing(super()._stale(folder)) as batches:

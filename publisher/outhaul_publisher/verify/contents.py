@@ -22,7 +22,7 @@ STRETCHES_AT_ONCE = 32
 Kind = Literal["verified", "left_alone", "missing", "changed", "unpublished", "left_out", "unverifiable"]
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     kind: Kind
     detail: str = ""
 
@@ -32,15 +32,15 @@ class _Differs(Exception):
 
 
 class Contents:
-    def __init__(self, reach: PacedStores) -> None:
-        self._reach = reach
+    def __init__(self, stores: PacedStores) -> None:
+        self._stores = stores
         self._memory = asyncio.Semaphore(STRETCHES_AT_ONCE)
 
-    async def judge(self, row: Published, target: Entry, is_rewritten: bool) -> Verdict:
+    async def judge(self, row: Published, target: Entry, is_rewritten: bool) -> Finding:
         """By the best evidence left: the source, a checksum, or an ETag that is an MD5. The sizes agree."""
         no_source = "the source is gone or has changed"
         try:
-            source = await self._reach.source(row.source).stat(row.source)
+            source = await self._stores.source(row.source).stat(row.source)
             if source and source.entry.etag == row.source_etag:
                 return await self._compare(source.entry, target)
         except StoreError as error:
@@ -49,24 +49,24 @@ class Contents:
         if verdict:
             return verdict
         if is_rewritten:
-            return Verdict(
+            return Finding(
                 "changed", "it has been written again, and nothing shows that the bytes are the same"
             )
-        return Verdict("unverifiable", f"it has no checksum or MD5 ETag to go by, and {no_source}")
+        return Finding("unverifiable", f"it has no checksum or MD5 ETag to go by, and {no_source}")
 
-    async def _compare(self, source: Entry, target: Entry) -> Verdict:
+    async def _compare(self, source: Entry, target: Entry) -> Finding:
         async def compare(offset: int) -> None:
             async with self._memory:
-                ours = await _read(self._reach.source(source.url), source, offset)
-                if ours != await _read(self._reach.target(target.url), target, offset):
+                ours = await _read(self._stores.source(source.url), source, offset)
+                if ours != await _read(self._stores.target(target.url), target, offset):
                     raise _Differs
 
         with contextlib.suppress(_Differs):
             await for_each(range(0, target.size, STRETCH_BYTES), compare, STRETCHES_AT_ONCE)
-            return Verdict("verified")
-        return Verdict("changed", "its bytes differ from the source's")
+            return Finding("verified")
+        return Finding("changed", "its bytes differ from the source's")
 
-    async def _by_checksum(self, row: Published, target: Entry) -> Verdict | None:
+    async def _by_checksum(self, row: Published, target: Entry) -> Finding | None:
         if not row.checksum:
             return None
         algorithm, kind, _ = row.checksum.split(":")
@@ -75,16 +75,16 @@ class Contents:
             await self._feed(target, digest.update)
             now = digest.checksum()
         else:  # only the store can compute it
-            info = await self._reach.target(target.url).stat(target.url, checksum=True)
+            info = await self._stores.target(target.url).stat(target.url, checksum=True)
             now = info.checksum if info else None
         if now == row.checksum:
-            return Verdict("verified")
+            return Finding("verified")
         # A checksum of parts says nothing of the same bytes in other parts.
         if now and now.startswith(f"{algorithm}:FULL_OBJECT:") and kind == "FULL_OBJECT":
-            return Verdict("changed", f"its {algorithm} is not the receipt's")
+            return Finding("changed", f"its {algorithm} is not the receipt's")
         return None
 
-    async def _by_md5(self, row: Published, target: Entry, is_rewritten: bool) -> Verdict | None:
+    async def _by_md5(self, row: Published, target: Entry, is_rewritten: bool) -> Finding | None:
         sides = (row.source, row.source_etag), (row.target, row.target_etag)
         etags = {etag for url, etag in sides if _may_be_md5(url, etag)}
         if not etags:
@@ -92,23 +92,23 @@ class Contents:
         md5 = hashlib.md5(usedforsecurity=False)
         await self._feed(target, md5.update)
         if md5.hexdigest() in etags:
-            return Verdict("verified")
+            return Finding("verified")
         if is_rewritten or not _may_be_md5(target.url, target.etag):
             return None
-        info = await self._reach.target(target.url).stat(target.url)
+        info = await self._stores.target(target.url).stat(target.url)
         # Under KMS an ETag looks like an MD5 and is none.
         if info and info.sse in (None, "AES256"):
-            return Verdict("changed", "its bytes do not have the MD5 that its ETag gives")
+            return Finding("changed", "its bytes do not have the MD5 that its ETag gives")
         return None
 
     async def _feed(self, target: Entry, update: Callable[[bytes], None]) -> None:
         for offset in range(0, target.size, STRETCH_BYTES):
             async with self._memory:
-                update(await _read(self._reach.target(target.url), target, offset))
+                update(await _read(self._stores.target(target.url), target, offset))
 
 
-async def _read(site: PacedStore, entry: Entry, offset: int) -> bytes:
-    return await site.read(entry, offset, min(STRETCH_BYTES, entry.size - offset))
+async def _read(store: PacedStore, entry: Entry, offset: int) -> bytes:
+    return await store.read(entry, offset, min(STRETCH_BYTES, entry.size - offset))
 
 
 def _may_be_md5(url: str, etag: str | None) -> bool:

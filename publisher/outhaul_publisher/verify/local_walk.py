@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.storage.local.drafts import DRAFT_NAME
-from outhaul_publisher.ledger.recount import Asked
+from outhaul_publisher.ledger.recount import RecordedRequest
 from outhaul_publisher.naming import with_bytes_escaped
 from outhaul_publisher.planning.links import is_bookkeeping
 
 
-class Found(NamedTuple):
+class LocalFile(NamedTuple):
     path: str
     landing: str
     is_newer: bool  # it came to the source after the run began
@@ -26,39 +26,39 @@ class _Level(NamedTuple):
 
 
 def files_on_disk(
-    asked: Asked,
+    request: RecordedRequest,
     is_excluded: Callable[[str], bool],
     has_under: Callable[[str], bool],
     uncounted: Callable[[str, str], None],
-) -> Iterator[Found]:
+) -> Iterator[LocalFile]:
     """Given where a folder lands, `has_under` tells whether the run has files there."""
     levels: list[_Level] = []
-    follows_links = asked.options.mode != "copyNoFollow"
+    follows_links = request.options.mode != "copyNoFollow"
 
-    def visit(path: str, landing: str, is_newer: bool) -> Found | None:
+    def visit(path: str, landing: str, is_newer: bool) -> LocalFile | None:
         """The file at `path`. A folder is opened instead."""
         status = os.lstat(path)
         if is_link := stat.S_ISLNK(status.st_mode) and follows_links:
             if not os.path.exists(path):
                 return None
-            is_newer |= status.st_ctime > asked.since_s
+            is_newer |= status.st_ctime > request.since_s
             status = os.stat(path)
         if not stat.S_ISDIR(status.st_mode):
-            return Found(path, landing, is_newer or status.st_ctime > asked.since_s)
+            return LocalFile(path, landing, is_newer or status.st_ctime > request.since_s)
         folder = urls.as_folder(os.path.realpath(path) if is_link else path)
-        trail = asked.source, *(level.folder for level in levels if is_link)
+        trail = request.source, *(level.folder for level in levels if is_link)
         is_loop = is_link and any(each.startswith(folder) for each in trail)
-        is_wanted = not is_excluded(landing) if levels else is_link or asked.options.source_type != "object"
+        is_wanted = not is_excluded(landing) if levels else is_link or request.options.source_type != "object"
         if is_wanted and not is_loop:
             landing = urls.as_folder(landing)
             # Files keep their dates when their folder is moved in, so the folder's must tell.
-            is_newer |= _was_renamed(status, asked.since_s) or (
-                bool(levels) and status.st_ctime > asked.since_s and not has_under(landing)
+            is_newer |= _was_renamed(status, request.since_s) or (
+                bool(levels) and status.st_ctime > request.since_s and not has_under(landing)
             )
             levels.append(_Level(folder, landing, is_newer, os.scandir(path)))
         return None
 
-    def next_file(path: str, landing: str, is_newer: bool) -> Iterator[Found]:
+    def next_file(path: str, landing: str, is_newer: bool) -> Iterator[LocalFile]:
         try:
             if found := visit(path, landing, is_newer):
                 yield found
@@ -67,9 +67,9 @@ def files_on_disk(
         except OSError as error:
             uncounted(with_bytes_escaped(path), error.strerror or str(error))
 
-    source = urls.as_folder(asked.source) if asked.options.source_type == "directory" else asked.source
+    source = urls.as_folder(request.source) if request.options.source_type == "directory" else request.source
     try:
-        yield from next_file(source, asked.landing, _has_come_since(source, asked.since_s))
+        yield from next_file(source, request.landing, _has_come_since(source, request.since_s))
         while levels:
             level = levels[-1]
             try:

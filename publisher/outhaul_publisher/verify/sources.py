@@ -13,7 +13,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, StoreError
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
-from outhaul_publisher.ledger.recount import Asked, Census
+from outhaul_publisher.ledger.recount import RecordedFiles, RecordedRequest
 from outhaul_publisher.naming import Namer, matcher, with_bytes_escaped
 from outhaul_publisher.planning.links import (
     BROKEN_LINK,
@@ -30,7 +30,7 @@ AT_ONCE = 16
 FILES_IN_A_BATCH = 1000
 
 
-class Findings(NamedTuple):
+class RecountListener(NamedTuple):
     """Who hears of what."""
 
     left_out: Callable[[str, str], None]  # a source and its target
@@ -38,43 +38,50 @@ class Findings(NamedTuple):
     uncounted: Callable[[str, str], None]  # a source, and why
 
 
-async def recount(census: Census, reach: PacedStores, spared: Sequence[str], findings: Findings) -> None:
+async def recount(
+    recorded: RecordedFiles, stores: PacedStores, spared: Sequence[str], listener: RecountListener
+) -> None:
     """`spared` are the run's own files, such as its ledger, which it never publishes."""
     contacts: dict[str, asyncio.Task[None]] = {}
 
-    async def count(asked: Asked) -> None:
-        if asked.is_renamed:
-            return findings.uncounted(asked.source, "save_as chose its files")
+    async def count(request: RecordedRequest) -> None:
+        if request.is_renamed:
+            return listener.uncounted(request.source, "save_as chose its files")
         try:
             # A source that is away must cost seconds, and not the patience that a publish has.
-            if (bucket := urls.root(asked.source)) not in contacts:
-                contacts[bucket] = asyncio.create_task(reach.make_contact([bucket], ()))
+            if (bucket := urls.root(request.source)) not in contacts:
+                contacts[bucket] = asyncio.create_task(stores.make_contact([bucket], ()))
             await contacts[bucket]
-            await _Recount(asked, census, reach, spared, findings).run()
+            await _Recount(request, recorded, stores, spared, listener).run()
         except OuthaulError as error:
-            findings.uncounted(asked.source, str(error))
+            listener.uncounted(request.source, str(error))
 
-    await for_each(census.requests(), count, AT_ONCE)
+    await for_each(recorded.requests(), count, AT_ONCE)
 
 
 class _Recount:
     """Of one request."""
 
     def __init__(
-        self, asked: Asked, census: Census, reach: PacedStores, spared: Sequence[str], findings: Findings
+        self,
+        request: RecordedRequest,
+        recorded: RecordedFiles,
+        stores: PacedStores,
+        spared: Sequence[str],
+        listener: RecountListener,
     ) -> None:
-        self._asked, self._census, self._reach = asked, census, reach
-        self._spared, self._findings = spared, findings
-        self._namer = Namer(asked.target, asked.options, None)
-        self._excludes = matcher(asked.options.exclude)
-        self._links = Links(reach)
+        self._request, self._recorded, self._stores = request, recorded, stores
+        self._spared, self._listener = spared, listener
+        self._namer = Namer(request.target, request.options, None)
+        self._excludes = matcher(request.options.exclude)
+        self._links = Links(stores)
 
     async def run(self) -> None:
-        await (self._on_disk() if urls.is_local(self._asked.source) else self._in_a_bucket())
+        await (self._on_disk() if urls.is_local(self._request.source) else self._in_a_bucket())
 
     async def _on_disk(self) -> None:
         files = files_on_disk(
-            self._asked, self._is_excluded, self._census.has_under, self._findings.uncounted
+            self._request, self._is_excluded, self._recorded.has_under, self._listener.uncounted
         )
         while batch := list(itertools.islice(files, FILES_IN_A_BATCH)):
             unknown = self._without_rows({landing: path for path, landing, _ in batch})
@@ -84,13 +91,13 @@ class _Recount:
             await asyncio.sleep(0)  # other requests may be waiting on a store
 
     async def _in_a_bucket(self) -> None:
-        source, landing, kind = self._asked.source, self._asked.landing, self._asked.options.source_type
+        source, landing, kind = self._request.source, self._request.landing, self._request.options.source_type
         stem = source.removesuffix("/")
         if kind != "object" and await self._walk(urls.as_folder(source), urls.as_folder(landing), (), False):
             return
         if source == urls.root(source) or (kind == "directory" and stem == source):
             return
-        if not (info := await self._reach.source(stem).stat(stem)):
+        if not (info := await self._stores.source(stem).stat(stem)):
             return
         if await self._links.among([info.entry]):
             await self._follow(info.entry, landing, (), False)
@@ -122,26 +129,26 @@ class _Recount:
         return holds_any
 
     async def _pages(self, folder: str) -> AsyncIterator[list[Entry]]:
-        site, token = self._reach.source(folder), None
+        store, token = self._stores.source(folder), None
         while True:
-            entries, token = await site.list(folder, token=token)
+            entries, token = await store.list(folder, token=token)
             yield entries
             if token is None:
                 return
 
     async def _follow_all(self, names: Entry, landing: str, trail: tuple[str, ...], is_newer: bool) -> None:
-        """Fusion's links in one folder. Those with a row led to files, and need no look."""
+        """Fusion's links in one folder. Those with a row led to files, and need no HEAD."""
         if not 0 < names.size <= MAX_LIST_BYTES:
             return
-        site, folder = self._reach.source(names.url), urls.folder(names.url)
-        text = (await site.read(names, 0, names.size)).decode(errors="replace").replace("\r\n", "\n")
+        store, folder = self._stores.source(names.url), urls.folder(names.url)
+        text = (await store.read(names, 0, names.size)).decode(errors="replace").replace("\r\n", "\n")
         links = {
             landing + name: folder + name
             for name in text.split("\n")
             if name and "/" not in name and not is_bookkeeping(folder + name, len(folder) - 1)
         }
-        for at in sorted(links.keys() - self._census.known(links)):
-            if self._is_excluded(at) or not (info := await site.stat(links[at])):
+        for at in sorted(links.keys() - self._recorded.known(links)):
+            if self._is_excluded(at) or not (info := await store.stat(links[at])):
                 continue
             if await self._links.among([info.entry]):
                 await self._follow(info.entry, at, trail, is_newer)
@@ -152,7 +159,7 @@ class _Recount:
             end = await self._links.resolve(link)
         except StoreError as error:
             if error.code != BROKEN_LINK:
-                self._findings.uncounted(link.url, str(error))
+                self._listener.uncounted(link.url, str(error))
             return
         if isinstance(end, Entry):
             if not landing.endswith("/") and self._without_rows({landing: link.url}):
@@ -162,14 +169,14 @@ class _Recount:
 
     async def _marks_folder(self, entry: Entry) -> bool:
         """An empty `qc` beside keys under `qc/` cannot be a file on a disk."""
-        if entry.size or not urls.is_local(self._asked.landing):
+        if entry.size or not urls.is_local(self._request.landing):
             return False
-        return bool((await self._reach.source(entry.url).list(entry.url + "/")).entries)
+        return bool((await self._stores.source(entry.url).list(entry.url + "/")).entries)
 
     def _without_rows(self, sources: dict[str, str]) -> set[str]:
         """Given sources by where they land, the places that the request selects and the run lacks."""
         takes, path_of = self._namer.takes, self._namer.path_of
-        known = self._census.known(sources)
+        known = self._recorded.known(sources)
         unknown = {
             landing: source
             for landing, source in sources.items()
@@ -177,7 +184,7 @@ class _Recount:
             and (not takes or takes(path_of(landing)))
             and not any(urls.is_within(url, own) for url in (source, landing) for own in self._spared)
         }
-        outputs = self._census.known(unknown.values())  # of a directory that was copied into itself
+        outputs = self._recorded.known(unknown.values())  # of a directory that was copied into itself
         return {landing for landing, source in unknown.items() if source == landing or source not in outputs}
 
     def _is_excluded(self, landing: str) -> bool:
@@ -187,11 +194,11 @@ class _Recount:
         written_s = datetime.fromisoformat(entry.modified).timestamp()
         # S3 gives whole seconds, so a file of the run's first may be either. It counts against a run
         # only if that has nothing else to show for the request.
-        doubt_s = 1 if written_s.is_integer() and self._asked.has_rows else 0
-        return written_s + doubt_s > self._asked.since_s
+        doubt_s = 1 if written_s.is_integer() and self._request.has_rows else 0
+        return written_s + doubt_s > self._request.since_s
 
     def _tell(self, source: str, landing: str, is_newer: bool) -> None:
         if is_newer:
-            self._findings.newer()
+            self._listener.newer()
         else:
-            self._findings.left_out(with_bytes_escaped(source), with_bytes_escaped(landing))
+            self._listener.left_out(with_bytes_escaped(source), with_bytes_escaped(landing))

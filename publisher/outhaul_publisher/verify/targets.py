@@ -9,10 +9,10 @@ from outhaul_core.errors import Fault, StoreError, UnreachableError
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import OWNER, Published, RunRow
+from outhaul_publisher.ledger.rows import Published, Role, RunRow, Status
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
 from outhaul_publisher.task_group import for_each
-from outhaul_publisher.verify.contents import Contents, Verdict
+from outhaul_publisher.verify.contents import Contents, Finding
 
 ROWS_AT_ONCE = 10_000
 FILES_READ_AT_ONCE = 32
@@ -25,12 +25,12 @@ class Verification:
         self,
         ledger: Ledger,
         run: RunRow,
-        reach: PacedStores,
+        stores: PacedStores,
         deep: bool,
-        tell: Callable[[Published, Verdict], None],
+        tell: Callable[[Published, Finding], None],
     ) -> None:
-        self._ledger, self._run, self._reach, self._tell = ledger, run, reach, tell
-        self._contents = Contents(reach) if deep else None
+        self._ledger, self._run, self._stores, self._tell = ledger, run, stores, tell
+        self._contents = Contents(stores) if deep else None
         self._contacted: set[str] = set()
         self._linking_options = {
             key for key, options in ledger.options(run).items() if options.mode in ("symlink", "rellink")
@@ -41,17 +41,17 @@ class Verification:
         while chunk := list(itertools.islice(rows, ROWS_AT_ONCE)):
             arrived = []
             for row in chunk:
-                if row.status in ("failed", "pending"):
-                    self._tell(row, Verdict("unpublished", f"{row.status}: {row.note or 'not copied yet'}"))
-                elif row.role == OWNER:  # the others had nothing to publish, such as an optional source
+                if row.status in (Status.FAILED, Status.PENDING):
+                    self._tell(row, Finding("unpublished", f"{row.status}: {row.note or 'not copied yet'}"))
+                elif row.role == Role.OWNER:  # the others had nothing to publish, such as an optional source
                     arrived.append(row)
             await self._check(arrived)
 
     async def _check(self, rows: list[Published]) -> None:
         buckets = {urls.root(row.target) for row in rows} - self._contacted
-        await self._reach.make_contact((), buckets)
+        await self._stores.make_contact((), buckets)
         self._contacted |= buckets
-        found = await look_up(self._reach.target, (row.target for row in rows))
+        found = await look_up(self._stores.target, (row.target for row in rows))
 
         async def check(row: Published) -> None:
             try:
@@ -59,7 +59,7 @@ class Verification:
             except StoreError as error:
                 if error.fault is Fault.UNREACHABLE:
                     raise UnreachableError(error.message, error.hint) from None
-                self._tell(row, Verdict("unverifiable", str(error)))
+                self._tell(row, Finding("unverifiable", str(error)))
 
         if self._contents:
             await for_each(rows, check, FILES_READ_AT_ONCE)
@@ -67,34 +67,34 @@ class Verification:
             for row in rows:
                 await check(row)
 
-    async def _judge(self, row: Published, found: Found) -> Verdict:
+    async def _judge(self, row: Published, found: Found) -> Finding:
         entry = exactly(found, row.target)
         if entry is None:
-            return Verdict("missing", "nothing is there")
-        if row.status == "skipped" and not row.proven:
-            return Verdict("left_alone", row.note or "")
+            return Finding("missing", "nothing is there")
+        if row.status == Status.SKIPPED and not row.proven:
+            return Finding("left_alone", row.note or "")
         if entry.is_link:
             return await self._judge_link(row, entry)
         return await self._judge_file(row, entry, row.target_etag)
 
-    async def _judge_link(self, row: Published, link: Entry) -> Verdict:
+    async def _judge_link(self, row: Published, link: Entry) -> Finding:
         if link.etag != row.target_etag:
-            return Verdict("changed", "it is not the link or file that was published")
+            return Finding("changed", "it is not the link or file that was published")
         if row.options not in self._linking_options:
-            return Verdict("verified")  # a link that was copied as a link
+            return Finding("verified")  # a link that was copied as a link
         real = os.path.realpath(link.url)
-        info = await self._reach.target(real).stat(real)
+        info = await self._stores.target(real).stat(real)
         if info is None:
-            return Verdict("missing", f"it leads to {real}, which is gone")
+            return Finding("missing", f"it leads to {real}, which is gone")
         return await self._judge_file(row, info.entry, row.source_etag)
 
-    async def _judge_file(self, row: Published, entry: Entry, published_etag: str | None) -> Verdict:
+    async def _judge_file(self, row: Published, entry: Entry, published_etag: str | None) -> Finding:
         if entry.size != row.size:
-            return Verdict("changed", f"it has {entry.size:,} bytes, not {row.size or 0:,}")
+            return Finding("changed", f"it has {entry.size:,} bytes, not {row.size or 0:,}")
         if self._contents:
             return await self._contents.judge(row, entry, is_rewritten=entry.etag != published_etag)
         if not published_etag:
-            return Verdict("unverifiable", "the receipt has no ETag for it; --deep compares the content")
+            return Finding("unverifiable", "the receipt has no ETag for it; --deep compares the content")
         if entry.etag != published_etag:
-            return Verdict("changed", "it has been written again; --deep compares the content")
-        return Verdict("verified")
+            return Finding("changed", "it has been written again; --deep compares the content")
+        return Finding("verified")

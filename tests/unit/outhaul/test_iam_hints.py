@@ -1,17 +1,17 @@
 import pytest
 
-from outhaul.run.iam_hints import cure_for, is_curable
+from outhaul.run.iam_hints import policy_can_help, policy_for
 from outhaul_core.request import FileOptions
 
 
-def resources(cure, sid):
-    return next(each["Resource"] for each in cure.statements if each["Sid"] == sid)
+def resources(hint, sid):
+    return next(each["Resource"] for each in hint.statements if each["Sid"] == sid)
 
 
 def test_many_sources_are_granted_by_bucket_and_none_is_forgotten():
     sources = (f"s3://{'work' if number < 5000 else 'last'}/{number}" for number in range(5001))
-    cure = cure_for("worker", sources, ["s3://results/out/"], [FileOptions()], "aws-cn")
-    assert resources(cure, "Sources") == ["arn:aws-cn:s3:::last/*", "arn:aws-cn:s3:::work/*"]
+    hint = policy_for("worker", sources, ["s3://results/out/"], [FileOptions()], "aws-cn")
+    assert resources(hint, "Sources") == ["arn:aws-cn:s3:::last/*", "arn:aws-cn:s3:::work/*"]
 
 
 @pytest.mark.parametrize(
@@ -23,11 +23,11 @@ def test_many_sources_are_granted_by_bucket_and_none_is_forgotten():
     ],
 )
 def test_a_key_is_granted_by_its_arn_and_never_by_a_wildcard(key, expected):
-    cure = cure_for("worker", [], ["s3://results/"], [FileOptions(sse_kms_key_id=key)], "http://s3:9000")
-    assert resources(cure, "Keys") == [expected]
+    hint = policy_for("worker", [], ["s3://results/"], [FileOptions(sse_kms_key_id=key)], "http://s3:9000")
+    assert resources(hint, "Keys") == [expected]
 
 
 def test_no_policy_is_offered_where_none_would_help():
-    assert cure_for("embedded", ["/work/"], ["/results/"], [FileOptions()], "aws") is None
+    assert policy_for("embedded", ["/work/"], ["/results/"], [FileOptions()], "aws") is None
     causes = "denied:AccessDenied", "denied:NotAllowed", "denied:KMS.DisabledException", "unreachable:X", None
-    assert list(map(is_curable, causes)) == [True, False, False, False, False]
+    assert list(map(policy_can_help, causes)) == [True, False, False, False, False]

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, warn
 from outhaul_publisher.ledger.rows import Role, Status
@@ -185,9 +187,9 @@ class Database:
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb\d?|9p|panfs|wekafs|afs|fuse\..*")
 
 
-def state_folder(named: str | None, mounts: str = "/proc/mounts", local: str = "/var/tmp") -> Path:
+def state_folder(named: str | None, local: str = "/var/tmp") -> Path:
     folder = Path(named or ".outhaul").expanduser().resolve()
-    kind = _file_system_of(folder, mounts)
+    kind = _file_system_of(folder)
     if not _NETWORK_FILE_SYSTEMS.fullmatch(kind):
         return folder
     if named:
@@ -207,15 +209,12 @@ def state_folder(named: str | None, mounts: str = "/proc/mounts", local: str = "
     return mine / digest
 
 
-def _file_system_of(folder: Path, mounts: str) -> str:
+def _file_system_of(folder: Path) -> str:
     try:
-        table = [line.split()[1:3] for line in Path(mounts).read_text(errors="replace").splitlines()]
-    except OSError:
+        kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+    except OSError:  # a sandbox may have no /proc
         return ""
-    points = {
-        re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point): kind for point, kind in table
-    }
-    return points.get(max((point for point in points if urls.is_within(str(folder), point)), default=""), "")
+    return kinds.get(max((point for point in kinds if urls.is_within(str(folder), point)), default=""), "")
 
 
 class RunLock:

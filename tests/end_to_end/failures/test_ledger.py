@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -88,28 +89,26 @@ def test_a_state_folder_that_cannot_be_made_is_explained(site, in_the_way):
         site.publish()
 
 
-def test_runs_begun_on_a_network_file_system_are_kept_on_local_disk(tmp_path, monkeypatch):
+def test_runs_begun_on_a_network_file_system_are_kept_on_local_disk(tmp_path, monkeypatch, warnings):
     (home := tmp_path / "my home").mkdir()
-    point = str(home).replace(" ", r"\040")
-    (mounts := tmp_path / "mounts").write_text(
-        f"/dev/a / ext4 rw 0 0\nserver:/h {point} nfs4 rw 0 0\n/dev/b {point}/scratch xfs rw 0 0\n"
-    )
+    kinds = {"/": "ext4", str(home): "nfs4", f"{home}/scratch": "xfs"}
+    mounts = [SimpleNamespace(mountpoint=point, fstype=kind) for point, kind in kinds.items()]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts if all else mounts[::2])
     monkeypatch.chdir(home)
-    said = []
 
     def folder(named):
-        return state_folder(named, said.append, str(mounts), str(tmp_path))
+        return state_folder(named, str(tmp_path))
 
-    assert folder("scratch/state") == home / "scratch/state" and not said
+    assert folder("scratch/state") == home / "scratch/state" and not warnings
     local = folder(None)
     assert local.parent == tmp_path / f"outhaul-{os.getuid()}" and local == folder(None)
-    assert "nfs4" in said[0] and str(local) in said[0]
-    assert folder("named") == home / "named" and "keep the ledger on a local disk" in said[-1]
+    assert "nfs4" in warnings[0] and str(local) in warnings[0]
+    assert folder("named") == home / "named" and "keep the ledger on a local disk" in warnings[-1]
 
 
 # Forked after the imports, so that all twelve meet a folder with no ledger at the same moment.
 CROWD = """
-import os, sys, outhaul.api, outhaul_core.storage.s3.store, workers.embedded
+import os, sys, outhaul.api, outhaul_core.storage.s3.store, outhaul_workers.embedded.executor
 work, results = sys.argv[1:]
 for number in range(12):
     if not os.fork():
@@ -129,7 +128,7 @@ def test_many_heads_at_once_share_one_new_folder(site):
 
 
 def test_clean_forgets_old_runs_with_their_uploads_and_fleet_logs_but_not_a_live_one(
-    site, command, redis_server
+    site, command, redis_server, warnings
 ):
     site.s3.generate(site.work, 2)
     finished = site.publish(broker=redis_server.url, workers=1).run
@@ -142,9 +141,9 @@ def test_clean_forgets_old_runs_with_their_uploads_and_fleet_logs_but_not_a_live
     head.wait()
     killed = in_ledger("SELECT run FROM runs ORDER BY id DESC")
 
-    denial, said = site.s3.fault("error", status=403, operation="AbortMultipartUpload"), []
+    denial = site.s3.fault("error", status=403, operation="AbortMultipartUpload")
     with Ledger(LEDGER.parent.absolute()) as ledger:
-        assert not forget(ledger, ledger.find(killed), {}, said.append) and "is kept until" in said[-1]
+        assert not forget(ledger, ledger.find(killed), {}) and "is kept until" in warnings[-1]
     site.s3.clear_faults(denial)
     with outhaul.Publisher() as live:
         cleaned = command("clean", "--before=0s")

@@ -25,8 +25,8 @@ async def tidy_up(plan: Plan, stores: PacedStores) -> StoreError | None:
     await abort_uploads(plan.ledger, plan.run, stores)
     # A Nextflow run has made each output's folders before it answered for that output.
     folders = {} if plan.run.is_finished or plan.run.is_nextflow else plan.folders()
-    fault = await asyncio.to_thread(make_folders, folders) if folders else None
-    warn_of_missing_checksums(plan)
+    fault = await asyncio.to_thread(_make_folders, folders) if folders else None
+    _warn_of_missing_checksums(plan)
     return fault
 
 
@@ -73,7 +73,7 @@ async def abort_uploads(ledger: Ledger, run: RunRow, stores: PacedStores) -> Non
         warn(f"{len(errors):,} multipart uploads may still be open: {errors[0]}")
 
 
-def make_folders(targets: Iterable[str]) -> StoreError | None:
+def _make_folders(targets: Iterable[str]) -> StoreError | None:
     """Empty folders are no transfers, and in no receipt. Returns the first fault, once all were tried."""
     faults = []
     for target in targets:
@@ -85,7 +85,7 @@ def make_folders(targets: Iterable[str]) -> StoreError | None:
     return faults[0] if faults else None
 
 
-def warn_of_missing_checksums(plan: Plan) -> None:
+def _warn_of_missing_checksums(plan: Plan) -> None:
     for algorithm in sorted({each.checksum_algorithm or "" for each in plan.options.by_id.values()} - {""}):
         count, example = plan.without_checksum(algorithm)
         if count:

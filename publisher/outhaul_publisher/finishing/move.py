@@ -18,15 +18,6 @@ from outhaul_publisher.task_group import for_each
 BATCHES_AT_ONCE = 8
 
 
-# SEAM: finish.delete_sources
-async def delete_sources(plan: Plan, stores: PacedStores) -> None:
-    if plan.options.has_moves:
-        await Move(plan, stores).finish()
-
-
-has_sources_left = Plan.has_sources_left  # SEAM: plan.has_sources_left()
-
-
 class Move:
     def __init__(self, plan: Plan, stores: PacedStores) -> None:
         self._plan, self._moves, self._stores = plan, Moves(plan), stores

@@ -40,10 +40,6 @@ class Pruner:
             if not urls.is_local(source):
                 self._from_buckets.add(folder)
 
-    @property
-    def is_asked_for(self) -> bool:
-        return bool(self._to_prune)
-
     async def prune(self, for_real: bool = True) -> None:
         """Call it only after closed input and no failure. Unless `for_real`, it only records."""
         if not self._to_prune:
@@ -81,8 +77,6 @@ class Pruner:
             warn(f"{folder} holds {how_many} that the source lacks, such as {example}; --prune removes them")
         if len(found) > NAMED:
             warn(f"{len(found) - NAMED:,} more folders hold stale files")
-
-    mention = warn_of_stale_files  # SEAM: finish.prune
 
     async def _prune(self, folder: str, for_real: bool) -> bool:
         """Whether it was wholly pruned."""

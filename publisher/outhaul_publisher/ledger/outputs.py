@@ -142,22 +142,6 @@ def settle_debts_of_dead(ledger: Ledger) -> None:
                 ledger.end(run, run.state, run.seconds)
 
 
-# SEAM: Ledger.overtaken_by
-def overtaken_by(db: Database, run: RunRow) -> str | None:
-    """A later Nextflow run with one of this run's targets, which may be newer than what this has for it."""
-    later: str | None = db.value(
-        "SELECT runs.run FROM requests later JOIN runs ON runs.id = later.run WHERE later.run > ?1"
-        " AND turn IS NOT NULL AND target IN (SELECT target FROM requests WHERE run = ?1) LIMIT 1",
-        [run.id],
-    )
-    return later
-
-
-# SEAM: Ledger.count_left_to_nextflow
-def left_to_nextflow(db: Database, run: RunRow) -> int:
-    return int(db.value("SELECT count(*) FROM bypassed WHERE run = ? AND was_left", [run.id]))
-
-
 def latest_bypass(ledger: Ledger, url: str, after_run: int) -> tuple[str, str] | None:
     """The last run in which Nextflow itself published `url`, alone or in a directory, and its source."""
     rows = ledger.db.all(

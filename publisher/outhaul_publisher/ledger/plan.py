@@ -118,7 +118,7 @@ class Plan:
         """A run that another head began. `options` are filled from it."""
         options.load(ledger.db, run)
         plan = cls(ledger, run, options)
-        plan.reopen(retries_files)
+        plan._reopen(retries_files)
         return plan
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
@@ -167,9 +167,8 @@ class Plan:
     @property
     def is_whole(self) -> bool:
         """Whether every request that was ever meant has been planned."""
-        return self.db.exists(
-            "SELECT 1 FROM runs WHERE id = ? AND input_closed AND planning_ended", [self.run.id]
-        )
+        query = "SELECT 1 FROM runs WHERE id = ? AND input_closed AND planning_ended"
+        return self.db.exists(query, [self.run.id])
 
     def buckets(self, side: str) -> list[str]:
         """The buckets on the `source` or the `target` side of every request."""
@@ -222,9 +221,8 @@ class Plan:
 
     def pending(self) -> Iterator[dict[int, PlannedRow]]:
         """In batches, by number."""
-        for rows in self.batches(
-            f"id, {_PLANNED_COLUMNS}", f"status = 'pending' AND role = {Role.OWNER}", 1000
-        ):
+        where = f"status = 'pending' AND role = {Role.OWNER}"
+        for rows in self.batches(f"id, {_PLANNED_COLUMNS}", where, 1000):
             yield {number: PlannedRow._make(row) for number, *row in rows}
 
     def batches(self, columns: str, where: str, size: int) -> Iterator[list[Row]]:
@@ -312,7 +310,7 @@ class Plan:
         query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
         return self.db.exists(f"{query} AND role = {Role.OWNER}", [folder, self.run.id])
 
-    def reopen(self, retries_files: bool = True) -> None:
+    def _reopen(self, retries_files: bool) -> None:
         """Ready the run for another head: whatever failed is to be planned again from the start."""
         db, run = self.db, self.run.id
         with db.transaction():

@@ -27,9 +27,6 @@ class Role(IntEnum):
     WAITING = 4  # a file that waits until its target's owner has settled
 
 
-WHOLE_REQUEST = Role.WHOLE_REQUEST  # SEAM: Planner.enter_problems
-
-
 class Problem(NamedTuple):
     """A fault in a stream of input, such as an unreadable line or task folder. It counts as a failure."""
 
@@ -58,7 +55,7 @@ class PlannedRow(NamedTuple):
     source: str
     target: str
     options: int
-    status: str  # SEAM: Status, once the head calls Planner.enter_problems
+    status: Status
     role: Role = Role.OWNER
     size: int | None = None
     source_etag: str = ""

@@ -47,7 +47,7 @@ class Collisions:
         self.plan, self.stores, self._parts, self._listener = plan, stores, parts, listener
         self._watches_sources = False
         self._may_refuse = may_refuse  # while nothing has been written, a refusal stops the whole run
-        self.tries_archives = tries_archives
+        self._tries_archives = tries_archives
 
     @cached_property
     def _gate(self) -> Gate:
@@ -169,7 +169,7 @@ class Collisions:
     def _despite_trouble(self, source: Entry, verdict: Verdict) -> Verdict:
         if source.trouble != ARCHIVED:
             return Verdict(Status.FAILED, source.trouble)
-        return verdict if self.tries_archives else Verdict(Status.FAILED, ARCHIVED)
+        return verdict if self._tries_archives else Verdict(Status.FAILED, ARCHIVED)
 
     def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
         """Groups of rows. Each must be entered before the next is taken, which is tested against it."""

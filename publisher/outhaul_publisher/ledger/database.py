@@ -17,7 +17,7 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, warn
 from outhaul_publisher.ledger.rows import Role, Status
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = 0x4F484C47  # "OHLG"
 FILE_NAME = "ledger.sqlite"
 BUSY_TIMEOUT_S = 120

@@ -46,7 +46,7 @@ class Duplicates:
     def lose(self, duplicate: Duplicate, note: str) -> None:
         self._db.run(
             f"UPDATE transfers SET role = {Role.DUPLICATE}, status = 'skipped', proven = 0, target_etag = '',"
-            " note = ? WHERE run = ? AND id = ?",
+            " refused = 0, source_left = 0, note = ? WHERE run = ? AND id = ?",
             [note, self._run, duplicate.number],
         )
         self._plan.counts.add(duplicate.row.status, -(duplicate.row.size or 0), -1)

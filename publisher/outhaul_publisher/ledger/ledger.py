@@ -33,8 +33,8 @@ _RECEIPT = """
     SELECT t.source, t.target, status, size, nullif(source_etag, ''), nullif(target_etag, ''),
         nullif(source_version, ''), nullif(target_version, ''), nullif(checksum, ''),
         attempts, throttles, nullif(engine, ''), job,
-        CASE WHEN status = 'failed' OR note LIKE 'source left%' THEN note END,
-        CASE WHEN status != 'failed' AND note NOT LIKE 'source left%' THEN nullif(note, '') END,
+        CASE WHEN status = 'failed' OR source_left THEN note END,
+        CASE WHEN status != 'failed' AND NOT source_left THEN nullif(note, '') END,
         task
     FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
 """

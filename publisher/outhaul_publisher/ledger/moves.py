@@ -28,22 +28,15 @@ class Moves:
 
     def fail(self, reasons: Mapping[int, str]) -> None:
         """These transfers' targets can no longer stand in for their sources."""
-        with self._db.transaction():
-            self._db.run_many(
-                "UPDATE transfers SET status = 'failed', proven = 0, note = ? WHERE run = ? AND id = ?",
-                [(why, self._run, number) for number, why in reasons.items()],
-            )
+        self._update("status = 'failed', proven = 0, source_left = 0", reasons)
 
     def settle(self, reasons: Mapping[int, str | None]) -> None:
         """Each transfer comes with why its source stays, or with None if that has gone."""
-        rows = [
-            ("copied", f"source left behind: {why}", self._run, number)
-            if why
-            else ("moved", "", self._run, number)
-            for number, why in reasons.items()
-        ]
+        gone = {number: "" for number, why in reasons.items() if not why}
+        left = {number: f"source left behind: {why}" for number, why in reasons.items() if why}
         with self._db.transaction():
-            self._db.run_many("UPDATE transfers SET status = ?, note = ? WHERE run = ? AND id = ?", rows)
+            self._update("status = 'moved', source_left = 0", gone)
+            self._update("source_left = 1", left)
 
     def find_needed_sources(self) -> None:
         self._db.run("DROP TABLE IF EXISTS temp.needed")
@@ -66,17 +59,14 @@ class Moves:
 
     def left_behind(self) -> tuple[int, str | None]:
         """How many sources were copied and stay, and the note of one."""
-        where = "status = 'copied' AND note LIKE 'source left%'"
-        return self._db.all(
-            f"SELECT count(*), min(note) FROM transfers WHERE run = ? AND {where}", [self._run]
-        )[0]
+        query = "SELECT count(*), min(note) FROM transfers WHERE run = ? AND source_left"
+        return self._db.all(query, [self._run])[0]
 
     def skipped(self) -> tuple[int, str | None]:
         """How many sources were not copied, and one of them."""
         where = f"{self._is_moving} AND status = 'skipped' AND role = {Role.OWNER}"
-        return self._db.all(
-            f"SELECT count(*), min(source) FROM transfers WHERE run = ? AND {where}", [self._run]
-        )[0]
+        query = f"SELECT count(*), min(source) FROM transfers WHERE run = ? AND {where}"
+        return self._db.all(query, [self._run])[0]
 
     def local_directories(self) -> list[str]:
         """Those that were named themselves, and not by their contents."""
@@ -90,6 +80,11 @@ class Moves:
         where = f"{self._is_moving} AND source LIKE '/%' AND status = 'moved'"
         rows = self._db.each(f"SELECT {_DELETED} FROM transfers WHERE run = ? AND {where}", [self._run])
         return (url for (url,) in rows)
+
+    def _update(self, changes: str, notes: Mapping[int, str]) -> None:
+        rows = [(note, self._run, number) for number, note in notes.items()]
+        with self._db.transaction():
+            self._db.run_many(f"UPDATE transfers SET {changes}, note = ? WHERE run = ? AND id = ?", rows)
 
 
 class EarlierMoves:

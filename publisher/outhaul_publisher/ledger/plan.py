@@ -233,9 +233,9 @@ class Plan:
             after = rows[-1][0]
             yield rows
 
-    def fail(self, number: int, row: PlannedRow, note: str) -> None:
+    def refuse(self, number: int, row: PlannedRow, note: str) -> None:
         """For a pending transfer that no job has."""
-        query = "UPDATE transfers SET status = 'failed', note = ? WHERE run = ? AND id = ?"
+        query = "UPDATE transfers SET status = 'failed', refused = 1, note = ? WHERE run = ? AND id = ?"
         self.db.run(query, [note, self.run.id, number])
         self.counts.settle(Status.FAILED, row.size or 0)
 
@@ -279,8 +279,7 @@ class Plan:
     def totals(self) -> PlanTotals:
         [(largest_bytes, in_parts, refused)] = self.db.all(
             "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0),"
-            " count(*) FILTER (WHERE in_parts), count(*) FILTER (WHERE note LIKE 'refused:%')"
-            " FROM transfers WHERE run = ?",
+            " count(*) FILTER (WHERE in_parts), count(*) FILTER (WHERE refused) FROM transfers WHERE run = ?",
             [self.run.id],
         )
         return PlanTotals(largest_bytes, in_parts, refused)
@@ -297,8 +296,7 @@ class Plan:
 
     def has_sources_left(self) -> bool:
         """Whether a move has left a source behind that a resume would try again to delete."""
-        query = "SELECT 1 FROM transfers WHERE run = ? AND status = 'copied' AND note LIKE 'source left%'"
-        return self.db.exists(query, [self.run.id])
+        return self.db.exists("SELECT 1 FROM transfers WHERE run = ? AND source_left", [self.run.id])
 
     def note(self, fact: str, holds: bool = True) -> None:
         """Keep it with the run's settings, for a later head."""

@@ -68,6 +68,7 @@ class PlannedRow(NamedTuple):
     target_version: str = ""
     checksum: str = ""
     proven: int = 0
+    refused: int = 0
     note: str = ""
 
 

@@ -71,7 +71,7 @@ class Collisions:
             for number, row in batch.items():
                 is_in_doubt = urls.is_local(row.target) or row.target in read
                 if error := is_in_doubt and self._gate.objection(row, names[row.source], names[row.target]):
-                    self.plan.fail(number, row, f"refused: {error}")
+                    self.plan.refuse(number, row, f"refused: {error}")
 
     def refuse(
         self, request: RequestRow, source: str, target: str, error: RequestError, role: Role = Role.DUPLICATE
@@ -231,9 +231,8 @@ class Collisions:
     def _refused(self, row: PlannedRow, error: RequestError, role: Role = Role.DUPLICATE) -> PlannedRow:
         if self._may_refuse():
             raise error
-        return row._replace(
-            status=Status.FAILED, role=role, in_parts=0, proven=0, target_etag="", note=f"refused: {error}"
-        )
+        row = row._replace(status=Status.FAILED, refused=1, note=f"refused: {error}")
+        return row._replace(role=role, in_parts=0, proven=0, target_etag="")
 
 
 class Placer:

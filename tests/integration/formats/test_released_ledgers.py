@@ -8,32 +8,36 @@ import pytest
 
 import outhaul
 from outhaul_publisher.ledger.database import FORMAT
+from outhaul_publisher.ledger.ledger import Ledger
 from tests.support.nextflow.plugin import CACHED, Plugin
 
 HERE = Path(__file__).parent
 TASK = "s3://work/ab/" + "1" * 30
+# One run in two formats: it moved `gone`, was denied the delete of `left`, and refused `second` its target.
+CHECKPOINT_1, LEDGER_3 = "checkpoint-1.ledger.gz", "ledger-3.sqlite.gz"
 
 
-def with_ledger(command, number):
+def with_ledger(command, name):
     folder = command.folder / ".outhaul"
     folder.mkdir()
-    packed = (HERE / f"ledger-{number}.sqlite.gz").read_bytes()
+    packed = (HERE / name).read_bytes()
     (folder / "ledger.sqlite").write_bytes(gzip.decompress(packed))
     return command
 
 
 @pytest.fixture
 def ledger_1(command):
-    return with_ledger(command, 1)
+    return with_ledger(command, "ledger-1.sqlite.gz")
 
 
 @pytest.fixture
 def ledger_2(command):
-    return with_ledger(command, 2)
+    return with_ledger(command, "ledger-2.sqlite.gz")
 
 
 def test_every_format_has_a_fixture():
-    assert {path.name for path in HERE.glob("*.gz")} == {f"ledger-{n + 1}.sqlite.gz" for n in range(FORMAT)}
+    fixtures = {path.name for path in HERE.glob("ledger-*.gz")}
+    assert fixtures == {f"ledger-{n + 1}.sqlite.gz" for n in range(FORMAT)}
 
 
 def test_format_1_gives_its_runs_receipts_and_traces(ledger_1):
@@ -86,3 +90,31 @@ def test_the_debts_of_format_2_are_paid(ledger_2, standin):
 
     assert resumed.end().outcomes == ["done"]
     assert standin.compare(f"{TASK}/", "results/").identical
+
+
+@pytest.mark.parametrize("fixture", [CHECKPOINT_1, LEDGER_3])
+def test_a_source_that_was_left_and_a_refusal_read_alike_before_and_since_format_3(command, fixture):
+    gone, left, second = with_ledger(command, fixture)("receipt").rows
+
+    assert [row["status"] for row in (gone, left, second)] == ["moved", "copied", "failed"]
+    assert [row["reason"] for row in (gone, left, second)] == [None] * 3 and gone["error"] is None
+    assert left["error"].startswith("source left behind: ") and second["error"].startswith("refused: ")
+    with Ledger(command.folder / ".outhaul") as ledger:
+        facts = ledger.db.all("SELECT source_left, refused FROM transfers ORDER BY id")
+    assert facts == [(0, 0), (1, 0), (0, 1)]
+
+
+def test_a_checkpoint_of_format_1_is_resumed_and_its_move_finished(command, standin, point_at):
+    point_at(standin)
+    standin.seed("work/", {"left": b"left", "second": b"second"})
+    standin.seed("results/", {"gone": b"gone", "left": b"left"})
+    with Ledger(with_ledger(command, CHECKPOINT_1).folder / ".outhaul") as ledger:
+        run = ledger.find(None).run
+    standin.seed("state/", {f"{run}.ledger.gz": (HERE / CHECKPOINT_1).read_bytes()})
+
+    gone, left, second = outhaul.resume(
+        run, state_dir="elsewhere", state_url="s3://state/", fail_on_error=False
+    ).receipt()
+
+    assert [(row.status, row.error) for row in (gone, left)] == [("moved", None)] * 2
+    assert second.error.startswith("refused: ") and standin.keys("work") == ["second"]

@@ -23,7 +23,7 @@ _PARTICULARS = re.compile(
 
 
 @dataclass(slots=True)
-class Group:
+class FolderSum:
     """Files, and the deepest folder that holds them all, which is empty where they span stores."""
 
     folder: str
@@ -48,7 +48,7 @@ class Folders:
 
     def __init__(self) -> None:
         self._top: str | None = None
-        self._groups: dict[str | None, Group] = {}  # None has those for which there was no room
+        self._groups: dict[str | None, FolderSum] = {}  # None has those for which there was no room
 
     def __len__(self) -> int:
         return len(self._groups)
@@ -65,13 +65,15 @@ class Folders:
             self._groups = {self._child(merged.folder): merged}
         child = self._child(folder)
         key = child if child in self._groups or len(self._groups) < _MAX_FOLDERS else None
-        group = self._groups.get(key) or self._groups.setdefault(key, Group(folder, url, is_rest=key is None))
+        group = self._groups.get(key) or self._groups.setdefault(
+            key, FolderSum(folder, url, is_rest=key is None)
+        )
         if not folder.startswith(group.folder):
             group.folder = _common(group.folder, folder)
         group.counts[what] += 1
         group.size += size
 
-    def fullest(self, most: int) -> list[Group]:
+    def fullest(self, most: int) -> list[FolderSum]:
         """At most so many, of which the last may stand for the rest. Together they hold every file."""
         groups = sorted(self._groups.values(), key=lambda group: (group.is_rest, -group.files, group.folder))
         if len(groups) <= most:
@@ -91,9 +93,9 @@ def _common(one: str, other: str) -> str:
     return "" if shared.endswith("://") and shared.count("/") == 2 else shared
 
 
-def _merged(groups: Iterable[Group]) -> Group:
+def _merged(groups: Iterable[FolderSum]) -> FolderSum:
     merged, *others = groups
-    merged = Group(merged.folder, merged.example, merged.counts.copy(), merged.size)
+    merged = FolderSum(merged.folder, merged.example, merged.counts.copy(), merged.size)
     for group in others:
         merged.folder = _common(merged.folder, group.folder)
         merged.counts.update(group.counts)
@@ -130,7 +132,7 @@ class Cause(Generic[F]):
             self.examples.append(failure)
 
     @property
-    def folders(self) -> list[Group]:
+    def folders(self) -> list[FolderSum]:
         """The sources', unless they are scattered, as over tasks' folders, and the targets are not."""
         are_targets_clearer = 0 < len(self._targets) <= _FOLDERS_OF_A_CAUSE < len(self._sources)
         return (self._targets if are_targets_clearer else self._sources).fullest(_FOLDERS_OF_A_CAUSE)

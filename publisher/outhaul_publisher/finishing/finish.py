@@ -13,7 +13,7 @@ from outhaul_publisher.finishing.prune import Pruner
 from outhaul_publisher.gate import discard_drafts
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import OpenUpload, RunRow
+from outhaul_publisher.ledger.rows import RunRow, UploadRow
 from outhaul_publisher.task_group import for_each
 
 CLOCK_MARGIN_S = 60
@@ -59,7 +59,7 @@ async def abort_uploads(ledger: Ledger, run: RunRow, stores: PacedStores) -> Non
     """Those that the run may have left open are billed, and no listing shows them. No job may be out."""
     errors: list[StoreError] = []
 
-    async def abort(upload: OpenUpload) -> None:
+    async def abort(upload: UploadRow) -> None:
         since_s = run.started - CLOCK_MARGIN_S if upload.asks > 1 or not upload.upload_id else None
         try:
             await discard_drafts(stores.target(upload.target), upload.target, upload.upload_id, since_s)

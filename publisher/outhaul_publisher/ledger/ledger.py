@@ -17,12 +17,12 @@ from outhaul_publisher.ledger.rows import (
     Counts,
     IngestSummary,
     JobTotals,
-    OpenUpload,
     Published,
     ReceiptRow,
     RunRow,
     Status,
     Summary,
+    UploadRow,
 )
 
 # Everything but `runs` itself. Each has the run's number as its first column.
@@ -177,12 +177,9 @@ class Ledger:
     def ingest_summary(self, run: RunRow) -> IngestSummary:
         return IngestSummary(self.summary(run), self.task_counts(run))
 
-    # SEAM: `where` and `values` go, and `status` takes their place.
-    def receipt(
-        self, run: RunRow, where: str = "1", *values: object, status: str | None = None
-    ) -> Iterator[ReceiptRow]:
+    def receipt(self, run: RunRow, status: str | None = None) -> Iterator[ReceiptRow]:
         """A row for each file, or for each that has this status."""
-        return self._receipt(run, f"{where} AND coalesce(status = ?, 1)", *values, status)
+        return self._receipt(run, "coalesce(status = ?, 1)", status)
 
     def receipt_of(self, run: RunRow, transfers: Iterable[int]) -> Iterator[ReceiptRow]:
         return self._receipt(run, "t.id IN (SELECT value FROM json_each(?))", json.dumps(list(transfers)))
@@ -206,10 +203,10 @@ class Ledger:
             " WHERE run IN (SELECT run FROM options WHERE moves) AND status = 'moved' GROUP BY gone"
         )
 
-    def open_uploads(self, run: RunRow) -> list[OpenUpload]:
+    def open_uploads(self, run: RunRow) -> list[UploadRow]:
         """Those that may still be open."""
-        rows = self.db.all(f"SELECT {', '.join(OpenUpload._fields)} FROM uploads WHERE run = ?", [run.id])
-        return list(map(OpenUpload._make, rows))
+        rows = self.db.all(f"SELECT {', '.join(UploadRow._fields)} FROM uploads WHERE run = ?", [run.id])
+        return list(map(UploadRow._make, rows))
 
     def forget_upload(self, run: RunRow, transfer: int) -> None:
         with self.db.transaction():

@@ -123,7 +123,7 @@ class Published(NamedTuple):
     note: str | None
 
 
-class OpenUpload(NamedTuple):
+class UploadRow(NamedTuple):
     transfer: int
     target: str
     asks: int  # past once, a lost reply may have left another open

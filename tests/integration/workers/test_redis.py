@@ -1,8 +1,11 @@
 """Redis wiped, restarted, away and full, in the middle of a run."""
 
+import time
+
 import pytest
 
 import outhaul
+from outhaul_core.executor import JOBS_PER_WORKER
 from tests.support.cluster import copied_so_far, wait_until
 
 
@@ -88,3 +91,24 @@ def test_a_run_that_gives_up_takes_back_its_own_messages_and_no_others(site, bro
         site.publish(broker=broker, stall_timeout=1)
     assert redis.info("commandstats")["cmdstat_lpush"]["calls"] == 2
     assert redis.lrange("outhaul:default", 0, -1) == [b"another run's"] and not redis.keys("outhaul:run:*")
+
+
+def test_a_busy_worker_leaves_the_next_job_on_the_queue(site, workers, broker, redis_server):
+    workers.add()
+    site.s3.generate(site.work, 2 * JOBS_PER_WORKER)
+    site.stall()
+    run = site.start(broker=broker, batch_size=1)
+    site.wait_for_stalled(JOBS_PER_WORKER)
+    wait_until(lambda: redis_server.client.llen("outhaul:default"))
+    time.sleep(1)  # long enough for it to take what it should not
+    assert redis_server.client.llen("outhaul:default") == 1
+    site.carry_on(drop=False)
+    assert run.result().copied == 2 * JOBS_PER_WORKER
+
+
+def test_a_worker_leaves_when_told_to_though_redis_is_away(workers, celery_setup):
+    worker = workers.add()
+    celery_setup.broker.kill()
+    wait_until(lambda: worker.events("broker away"))
+    worker.kill("SIGTERM")
+    assert worker.process.wait(15) == 0 and "Traceback" not in worker.logs()

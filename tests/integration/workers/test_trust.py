@@ -4,6 +4,8 @@ import base64
 import json
 import logging
 import pickle
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -143,6 +145,44 @@ def test_celerys_own_variables_and_config_modules_steer_neither_end(
         assert site.publish(broker=broker).copied == 3
         assert decoy.client.info("stats")["total_connections_received"] == connections
         assert not (tmp_path / "imported").exists()
+
+
+OWN_APP = """
+import sys
+from celery import Celery, current_app
+
+own_broker, broker, source, target = sys.argv[1:]
+app = Celery("own", broker=own_broker)
+app.conf.update(task_default_queue="own", task_serializer="pickle", task_compression="gzip")
+
+@app.task
+def add(a, b):
+    return a + b
+
+add.delay(1, 2)
+import outhaul
+print(outhaul.publish(source, target, broker=broker).copied)
+add.delay(3, 4)
+current_app.send_task("another")
+print(current_app.main, app.conf.task_serializer, [name for name in app.tasks if "outhaul" in name])
+"""
+
+
+def test_a_script_with_a_celery_app_of_its_own_publishes_and_goes_on_using_it(
+    site, workers, broker, redis_server, programs
+):
+    workers.add()
+    site.s3.generate(site.work, 3)
+    with run_redis(programs("redis-server")) as own:
+        command = [sys.executable, "-c", OWN_APP, own.url, broker, site.work, site.results]
+        said = subprocess.check_output(command, text=True)
+        sent = [json.loads(each) for each in own.client.lrange("own", 0, -1)]
+        assert not own.client.keys("outhaul*")
+
+    assert said.splitlines() == ["3", "own pickle []"] and site.is_published
+    assert [each["headers"]["task"] for each in sent] == ["another", "own.add", "own.add"]
+    assert {each["content-type"] for each in sent} == {"application/x-python-serialize"}
+    assert redis_server.client.keys() == [b"outhaul:workers:default"]
 
 
 def test_tls_is_verified_and_no_secret_is_written_anywhere(site, workers, programs, tmp_path, caplog):

@@ -4,36 +4,39 @@ import base64
 import json
 import logging
 import uuid
-from queue import Empty
 from typing import Any
 
 from celery import Celery
 from celery.loaders.base import BaseLoader
 from kombu import Connection
-from kombu.transport import redis
+from kombu.transport import redis, virtual
 
 from outhaul_core.jobs import MAX_MESSAGE_BYTES
 from outhaul_workers.distributed import broker
 
-RECONNECT_EVERY_S = 1
+# What reading bytes as a message can raise. Celery would take any of these for the end of the worker.
+_UNREADABLE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 log = logging.getLogger("outhaul.worker")
 
 
 class App(Celery):
+    """Never the current app, so a program's own goes on as it was."""
+
     backend_cls = "disabled"  # as a setting, it would lose to CELERY_RESULT_BACKEND
 
     def __init__(self, url: str) -> None:
         self._url = broker.verified(url)
-        super().__init__("outhaul", loader=_NoConfig, set_as_current=False, fixups=[])
+        super().__init__("outhaul", loader=NoConfigLoader, set_as_current=False, fixups=[])
         self.conf.update(
             task_serializer="json",
             accept_content=["json"],
             task_ignore_result=True,
-            # Leases, not acknowledgements, notice a dead worker: in seconds, however long a job is.
-            task_acks_late=False,
             task_publish_retry=False,
-            worker_disable_prefetch=True,
+            # A busy worker leaves jobs on the queue. Its acknowledgements only count its free threads:
+            # leases notice a dead worker, in seconds, however long a job is.
+            task_acks_late=True,
             worker_prefetch_multiplier=1,
+            worker_disable_prefetch=True,  # from Celery 5.6: also count the jobs of a lost connection
             worker_enable_prefetch_count_reduction=False,
             worker_enable_remote_control=False,
             broker_channel_error_retry=True,  # as when Redis is full, loading or read-only
@@ -51,61 +54,62 @@ class App(Celery):
             "socket_connect_timeout": broker.TIMEOUT_S,
             "socket_keepalive": True,
         }
-        return _Connection(self._url, transport=_Transport, transport_options=options)
+        return Connection(self._url, transport=JobTransport, transport_options=options)
 
     connection_for_read = connection_for_write
 
 
-class _NoConfig(BaseLoader):
+class NoConfigLoader(BaseLoader):
     def read_configuration(self, env: str = "") -> dict[str, Any]:
         return {}
 
 
-class _Connection(Connection):
-    def ensure_connection(self, *_: Any, **options: Any) -> Any:
-        """How a worker waits for Redis. Celery's own waits grow to half a minute, with an error for each."""
-        return super().ensure_connection(
-            callback=options.get("callback"), interval_start=RECONNECT_EVERY_S, interval_step=0
-        )
-
-
-class _Channel(redis.Channel):
-    def _queue_bind(self, *_: object) -> None:
-        """Jobs go straight to their queue, so Redis need keep no table of routes."""
-
-    def _brpop_read(self, **options: Any) -> Any:
-        try:
-            return super()._brpop_read(**options)  # type: ignore[misc]
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError):
-            log.warning("message dropped: it is not a job")
-            raise Empty from None
-
-
-class _Transport(redis.Transport):
-    Channel = _Channel
-
-    def _deliver(self, message: Any, queue: str | None) -> None:
-        super()._deliver(_stripped(message, queue), queue)
-
-
-def _stripped(message: Any, queue: str | None) -> dict[str, Any]:
-    """A new message with only the four arguments of this one.
+class JobMessage(virtual.Message):
+    """Keeps only a job's four arguments, and the name of the queue that it goes back to if it comes too late.
 
     The rest of a Celery message can ask for other tasks, callbacks, delays, decompression and replies.
     """
-    if message["headers"]["task"] != broker.TASK or len(message["body"]) > 2 * MAX_MESSAGE_BYTES:
-        raise ValueError
-    version, head, attempt, job = json.loads(base64.b64decode(message["body"]))[0]
-    arguments = [each if isinstance(each, str | int) else None for each in (version, head, attempt, job)]
-    name = uuid.uuid4().hex
-    return {
-        "body": base64.b64encode(json.dumps([arguments, {}, {}]).encode()).decode(),
-        "content-type": "application/json",
-        "content-encoding": "utf-8",
-        "headers": {"task": broker.TASK, "id": name},
-        "properties": {
-            "body_encoding": "base64",
-            "delivery_tag": name,
-            "delivery_info": {"exchange": "", "routing_key": queue},
-        },
-    }
+
+    def __init__(self, payload: Any, channel: Any = None) -> None:
+        if payload["headers"]["task"] != broker.TASK or len(payload["body"]) > 2 * MAX_MESSAGE_BYTES:
+            raise ValueError
+        version, head, attempt, job = json.loads(base64.b64decode(payload["body"]))[0]
+        arguments = [each if isinstance(each, str | int) else None for each in (version, head, attempt, job)]
+        name, queue = uuid.uuid4().hex, str(payload["properties"]["delivery_info"].get("routing_key"))
+        stripped = {
+            "body": base64.b64encode(json.dumps([arguments, {}, {}]).encode()).decode(),
+            "content-type": "application/json",
+            "content-encoding": "utf-8",
+            "headers": {"task": broker.TASK, "id": name},
+            "properties": {
+                "body_encoding": "base64",
+                "delivery_tag": name,
+                "delivery_info": {"exchange": "", "routing_key": queue},
+            },
+        }
+        super().__init__(stripped, channel)
+
+
+class JobChannel(redis.Channel):
+    Message = JobMessage
+    do_restore = False  # the head sends an unfinished job again, as a new attempt
+
+    def queue_bind(self, *_: Any, **__: Any) -> None:
+        """Jobs go straight to their queue, so Redis need keep no table of routes."""
+
+    def close(self) -> None:
+        try:
+            super().close()  # which first reads any message that is on its way
+        except _UNREADABLE:
+            log.warning("message dropped: it is not a job")
+            super().close()
+
+
+class JobTransport(redis.Transport):
+    Channel = JobChannel
+
+    def on_readable(self, fileno: int) -> None:  # type: ignore[override]
+        try:
+            super().on_readable(fileno)
+        except _UNREADABLE:
+            log.warning("message dropped: it is not a job")

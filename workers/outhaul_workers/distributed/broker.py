@@ -1,6 +1,6 @@
 """Reaching the broker as plain Redis, and the names of what outhaul keeps there."""
 
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import redis.asyncio as redis
 
@@ -17,7 +17,7 @@ _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 
 
 def verified(url: str) -> str:
-    """kombu skips the certificate check of a bare rediss:// URL."""
+    """With a bare rediss:// URL kombu skips the certificate's check, and redis-py 5 the host name's."""
     parts = urlsplit(url)
     options = parse_qs(parts.query)
     if parts.scheme not in ("redis", "rediss"):
@@ -29,9 +29,10 @@ def verified(url: str) -> str:
         )
     if options.get("ssl_cert_reqs") not in (None, ["required"], ["none"]):
         raise RequestError("the broker's ssl_cert_reqs is neither required nor none", "leave it out")
-    if parts.scheme == "redis" or "ssl_cert_reqs" in options:
+    if parts.scheme == "redis" or options.get("ssl_cert_reqs") == ["none"]:
         return url
-    return parts._replace(query=f"{parts.query}&ssl_cert_reqs=required".lstrip("&")).geturl()
+    checks = {"ssl_cert_reqs": ["required"], "ssl_check_hostname": ["true"]}
+    return parts._replace(query=urlencode(options | checks, doseq=True)).geturl()
 
 
 def shown(url: str) -> str:

@@ -13,7 +13,10 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 import uvloop
-from celery.worker import state
+from celery import bootsteps
+from celery.exceptions import WorkerShutdown
+from celery.worker.consumer import Consumer
+from kombu import Connection
 
 from outhaul_core.executor import JOBS_PER_WORKER
 from outhaul_core.gc_tuning import collect_seldom
@@ -25,9 +28,36 @@ from outhaul_workers.execution.runner import WorkerConfig
 T = TypeVar("T")
 # ECS and Kubernetes kill 30 s after SIGTERM.
 GRACE_S, DEADLINE_S = 15, 25
-# Nothing wakes Celery's own loop when a thread ends its job, so a timer does, to fetch the next.
-WAKE_EVERY_S = 0.02
+WAKE_EVERY_S, RECONNECT_EVERY_S = 0.02, 1
 log = logging.getLogger("outhaul.worker")
+_leaving = threading.Event()  # a process has one worker
+
+
+def _stop_if_leaving() -> None:
+    if _leaving.is_set():
+        raise WorkerShutdown
+
+
+class Waker(bootsteps.StartStopStep):
+    """Nothing wakes Celery's own loop when a thread ends its job or the worker leaves, so a timer does."""
+
+    requires = ("celery.worker.consumer:Tasks",)
+    _timer: Any = None
+
+    def start(self, parent: Any) -> None:
+        self._timer = parent.timer.call_repeatedly(WAKE_EVERY_S, _stop_if_leaving)
+
+    def stop(self, parent: Any) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+class PatientConsumer(Consumer):
+    def ensure_connected(self, conn: Connection) -> Connection:
+        """Celery's own waits for Redis grow to half a minute, with an error for each."""
+        _stop_if_leaving()
+        conn.ensure_connection(callback=_stop_if_leaving, interval_start=RECONNECT_EVERY_S, interval_step=0)
+        return conn
 
 
 class Worker:
@@ -53,11 +83,13 @@ class Worker:
             self._wait_for(self._service.serve(version, head, attempt, body))
 
         app.set_default()
-        # It meets each outage with a traceback, where the service logs one line.
-        logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.ERROR)
+        app.steps["consumer"].add(Waker)
+        # Celery meets each outage with a traceback, where the service logs one line.
+        logging.getLogger("celery").setLevel(logging.ERROR)
         controller = app.WorkController(  # type: ignore[operator,unused-ignore]
             hostname=f"outhaul@{self._service.runner.name}",
             queues=[self._queue, broker.own_queue(self._queue, self._service.runner.name)],
+            consumer_cls=PatientConsumer,
             pool_cls="threads",
             concurrency=JOBS_PER_WORKER,
             without_mingle=True,
@@ -82,10 +114,9 @@ class Worker:
         self._loop.call_soon_threadsafe(lambda: log.info("worker leaving", extra={"why": why}))
         asyncio.run_coroutine_threadsafe(self._service.leave(GRACE_S), self._loop)
         self._loop.call_soon_threadsafe(self._loop.call_later, DEADLINE_S, os._exit, exit_code)
-        state.should_stop = 0  # type: ignore[attr-defined,assignment,unused-ignore]
+        _leaving.set()
 
-    def _on_ready(self, consumer: Any) -> None:
-        consumer.timer.call_repeatedly(WAKE_EVERY_S, lambda: None)
+    def _on_ready(self, _: object) -> None:
         if self._exit_code is None:
             self._wait_for(self._service.arrive())
         log.info("worker ready", extra={"broker": broker.shown(self._url), "queue": self._queue})

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, StoreError
@@ -18,7 +19,8 @@ from outhaul_publisher.overwrite import Verdict
 from outhaul_publisher.parts import PartRule
 
 
-class File(NamedTuple):
+@dataclass(slots=True)
+class File:
     """A source object, and where it goes."""
 
     request: RequestRow
@@ -81,10 +83,9 @@ class Collisions:
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
         proofs = self.plan.proofs([file.target for file in files if file.target in existing])
-        local = [
-            url for _, source, target, link in files if target[0] == "/" for url in (source.url, target, link)
-        ]
-        names = self._gate.claims.names(local) if local else {}
+        local = [file for file in files if file.target[0] == "/"]
+        paths = (path for file in local for path in (file.source.url, file.target, file.link))
+        names = self._gate.claims.names(paths) if local else {}
         return [self._row_for(file, existing.get(file.target), proofs, names) for file in files]
 
     def enter(self, rows: Sequence[PlannedRow], planned: Sequence[int] = ()) -> None:
@@ -112,7 +113,7 @@ class Collisions:
         proofs: Mapping[str, Proof],
         names: Mapping[str, str],
     ) -> PlannedRow:
-        request, source, target, link = file
+        request, source, target, link = file.request, file.source, file.target, file.link
         options = request.options
         target_etag = version = checksum = ""
         is_source = target in (source.url, link) or (
@@ -140,13 +141,14 @@ class Collisions:
                 version, checksum = proof.target_version, proof.checksum
         if source.trouble and verdict.status == Status.PENDING:
             verdict = self._despite_trouble(source, verdict)
-        is_pending = verdict.status == Status.PENDING
-        return PlannedRow(
-            request=request.id,
-            source=source.url,
-            target=target,
-            options=request.options_id,
-            status=verdict.status,
+        is_large = self._parts.in_parts(source.url, target, source.size)
+        return PlannedRow.__new__(  # calling the class with keywords takes twice as long
+            PlannedRow,
+            request.id,
+            source.url,
+            target,
+            request.options_id,
+            verdict.status,
             size=source.size,
             source_etag=source.etag,
             # An object's date is cut to the second, which is all that a HEAD tells.
@@ -154,7 +156,7 @@ class Collisions:
             link=link,
             expect=verdict.expect,
             examine=verdict.examine,
-            in_parts=int(is_pending and self._parts.in_parts(source.url, target, source.size)),
+            in_parts=1 if is_large and verdict.status == Status.PENDING else 0,
             target_etag=target_etag,
             target_version=version,
             checksum=checksum,

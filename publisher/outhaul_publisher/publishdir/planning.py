@@ -53,11 +53,11 @@ class OutputCollisions(Collisions):
 
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         there = dict(existing)
-        for request, source, target, _ in files:
-            if not urls.is_local(target):
+        for file in files:
+            if not urls.is_local(target := file.target):
                 continue
             try:
-                if not self.make_way(request, target, source.url):
+                if not self.make_way(file.request, target, file.source.url):
                     there[target] = Entry(target, 0, "", "", is_link=True)
                 elif self._removed and not self._removed.isdisjoint(urls.with_parents(target)):
                     there.pop(target, None)  # it was seen through a link that has gone
@@ -90,7 +90,8 @@ class OutputCollisions(Collisions):
         proofs: Mapping[str, Proof],
         names: Mapping[str, str],
     ) -> PlannedRow:
-        row, (request, source, target, _) = super()._row_for(file, there, proofs, names), file
+        row = super()._row_for(file, there, proofs, names)
+        request, source, target = file.request, file.source, file.target
         if request.options.overwrite != "false" or not isinstance(there, Entry) or there.is_link:
             return row
         proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]

@@ -82,7 +82,7 @@ def audit(
 
     async def verify() -> None:
         async with contextlib.aclosing(open_stores(settings)) as stores:
-            await Verification(ledger, run, stores, deep, collector.note_verdict).run()
+            await Verification(ledger, run, stores, deep, collector.note_finding).run()
             listener = RecountListener(
                 collector.note_left_out, collector.note_newer, collector.note_uncounted
             )
@@ -103,10 +103,9 @@ class _Collector:
         self._ledger, self._run, self._tell = ledger, run, tell
         self._untold: list[tuple[Discrepancy, bool]] = []
 
-    def note_verdict(self, row: Published, verdict: Finding) -> None:
-        self._note(
-            Discrepancy(verdict.kind, row.source, row.target, verdict.detail), row.status == Status.MOVED
-        )
+    def note_finding(self, row: Published, finding: Finding) -> None:
+        was_moved = row.status == Status.MOVED
+        self._note(Discrepancy(finding.kind, row.source, row.target, finding.detail), was_moved)
 
     def note_left_out(self, source: str, target: str) -> None:
         self._note(Discrepancy("left_out", source, target, f"the run has no record of {source}"), False)

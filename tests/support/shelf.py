@@ -44,7 +44,7 @@ class Shelf:
         index = bisect.bisect_left(self.urls, url)
         return ObjectInfo(Entry(url, 1, "etag", "")) if self.urls[index : index + 1] == [url] else None
 
-    def reach(self):
+    def stores(self):
         stores = SimpleNamespace(source=lambda _: self, target=lambda _: self, s3_behind=lambda store: store)
         return PacedStores(stores, RetryPolicy())
 

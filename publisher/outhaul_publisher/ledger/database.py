@@ -25,7 +25,7 @@ BUSY_TIMEOUT_S = 120
 Row = tuple[Any, ...]
 Values = Sequence[object]
 
-# The driver binds these as they are, but takes twice as long to find that out.
+# The driver would bind these as text and numbers anyway, but only after a slow search for an adapter.
 sqlite3.register_adapter(Status, str.__str__)
 sqlite3.register_adapter(Role, int.__int__)
 

@@ -1,4 +1,4 @@
-"""Entering files in the plan: one owner for each target, and no target that is another file's source."""
+"""Placing files in the plan: one owner for each target, and no target that is another file's source."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -129,9 +129,8 @@ class Collisions:
         elif there is None or there.url != target:
             verdict = overwrite.REPLACE if options.overwrite == "true" else overwrite.CREATE
         elif options.overwrite == "false" and not source.is_link and self._is_no_file(there):
-            verdict = Verdict(
-                Status.FAILED, f"{target} is no file, nor a link to one; remove it, then resume"
-            )
+            why = f"{target} is no file, nor a link to one; remove it, then resume"
+            verdict = Verdict(Status.FAILED, why)
         else:
             proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]
             is_proven = overwrite.proves(proof, source, there, options, fingerprint)

@@ -41,7 +41,7 @@ def awkward_shelf(keys, chance):
 
 def compared(source, target):
     async def compare():
-        folder, found = TargetFolder(target.reach(), RUN, RUN), {}
+        folder, found = TargetFolder(target.stores(), RUN, RUN), {}
         async for stretch in walk(source, RUN):
             found |= await folder.existing([entry.url for entry in stretch.entries], stretch)
         folder.close()

@@ -12,7 +12,7 @@ key = st.text("ab/!~é0 ", min_size=1, max_size=5)
 
 def found_on(shelf, probes):
     async def find():
-        return await look_up(shelf.reach().source, probes)
+        return await look_up(shelf.stores().source, probes)
 
     return asyncio.run(find())
 

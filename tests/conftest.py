@@ -26,6 +26,7 @@ from tests.support.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
+SAMPLES = CHECKOUT / "tests" / "support" / "samples"
 NAMED = {name: value for name, value in os.environ.items() if name.startswith("OUTHAUL_TEST_") and value}
 if plugins := os.environ.get("NXF_PLUGINS_DIR"):
     NAMED.setdefault("OUTHAUL_TEST_NEXTFLOW_PLUGINS", plugins)
@@ -35,6 +36,8 @@ isolated = servers.isolated_environment()
 os.environ.clear()
 # pytest-xdist's workers import this file again, and have only the isolated environment to read.
 os.environ.update(isolated | NAMED)
+# Beside other tests, the threads of scikit-learn and numpy would spend most of their time waiting for a core.
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), str(TOOLS / "bin"), os.environ.get("PATH", os.defpath)]
 )
@@ -84,6 +87,12 @@ def shared_data(pytestconfig):
     if not (folder := pytestconfig.invocation_params.dir / named).is_dir():
         pytest.fail(f"OUTHAUL_TEST_DATA names no folder: {named}", pytrace=False)
     return folder
+
+
+@pytest.fixture(scope="session", params=["ours", "real"] if "OUTHAUL_TEST_DATA" in NAMED else ["ours"])
+def sample_data(request):
+    """Our own small traces, payloads and tables, and then the real ones if they are named."""
+    return request.getfixturevalue("shared_data") if request.param == "real" else SAMPLES
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ jobs:
         python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # the release is installed from its commit, to be tried with today's head and worker
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

@@ -1,0 +1,53 @@
+"""A released head with today's worker, and the reverse: they work together, or say that they cannot.
+
+The release is the program that OUTHAUL_TEST_RELEASE names, or else the one that `make tools` installs.
+"""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from outhaul.demo.servers import ServerProcess
+from tests.conftest import NAMED, fail_unprepared
+from tests.support import installs
+from tests.support.command import OUTHAUL
+
+
+@pytest.fixture(scope="module")
+def released(pytestconfig):
+    if named := NAMED.get("OUTHAUL_TEST_RELEASE"):
+        program = shutil.which(pytestconfig.invocation_params.dir / named)
+        return program or pytest.fail(f"OUTHAUL_TEST_RELEASE names no program: {named}", pytrace=False)
+    if not installs.has_release_commit():
+        pytest.skip("the release's commit is not in this checkout: fetch it, or set OUTHAUL_TEST_RELEASE")
+    return shutil.which(installs.OF_RELEASE / "bin" / "outhaul") or fail_unprepared("the release")
+
+
+@pytest.mark.parametrize("older", ["head", "worker"])
+def test_small_and_multipart_files_are_moved_or_refused(older, released, standin, redis_server, tmp_path):
+    head, worker = (released, OUTHAUL) if older == "head" else (OUTHAUL, released)
+    standin.configure_bucket("results")
+    standin.generate("work/run/", 20)
+    standin.seed("work/run/", {"é b+.bam": 6 << 30}, headers={"content-type": "application/x-bam"})
+    standin.clone("work/run/", "work/kept/")
+    env, log = standin.env | {"OUTHAUL_BROKER": redis_server.url}, tmp_path / "worker.log"
+    serve = [worker, "worker", "--processes=1"]
+    signed = env | {"AWS_ACCESS_KEY_ID": "worker"}
+    move = [head, "publish", "s3://work/run/", "s3://results/out/", "--mode=move", "--tag=project=atlas"]
+
+    with ServerProcess(
+        "the worker", serve, log, lambda: b"worker ready" in log.read_bytes(), signed
+    ).running():
+        ran = subprocess.run(move, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True)
+
+    if ran.returncode == 3 and "message version" in ran.stderr:
+        assert standin.compare("work/kept/", "work/run/").identical and not standin.keys("results")
+        return
+    assert ran.returncode == 0, ran.stderr + log.read_text()
+    assert standin.compare("work/kept/", "results/out/", headers=True).identical
+    assert all(each.tags == {"project": "atlas"} for each in standin.objects("results/").values())
+    assert not standin.keys("work/run/") and not standin.uploads()
+    assert standin.count("CopyObject", access_key="worker") >= 20
+    assert standin.count("UploadPartCopy", access_key="worker") >= 2

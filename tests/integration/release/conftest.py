@@ -1,0 +1,3 @@
+from tests.integration.api.conftest import s3
+
+__all__ = ["s3"]

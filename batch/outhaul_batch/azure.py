@@ -149,7 +149,7 @@ class AzureFleet:
         tasks = list(self._service.client.list_tasks(job.id))
         waits = job.state == "active" and any(task.state == "active" for task in tasks)
         holdup = self._holdup(str(job.pool_info.pool_id)) if waits else ""
-        return [Member(f"{job.id}/{task.id}", *_state(job, task, holdup)) for task in tasks]
+        return [_member(job, task, holdup) for task in tasks]
 
     def _holdup(self, pool_id: str) -> str:
         """A waiting task has no reason of its own; its pool may."""
@@ -161,15 +161,18 @@ class AzureFleet:
         return "; ".join(f"{error.code}: {error.message}" for error in errors if error)
 
 
-def _state(job: models.BatchJob, task: models.BatchTask, holdup: str) -> tuple[MemberState, str]:
+def _member(job: models.BatchJob, task: models.BatchTask, holdup: str) -> Member:
+    native_id = f"{job.id}/{task.id}"
     failure = task.execution_info.failure_info if task.execution_info else None
     if task.state == "completed" and failure and failure.code != "TaskEnded":
         details = "".join(f", {detail.name} {detail.value}" for detail in failure.details or ())
-        return MemberState.FAILED, f"{failure.code}: {failure.message}{details}"
+        return Member(native_id, MemberState.FAILED, f"{failure.code}: {failure.message}{details}")
     # A terminated job's waiting tasks stay "active" for good.
     if task.state == "completed" or job.state in ("terminating", "completed", "deleting"):
-        return MemberState.DONE, ""
-    return (MemberState.RUNNING, "") if task.state == "running" else (MemberState.QUEUED, holdup)
+        return Member(native_id, MemberState.DONE)
+    if task.state == "running":
+        return Member(native_id, MemberState.RUNNING)
+    return Member(native_id, MemberState.QUEUED, holdup)
 
 
 def _stints(task: models.BatchTask, machine_type: str | None) -> list[Stint]:

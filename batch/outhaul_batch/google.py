@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from google.api_core import exceptions
@@ -93,17 +93,18 @@ class GoogleService:
         ]
         machine_type = next((each.machine_type for each in machines if each.machine_type), None)
         model = next((each.provisioning_model.name for each in machines if each.provisioning_model), None)
-        where = (machine_type, self.region, model and ("standard" if model == "STANDARD" else "spot"))
+        price_model = model and ("standard" if model == "STANDARD" else "spot")
+        stint = partial(Stint, machine_type=machine_type, zone=self.region, price_model=price_model)
         stints: list[Stint] = []
         began_ms = None
         for event in task.status_events:
             at_ms = round(event.event_time.timestamp() * 1000) if event.event_time else None
             if event.task_execution.exit_code or event.task_state.name in ("SUCCEEDED", "FAILED"):
-                stints.append(Stint(began_ms, at_ms, event.task_execution.exit_code in reclaim_codes, *where))
+                stints.append(stint(began_ms, at_ms, event.task_execution.exit_code in reclaim_codes))
                 began_ms = None
             elif event.task_state.name == "RUNNING":
                 began_ms = at_ms
-        return [*stints, Stint(began_ms, None, None, *where)] if began_ms else stints
+        return [*stints, stint(began_ms, None, None)] if began_ms else stints
 
 
 class GoogleFleet:
@@ -161,9 +162,7 @@ class GoogleFleet:
     def _members_of(self, job: batch_v1.Job) -> list[Member]:
         tasks, job_id = self._service.tasks(job), job.name.rpartition("/")[2]
         return [
-            Member(
-                f"{job_id}/{index}/{job.uid}", *_state(job.status, tasks.get(index, batch_v1.TaskStatus()))
-            )
+            _member(f"{job_id}/{index}/{job.uid}", job.status, tasks.get(index, batch_v1.TaskStatus()))
             for index in range(job.task_groups[0].task_count)
         ]
 
@@ -198,17 +197,20 @@ class GoogleFleet:
         )
 
 
-def _state(job: batch_v1.JobStatus, task: batch_v1.TaskStatus) -> tuple[MemberState, str]:
+def _member(native_id: str, job: batch_v1.JobStatus, task: batch_v1.TaskStatus) -> Member:
     job_news = job.status_events[-1].description if job.status_events else ""
     if task.state.name == "FAILED" and job.state.name in (*_LIVE_JOB_STATES, "FAILED"):
         last = task.status_events[-1] if task.status_events else batch_v1.StatusEvent()
         reclaimed = last.task_execution.exit_code in (PREEMPTED, RECLAIMED_EXIT_CODE)
-        return MemberState.RECLAIMED if reclaimed else MemberState.FAILED, last.description or job_news
+        state = MemberState.RECLAIMED if reclaimed else MemberState.FAILED
+        return Member(native_id, state, last.description or job_news)
     if task.state.name != "SUCCEEDED" and job.state.name == "FAILED":
-        return MemberState.FAILED, job_news
+        return Member(native_id, MemberState.FAILED, job_news)
     if task.state.name in ("SUCCEEDED", "UNEXECUTED") or job.state.name not in _LIVE_JOB_STATES:
-        return MemberState.DONE, ""
-    return (MemberState.RUNNING, "") if task.state.name == "RUNNING" else (MemberState.QUEUED, job_news)
+        return Member(native_id, MemberState.DONE)
+    if task.state.name == "RUNNING":
+        return Member(native_id, MemberState.RUNNING)
+    return Member(native_id, MemberState.QUEUED, job_news)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import errno
 import io
 import os
-import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
@@ -11,7 +10,8 @@ from typing import IO, Any, Literal
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, UnreachableError
-from outhaul_core.storage.store import Connection, Properties
+from outhaul_core.storage.local.drafts import drafting
+from outhaul_core.storage.store import ANYTHING, Connection, Properties
 
 
 class NoSuchFileError(RequestError):
@@ -82,17 +82,12 @@ def _writer(url: str, connection: Connection) -> AbstractContextManager[IO[bytes
 
 @contextmanager
 def _replaced(path: str) -> Iterator[IO[bytes]]:
-    os.makedirs(urls.folder(path), exist_ok=True)
-    draft = f"{urls.folder(path)}.outhaul-{secrets.token_hex(8)}.draft"
-    try:
+    with drafting(path, ANYTHING) as draft:
         with open(draft, "xb") as file:
             with suppress(FileNotFoundError):
                 os.chmod(draft, os.stat(path).st_mode & 0o777)
             yield file
         os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 @contextmanager

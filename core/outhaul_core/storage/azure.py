@@ -139,7 +139,8 @@ class AzureStore(CloudStore):
         pinned = {f"source_{name}": value for name, value in _only_if(etag).items()}
         with self._unless_missing(source):
             reply = blob.start_copy_from_url(self._blob(source).url, **settings, **pinned, **_only_if(expect))
-        written = _written(reply) if reply["copy_status"] == "success" else _await_copy(blob, reply, target)
+        is_done = reply["copy_status"] == "success"
+        written = _written(reply) if is_done else _await_copy(blob, reply["copy_id"], target)
         if properties.headers is not None or properties.metadata is not None:
             # Copy Blob takes no headers, and reads no metadata as "the source's".
             if not settings["metadata"]:
@@ -199,12 +200,10 @@ class AzureStore(CloudStore):
         }
 
 
-def _await_copy(blob: Any, reply: Mapping[str, Any], target: str) -> Written:
+def _await_copy(blob: Any, copy_id: str, target: str) -> Written:
     wait_s, before = 0.05, None
     try:
-        while (now := blob.get_blob_properties()).copy.status == "pending" and now.copy.id == reply[
-            "copy_id"
-        ]:
+        while (now := blob.get_blob_properties()).copy.id == copy_id and now.copy.status == "pending":
             if now.copy != before:  # it tells how many bytes are done
                 checkpoint()
             pause(wait_s)
@@ -212,9 +211,9 @@ def _await_copy(blob: Any, reply: Mapping[str, Any], target: str) -> Written:
     except BaseException:
         # Left running, the copy would block the next attempt and land with nobody to record it.
         with suppress(Exception):
-            blob.abort_copy(reply["copy_id"])
+            blob.abort_copy(copy_id)
         raise
-    if now.copy.id != reply["copy_id"]:
+    if now.copy.id != copy_id:
         raise StoreError(Fault.PRECONDITION, "ConditionNotMet", f"{target} was replaced during the copy")
     if now.copy.status != "success":
         blob.delete_blob(**_only_if(now.etag))  # the empty blob that a failed copy leaves

@@ -1,15 +1,17 @@
 """`--with-tower`: a run's copy jobs, reported to Seqera Platform."""
 
 import asyncio
+import os
 
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt
+from outhaul_telemetry.platform.client import PlatformClient
 from outhaul_telemetry.platform.reporter import PlatformReporter
 
 
 class PlatformHook(Hook):
     def __init__(self, run_name: str) -> None:
-        self._reporter = PlatformReporter.from_environment(run_name)
+        self._reporter = PlatformReporter(PlatformClient(os.environ), run_name)
 
     async def accompany(self, head: Head) -> None:
         self._reporter.begin()

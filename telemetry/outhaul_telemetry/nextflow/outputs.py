@@ -78,7 +78,7 @@ class OutputRules:
             if holder := next((outputs[above] for above in with_parents(name)[1:] if above in outputs), None):
                 outputs[holder.name] = holder._replace(size=(holder.size or 0) + (entry.size or 0))
             elif self._takes(name, entry.is_directory):
-                outputs[name] = FolderOutput(name, *entry)
+                outputs[name] = FolderOutput(name, entry.size, entry.is_directory, entry.checksum)
         return list(outputs.values())
 
     def absent(self, entries: Mapping[str, FileInfo]) -> list[Declared]:

@@ -34,6 +34,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class PlatformClient:
+    """Raises `RequestError` for a missing token or a bad endpoint, before anything is sent."""
+
     def __init__(self, environ: Mapping[str, str], sleep: Callable[[float], None] = time.sleep) -> None:
         self._token = environ.get("TOWER_ACCESS_TOKEN", "").strip()
         if not re.fullmatch(r"[!-~]+", self._token):

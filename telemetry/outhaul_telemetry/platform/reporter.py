@@ -6,9 +6,10 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from outhaul_core.errors import Shortfall, UnreachableError, warn
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
@@ -54,17 +55,9 @@ class PlatformReporter:
         )
 
     @classmethod
-    def from_environment(
-        cls,
-        run_name: str,
-        *,
-        environ: Mapping[str, str] = os.environ,
-        process_names: Sequence[str] = (COPY_PROCESS,),
-        command: str = "outhaul publish",
-        most_waiting: int | None = None,
-    ) -> "PlatformReporter":
-        """Raises RequestError for a missing token or a bad endpoint. Nothing is sent yet."""
-        return cls(PlatformClient(environ), run_name, process_names, command, most_waiting)
+    def from_environment(cls, run_name: str, **options: Any) -> "PlatformReporter":
+        # SEAM: PlatformReporter(PlatformClient(os.environ), run_name, ...)
+        return cls(PlatformClient(os.environ), run_name, **options)
 
     def begin(self) -> None:
         with suppress(RuntimeError):  # begun already
@@ -128,12 +121,12 @@ class PlatformReporter:
             workflow_id[:16], session_id, self._run_name, start_ms, self._command
         )
         begin = {"workflow": workflow, "processNames": self._process_names, "towerLaunch": False}
-        self.watch_url = self._client.send("PUT", f"{path}/begin", begin).get("watchUrl") or reply.get(
-            "watchUrl"
-        )
+        begun = self._client.send("PUT", f"{path}/begin", begin)
+        self.watch_url = begun.get("watchUrl") or reply.get("watchUrl")
         self._send_progress(path)
         if self._ending and not self._stopped:
-            workflow |= payloads.ending_payload(start_ms, time.time_ns() // 1_000_000, *self._ending)
+            success, error = self._ending
+            workflow |= payloads.ending_payload(start_ms, time.time_ns() // 1_000_000, success, error)
             workflow["stats"] = self._tally.stats()
             totals = {"metrics": self._tally.metrics(), "progress": self._tally.progress(terminated=True)}
             self._client.send("PUT", f"{path}/complete", {"workflow": workflow, **totals})

@@ -135,4 +135,4 @@ def test_a_server_that_hangs_holds_up_nothing(server, monkeypatch):
 
 def test_a_missing_token_is_refused_up_front(server, warnings):
     with pytest.raises(RequestError, match="TOWER_ACCESS_TOKEN is not set"):
-        PlatformReporter.from_environment("run", environ=server.env)
+        PlatformClient(server.env)

@@ -195,7 +195,7 @@ class _Chooser:
         for name, entry in entries.items():
             is_whole = name not in opened and left_out.isdisjoint(with_parents(name))
             if is_whole and name.rpartition("/")[0] in opened and not NEVER_AN_OUTPUT.match(name):
-                yield FolderOutput(name, *entry)
+                yield FolderOutput(name, entry.size, entry.is_directory, entry.checksum)
 
     def _request(self, part: FolderOutput, target: str, options: FileOptions) -> Request:
         source = urls.parse(self._path_of(part.name))

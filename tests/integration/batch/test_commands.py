@@ -6,17 +6,19 @@ import boto3
 import cfnlint.api
 import pytest
 import yaml
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from outhaul.cli.commands.fleet import fleet
-from outhaul_core.errors import RequestError
+from outhaul.console import terminal
+from outhaul_core.errors import RequestError, warnings_to
 from tests.support.waiting import until
 
 PLACES = ["--source", "s3://work", "--target", "s3://results/out/"]
 
 
 def run(*arguments, env=None):
-    return CliRunner().invoke(fleet, list(arguments), env=env, catch_exceptions=False)
+    with warnings_to(terminal.warn):
+        return CliRunner().invoke(fleet, list(arguments), env=env, catch_exceptions=False)
 
 
 def granted(stack, holder):

@@ -9,8 +9,8 @@ RUN python -m venv /opt/outhaul \
 
 # conda-forge's s5cmd and MinIO are single static files. The installer stays behind in this stage.
 FROM build AS programs
-RUN pip install --no-cache-dir --constraint requirements.lock py-rattler \
- && python -m outhaul.demo.programs /tools s5cmd minio
+RUN /opt/outhaul/bin/pip install --no-cache-dir --constraint requirements.lock py-rattler \
+ && /opt/outhaul/bin/python -m outhaul.demo.programs /tools s5cmd minio
 
 FROM ${PYTHON_IMAGE} AS runtime
 RUN useradd --uid 10001 --create-home outhaul

@@ -50,7 +50,8 @@ def test_the_image_has_its_targets_and_sources_and_runs_the_worker_unprivileged(
     assert "ENTRYPOINT" not in last and int(last["USER"]) > 0
     assert json.loads(last["CMD"]) == services["worker"]["command"][:2]
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    needed = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    needed = [package.partition("/")[0] for package in packages]
     needed += [project["project"]["readme"], *project["project"]["license-files"], "requirements.lock"]
     assert {f"!{name}" for name in needed} <= set((CHECKOUT / ".dockerignore").read_text().split())
 

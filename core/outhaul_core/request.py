@@ -23,7 +23,7 @@ LINK_MODES = ("link", "symlink", "rellink")
 
 _BOOLEANS = dict.fromkeys(("yes", "on", "1"), "true") | dict.fromkeys(("no", "off", "0"), "false")
 # S3 allows neither a comma nor a semicolon in a tag, so before another KEY= they can only separate.
-_BETWEEN_TAGS = re.compile(r"&|[,;\n](?=[^,;&\n=]*=|\s*\Z)")
+_BETWEEN_TAGS = r"&|[,;\n](?=[^,;&\n=]*=|\s*\Z)"
 
 
 def _word(value: Any) -> str:
@@ -49,7 +49,7 @@ def _as_tags(value: Any) -> Any:
         return {str(key): _as_text(tag) for key, tag in value.items()}
     if not isinstance(value, str | list | tuple):
         return value
-    pairs = filter(str.strip, _BETWEEN_TAGS.split(value)) if isinstance(value, str) else value
+    pairs = filter(str.strip, re.split(_BETWEEN_TAGS, value)) if isinstance(value, str) else value
     tags: dict[str, str] = {}
     for pair in pairs:
         if not isinstance(pair, str) or "=" not in pair:

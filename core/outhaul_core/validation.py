@@ -1,6 +1,5 @@
 """pydantic's findings as one line that a person can act on."""
 
-import difflib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -22,16 +21,16 @@ def explain(error: "ValidationError", known: Iterable[str], where: str) -> Reque
         return unknown_key(str(fault["loc"][-1]), known, where)
     key = str(fault["loc"][0]) if fault["loc"] else ""
     if fault["type"] == "missing":
-        return RequestError(_at(where, f"{key} is missing"), "add it")
+        return RequestError(located(where, f"{key} is missing"), "add it")
     reason = one_line(fault["msg"].removeprefix("Value error, "))
     if fault["type"] == "value_error":
         message, _, hint = reason.partition("; ")
-        return RequestError(_at(where, f"{key}: {message}" if key else message), hint)
+        return RequestError(located(where, f"{key}: {message}" if key else message), hint)
     hint = reason.replace("Input should", "it should", 1).replace("valid tuple", "list")
     if len(fault["loc"]) > 1 and isinstance(fault["loc"][1], str):
         key += f" {shown(fault['loc'][1])}"
     message = f"{key or 'the value'} cannot be {shown(fault['input'])}"
-    return RequestError(_at(where, message), hint[:1].lower() + hint[1:])
+    return RequestError(located(where, message), hint[:1].lower() + hint[1:])
 
 
 def unknown_key(key: str, known: Iterable[str], where: str, noun: str = "key") -> RequestError:
@@ -40,7 +39,7 @@ def unknown_key(key: str, known: Iterable[str], where: str, noun: str = "key") -
         hint = f"did you mean {near}?"
     else:
         hint = f"use one of {', '.join(choices)}" if 0 < len(choices) <= 25 else "remove it"
-    return RequestError(_at(where, f"unknown {noun} {shown(key)}"), hint)
+    return RequestError(located(where, f"unknown {noun} {shown(key)}"), hint)
 
 
 def bare_spelling(key: str) -> str:
@@ -49,6 +48,8 @@ def bare_spelling(key: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
     by_lower_case = {choice.lower(): choice for choice in known}
     near = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[near[0]] if near else None
@@ -69,5 +70,5 @@ def one_line(text: str) -> str:
     return without_credentials(" ".join(text.split()))
 
 
-def _at(where: str, message: str) -> str:
+def located(where: str, message: str) -> str:
     return f"{where}: {message}" if where else message

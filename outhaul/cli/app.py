@@ -31,7 +31,6 @@ INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 def main() -> None:
-    gc.disable()  # start-up makes many objects and no garbage
     # pydantic would otherwise read the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     terminal.prepare_streams()

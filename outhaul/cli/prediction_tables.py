@@ -13,7 +13,10 @@ from outhaul_telemetry.predict.training import Evaluation
 def print_model(model: Model) -> None:
     rows = [
         (
-            *(each.process, each.target, f"{each.rows:,}", each.formula.kind),
+            each.process,
+            each.target,
+            f"{each.rows:,}",
+            each.formula.kind,
             ", ".join(feature.name for feature in each.inputs) or "-",
         )
         for each in model.predictors
@@ -26,8 +29,12 @@ def print_evaluation(evaluation: Evaluation) -> None:
     scores += [("(all)", evaluation.overall)] if len(scores) > 1 else []
     rows = [
         (
-            *(process, evaluation.target, f"{score.rows:,}"),
-            *map(_percent, (score.mape, score.median_ape, 100 * score.coverage)),
+            process,
+            evaluation.target,
+            f"{score.rows:,}",
+            _percent(score.mape),
+            _percent(score.median_ape),
+            _percent(100 * score.coverage),
             ", ".join(score.features) or "-",
         )
         for process, score in scores
@@ -39,7 +46,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
 def print_estimates(estimates: Iterable[Estimate]) -> None:
     rows = [
         (
-            *(each.name or each.process, each.target),
+            each.name or each.process,
+            each.target,
             *(_amount(each.target, value) for value in (each.estimate, each.low, each.high, each.actual)),
             "; ".join(filter(None, [each.flag, *each.doubts])),
         )

@@ -112,8 +112,8 @@ def show_fault(error: BaseException | None, with_traceback: bool) -> None:
         say(without_credentials(line))
     if isinstance(error, OSError) and error.strerror:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        cure = "raise the limit with ulimit -n" if error.errno == errno.EMFILE else "put that right"
-        show_error(cause, f"{cure}, and run the command again")
+        fix = "raise the limit with ulimit -n" if error.errno == errno.EMFILE else "put that right"
+        show_error(cause, f"{fix}, and run the command again")
     else:
         cause = without_credentials(" ".join(f"{type(error).__name__}: {error}".split()))[:500]
         hint = "please report it" + ("" if with_traceback else ", with what OUTHAUL_VERBOSE=true prints")

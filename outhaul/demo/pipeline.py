@@ -22,7 +22,7 @@ path = "{RESULTS}"
 _TRACE_FIELDS = "task_id hash name status exit submit duration realtime %cpu peak_rss"
 
 
-class Task(NamedTuple):
+class MadeUpTask(NamedTuple):
     name: str
     seconds: int
     inputs: list[str]
@@ -43,27 +43,27 @@ class Task(NamedTuple):
         return [f"{self.folder}/{name}" for name in self.outputs]
 
 
-def tasks() -> list[Task]:
+def tasks() -> list[MadeUpTask]:
     noise = random.Random(0).randbytes
-    index = Task("INDEX", 95, ["s3://inputs/genome.fa"], "genome.idx", {"genome.idx": noise(50_000)})
+    index = MadeUpTask("INDEX", 95, ["s3://inputs/genome.fa"], "genome.idx", {"genome.idx": noise(50_000)})
     aligned, called = [], []
     for number, sample in enumerate(SAMPLES):
         folder, reads = f"{RESULTS}/{sample}", f"s3://inputs/{sample}.fastq.gz"
         bam = {f"{sample}.bam": noise(400_000 if number else 12 << 20)}  # the first is copied in parts
-        align = Task(
+        align = MadeUpTask(
             f"ALIGN ({sample})", 610 - 170 * number, [*index.output_urls, reads], "*.bam", bam, folder
         )
         shards = {f"shard{shard:02}.vcf.gz": noise(2000 + 50 * shard) for shard in range(SHARDS)}
         aligned.append(align)
         called.append(
-            Task(f"CALL ({sample})", 240 - 45 * number, align.output_urls, "*.vcf.gz", shards, folder)
+            MadeUpTask(f"CALL ({sample})", 240 - 45 * number, align.output_urls, "*.vcf.gz", shards, folder)
         )
     pages = {f"qc/{name}": noise(9000) for name in ("index.html", *(f"plots/{each}.png" for each in SAMPLES))}
     bams = [url for task in aligned for url in task.output_urls]
-    return [index, *aligned, *called, Task("MULTIQC", 20, bams, "qc", pages, RESULTS)]
+    return [index, *aligned, *called, MadeUpTask("MULTIQC", 20, bams, "qc", pages, RESULTS)]
 
 
-def work_files(task: Task) -> Iterator[tuple[str, bytes]]:
+def work_files(task: MadeUpTask) -> Iterator[tuple[str, bytes]]:
     """Each file of a task's folder, by URL."""
     links = "".join(f"    ln -s /fusion/s3/{url[5:]} {url.rpartition('/')[2]}\n" for url in task.inputs)
     launcher = (
@@ -74,7 +74,7 @@ def work_files(task: Task) -> Iterator[tuple[str, bytes]]:
         yield f"{task.folder}/{name}", content
 
 
-def results(pipeline: list[Task]) -> dict[str, bytes]:
+def results(pipeline: list[MadeUpTask]) -> dict[str, bytes]:
     """What the results bucket must hold after a publish, by URL."""
     return {
         f"{task.published_in}/{name}": content
@@ -84,13 +84,13 @@ def results(pipeline: list[Task]) -> dict[str, bytes]:
     }
 
 
-def trace(pipeline: list[Task]) -> str:
+def trace(pipeline: list[MadeUpTask]) -> str:
     """In raw units, as if the tasks had run one after another until now."""
     rows = [_TRACE_FIELDS.split()]
     submit_ms = int(time.time() - sum(task.seconds for task in pipeline)) * 1000
     for number, task in enumerate(pipeline, 1):
         short_hash, ms = f"{task.hash[:2]}/{task.hash[2:8]}", task.seconds * 1000
-        measures = 0, submit_ms, ms, ms - 800, 97.5, task.seconds << 23
-        rows.append([str(number), short_hash, task.name, "COMPLETED", *map(str, measures)])
+        row = number, short_hash, task.name, "COMPLETED", 0, submit_ms, ms, ms - 800, 97.5, task.seconds << 23
+        rows.append([str(cell) for cell in row])
         submit_ms += ms
     return "".join("\t".join(row) + "\n" for row in rows)

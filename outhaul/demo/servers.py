@@ -37,10 +37,8 @@ LOCAL_AWS_ENV = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
 }
-_OUTSIDE_PREFIXES = (
-    *("AWS_", "S3_", "BOTO_", "MOTO_", "MINIO_", "RCLONE_", "FSSPEC_", "GOOGLE_", "AZURE_", "AZ_BATCH_"),
-    *("OUTHAUL_", "CELERY_", "NXF_", "TOWER_", "FUSION_"),
-)
+_OF_STORES = "AWS_", "S3_", "BOTO_", "MOTO_", "MINIO_", "RCLONE_", "FSSPEC_", "GOOGLE_", "AZURE_", "AZ_BATCH_"
+_OF_PIPELINES = "OUTHAUL_", "CELERY_", "NXF_", "TOWER_", "FUSION_"
 
 
 def isolated_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -48,7 +46,7 @@ def isolated_environment(environment: Mapping[str, str] = os.environ) -> dict[st
     kept = {
         name: value
         for name, value in environment.items()
-        if not name.upper().startswith(_OUTSIDE_PREFIXES) and not name.upper().endswith("_PROXY")
+        if not name.upper().startswith(_OF_STORES + _OF_PIPELINES) and not name.upper().endswith("_PROXY")
     }
     return kept | LOCAL_AWS_ENV
 

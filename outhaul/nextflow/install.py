@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -17,9 +18,8 @@ OLDEST_NEXTFLOW = "24.04.0"
 _SOURCE, _BUILDER = Path(__file__).with_name("plugin"), Path(__file__).with_name("builder")
 _STAMP = "classes/META-INF/source.sha256"
 # The compiling run is nobody's pipeline: it must not be reported, cached or sent to the cloud.
-_NOT_FOR_THE_BUILDER = (
-    *("TOWER_", "NXF_WORK", "NXF_CLI_OPTS", "NXF_PARAMS_FILE", "NXF_CLOUDCACHE", "NXF_CACHE_DIR"),
-    *("NXF_EXECUTOR", "NXF_LOG_FILE", "NXF_CONFIG_FILE", "NXF_PID_FILE", "NXF_UUID"),
+_NOT_FOR_THE_BUILDER = re.compile(
+    r"TOWER_|NXF_(WORK|CLI_OPTS|CLOUDCACHE|CACHE_DIR|EXECUTOR|(PARAMS|LOG|CONFIG|PID)_FILE|UUID)"
 )
 
 
@@ -43,7 +43,7 @@ def install(tell: Callable[[str], None]) -> Path:
     nextflow = find_nextflow()
     tell(f"compiling {plugin_spec()} with {nextflow}, once")
     with tempfile.TemporaryDirectory(prefix="outhaul-") as scratch:
-        # A site's launcher may set the folder for itself, so Nextflow is asked where it looks.
+        # A cluster's launcher may set the folder for itself, so Nextflow is asked where it looks.
         plugins = _compile(nextflow, Path(scratch))
         _describe(Path(scratch, "built"), stamp)
         try:
@@ -75,7 +75,7 @@ def _compile(nextflow: str, scratch: Path) -> Path:
     """Into `built/classes`. Returns the folder of Nextflow's plugins."""
     shutil.copytree(_SOURCE, scratch / "source")
     (scratch / "empty.config").touch()
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_FOR_THE_BUILDER)}
+    environment = {k: v for k, v in os.environ.items() if not _NOT_FOR_THE_BUILDER.match(k)}
     for name in {"NXF_HOME", "NXF_PLUGINS_DIR"} & environment.keys():
         environment[name] = environment[name] and os.path.abspath(environment[name])
     done = subprocess.run(

@@ -8,15 +8,7 @@ from functools import partial
 from typing import Annotated, Any, Self, TypeVar, cast
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from outhaul_batch.settings import FleetOptions
 from outhaul_core import urls
@@ -194,16 +186,6 @@ class Settings(FileOptions, FleetOptions):
     as_json: bool = _output("Print the result as JSON.", commands=["publish", "resume"], flag="json")
     quiet: bool = _output("Print only warnings and errors.", short_flag="-q")
     verbose: bool = _output("Log each job as a JSON line, and show a fault's traceback.", short_flag="-v")
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _is_no_stray_boolean(cls, value: Any, info: ValidationInfo) -> Any:
-        """pydantic would read `batch_size = true` as 1."""
-        field = str(info.field_name)
-        takes_one = cls.model_fields[field].annotation is bool or field in ("overwrite", "content_type")
-        if isinstance(value, bool) and not takes_one:
-            raise ValueError(f"it cannot be {str(value).lower()}; give it a value, or leave it out")
-        return value
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from outhaul.settings.fields import OPTIONS, REPEATABLE, TIMES, Settings
 from outhaul_core.errors import RequestError, warn
-from outhaul_core.validation import bare_spelling, explain, nearest, shown, unknown_key
+from outhaul_core.validation import bare_spelling, explain, located, nearest, shown, unknown_key
 
 DEFAULT_FILE = "outhaul.toml"
 _NAMES = ["json" if field == "as_json" else field for field in OPTIONS]
@@ -61,6 +61,15 @@ def load_settings(given: Mapping[str, Any], stored: Mapping[str, Any] | None = N
 
 def validated(layers: Layer, flags: Container[str]) -> Settings:
     """`flags` are the fields that were given as such."""
+    for field, (value, where) in layers.items():
+        # pydantic would read `batch_size = true` as 1.
+        if (
+            isinstance(value, bool)
+            and OPTIONS[field].placeholder
+            and field not in ("overwrite", "content_type")
+        ):
+            message = f"{field}: it cannot be {str(value).lower()}"
+            raise RequestError(located(where, message), "give it a value, or leave it out")
     try:
         return Settings.model_validate({field: value for field, (value, _) in layers.items()})
     except ValidationError as error:

@@ -17,7 +17,7 @@ from outhaul_core.errors import warn
 from outhaul_core.units import format_count
 
 if TYPE_CHECKING:
-    from outhaul.operations.verify import Audit, Problem
+    from outhaul.operations.verify import Audit, Discrepancy
     from outhaul_publisher.ledger.ledger import Ledger
     from outhaul_publisher.verify.contents import Kind
 
@@ -100,5 +100,5 @@ def _next_steps(result: "Audit", ledger: "Ledger", settings: Settings) -> Iterat
         yield from filter(None, [Standing.of(ledger, run).next_step(settings)])
 
 
-def _show(problem: "Problem") -> None:
+def _show(problem: "Discrepancy") -> None:
     print_lines([printable(f"{problem.verdict:<12} {problem.target or problem.source}  ({problem.detail})")])

@@ -2,11 +2,11 @@
 
 import codecs
 import io
+import math
 import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
 from typing import Any, BinaryIO
 
 from outhaul_core.errors import RequestError, warn
@@ -16,24 +16,17 @@ MAX_TOML_CHARS = 1 << 20
 MAX_KEY_PARTS = 20
 _CHUNK_BYTES = 1 << 16
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # it begins like UTF-16's, so it comes first
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_NARROW = ["ascii", "utf_8", "cp1252"]  # in order of preference
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _NOT_TEXT = {
     b"PK\x03\x04": ("a spreadsheet or a zip archive", "save it as CSV UTF-8"),
     b"\xd0\xcf\x11\xe0": ("an Excel workbook", "save it as CSV UTF-8"),
     b"\x1f\x8b": ("compressed with gzip", "unpack it first"),
     b"PAR1\x15": ("a Parquet file", "export it as CSV"),
 }
-# Bytes that are not UTF-8 arrive as lone surrogates. Western text has few in a row, and none of those left
-# out here, which begin Japanese characters. Other code pages cannot be told apart, so none is guessed.
-_UNDECODED = re.compile("[\udc80-\udcff]+")
-_NOT_WESTERN = re.compile("[\udc80-\udcff]{4}|[\udc81\udc83\udc8d\udc8f\udc90\udc9d]")
-_UNREADABLE = re.compile("[\0\ud800-\udfff]")
+# How Cyrillic, Japanese and UTF-8 show when they are read as Windows-1252.
+_NOT_WESTERN = re.compile("[^\0-\x7f]{4}|ƒ|[Â-ß][^\0-\x7fÀ-ÿ]|[à-ï][^\0-\x7fÀ-ÿ]{2}")
+UNDECODED = "\udc81"  # stands for bytes that are not text in the file's encoding
 _TOML_TEXT = re.compile(  # strings of the four kinds, closed or not, and comments
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
     r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
@@ -44,85 +37,116 @@ _HUGE_NUMBER = re.compile(r"\b0[xob]\w{100}")  # tomllib reads these, and Python
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _PLAIN_NUMBER = re.compile(r"-|-\d+(\.\d+)?([eE][+-]?\d+)?")
 
-codecs.register_error("outhaul.mark", lambda error: ("\udc81", getattr(error, "end", 0)))
+codecs.register_error("outhaul.mark", lambda error: (UNDECODED, getattr(error, "end", 0)))
 
 
-def read_lines(file: BinaryIO, name: str) -> Iterator[str]:
-    """The lines of `file`, each with its ending. From a pipe, each comes as soon as it is whole."""
-    return split_lines(decode(file, name), name)
+class Decoder:
+    """Text from bytes that arrive in pieces. The first piece that is not ASCII settles the encoding."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._held = b""
+        self._may_be_wide = True
+        self._encoding = "ascii"
+        self._codec = codecs.getincrementaldecoder("ascii")()
+
+    def decode(self, data: bytes, final: bool = False) -> str:
+        if self._encoding == "ascii":
+            self._held += data
+            if not (final or _ends_between_characters(self._held)):
+                return ""
+            data, self._held = self._held, b""
+            self._encoding = _encoding_of(data, self._name, self._may_be_wide)
+            self._may_be_wide = False
+            self._codec = codecs.getincrementaldecoder(self._encoding)("outhaul.mark")
+        text = self._codec.decode(data, final)
+        return _NOT_WESTERN.sub(UNDECODED, text) if self._encoding == "cp1252" else text
+
+
+def _ends_between_characters(data: bytes) -> bool:
+    is_enough = b"\n" in data or b"\r" in data or (len(data) >= 16 and len(data) % 4 == 0)
+    return (is_enough and data[-1:].isascii()) or len(data) > 4 * MAX_LINE_CHARS
+
+
+def _encoding_of(sample: bytes, name: str, may_be_wide: bool) -> str:
+    from charset_normalizer import from_bytes
+
+    for magic, (kind, hint) in _NOT_TEXT.items():
+        if sample.startswith(magic):
+            raise RequestError(f"{name} is {kind}, not text", hint)
+    # The library judges prose, and paths are not: at its own threshold it rejects valid UTF-8, and its own
+    # ranking reads some ASCII as Chinese. So it rejects only what is mostly unprintable, as UTF-16 is when
+    # read as UTF-8, and the choice among the rest is fixed.
+    matches = from_bytes(
+        sample,
+        steps=1,
+        threshold=2 if may_be_wide else math.inf,
+        cp_isolation=_NARROW + _WIDE if may_be_wide else _NARROW,
+        preemptive_behaviour=False,
+    )
+    fitting = [match for match in matches if match.encoding in _NARROW or "Basic Latin" in match.alphabets]
+    if not fitting:
+        return "utf_8"  # the lines that are not will be refused by their numbers
+    best = min(fitting, key=lambda match: [*_NARROW, match.encoding].index(match.encoding))
+    if best.encoding == "cp1252":
+        warn(f"{name} is not UTF-8; reading it as Windows-1252, so check its accented names")
+    elif best.encoding in _WIDE and not best.bom:
+        warn(f"{name} has no byte-order mark; reading it as {best.encoding.upper().replace('_', '-')}")
+    return best.encoding
 
 
 def decode(file: BinaryIO, name: str) -> Iterator[str]:
-    """The text of `file`, in pieces as they arrive. What cannot be decoded stays as lone surrogates."""
+    """The text of `file`, in pieces as they arrive."""
     read = getattr(file, "read1", file.read)  # `read` would wait for a full chunk
-    chunks = iter(lambda: read(_CHUNK_BYTES), b"")
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= 16 or (head.endswith(b"\n") and b"\0" not in head):
-            break
-    encoding = encoding_of(head, name)
-    if encoding.endswith(("-le", "-be")):
-        warn(f"{name} has no byte-order mark; reading it as {encoding.upper()}")
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "outhaul.mark"
-    warned = False
-    for text in codecs.iterdecode(chain([head], chunks), encoding, errors):
-        if encoding == "utf-8" and not text.isascii() and (western := _as_western(text)) != text:
-            if not warned:
-                warn(f"{name} is not UTF-8; reading it as Windows-1252, so check its accented names")
-            text, warned = western, True
-        yield text
+    decoder = Decoder(name)
+    while data := read(_CHUNK_BYTES):
+        yield decoder.decode(data)
+    yield decoder.decode(b"", final=True)
+
+
+def read_lines(file: BinaryIO, name: str) -> Iterator[str]:
+    """The lines of `file`, each with its ending, and without the marks that files joined with cat leave."""
+    return (line.lstrip("\ufeff") for line in split_lines(decode(file, name), name))
 
 
 def split_lines(
-    pieces: Iterable[str],
-    name: str,
-    on_bad_line: Callable[[RequestError], None] | None = None,
-    keep_marks: bool = False,
+    pieces: Iterable[str], name: str, on_bad_line: Callable[[RequestError], None] | None = None
 ) -> Iterator[str]:
     """Lines that end in LF, CRLF or CR. One that is too long or is not text raises `RequestError`.
 
     With `on_bad_line` it is reported there instead, and comes as an empty line, which keeps the count.
-    Files joined with cat leave byte-order marks at the start of lines, which go unless `keep_marks`.
     """
-
-    def refuse(number: int, fault: str, hint: str) -> str:
+    for number, line in enumerate(_lines(pieces), 1):
+        if len(line) > MAX_LINE_CHARS:
+            fault, hint = f"it is over {MAX_LINE_CHARS:,} characters", "put each entry on its own line"
+        elif "\0" in line or UNDECODED in line:
+            fault, hint = "it holds a NUL, or bytes of an unknown encoding", "save the file as UTF-8"
+        else:
+            yield line
+            continue
         error = RequestError(f"{name}, line {number}: {fault}", hint)
         if on_bad_line is None:
             raise error
         on_bad_line(error)
-        return "\n"
+        yield "\n"
 
-    def checked(line: str, number: int) -> str:
-        if len(line) > MAX_LINE_CHARS:
-            return refuse(
-                number, f"it is over {MAX_LINE_CHARS:,} characters", "put each entry on its own line"
-            )
-        if _UNREADABLE.search(line):
-            return refuse(number, "it holds a NUL, or bytes of an unknown encoding", "save the file as UTF-8")
-        return line if keep_marks else line.lstrip("\ufeff")
 
-    count, rest, dropping = 0, "", False
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """A line comes as soon as it is too long, and the rest of it is dropped."""
+    rest, dropping = "", False
     for piece in pieces:
-        text = rest + piece
-        lines = io.StringIO(text, newline="").readlines()
-        # A final CR may be half of a CRLF.
-        rest = "" if not lines or text[-1] == "\n" else lines.pop()
+        lines = io.StringIO(rest + piece, newline="").readlines()
+        rest = lines.pop() if lines and lines[-1][-1] != "\n" else ""  # a final CR may be half of a CRLF
         if dropping and lines:
-            del lines[0]
-            dropping = False
-        if text.isascii() and "\0" not in text and len(text) <= MAX_LINE_CHARS:
-            yield from lines
-        else:
-            yield from (checked(line, number) for number, line in enumerate(lines, count + 1))
-        count += len(lines)
+            lines, dropping = lines[1:], False
+        yield from lines
         if len(rest) > MAX_LINE_CHARS and not dropping:
-            count, dropping = count + 1, True
-            yield checked(rest, count)
+            dropping = True
+            yield rest
         if dropping:
             rest = rest[-1:]
     if not dropping and (rest := rest.removesuffix("\x1a")):  # DOS tools end a file with Ctrl-Z
-        yield checked(rest, count + 1)
+        yield rest
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -151,34 +175,6 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
 def spreadsheet_safe(cell: str) -> str:
     """`cell`, behind an apostrophe if a spreadsheet would run it as a formula. Numbers and `-` are kept."""
     return "'" + cell if _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
-
-
-def encoding_of(head: bytes, name: str) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    for magic, (kind, hint) in _NOT_TEXT.items():
-        if head.startswith(magic):
-            raise RequestError(f"{name} is {kind}, not text", hint)
-    # Paths are mostly ASCII, so a wide encoding shows in where its zero bytes fall.
-    zeros = [head[at::4].count(0) / max(len(head[at::4]), 1) for at in range(4)]
-    if zeros[3] == 1 and zeros[2] > 0.5 > zeros[0]:
-        return "utf-32-le"
-    if zeros[0] == 1 and zeros[1] > 0.5 > zeros[3]:
-        return "utf-32-be"
-    even, odd = sorted(zeros[::2]), sorted(zeros[1::2])
-    if odd[0] > 0.3 and even[1] < 0.1:
-        return "utf-16-le"
-    if even[0] > 0.3 and odd[1] < 0.1:
-        return "utf-16-be"
-    return "utf-8"
-
-
-def _as_western(text: str) -> str:
-    def recode(found: re.Match[str]) -> str:
-        return found[0].encode(errors="surrogateescape").decode("cp1252")
-
-    return text if _NOT_WESTERN.search(text) else _UNDECODED.sub(recode, text)
 
 
 def _refuse_excess(text: str, name: str) -> None:

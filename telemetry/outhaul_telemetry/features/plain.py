@@ -1,19 +1,31 @@
 """A plain table, as people and spreadsheets write one: any usual separator, a title, numbers in any style."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
 from outhaul_core.errors import RequestError, warn
+from outhaul_core.tables import (
+    OpenQuoteError,
+    column_name,
+    fitted,
+    is_total,
+    refuse_repeated_columns,
+    split_cells,
+)
+from outhaul_core.text import read_lines
 from outhaul_core.trace import Feature
 from outhaul_telemetry.nextflow.tracefile.cells import MISSING, parse_feature
 
 MAX_COLUMNS = 1000
 _SAMPLE_ROWS = 50
+_COMMENTS = ("# ", "sep=", "```")
 _SPACES = "'’ \xa0\u202f"
 _NUMBERS = {
     mark: re.compile(
@@ -25,7 +37,6 @@ _NUMBERS = {
 }
 _NARROW = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
 _UNIT = re.compile(r"-?|\(.*\)|\[.*\]")
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -45,8 +56,7 @@ class PlainTable(NamedTuple):
         if all(not isinstance(parse_feature(title), str) for title in titles if title):
             message = f"{self.name}, line {self.header.number}, holds numbers where the header should be"
             raise RequestError(message, "begin with a line that names the columns")
-        if twice := [title for title, count in Counter(titles).items() if title and count > 1]:
-            raise RequestError(f"{self.name} has two columns named {twice[0]!r}", "remove or rename one")
+        refuse_repeated_columns(titles, self.name)
         if len(titles) > MAX_COLUMNS:
             raise RequestError(f"{self.name} has over {MAX_COLUMNS:,} columns", "keep those that are needed")
         width = max(at for at, title in enumerate(titles) if title) + 1
@@ -54,20 +64,16 @@ class PlainTable(NamedTuple):
         for number, cells in self.lines:
             if cells == titles:  # files joined with cat
                 continue
-            if _TOTAL.fullmatch(next(filter(None, cells))) and number == self.lines[-1].number:
+            if is_total(next(filter(None, cells))) and number == self.lines[-1].number:
                 warn(f"{self.name}, line {number}, looks like a total and is left out")
             elif number == self.lines[0].number and all(map(_UNIT.fullmatch, cells)):
                 warn(f"{self.name}, line {number}, holds no values, only units, and is left out")
-            elif any(cells[width:]):
-                message = f"{self.name}, line {number}, has more cells than the header's {width}"
-                raise RequestError(message, f"put quotes around a cell that holds {self.separator!r}")
             else:
-                rows.append(cells + [""] * (width - len(cells)))
-        # A column with no title is the index that pandas or R adds.
-        named = [
-            (at, title) for at, title in enumerate(titles) if title and not title.startswith("Unnamed: ")
-        ]
-        return {title: [row[at] for row in rows] for at, title in named}
+                try:
+                    rows.append(fitted(cells, width, self.separator))
+                except RequestError as error:
+                    raise RequestError(f"{self.name}, line {number}: {error.message}", error.hint) from None
+        return {title: [row[at] for row in rows] for at, title in enumerate(titles) if column_name(title)}
 
     def values(self, title: str, cells: Sequence[str]) -> list[Feature | None]:
         """A column's values. Its cells together tell whether a comma marks decimals or thousands."""
@@ -98,13 +104,11 @@ class PlainTable(NamedTuple):
         return marks.pop() if len(marks) == 1 else None
 
 
-def plain_table(text: Sequence[str], name: str) -> PlainTable:
+def plain_table(content: bytes, name: str) -> PlainTable:
     """Finds the separator and the header among the lines of a file."""
+    text = list(read_lines(io.BytesIO(content), name))
     separator = max("\t;,|", key=lambda candidate: _agreement(text, candidate))
-    try:
-        lines = list(_lines(text, separator, strict=True))
-    except csv.Error as error:
-        raise RequestError(f"{name} is not valid CSV ({error})", "check that each quote is closed") from None
+    lines = list(_lines(text, separator, name))
     if not lines:
         raise RequestError(f"{name} is empty", "give a header and at least one row")
     # A title above the header has fewer cells than the rows below.
@@ -124,18 +128,25 @@ def _has_number(line: Line) -> bool:
     return any(not isinstance(parse_feature(cell), str) for cell in line.cells)
 
 
-def _lines(text: Sequence[str], separator: str, *, strict: bool = False) -> Iterator[Line]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    start = 0
-    for row in reader:
-        # An open quote swallows the rest of the file into one cell.
-        if strict and reader.line_num > start + 1 and "".join(text[start : reader.line_num]).count('"') % 2:
-            raise csv.Error(f"line {start + 1} opens a quote")
-        start = reader.line_num
+def _lines(text: Sequence[str], separator: str, name: str) -> Iterator[Line]:
+    numbered = enumerate(text, 1)
+    for number, line in numbered:
+        try:
+            row = _row(line, separator, (more for _, more in numbered))
+        except RequestError as error:
+            raise RequestError(f"{name}, line {number}: {error.message}", error.hint) from None
         cells = [_tidy(cell) for cell in row]
-        is_comment = bool(cells) and cells[0].startswith(("# ", "sep=", "```")) and not any(cells[2:])
+        is_comment = cells[0].startswith(_COMMENTS) and not any(cells[2:])
         if any(cells) and not is_comment:
-            yield Line(reader.line_num, cells)
+            yield Line(number, cells)
+
+
+def _row(line: str, separator: str, rest: Iterator[str]) -> list[str]:
+    """A stray quote is let pass within its line, but could swallow the rows below it."""
+    try:
+        return split_cells(line, separator, strict=False)
+    except OpenQuoteError:
+        return split_cells(line, separator, rest)
 
 
 def _tidy(cell: str) -> str:
@@ -147,10 +158,11 @@ def _tidy(cell: str) -> str:
 
 def _agreement(text: Sequence[str], separator: str) -> int:
     """How many of the first rows have the same number of cells, above one."""
-    try:
-        widths = Counter(len(line.cells) for line in islice(_lines(text, separator), _SAMPLE_ROWS))
-    except csv.Error:
-        return 0
+    rows = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    filled = (row for row in rows if any(row) and not row[0].startswith(_COMMENTS))
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        widths.update(map(len, islice(filled, _SAMPLE_ROWS)))
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 

@@ -1,6 +1,5 @@
 """Input features from a user's script, which is run once for each task and prints CSV."""
 
-import io
 import os
 import shlex
 import shutil
@@ -13,7 +12,6 @@ from contextlib import suppress
 from typing import IO
 
 from outhaul_core.errors import RequestError, warn, warnings_to
-from outhaul_core.text import read_lines
 from outhaul_core.trace import COPY_PROCESS, Feature, Task
 from outhaul_telemetry.features.joining import with_features
 from outhaul_telemetry.features.plain import Line, plain_table
@@ -154,7 +152,7 @@ def _features(output: bytes) -> dict[str, Feature]:
     if not output.strip():
         return {}  # the script has nothing to say about this task
     name = "the script's output"
-    table = plain_table(list(read_lines(io.BytesIO(output), name)), name)
+    table = plain_table(output, name)
     header = table.header.cells
     if [title.lower() for title in header] in _PAIR_HEADERS:
         pairs = table.lines

@@ -14,6 +14,7 @@ from typing import Any
 from outhaul_core.errors import RequestError, warn, warnings_to
 from outhaul_core.files import open_url
 from outhaul_core.storage.store import Connection
+from outhaul_core.tables import MAX_TITLE_LINES
 from outhaul_core.text import read_lines, spreadsheet_safe
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.features.plain import PlainTable, plain_table
@@ -28,36 +29,12 @@ MAX_TABLE_BYTES = 256 << 20
 _TRACE_HEADER = re.compile(r"\b(task_id|native_id|workdir)\b|\bhash\b.*\b(status|realtime)\b", re.IGNORECASE)
 _TESSERACT_NAME = re.compile(r"[^.]+\.(.+)\.trace\.txt")
 # Tesseract's columns, in its order. `script` and `env` stay out: they may hold secrets.
-_EXPORTED = (
-    *(
-        "hash",
-        "task_id",
-        "native_id",
-        "process",
-        "tag",
-        "name",
-        "status",
-        "exit",
-        "module",
-        "container",
-        "cpus",
-    ),
-    *("time", "disk", "memory", "attempt", "submit", "start", "complete", "duration", "realtime", "queue"),
-    *(
-        "%cpu",
-        "%mem",
-        "rss",
-        "vmem",
-        "peak_rss",
-        "peak_vmem",
-        "rchar",
-        "wchar",
-        "syscr",
-        "syscw",
-        "read_bytes",
-    ),
-    *("write_bytes", "vol_ctxt", "inv_ctxt", "workdir", "scratch", "error_action"),
+_TESSERACT_HEADER = (
+    "hash task_id native_id process tag name status exit module container cpus time disk memory attempt "
+    "submit start complete duration realtime queue %cpu %mem rss vmem peak_rss peak_vmem rchar wchar "
+    "syscr syscw read_bytes write_bytes vol_ctxt inv_ctxt workdir scratch error_action"
 )
+_EXPORTED = _TESSERACT_HEADER.split()
 _EXPORTED_IF_KNOWN = ("hostname", "cpu_model", "accelerator", "accelerator_type")
 
 
@@ -73,7 +50,7 @@ def read_tables(locations: Iterable[Location], *, connection: Connection | None 
         if _is_trace(content, name):
             rows = list(read_trace(io.BytesIO(content), name))
         else:
-            rows = _records(plain_table(list(read_lines(io.BytesIO(content), name)), name))
+            rows = _records(plain_table(content, name))
         if not rows:
             warn(f"{name} has no rows")
         _mention_stray_text(rows, name)
@@ -103,7 +80,7 @@ def _is_trace(content: bytes, name: str) -> bool:
     if content.startswith(b"\x1f\x8b"):
         return True
     with warnings_to(lambda _: None):
-        first_lines = islice(read_lines(io.BytesIO(content), name), 50)
+        first_lines = islice(read_lines(io.BytesIO(content), name), MAX_TITLE_LINES)
         return any(_TRACE_HEADER.search(line[:2000]) for line in first_lines)
 
 

@@ -43,16 +43,61 @@ def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark
     [
         ("ok\nобразец\n".encode("cp1251"), "line 2: .*unknown encoding"),
         ("ok\nサンプル\n".encode("cp932"), "line 2: .*unknown encoding"),
-        (b"\xef\xbb\xbfok\ncaf\xe9\n", "line 2: .*unknown encoding"),
-        ("ok\ncut".encode("utf-16")[:-1], "line 2: .*unknown encoding"),
+        (b"\xef\xbb\xbfok\ncaf\xe9\n", "line 1: .*unknown encoding"),
+        ("ok\ncut".encode("utf-16")[:-1], "line 1: .*unknown encoding"),
+        ("ok\n東京、".encode("cp932") + b"x\n", "line 2: .*unknown encoding"),
+        ("ok\nšťastný\n".encode() + b"caf\xe9\n", "line 2: .*unknown encoding"),
+        ("é\n".encode() * 50_000 + b"caf\xe9\n", "line 50001: .*unknown encoding"),
         (b"s3://work/a\0s3://work/b\0", "line 1: it holds a NUL"),
         (b"PK\x03\x04\x14\0", "spreadsheet.*save it as CSV"),
         (b"\x1f\x8b\x08\0", "gzip"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_what_cannot_be_read_for_certain_is_refused(data, message, warnings):
     with pytest.raises(RequestError, match=message):
         list(read_lines(io.BytesIO(data), "m"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "é",
+        "a\n",
+        "@@##\n",
+        "样本\n",
+        "ÀÉÎÕÜ.txt\n",
+        "s3://w/Ã©\n",
+        "s3://w/\x01\x1b[0m\x7f\n",
+        "s3://w/encoding=cp1252/é\n",
+        "s3://w/😀/образец/עברית\n",
+    ],
+)
+def test_valid_utf8_is_read_as_nothing_else(text):
+    for data in text.encode(), text.encode("utf-8-sig"):
+        assert list(read_lines(io.BytesIO(data), "m")) == [text]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")), st.integers(1, 40))
+def test_any_utf8_name_is_read_wherever_a_piece_ends(name, step):
+    lines = ["source,target\n", f"s3://work/{name},s3://results/\n"]
+    data = b"".join(line.encode() for line in lines[1:])
+    pieces = [lines[0].encode(), *(data[at : at + step] for at in range(0, len(data), step))]
+    assert list(read_lines(Trickle(pieces), "m")) == lines
+
+
+@pytest.mark.parametrize("text", ["é\r\n", "café", "Müller’s\n", "a,n\n€5,1\n"])
+def test_a_few_bytes_of_windows_1252_are_enough(text, warnings):
+    assert "".join(read_lines(io.BytesIO(text.encode("cp1252")), "m")) == text
+    assert len(warnings) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("before", [65_534, 65_535, 65_536, 500_000])
+def test_the_first_accent_may_come_late_or_across_two_reads(encoding, before, warnings):
+    text = ("s3://w/a\n" * before)[:before] + "é–\n"
+    assert "".join(read_lines(io.BytesIO(text.encode(encoding)), "m")) == text
+    assert len(warnings) == (encoding == "cp1252")
 
 
 def test_an_endless_line_is_refused_at_the_limit(warnings):

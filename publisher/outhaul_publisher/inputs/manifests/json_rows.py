@@ -4,12 +4,13 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from outhaul_core.errors import RequestError
+from outhaul_core.tables import PADDING
 from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import shown
-from outhaul_publisher.inputs.manifests.cells import PADDING
 from outhaul_publisher.inputs.manifests.manifest import (
     MAX_DEPTH,
     BadNodeError,
@@ -20,8 +21,7 @@ from outhaul_publisher.inputs.manifests.manifest import (
     too_long,
 )
 
-_SPACE = re.compile(r"[ \t\n]*")
-_EMPTY_LISTS = re.compile(r"(?:[ \t\n]*+\[[ \t\n]*+\])*+[ \t\n]*+")
+_SPACE = re.compile(r"[ \t\n\x1a]*")
 _WRAPPER = re.compile(r'\{\s*"files"\s*:\s*(?=\[)')
 
 
@@ -44,93 +44,74 @@ def read_lines(lines: Iterable[tuple[int, str]], manifest: Manifest) -> Iterator
 
 def read_document(pieces: Iterator[str], manifest: Manifest) -> Iterator[Row]:
     """A list of rows, `{"files": [...]}`, or one row; or several of those, one after another."""
-    document = _Document(pieces)
+    window = _Window(pieces)
     try:
-        while document.next_char(_EMPTY_LISTS):
-            yield from document.rows()
+        while window.next_char:
+            is_wrapped = window.skip(_WRAPPER)
+            if not window.take("["):
+                yield window.row()
+                continue
+            while not window.take("]"):
+                yield window.row()
+                if not window.take(",") and window.next_char != "]":
+                    raise window.error("Expecting ',' or ']'")
+            if is_wrapped and not window.take("}"):
+                raise window.error("Expecting '}', since nothing may stand beside \"files\"")
     except json.JSONDecodeError as error:
-        line, column = document.place_of(error)
-        raise manifest.at(line, _explain(error, column)) from None
+        window.move_to(error.pos)
+        raise manifest.at(window.line, _explain(error, window.column)) from None
     except BadNodeError as error:
-        raise manifest.at(document.line, error) from None
+        raise manifest.at(window.line, error) from None
 
 
-class _Document:
-    """Steps through the outer list by itself, so that each row knows its line and only a few are held."""
+class _Window:
+    """The next few megabytes of a document. `json` reads a row at a time from it, so memory stays flat."""
 
     def __init__(self, pieces: Iterator[str]) -> None:
-        self._pieces = pieces
-        self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        self._text = ""
-        self._has_ended = False
-        self._at = self._counted_to = 0
-        self._lines_before = self._columns_before = 0  # of `_text`
-        self.line = 1
+        self._pieces = map(io.IncrementalNewlineDecoder(None, translate=True).decode, pieces)
+        self._text, self._at = "", 0
+        self.line = self.column = 1
+        self._step_to(0)
 
-    def next_char(self, skipped: re.Pattern[str] = _SPACE) -> str:
-        while True:
-            if space := skipped.match(self._text, self._at):
-                self._at = space.end()
-            if self._has_ended or len(self._text) - self._at >= 2 * MAX_LINE_CHARS:
-                return self._text[self._at : self._at + 1]
-            self._read_on()
+    def take(self, char: str) -> bool:
+        if is_next := self.next_char == char:
+            self._step_to(self._at + 1)
+        return is_next
 
-    def place_of(self, error: json.JSONDecodeError) -> tuple[int, int]:
-        return self._lines_before + error.lineno, error.colno + self._columns_before * (error.lineno == 1)
+    def skip(self, pattern: re.Pattern[str]) -> bool:
+        if found := pattern.match(self._text, self._at):
+            self._step_to(found.end())
+        return bool(found)
 
-    def rows(self) -> Iterator[Row]:
-        if wrapper := _WRAPPER.match(self._text, self._at):
-            self._at = wrapper.end()
-        if self.next_char() != "[":
-            yield self._row()
-            return
-        self._at += 1
-        while self.next_char() != "]":
-            yield self._row()
-            if self.next_char() != "]":
-                self._take(",", "Expecting ',' or ']'")
-        self._at += 1
-        if wrapper:
-            self._take("}", "Expecting '}', since nothing may stand beside \"files\"")
-
-    def _read_on(self) -> None:
-        self._count_lines()
-        line_start = self._text.rfind("\n", 0, self._at) + 1
-        self._columns_before = self._at - line_start + (0 if line_start else self._columns_before)
-        self._lines_before = self.line - 1
-        kept = [self._text[self._at :]]
-        chars = len(kept[0])
-        for piece in self._pieces:
-            kept.append(self._newlines.decode(piece))
-            if (chars := chars + len(kept[-1])) >= 3 * MAX_LINE_CHARS:
-                self._text = "".join(kept)
-                break
-        else:
-            self._text, self._has_ended = "".join(kept).removesuffix("\x1a"), True
-        self._at = self._counted_to = 0
-
-    def _count_lines(self) -> None:
-        self.line += self._text.count("\n", self._counted_to, self._at)
-        self._counted_to = self._at
-
-    def _take(self, char: str, otherwise: str) -> None:
-        if self.next_char() != char:
-            raise json.JSONDecodeError(otherwise, self._text, self._at)
-        self._at += 1
-
-    def _row(self) -> Row:
-        self._count_lines()
-        furthest = self._at + MAX_LINE_CHARS
+    def row(self) -> Row:
+        line, furthest = self.line, self._at + MAX_LINE_CHARS
         try:
-            entry, self._at = _decode(self._text, self._at)
+            entry, end = _decode(self._text, self._at)
         except json.JSONDecodeError as error:
             reached = len(self._text) if error.msg.startswith("Unterminated") else error.pos
-            if reached > furthest:
-                raise too_long() from None
-            raise
-        if self._at > furthest:
+            raise too_long() if reached > furthest else error from None
+        if end > furthest:
             raise too_long()
-        return entry_row(self.line, entry)
+        self._step_to(end)
+        return entry_row(line, entry)
+
+    def error(self, message: str) -> json.JSONDecodeError:
+        return json.JSONDecodeError(message, self._text, self._at)
+
+    def move_to(self, end: int) -> None:
+        last = self._text.rfind("\n", self._at, end)
+        self.line += self._text.count("\n", self._at, end)
+        self.column = end - last if last >= 0 else self.column + end - self._at
+        self._at = end
+
+    def _step_to(self, end: int) -> None:
+        """And on to the next token, with room for the longest row after it."""
+        while space := _SPACE.match(self._text, end):
+            self.move_to(space.end())
+            if len(self._text) - self._at > MAX_LINE_CHARS + 16 or not (more := [*islice(self._pieces, 16)]):
+                break
+            self._text, self._at, end = "".join([self._text[self._at :], *more]), 0, 0
+        self.next_char = self._text[self._at : self._at + 1]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -59,8 +59,7 @@ def _rows(pieces: Iterator[str], stated: str | None, manifest: Manifest, is_pipe
 
         yield from yaml_rows.read(split_lines(pieces, manifest.name), manifest)
     else:
-        # These strip a mark as padding, and so can keep one that is inside quotes.
-        lines = enumerate(split_lines(pieces, manifest.name, manifest.on_bad_row, keep_marks=True), 1)
+        lines = enumerate(split_lines(pieces, manifest.name, manifest.on_bad_row), 1)
         if kind == "jsonl":
             yield from json_rows.read_lines(lines, manifest)
         elif kind == "list":
@@ -73,7 +72,7 @@ def _peek(pieces: Iterator[str]) -> tuple[str, str]:
     """The text up to the first line that is not blank or a comment, and that line."""
     head = line = ""
     for piece in pieces:
-        head += piece
+        head = (head + piece).removeprefix("\ufeff")
         found = _FIRST_ENTRY.match(head)
         assert found  # every part of the pattern is optional
         line = found[1]

@@ -1,7 +1,7 @@
-"""YAML, built from the parser's events.
+"""YAML, from PyYAML's events.
 
-So rows stream and know their lines, every scalar stays text (`no`, `1.10`, `012`), a repeated key is seen,
-and an alias is a reference that is never expanded.
+Its loaders hold a whole document, and expand each `<<`. Here rows stream and know their lines, every scalar
+stays text (`no`, `1.10`, `012`), a repeated key is seen, and an alias is a reference.
 """
 
 import re
@@ -34,50 +34,44 @@ _QUOTE_IT = "check the indentation (spaces, not tabs), and quote a value that ho
 
 def read(lines: Iterator[str], manifest: Manifest) -> Iterator[Row]:
     """Each document is a list of rows, that list under `files`, or one row."""
-    stream = _Stream(lines)
-    parser = _Parser(stream, manifest)
+    parser = _Parser(lines, manifest)
     try:
         yield from parser.rows()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        fault = RequestError(f"not valid YAML: {one_line(error.problem or '')}", stream.hint)
-        raise manifest.at(min(mark.line + 1, stream.line) if mark else stream.line, fault) from None
+        fault = RequestError(f"not valid YAML: {one_line(error.problem or '')}", parser.hint)
+        raise manifest.at(
+            min(mark.line + 1, parser.lines_read) if mark else parser.lines_read, fault
+        ) from None
     except (yaml.YAMLError, UnicodeError):
         fault = RequestError("not valid YAML: it holds a control character", "remove it")
-        raise manifest.at(stream.line, fault) from None
+        raise manifest.at(parser.lines_read, fault) from None
     except BadNodeError as error:
         raise manifest.at(parser.line, error) from None
 
 
-class _Stream:
-    """Lines, as the file that the parser wants."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
-        self.line = self.row_chars = 0
-        self.hint = _QUOTE_IT  # the likeliest cure, should the parser fail
+class _Parser:
+    def __init__(self, lines: Iterator[str], manifest: Manifest) -> None:
+        self._lines, self._manifest = lines, manifest
+        self._events: Iterator[Any] = yaml.parse(self, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._anchors: dict[str, tuple[Any, int]] = {}  # each with the number of values in it
+        self._chars_in_row = self._values_in_row = self._values_in_anchors = self.lines_read = 0
+        self.line = 1
+        self.hint = _QUOTE_IT  # the likeliest fix, should PyYAML fail
 
     def read(self, _size: int = 0, /) -> str:
-        text = next(self._lines, "")
-        self.line += bool(text)
+        """PyYAML's file. It gives a line at a time, so that a pipe's rows do not wait."""
+        text = next(self._lines, "").lstrip("\ufeff")  # files joined with cat have a mark each
+        self.lines_read += bool(text)
         if text.startswith("```"):
             self.hint = "remove the Markdown fence"
         elif ":\u00a0" in text:
-            self.hint = f"replace the no-break space on line {self.line} with a plain one"
+            self.hint = f"replace the no-break space on line {self.lines_read} with a plain one"
         if not text.lstrip().startswith("#"):
-            self.row_chars += len(text)
-        if self.row_chars > 2 * MAX_LINE_CHARS:  # the parser reads a line ahead
+            self._chars_in_row += len(text)
+        if self._chars_in_row > 2 * MAX_LINE_CHARS:  # PyYAML reads a line ahead
             raise too_long()
         return text
-
-
-class _Parser:
-    def __init__(self, stream: _Stream, manifest: Manifest) -> None:
-        self._stream, self._manifest = stream, manifest
-        self._events: Iterator[Any] = yaml.parse(stream, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self._anchors: dict[str, tuple[Any, int]] = {}  # each with the number of values in it
-        self._values_in_row = self._values_in_anchors = 0
-        self.line = 1
 
     def rows(self) -> Iterator[Row]:
         for event in self._events:
@@ -117,7 +111,7 @@ class _Parser:
                 yield entry_row(line, entry)
 
     def _begin_row(self) -> int:
-        self._stream.row_chars = self._values_in_row = 0
+        self._chars_in_row = self._values_in_row = 0
         return self.line
 
     def _next(self) -> Any:

@@ -24,10 +24,10 @@ _NAMES = {
     Kind.PERCENT: "%cpu %mem",
 }
 COLUMNS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
-DEFAULT_COLUMNS = (
-    *("task_id", "hash", "native_id", "name", "status", "exit", "submit", "duration", "realtime"),
-    *("%cpu", "peak_rss", "peak_vmem", "rchar", "wchar"),
+_DEFAULT = (
+    "task_id hash native_id name status exit submit duration realtime %cpu peak_rss peak_vmem rchar wchar"
 )
+DEFAULT_COLUMNS = tuple(_DEFAULT.split())
 KEYWORDS = {
     "status": ("NEW", "SUBMITTED", "RUNNING", "COMPLETED", "FAILED", "ABORTED", "CACHED"),
     "error_action": ("RETRY", "IGNORE", "FINISH", "TERMINATE"),

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from outhaul_core.errors import RequestError
+from outhaul_core.tables import SEPARATORS, OpenQuoteError, column_name, read_row
 from outhaul_telemetry.nextflow.tracefile.cells import HASH, MISSING
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, KEYWORDS, Kind
 
@@ -45,8 +47,7 @@ _BENCHMARK_KEY = "node_type"  # Tesseract's table of node types has no trace col
 class Layout:
     def __init__(self, titles: list[str], separator: str) -> None:
         self.separator = separator
-        # A column with no title, such as the index that pandas adds, is named "".
-        self.columns = ["" if re.fullmatch(r"Unnamed: \d+", title) else title for title in titles]
+        self.columns = [column_name(title) for title in titles]
         for index, title in enumerate(titles):
             if (known := _BY_PLAIN_NAME.get(_plain(title))) and known not in titles:
                 self.columns[index] = known
@@ -67,9 +68,9 @@ class Layout:
         if len(line) > 100_000:
             return None
         line = line.removeprefix("#")
-        first_gap = re.search(r"(?<=\w)\"?([^\w%\"]+)", line)
+        first_gap = re.search(r"(?<=\w)\"?([^\w%\"\r]+)", line)
         layouts = []
-        for separator in ("\t", ",", ";", "|", *(first_gap.groups() if first_gap else ())):
+        for separator in (*SEPARATORS, *(first_gap.groups() if first_gap else ())):
             titles = split_quoted(line, separator) or line.split(separator)
             layouts.append(cls([title.strip() for title in titles], separator))
         best = max(layouts, key=lambda layout: layout.known)
@@ -123,27 +124,12 @@ class Layout:
 
 def split_quoted(text: str, separator: str) -> list[str] | None:
     """The cells of a row quoted as spreadsheets do. None if it is not one; [] if a quote is still open."""
-    cells, at = [], 0
-    while True:
-        if opening := _OPENING_QUOTE.match(text, at):
-            if not (quoted := _QUOTED_REST.match(text, opening.end())):
-                return []
-            cells.append(quoted[1].replace('""', '"'))
-            end = quoted.end()
-            if end < len(text) and not text.startswith(separator, end):
-                return None
-        else:
-            end = found if (found := text.find(separator, at)) >= 0 else len(text)
-            cells.append(text[at:end])
-            if "\n" in cells[-1]:
-                return None
-        if end == len(text):
-            return cells
-        at = end + len(separator)
-
-
-_OPENING_QUOTE = re.compile(r' ?"')
-_QUOTED_REST = re.compile(r'((?:[^"]++|"")*+)"')
+    try:
+        return read_row([text], separator, spaced=f'{separator} "' in text) if len(separator) == 1 else None
+    except OpenQuoteError:
+        return []
+    except RequestError:
+        return None
 
 
 def _fits(column: str, cell: str) -> bool:

@@ -1,19 +1,20 @@
 """Trace files into records. What cannot be read for certain is refused, with its line and the reason."""
 
 import gzip
+import re
 import zlib
 from collections import deque
 from collections.abc import Iterator
 from typing import IO, Any
 
 from outhaul_core.errors import RequestError, Shortfall, warn
+from outhaul_core.tables import MAX_ROW_CHARS, MAX_TITLE_LINES, is_total, refuse_repeated_columns
+from outhaul_core.text import UNDECODED, Decoder
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.nextflow.tracefile.cells import MISSING, CellError, CellReader, has_unit
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind
 from outhaul_telemetry.nextflow.tracefile.layout import MULTI_LINE, Layout, split_quoted
-from outhaul_telemetry.nextflow.tracefile.lines import MAX_ROW_CHARS, LineSplitter
 
-_MAX_LINES_ABOVE_HEADER = 50
 _CHUNK_BYTES = 1 << 18
 _IDENTITY = ("task_id", "hash", "name", "process", "status")
 _USE_THE_ORIGINAL = "correct it, or use the file as Nextflow wrote it"
@@ -47,7 +48,8 @@ class TraceParser:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._splitter = LineSplitter(name)
+        self._decoder = Decoder(name)
+        self._newline = self._rest = ""
         self._waiting: deque[str] = deque()
         self._line_number = 0
         self._table: _Table | None = None
@@ -58,19 +60,29 @@ class TraceParser:
         return self._table.layout.columns if self._table else None
 
     def feed(self, data: bytes) -> Iterator[TraceRecord]:
-        self._waiting.extend(self._splitter.feed(data))
+        self._split(data, final=False)
         return self._drain()
 
     def close(self) -> Iterator[TraceRecord]:
-        self._waiting.extend(self._splitter.feed(b"", final=True))
+        self._split(b"", final=True)
         yield from self._drain()
-        if last := self._splitter.unfinished():
+        if last := self._rest.lstrip("\ufeff").rstrip("\r\x1a\0"):
             yield from self._take_unfinished(last)
         if self._table is None:
             raise self._no_header()
         yield from self._table.finish()
-        if self._splitter.guessed_encoding:
-            warn(f"{self._name} is not UTF-8, and was read as Windows-1252: check its accented names")
+
+    def _split(self, data: bytes, final: bool) -> None:
+        text = self._rest + self._decoder.decode(data, final)
+        # A lone CR ends lines only in a file whose first line ends so. Elsewhere it is part of a script.
+        if not self._newline and (end := re.search(r"\n|\r(?=[^\r\n])" + (r"|\r" if final else ""), text)):
+            self._newline = end[0]
+        *lines, self._rest = text.split(self._newline or "\n")
+        if len(self._rest) > MAX_ROW_CHARS:
+            message = f"{self._name} has a line of over {MAX_ROW_CHARS:,} characters"
+            raise RequestError(message, "name a trace file")
+        # Files joined with cat have a mark each.
+        self._waiting.extend(line.lstrip("\ufeff").rstrip("\r") for line in lines)
 
     def _take_unfinished(self, line: str) -> Iterator[TraceRecord]:
         # An editor may drop the last line end, but so may a run that was killed in the middle of a row.
@@ -101,7 +113,7 @@ class TraceParser:
     def _begin(self, line: str) -> None:
         if layout := Layout.of(line):
             self._table = _Table(layout, self._name)
-        elif self._line_number > _MAX_LINES_ABOVE_HEADER:
+        elif self._line_number > MAX_TITLE_LINES:
             raise self._no_header()
 
     def _no_header(self) -> RequestError:
@@ -126,10 +138,7 @@ class _Table:
         self._first_line = 0
         self._quote_open = False
         self._script_is_quoted = False  # then only the closing quote ends it, whatever its lines look like
-        named = [column for column in layout.columns if column]
-        if len(set(named)) < len(named):
-            twice = next(column for column in named if named.count(column) > 1)
-            raise RequestError(f"{name} has two columns named {twice!r}", "remove or rename one")
+        refuse_repeated_columns(layout.columns, name)
         if layout.multi_line and not (layout.shows_start or layout.shows_end):
             raise RequestError(
                 f"nothing in {name} shows where one script ends and the next begins", _USE_TABS
@@ -187,6 +196,8 @@ class _Table:
             text = text.rstrip("\n")
         if not text.strip():
             return
+        if UNDECODED in text:
+            raise self._error("holds bytes of an unknown encoding", "save the file as UTF-8")
         row = self._cut(text)
         identity = [row[column].strip() for column in _IDENTITY if column in row]
         if len(identity) > 1 and not any(identity):
@@ -199,11 +210,7 @@ class _Table:
             return True
         cells = line.split(self.layout.separator)
         is_comment = line.startswith("#") and len(cells) < len(self.layout.columns)
-        is_total = cells[0].strip('": ').lower() in ("total", "sum") and self.layout.columns[0] in (
-            "task_id",
-            "hash",
-        )
-        if is_comment or is_total:
+        if is_comment or (self.layout.columns[0] in ("task_id", "hash") and is_total(cells[0].strip('" '))):
             warn(f"{self._name}, line {self._first_line}, is a comment or a total, and is left out")
             return True
         return False

@@ -31,6 +31,10 @@ SAVED = {
     "tabs.tsv": CSV.replace(",", "\t"),
     "tabs.csv": CSV.replace(",", "\t"),
     "semicolons.csv": "sep=;\r\n" + CSV.replace(",", ";").replace("\n", "\r\n"),
+    "bars.tab": CSV.replace(",", "|"),
+    "padded-quotes.csv": CSV.replace(A, f' "{A}"\u00a0').replace("GLACIER", '\t"GLACIER" '),
+    "fifty-titles.csv": "Results\n" * 50 + CSV,
+    "plain.ndjson": JSONL,
     "mac.csv": CSV.replace("\n", "\r"),
     "unicode-text.txt": CSV.replace(",", "\t").encode("utf-16"),
     "titled.csv": "Results to publish,,\nSource: LIMS export\n,,\n" + CSV + ",,\n\n",
@@ -63,6 +67,39 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_way_of_saving_gives_the_same_requests_by_name_or_by_content(name):
     assert read(SAVED[name], name) == read(SAVED[name], "standard input") == TWO
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "wrapped.json", "plain.jsonl", "plain.yaml"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding",
+    ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"],
+)
+def test_every_encoding_is_read_from_a_file_and_from_a_pipe(name, ending, encoding, warnings):
+    data = SAVED[name].replace(B, B + "é").replace("\n", ending).encode(encoding)
+    reading, writing = os.pipe()
+    os.write(writing, data)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        piped = list(read_manifest(pipe, "-", PLAIN, TO))
+    assert read(data, name) == piped == [TWO[0], Request(B + "é", TO, PLAIN)]
+
+
+def test_only_the_quoted_one_of_two_like_cells_keeps_its_padding():
+    assert read(f'source,target\n"{A} ",{A} \n') == [Request(A + " ", A, PLAIN)]
+
+
+def test_a_quoted_cell_may_be_as_long_as_a_line():
+    assert len(read(f'source,_note\n{A},"{("x" * 999 + chr(10)) * 1048}"\n')) == 1
+    with pytest.raises(RequestError, match="line 2: a quote is never closed"):
+        read(f'source,_note\n{A},"{("x" * 999 + chr(10)) * 1050}"\n')
+
+
+def test_a_row_may_have_a_thousand_fields():
+    row = {"source": A} | {f"_{number}": "" for number in range(999)}
+    assert len(read(json.dumps(row))) == 1
+    with pytest.raises(RequestError, match="over 1,000 fields"):
+        read(json.dumps(row | {"_": ""}))
 
 
 def test_a_list_goes_into_the_folder(tmp_path, monkeypatch):

@@ -43,11 +43,13 @@ def test_a_table_with_no_trace_column_reads_the_same_however_it_was_saved(saved,
         ("", "is empty"),
         ("1,2\n3,4\n", "numbers where the header should be"),
         ("a,a\n1,2\n", "two columns named 'a'"),
-        ("a,b\n1,2\n1,200,3\n", "line 3, has more cells"),
-        ("a,b\nx,1,200\ny,1,300\n", "line 2, has more cells"),
+        ("a,b\n1,2\n1,200,3\n", "line 3: the row has 3 cells, not 2"),
+        ("a,b\nx,1,200\ny,1,300\n", "line 2: the row has 3 cells, not 2"),
         ('a,b\nx,"1,200"\n', "'1,200', which could be a decimal or thousands"),
         ("a;b\nx;1.200\n", "'1.200', which could be"),
-        ('a,b\n"x,1\ny,2\n', "line 2 opens a quote"),
+        ('a,b\n"x,1\ny,2\n', "line 2: a quote is never closed"),
+        ('a,"b\nx,1\ny,2\n', "line 1: a quote is never closed"),
+        ('a,b\n"x,1\n"y",2\n', "line 2: text follows a closing quote"),
     ],
 )
 def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
@@ -65,6 +67,11 @@ def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
 def test_text_among_numbers_is_pointed_out(saved, content, values, said, warnings):
     assert [record.features["n"] for record in read_tables([saved(content)])] == values
     assert said in warnings[0]
+
+
+def test_a_cell_may_hold_quotes_and_line_breaks(saved):
+    records = read_tables([saved('n\tnote\n1\t5" disk\n2\t"a\nb"\n')])
+    assert [record.features["note"] for record in records] == ['5" disk', "a\nb"]
 
 
 def test_a_total_below_the_rows_is_no_task(saved, warnings):

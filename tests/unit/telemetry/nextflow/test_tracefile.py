@@ -22,11 +22,18 @@ from outhaul_telemetry.nextflow.tracefile import (
 FIELDS = ["task_id", "hash", "name", "status", "exit", "submit", "realtime", "%cpu", "peak_rss"]
 RECORDS = [
     TraceRecord(
-        task_id=1, hash="9c/41d07b", name="ALIGN (é1, lane 2)", status="COMPLETED", exit=0,
-        submit=1772446530250, realtime=91000, pcpu=97.5, peak_rss=5767168,
+        task_id=1,
+        hash="9c/41d07b",
+        name="ALIGN (é1, lane 2)",
+        status="COMPLETED",
+        exit=0,
+        submit=1772446530250,
+        realtime=91000,
+        pcpu=97.5,
+        peak_rss=5767168,
     ),
     TraceRecord(task_id=2, hash="2e/88a0c1", name="QC:INDEX", status="FAILED", submit=1772446531000),
-]  # fmt: skip
+]
 SCRIPT = '\n    "$BIN" a,b \\\n\t--x\t1 "open\n\n# note\n1\t2\n    '
 
 
@@ -178,6 +185,13 @@ def test_a_growing_file_gives_the_same_rows_wherever_it_is_cut(scripts, step):
     assert list(parser.close()) == []
 
 
+def test_a_row_may_have_four_mebi_characters():
+    script = "x" * (4 << 20)
+    assert read(f'hash,script,exit\n9c/41d07b,"{script[20:]}",0\n')[0].script == script[20:]
+    with pytest.raises(RequestError, match="over 4,194,304 characters"):
+        read(f'hash,script,exit\n9c/41d07b,"{script}",0\n')
+
+
 def test_half_a_row_waits_and_a_bad_row_can_be_passed_over():
     parser = TraceParser("t")
     assert list(parser.feed(b"task_id\trss\n1\t12")) == []
@@ -194,6 +208,7 @@ def test_half_a_row_waits_and_a_bad_row_can_be_passed_over():
         ("", "is empty"),
         ("source,target\na,b\n", "no header"),
         ("PK\x03\x04", "spreadsheet"),
+        ("task_id\ttag\n1\tобразец\n".encode("cp1251"), "line 2, holds bytes of an unknown encoding"),
         ("task_id\trss\trss\n", "two columns"),
         ("task_id\trss\tvmem\n1\t2\n", "line 2, has 2 cells"),
         ("task_id\trss\n1\t1.234\n", "decimal mark or a thousands mark"),

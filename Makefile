@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DEMO_INSTALLED := .venv/demo-installed
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 FETCH := $(BIN)/python -m outhaul.demo.programs .tools
-PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := $(BIN)/pytest --dist worksteal
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
@@ -19,10 +19,10 @@ demo: $(DEMO_INSTALLED)
 	$(BIN)/outhaul demo $(ARGS)
 
 test-unit: compiled
-	$(PYTEST) tests/unit $(ARGS)
+	$(PYTEST) -n 2 tests/unit $(ARGS)
 
 test: tools
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -n 3 $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

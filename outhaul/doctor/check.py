@@ -1,17 +1,4 @@
-"""What the doctor finds."""
+# SEAM: cli/commands/doctor.py should import this from `checks`.
+from outhaul.doctor.checks import Check
 
-from typing import Any, Literal, NamedTuple
-
-from outhaul.run.iam_hints import IamHint
-from outhaul_core import permissions
-
-
-class Check(NamedTuple):
-    name: str
-    status: Literal["ok", "warning", "failed", "skipped"]
-    message: str
-    cure: IamHint | None = None
-
-    def as_json(self) -> dict[str, Any]:
-        policy = permissions.policy(self.cure.statements) if self.cure else None
-        return {"name": self.name, "status": self.status, "message": self.message, "policy": policy}
+__all__ = ["Check"]

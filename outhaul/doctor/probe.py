@@ -21,11 +21,11 @@ _RANGE_REFUSED = re.compile(r": Invalid(Request|Argument|Range)\b")
 class Probe:
     """The upload is never completed, so no object comes of it."""
 
-    def __init__(self, transfer: Transfer, options: WriteOptions, terms: Terms, patience_s: float) -> None:
+    def __init__(self, transfer: Transfer, options: WriteOptions, terms: Terms, timeout_s: float) -> None:
         self.transfer = transfer
         self.worker = "a worker"
         self.upload: Upload | None = None
-        self._options, self._terms, self._patience_s = options, terms, patience_s
+        self._options, self._terms, self._timeout_s = options, terms, timeout_s
         self._events: asyncio.Queue[Event] = asyncio.Queue()
 
     async def run(self, executor: Executor) -> Outcome | None:
@@ -39,16 +39,16 @@ class Probe:
         finally:
             await executor.close()
 
-    async def abort(self, site: PacedStore) -> None:
+    async def abort(self, store: PacedStore) -> None:
         """Also any upload whose reply was lost. The key is this probe's alone."""
         url, uploads = self.transfer.target, {self.upload.id} if self.upload else set()
         with contextlib.suppress(StoreError):  # the target's own check tells of this
-            uploads |= {each.id for each in await site.open_uploads(url, 0)}
+            uploads |= {each.id for each in await store.open_uploads(url, 0)}
         for upload_id in uploads:
-            await site.abort_upload(Upload(url, upload_id))
+            await store.abort_upload(Upload(url, upload_id))
 
     async def _copy_part(self, executor: Executor, upload: Upload) -> Outcome | None:
-        """Unlike a look at the source, this needs its KMS key, and a route between the two buckets."""
+        """Unlike a HEAD of the source, this needs its KMS key, and a route between the two buckets."""
         is_small = self.transfer.size <= SMALL_BYTES
         step = PartCopy(self.transfer, upload.id, Part(1, 0, self.transfer.size if is_small else 1))
         failure = await self._ask(executor, 2, "parts", parts=[step])
@@ -61,7 +61,7 @@ class Probe:
         )
         waiting_on = None
         try:
-            async with asyncio.timeout(self._patience_s):
+            async with asyncio.timeout(self._timeout_s):
                 while True:
                     match await self._events.get():
                         case Refused(why=why):
@@ -78,7 +78,7 @@ class Probe:
         except TimeoutError:
             seen = f" (last seen: {waiting_on})" if waiting_on else ""
             raise UnreachableError(
-                f"no worker finished the job in {format_duration(self._patience_s * 1000)}{seen}",
+                f"no worker finished the job in {format_duration(self._timeout_s * 1000)}{seen}",
                 "check that the workers reach the store, and are not all busy",
             ) from None
 

@@ -1,12 +1,15 @@
 """The checksums that outhaul computes itself, for bytes that pass through it."""
 
+import asyncio
 import base64
 import hashlib
 import zlib
+from importlib import import_module
 
 from outhaul_core.errors import Fault, StoreError
 
 ALGORITHMS = ("CRC32", "SHA1", "SHA256")
+HASH_OFF_LOOP_BYTES = 256 * 1024
 
 
 class Digest:
@@ -33,3 +36,24 @@ class Digest:
     def checksum(self) -> str | None:
         value = self._hash.digest() if self._hash else self._crc.to_bytes(4)
         return self.algorithm and f"{self.algorithm}:FULL_OBJECT:{base64.b64encode(value).decode()}"
+
+
+async def of_body(algorithm: str, data: bytes) -> str:
+    """In base64. Some of S3's algorithms need a package that may be missing, which is an `ImportError`."""
+    is_small = len(data) < HASH_OFF_LOOP_BYTES
+    value = _digest(algorithm, data) if is_small else await asyncio.to_thread(_digest, algorithm, data)
+    return base64.b64encode(value).decode()
+
+
+def _digest(algorithm: str, data: bytes) -> bytes:
+    match algorithm:
+        case "CRC32":
+            return zlib.crc32(data).to_bytes(4)
+        case "CRC32C":
+            try:
+                return int(import_module("google_crc32c").value(data)).to_bytes(4)
+            except ImportError:
+                return int(import_module("awscrt.checksums").crc32c(data)).to_bytes(4)
+        case "CRC64NVME":
+            return int(import_module("awscrt.checksums").crc64nvme(data)).to_bytes(8)
+    return hashlib.new(algorithm.lower(), data, usedforsecurity=False).digest()

@@ -8,10 +8,10 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.digests import ALGORITHMS
-from outhaul_core.storage.s3.config import Credentials, Settings, proxies_for, resolve
+from outhaul_core.storage.s3.config import Credentials, S3Config, has_proxy, resolve
 from outhaul_core.storage.s3.http import Pool
 from outhaul_core.storage.s3.native import NativeTransport
-from outhaul_core.storage.s3.store import Client, S3Store, Transport
+from outhaul_core.storage.s3.store import S3Store, Transport
 from outhaul_core.storage.store import Connection, Engine, Store
 from outhaul_core.urls import is_access_point, is_directory_bucket
 
@@ -48,15 +48,15 @@ class Stores:
             source_connection or connection, expected_bucket_owner=None
         )
         # Both are resolved now, so that a wrong profile or endpoint is told before any work begins.
-        self._settings = {side: resolve(side) for side in {connection, self._source_connection}}
+        self._configs = {side: resolve(side) for side in {connection, self._source_connection}}
         self._one_s3 = (
             self._source_connection.profile == connection.profile
-            and self._settings[self._source_connection].identity == self._settings[connection].identity
+            and self._configs[self._source_connection].identity == self._configs[connection].identity
         )
         self._pool: Pool | None = None
         self._warned: set[str] = set()
         self._credentials: dict[str | None, Credentials] = {}
-        self._clients: dict[tuple[object, ...], Client] = {}
+        self._transports: dict[tuple[S3Config, float, bool], Transport] = {}
         self._made: dict[object, Store] = {}
         self._mounted: dict[Store, Store] = {}
         # By the URL's root.
@@ -85,15 +85,9 @@ class Stores:
 
     async def close(self) -> None:
         stores = list(self._made.values())
-        for made in (
-            self._made,
-            self._mounted,
-            self._clients,
-            self._credentials,
-            self._sources,
-            self._targets,
-        ):
+        for made in (self._made, self._mounted, self._transports, self._sources, self._targets):
             made.clear()
+        self._credentials.clear()
         for store in stores:
             await store.close()
 
@@ -130,39 +124,34 @@ class Stores:
         return self._made[key]
 
     def _s3_store(self, bucket: str, connection: Connection) -> Store:
-        settings = self._settings[connection]
-        on_sdk = self._engine == "boto3" or self._is_beyond_native(bucket, settings)
-        is_directory = is_directory_bucket(bucket)
+        config, is_directory = self._configs[connection], is_directory_bucket(bucket)
+        on_sdk = self._engine == "boto3" or self._is_beyond_native(bucket, config)
+        transport = self._transport(config, connection.timeout_s, on_sdk)
+        credentials = self._credentials.setdefault(config.profile, Credentials(config.profile))
         return self._once(
             (connection, on_sdk, is_directory),
-            lambda: S3Store(
-                self._client(connection, on_sdk), connection, settings.endpoint is None, is_directory
-            ),
+            lambda: S3Store(transport, credentials, config, connection, is_directory),
         )
 
-    def _client(self, connection: Connection, on_sdk: bool) -> Client:
-        """One for both sides where it can be, so that they share what is learnt of regions and the clock."""
-        settings, profile, timeout_s = self._settings[connection], connection.profile, connection.timeout_s
-        key = (settings, profile, timeout_s, on_sdk)
-        if key not in self._clients:
-            transport: Transport
+    def _transport(self, config: S3Config, timeout_s: float, on_sdk: bool) -> Transport:
+        """One for both sides where it can be, so that they share connections."""
+        key = config, timeout_s, on_sdk
+        if key not in self._transports:
             if on_sdk:
                 from outhaul_core.storage.s3.sdk import SdkTransport
 
-                transport = SdkTransport(settings, timeout_s, profile)
+                self._transports[key] = SdkTransport(config, timeout_s)
             else:
                 self._pool = self._pool or Pool()
-                transport = NativeTransport(settings, timeout_s, self._pool)
-            credentials = self._credentials.setdefault(profile, Credentials(profile))
-            self._clients[key] = Client(transport, credentials, settings.region)
-        return self._clients[key]
+                self._transports[key] = NativeTransport(config, timeout_s, self._pool)
+        return self._transports[key]
 
-    def _is_beyond_native(self, bucket: str, settings: Settings) -> bool:
+    def _is_beyond_native(self, bucket: str, config: S3Config) -> bool:
         if is_directory_bucket(bucket):
             what = "directory buckets"
         elif is_access_point(bucket):
             what = "access points"
-        elif proxies_for(settings.address(bucket, settings.region).url):
+        elif has_proxy(config.address(bucket, config.region)):
             what = "proxies"
         else:
             return False

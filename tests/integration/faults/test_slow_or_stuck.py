@@ -108,7 +108,7 @@ def test_a_large_body_tells_of_progress_both_ways(kind, scheme, server, request,
 
 
 def test_a_body_that_s3_takes_slowly_is_progress(monkeypatch):
-    monkeypatch.setattr("outhaul_core.storage.s3.http.SWEEP_EVERY_S", 0.01)
+    monkeypatch.setattr("outhaul_core.storage.s3.http.TICK_S", 0.01)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key"), monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     size, signs = 16 * MIB, []
 

@@ -108,7 +108,7 @@ def test_a_listing_is_whole_and_parallel_and_never_starts_after_a_key(bucket, mi
 
     assert sorted(reaching(listed)) == [root + key for key in keys_in(minio, bucket, "run/")]
     assert max(at_once for _, at_once in wire) >= 5
-    assert not any("start-after" in call.query for call, _ in wire)
+    assert not any("StartAfter" in call.params for call, _ in wire)
 
 
 @pytest.mark.parametrize(

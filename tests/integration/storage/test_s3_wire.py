@@ -152,6 +152,37 @@ def test_a_conflict_on_completion_means_that_the_upload_is_gone(wire):
     assert wire.fails(completion).fault is Fault.UPLOAD_GONE
 
 
+@pytest.mark.parametrize("padding", [b"", b" \n"])
+@pytest.mark.parametrize("echo", [b"a", b"a&#x1;"])
+def test_a_completion_that_is_padded_or_echoes_an_odd_key_succeeds_at_once(wire, padding, echo):
+    root = b"CompleteMultipartUploadResult"
+    body = b'%s<?xml version="1.0"?><%s><Key>%s</Key><ETag>e-1</ETag></%s>' % (padding, root, echo, root)
+    completion = wire.store(reply(200, body)).complete_upload(
+        Upload("s3://bucket/a", "1"), [], 0, ABSENT, Properties()
+    )
+    assert (wire.run(completion).etag, len(wire.heads)) == ("e-1", 1)
+
+
+def test_a_missing_bucket_is_not_taken_for_a_missing_object(wire):
+    store = wire.store(reply(404, b"", "x-minio-error-code: NoSuchBucket"))
+    assert wire.fails(store.stat("s3://bucket/a")).fault is Fault.UNREACHABLE
+
+
+def test_an_empty_reply_is_not_taken_for_an_empty_listing_or_for_no_tags(wire):
+    store = wire.store(*[reply(200)] * 3)
+    url = "s3://bucket/a"
+    for request in store.list(url), store.tags(url), store.open_uploads(url, 0):
+        assert wire.fails(request).code == "BadReply"
+
+
+def test_an_expires_header_that_is_no_date_is_kept_as_it_is(wire):
+    known = "ETag: e", "Last-Modified: Fri, 02 Jan 2026 03:04:05 GMT", "Expires: never"
+    store = wire.store(reply(200, b"", *known), GOOD)
+    headers = wire.run(store.stat("s3://bucket/a")).headers
+    wire.run(store.copy("s3://bucket/a", "e", "s3://bucket/b", ABSENT, Properties(headers)))
+    assert "expires:never" in wire.heads[1]
+
+
 def test_a_key_whose_deletion_is_not_confirmed_stays(wire):
     store = wire.store(reply(200, b"<DeleteResult><Deleted><Key>a</Key></Deleted></DeleteResult>"))
     staying = wire.run(store.delete([Entry(f"s3://bucket/{key}", 1, "e", "") for key in "ab"]))

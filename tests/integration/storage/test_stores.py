@@ -1,19 +1,31 @@
 """Which store serves a URL, and where it sends its requests. Nothing here opens a connection."""
 
+import asyncio
+import io
 import subprocess
 import sys
 
 import boto3
 import pytest
+from botocore.awsrequest import AWSResponse
+from urllib3 import HTTPResponse
 
 from outhaul_core.errors import RequestError
-from outhaul_core.storage.s3.config import Keys, resolve
-from outhaul_core.storage.s3.errors import Call
-from outhaul_core.storage.s3.sdk import SdkTransport
+from outhaul_core.storage.s3.config import new_session, resolve
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores, endpoint_url, store_identity
 
 SERVICES = "endpoint_url = http://all.test\nservices = s\n[services s]\ns3 =\n  endpoint_url = http://s3.test"
+
+
+def url_of(client, bucket):
+    def tell_url(params, **_):
+        raise LookupError(params["url"])
+
+    client.meta.events.register("before-call.s3", tell_url)
+    with pytest.raises(LookupError) as told:
+        client.head_object(Bucket=bucket, Key="k")
+    return told.value.args[0]
 
 
 @pytest.mark.parametrize(
@@ -22,6 +34,8 @@ SERVICES = "endpoint_url = http://all.test\nservices = s\n[services s]\ns3 =\n  
         ("", {}),
         ("", {"AWS_REGION": "cn-north-1", "AWS_DEFAULT_REGION": "cn-north-1"}),
         ("use_fips_endpoint = true", {"AWS_USE_DUALSTACK_ENDPOINT": "true"}),
+        ("use_fips_endpoint = true", {"AWS_DEFAULT_REGION": "us-east-1"}),
+        ("use_dualstack_endpoint = true", {"AWS_DEFAULT_REGION": "us-iso-east-1"}),
         ("s3 =\n  addressing_style = path\n  use_dualstack_endpoint = true", {}),
         ("s3 =\n  addressing_style = virtual", {"AWS_ENDPOINT_URL": "https://s3.test:9000"}),
         (SERVICES, {}),
@@ -36,24 +50,40 @@ def test_a_bucket_is_addressed_as_boto3_addresses_it(tmp_path, monkeypatch, prof
         monkeypatch.delenv(name, raising=False)
     for name, value in {"AWS_CONFIG_FILE": str(tmp_path / "config"), **environment}.items():
         monkeypatch.setenv(name, value)
-    settings, client = resolve(Connection()), boto3.Session().client("s3")
-
-    def tell_url(params, **_):
-        raise LookupError(params["url"])
-
-    client.meta.events.register("before-call.s3", tell_url)
+    config, client = resolve(Connection()), boto3.Session().client("s3")
     for bucket in ("plain", "dotted.name", "Old_Name"):
-        with pytest.raises(LookupError) as theirs:
-            client.head_object(Bucket=bucket, Key="k")
-        assert settings.address(bucket, settings.region).url + "/k" == theirs.value.args[0]
+        assert config.address(bucket, config.region).url + "/k" == url_of(client, bucket)
 
 
-def test_boto3_signs_for_an_access_points_own_host():
-    transport, keys = SdkTransport(resolve(Connection()), 1, None), Keys("a", "b")
-    call = Call("HeadObject", "HEAD", "arn:aws:s3:eu-west-1:111122223333:accesspoint:ap", "a b", "", {})
-    transport._current.call, transport._current.clock_offset_s = call, 0
-    request = transport._sign(call, transport._client("us-east-1", keys))
-    assert request.url == "https://ap-111122223333.s3-accesspoint.eu-west-1.amazonaws.com/a%20b"
+def test_boto3_addresses_an_access_points_own_host(monkeypatch):
+    sent, session = [], new_session(None)
+
+    def answer(request, **_):
+        sent.append(request.url)
+        return AWSResponse(
+            request.url, 404, {}, HTTPResponse(io.BytesIO(), status=404, preload_content=False)
+        )
+
+    def never(*_):
+        raise AssertionError("a request was about to leave")
+
+    session.register("before-send.s3", answer)
+    monkeypatch.setattr("outhaul_core.storage.s3.sdk.new_session", lambda _: session)
+    monkeypatch.setattr("urllib3.HTTPConnectionPool.urlopen", never)
+    url = "s3://arn:aws:s3:eu-west-1:111122223333:accesspoint:ap/a b"
+    assert asyncio.run(Stores(Connection(), "boto3").source(url).stat(url)) is None
+    assert sent == ["https://ap-111122223333.s3-accesspoint.eu-west-1.amazonaws.com/a%20b"]
+
+
+@pytest.mark.parametrize("partition", boto3.Session().get_available_partitions())
+def test_every_region_has_the_partition_and_the_host_that_boto3_gives_it(partition, monkeypatch):
+    monkeypatch.setenv("AWS_S3_US_EAST_1_REGIONAL_ENDPOINT", "regional")
+    session = boto3.Session()
+    regions = session.get_available_regions("s3", partition)
+    for region in regions if partition == "aws" else regions[:1]:
+        config, client = resolve(Connection(region=region)), session.client("s3", region)
+        assert config.identity == partition
+        assert config.address("plain", region).url + "/k" == url_of(client, "plain")
 
 
 def test_an_identity_is_the_same_however_the_endpoint_is_typed():

@@ -1,6 +1,7 @@
 """HTTP replies: whole or refused, however the bytes arrive, and never whole when they are cut short."""
 
 import contextlib
+import dataclasses
 import zlib
 
 from outhaul_core.storage.s3 import errors, responses
@@ -20,7 +21,7 @@ TOKENS = [
     *(b"Content-Length: 1\r\n", b"Transfer-Encoding: chunked\r\n", b"Connection: upgrade\r\nUpgrade: a\r\n"),
     *(b"0\r\n\r\n", b"=?utf-16?Q?", b"=?idna?B?", b"?=", b"Content-Length: 9\r\n"),
 ]
-CALL = Call("CopyObject", "PUT", "b", "k", "", {})
+CALL = Call("CopyObject", "b", "k", {})
 
 
 def check(data):
@@ -40,7 +41,7 @@ def _read(pieces, is_head=False):
     try:
         for piece in pieces:
             if reply := reader.feed(piece):
-                return reply._replace(headers=dict(reply.headers)), reader.reusable
+                return dataclasses.replace(reply, headers=dict(reply.headers)), reader.reusable
         return reader.end(), False
     except NoReply:
         return None, False
@@ -55,10 +56,12 @@ def _check_reply(data, reply, is_head):
     if _read([data], is_head)[1]:
         assert not _read([data + b"HTTP/1.1 200"], is_head)[1], "a connection out of step would be reused"
     with contextlib.suppress(NoReply):
-        assert responses.put(reply).etag.isprintable()
+        assert responses.written(reply).etag.isprintable()
     with contextlib.suppress(NoReply):
-        assert responses.object_info("s3://b/k", reply, is_aws=True).entry.size >= 0
-    assert str(errors.refused(CALL, responses.read_error(CALL, reply))).isprintable()
+        info = responses.object_info("s3://b/k", reply, is_aws=True)
+        assert reply.status == 404 or info.entry.size >= 0
+    error = responses.read_body("GetObject", dataclasses.replace(reply, status=max(reply.status, 300)))
+    assert str(errors.refused(CALL, responses.read_error(CALL, error))).isprintable()
 
 
 def _check_round_trip(body, dice):

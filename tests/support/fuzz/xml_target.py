@@ -7,8 +7,9 @@ from xml.dom import expatbuilder
 from xml.sax.saxutils import escape
 
 from outhaul_core.storage.s3 import errors, responses
-from outhaul_core.storage.s3.errors import Call, NoReply
+from outhaul_core.storage.s3.errors import BadReply, Call, NoReply
 from outhaul_core.storage.s3.http import Reply
+from outhaul_core.storage.s3.store import is_unfit_for_xml
 
 DATE = "2026-01-02T03:04:05.000Z"
 
@@ -43,22 +44,36 @@ TOKENS = [
     *(b"<Contents>", b"</Contents>", b"<Contents/>", b"<Key>k</Key>", b"<a>", b"</a>", b' xmlns="b"', b"\r"),
     *(b"<KeyCount>2</KeyCount>", b"<NextContinuationToken>t</NextContinuationToken>", b"<!DOCTYPE a>"),
 ]
-CALL = Call("CopyObject", "PUT", "b", "k", "", {})
+CALL = Call("CopyObject", "b", "k", {})
+TABLES = "GetObjectTagging", "DeleteObjects", "ListMultipartUploads"
+
+
+def read(operation, data, status=200):
+    return responses.read_body(operation, Reply(status, {}, data))
+
+
+def read_page(data, root_url="s3://b/"):
+    reply = read("ListObjectsV2", data)
+    if reply.error is not None:
+        raise BadReply("an error, and no page")
+    return responses.level(reply.result, root_url, "")
 
 
 def check(data):
-    reply = Reply(200, {}, data)
-    for read in responses.read_tags, responses.read_deletions, responses.read_uploads:
+    for operation in TABLES:
         with contextlib.suppress(NoReply):
-            read(data)
-            _well_formed(data)
-    for read, root in (
-        (responses.copy, "CopyObjectResult"),
-        (responses.completion, "CompleteMultipartUploadResult"),
+            if result := read(operation, data).result:
+                _well_formed(data)
+                for upload in result.get("Uploads", ()):
+                    responses.began(upload)
+    for operation, written in (
+        ("CopyObject", responses.copied),
+        ("CompleteMultipartUpload", responses.completed),
     ):
         with contextlib.suppress(NoReply):
-            _check_success(data, root, read(reply).etag)
-    assert str(errors.refused(CALL, responses.read_error(CALL, reply))).isprintable()
+            if (reply := read(operation, data)).error is None:
+                _check_success(data, f"{operation}Result", written(reply).etag)
+    assert str(errors.refused(CALL, responses.read_error(CALL, read("CopyObject", data, 400)))).isprintable()
     _check_page(data)
     _check_round_trip(data.decode(errors="replace")[:60].split("<"), zlib.crc32(data) >> 9)
 
@@ -75,7 +90,7 @@ def _is(node, name):
 
 
 def _check_success(data, root, etag):
-    assert not responses.is_error(data) and etag.isprintable()
+    assert etag.isprintable()
     if not any(echo in data for echo in (b"<Key>", b"<Location>", b"<Resource>")):
         element = _well_formed(data)
         assert _is(element, root)
@@ -85,7 +100,7 @@ def _check_success(data, root, etag):
 
 def _check_page(data):
     try:
-        entries = responses.read_page(data, "s3://b/", "").entries
+        entries = read_page(data).entries
     except NoReply:
         return
     assert len(entries) == sum(_is(child, "Contents") for child in _well_formed(data).childNodes)
@@ -97,8 +112,8 @@ def _check_page(data):
 
 def _check_round_trip(keys, dice):
     keys = [key for key in keys if key][:3]
-    whole = page(keys, encoded=bool(dice & 1) or any(map(responses.is_unfit_for_xml, keys)))
-    assert [entry.url for entry in responses.read_page(whole, "", "").entries] == keys
+    whole = page(keys, encoded=bool(dice & 1) or any(map(is_unfit_for_xml, keys)))
+    assert [entry.url for entry in read_page(whole, "").entries] == keys
     with contextlib.suppress(NoReply):
-        responses.read_page(whole[: dice % len(whole)], "", "")
+        read_page(whole[: dice % len(whole)], "")
         raise AssertionError("a page that is cut short was read")

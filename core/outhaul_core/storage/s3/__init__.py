@@ -1,6 +1,5 @@
 """S3 behind the `Store` protocol.
 
-`store` words each operation as HTTP and reads its reply, `client` repairs what can be repaired, and a
-transport carries it: `native` on connections of its own, or `sdk` through boto3. So the two engines differ
-only in how a request is addressed, signed and sent.
+`store` turns each method into calls of the S3 API, and a transport makes them: `native`, with our own
+requests, `http` and `responses`, or `sdk`, with boto3's. `config` says where S3 is and with which keys.
 """

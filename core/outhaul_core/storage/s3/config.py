@@ -1,7 +1,8 @@
-"""Where S3 is and how to address it, by the AWS SDK's rules.
+"""Where S3 is, and the keys to reach it with, from the AWS SDK's settings.
 
-Importing botocore's session takes longer than all the rest of a one-file run, so it is imported only when
-there is a profile to read. The tests hold these rules equal to those of a real boto3 client."""
+Importing botocore's session takes 0.2 s and making a client 0.15 s more, so the usual cases do without them.
+The tests hold those shortcuts equal to a real boto3 client.
+"""
 
 import asyncio
 import importlib.util
@@ -9,27 +10,17 @@ import math
 import os
 import re
 import time
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from outhaul_core.errors import Fault, RequestError
 from outhaul_core.storage.s3.errors import NoReply
-from outhaul_core.storage.store import (
-    Connection,
-)
+from outhaul_core.storage.store import Connection
 from outhaul_core.urls import without_credentials
 
-
-class Keys(NamedTuple):
-    access_key: str
-    secret_key: str
-    token: str | None = None
-
-    def __repr__(self) -> str:
-        return "Keys(***)"
-
-
 if TYPE_CHECKING:
+    import botocore.credentials
     from botocore.session import Session
 
 DEFAULT_REGION = "us-east-1"
@@ -39,18 +30,21 @@ is_region = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}").fullmatch
 _is_host = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?|[0-9a-f:.]+").fullmatch
 _is_host_label = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]").fullmatch
 _is_ip_address = re.compile(r"[0-9.]+|.*:.*").fullmatch
+_is_standard_region = re.compile(r"(us|eu|ap|sa|ca|me|af|il|mx)-[a-z]+-[0-9]+").fullmatch
 
-# How a region's name starts, its partition, and that partition's domain.
-_PARTITIONS = (
-    ("cn-", "aws-cn", "amazonaws.com.cn"),
-    ("us-gov-", "aws-us-gov", "amazonaws.com"),
-    ("us-iso-", "aws-iso", "c2s.ic.gov"),
-    ("us-isob-", "aws-iso-b", "sc2s.sgov.gov"),
-    ("eu-isoe-", "aws-iso-e", "cloud.adc-e.uk"),
-    ("us-isof-", "aws-iso-f", "csp.hci.ic.gov"),
-    ("eusc-", "aws-eusc", "amazonaws.eu"),
-    ("", "aws", "amazonaws.com"),
-)
+# botocore renews keys 15 minutes before they expire, so asking it each minute is early enough.
+REFRESH_EVERY_S = 60.0
+# How long a search that brought nothing new is believed, lest every file of a job repeat it.
+FRUITLESS_FOR_S = 2.0
+
+
+class Keys(NamedTuple):
+    access_key: str
+    secret_key: str
+    token: str | None = None
+
+    def __repr__(self) -> str:
+        return "Keys(***)"
 
 
 class Address(NamedTuple):
@@ -69,7 +63,8 @@ class Address(NamedTuple):
         return f"{self.scheme}://{self.authority}{self.path}"
 
 
-class Settings(NamedTuple):
+class S3Config(NamedTuple):
+    profile: str | None
     endpoint: Address | None  # None for AWS itself
     region: str  # the first guess for every bucket
     ca_bundle: str | None
@@ -79,7 +74,7 @@ class Settings(NamedTuple):
 
     @property
     def identity(self) -> str:
-        return self.endpoint.url if self.endpoint else _partition(self.region)[0]
+        return self.endpoint.url if self.endpoint else _partition(self.profile, self.region)
 
     def address(self, bucket: str, region: str) -> Address:
         """Where the keys of a bucket are."""
@@ -87,8 +82,7 @@ class Settings(NamedTuple):
             base = self.endpoint
             in_host = self.addressing_style == "virtual" and not _is_ip_address(base.host)
         else:
-            service = "s3" + "-fips" * self.fips + ".dualstack" * self.dual_stack
-            base = Address("https", f"{service}.{region}.{_partition(region)[1]}", 443)
+            base = _aws_endpoint(self, region)
             in_host = self.addressing_style != "path"
         # A name with a dot would not match the wildcard certificate.
         if in_host and _is_host_label(bucket):
@@ -112,7 +106,7 @@ def new_session(profile: str | None) -> "Session":
     return Session(profile=profile)
 
 
-def resolve(connection: Connection) -> Settings:
+def resolve(connection: Connection) -> S3Config:
     profile, services = _read_profile(connection.profile)
     s3 = _section(profile, "s3")
 
@@ -135,7 +129,8 @@ def resolve(connection: Connection) -> Settings:
     region = str(region or profile.get("region") or DEFAULT_REGION).strip()
     if not is_region(region):
         raise RequestError(f"{region!r} is not a region", "give a name such as eu-west-1")
-    return Settings(
+    return S3Config(
+        profile=connection.profile,
         endpoint=_parse_endpoint(str(endpoint)) if endpoint else None,
         region=DEFAULT_REGION if region == "aws-global" else region,
         ca_bundle=setting("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE") or None,
@@ -145,19 +140,48 @@ def resolve(connection: Connection) -> Settings:
     )
 
 
-def proxies_for(url: str) -> dict[str, str]:
-    """The environment's proxy for `url`, by scheme. Empty if none applies."""
+def has_proxy(address: Address) -> bool:
     if not any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ):
-        return {}
+        return False  # which spares the import
     from urllib.request import getproxies, proxy_bypass
 
-    parts = urlsplit(url)
-    proxy = getproxies().get(parts.scheme)
-    return {parts.scheme: proxy} if proxy and not proxy_bypass(parts.netloc) else {}
+    return address.scheme in getproxies() and not proxy_bypass(address.authority)
 
 
-def _partition(region: str) -> tuple[str, str]:
-    return next((name, domain) for start, name, domain in _PARTITIONS if region.startswith(start))
+@cache
+def _partition(profile: str | None, region: str) -> str:
+    if _is_standard_region(region):
+        return "aws"
+    from botocore.exceptions import UnknownRegionError
+
+    try:
+        return new_session(profile).get_partition_for_region(region)
+    except UnknownRegionError:
+        return "aws"
+
+
+@cache
+def _aws_endpoint(config: S3Config, region: str) -> Address:
+    if _is_standard_region(region) and not (config.fips or config.dual_stack):
+        return Address("https", f"s3.{region}.amazonaws.com", 443)
+    from botocore import UNSIGNED
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError
+
+    options = Config(  # type: ignore[call-arg]  # the stubs lack an option
+        signature_version=UNSIGNED,  # so that it looks for no keys
+        ignore_configured_endpoint_urls=True,
+        s3={"addressing_style": "path", "us_east_1_regional_endpoint": "regional"},
+        use_fips_endpoint=config.fips,
+        use_dualstack_endpoint=config.dual_stack,
+    )
+    try:
+        client: Any = new_session(config.profile).create_client("s3", region, config=options)
+        # `client.meta.endpoint_url` follows older rules than requests do.
+        url = client.generate_presigned_url("head_bucket", {"Bucket": "any"})
+    except BotoCoreError as error:
+        raise RequestError(f"AWS has no such S3 endpoint: {error}", "check the region") from None
+    return _parse_endpoint(url)._replace(path="")
 
 
 def _section(config: dict[str, Any], name: str) -> dict[str, str]:
@@ -218,28 +242,21 @@ def _parse_endpoint(text: str) -> Address:
     )
 
 
-if TYPE_CHECKING:
-    import botocore.credentials
-
-# botocore renews keys 15 minutes before they expire, so a look each minute is early enough.
-LOOK_EVERY_S = 60.0
-# How long a search that brought nothing new is believed, lest every file of a job repeat it.
-FRUITLESS_FOR_S = 2.0
-
-
 class Credentials:
+    """Keys from botocore's chain, kept fresh off the event loop and at no cost to a request."""
+
     def __init__(self, profile: str | None) -> None:
         self._profile = profile
         self._source: botocore.credentials.Credentials | None = None
         self._keys: Keys | None = None
         self._failure = "no AWS credentials were found"
-        self._next_look = math.inf
+        self._next_refresh = math.inf
         self._next_search = 0.0
         self._fetching: asyncio.Task[None] | None = None
 
     def at_hand(self) -> Keys | None:
         """The present keys, with no waiting. None until `replace` has found the first."""
-        if time.monotonic() > self._next_look and not self._fetching:
+        if time.monotonic() > self._next_refresh and not self._fetching:
             self._fetching = asyncio.create_task(self._fetch(anew=False))
         return self._keys
 
@@ -270,7 +287,7 @@ class Credentials:
             self._failure = _cause(error)
         self._fetching = None
         if self._source:
-            self._next_look = time.monotonic() + LOOK_EVERY_S
+            self._next_refresh = time.monotonic() + REFRESH_EVERY_S
         if anew and self._keys == before:
             self._next_search = time.monotonic() + FRUITLESS_FOR_S
 

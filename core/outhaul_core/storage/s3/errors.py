@@ -1,43 +1,13 @@
-"""S3's errors, sorted by what to do next and worded for the person who must cure them."""
+"""S3's errors, sorted by what to do next and worded for the person who must fix them."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
-from urllib.parse import unquote
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from outhaul_core.errors import Fault, StoreError
 
-# A page of 1,000 keys of 1,024 bytes, every byte escaped, is under half of this.
-MAX_DOCUMENT_BYTES = 16 * 2**20
-# Their `Call.key` is not part of the path. It only tells messages what was asked about.
+# For these, `Call.key` is not sent. It only tells messages what was asked about.
 ON_BUCKET = frozenset({"HeadBucket", "ListObjectsV2", "ListMultipartUploads", "DeleteObjects"})
-
-
-class Call(NamedTuple):
-    """One S3 operation, not yet addressed or signed."""
-
-    operation: str  # as the API names it
-    method: str
-    bucket: str
-    key: str
-    query: str  # from `query_string`
-    headers: dict[str, str]  # by lower-case name
-    body: bytes = b""
-    max_reply_bytes: int = MAX_DOCUMENT_BYTES
-
-
-class NoReply(Exception):
-    """A call got no whole, well-formed answer, or could not be sent."""
-
-    def __init__(self, code: str, cause: str, fault: Fault = Fault.TRANSIENT) -> None:
-        super().__init__(cause)
-        self.code = code
-        self.fault = fault
-
-
-class BadReply(NoReply):
-    def __init__(self, cause: str) -> None:
-        super().__init__("BadReply", cause)
-
+_MAX_DETAIL_CHARACTERS = 400
 
 EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
 _BAD_KEYS = (
@@ -49,39 +19,23 @@ _BAD_KEYS = (
 )
 _WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 _ARCHIVED = ("InvalidObjectState", "ObjectNotInActiveTierError")
-_MAX_DETAIL_CHARACTERS = 400
-
+_THROTTLED = ("SlowDown", "SlowDownRead", "SlowDownWrite", "ServiceUnavailable", "RequestLimitExceeded")
+_TOO_MANY = ("TooManyRequests", "TooManyRequestsException", "KMS.ThrottlingException")
+_CONFLICT = ("ConditionalRequestConflict", "OperationAborted")
+_DAMAGED_BODY = ("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch")
+_NO_BUCKET = ("NoSuchBucket", "InvalidBucketName", "NoSuchAccessPoint")
+_INVALID = ("InvalidRequest", "InvalidArgument", "InvalidTag", "InvalidStorageClass", "InvalidPartOrder")
+_WRONG_SIZE = ("KeyTooLongError", "MetadataTooLarge", "EntityTooSmall", "EntityTooLarge")
+_UNSUPPORTED = ("MalformedXML", "AccessControlListNotSupported", "NotImplemented")
 _CODES = {
-    Fault.THROTTLED: (
-        *("SlowDown", "SlowDownRead", "SlowDownWrite", "ServiceUnavailable", "RequestLimitExceeded"),
-        *("TooManyRequests", "TooManyRequestsException", "KMS.ThrottlingException"),
-    ),
-    Fault.TRANSIENT: (
-        *(
-            "InternalError",
-            "RequestTimeout",
-            "ConditionalRequestConflict",
-            "OperationAborted",
-            "TemporaryRedirect",
-        ),
-        *("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch"),  # the body was damaged on its way
-    ),
+    Fault.THROTTLED: _THROTTLED + _TOO_MANY,
+    Fault.TRANSIENT: ("InternalError", "RequestTimeout", "TemporaryRedirect", *_CONFLICT, *_DAMAGED_BODY),
     Fault.MISSING: ("NoSuchKey", "NoSuchVersion"),
     Fault.PRECONDITION: ("PreconditionFailed",),
     Fault.UPLOAD_GONE: ("NoSuchUpload", "InvalidPart"),
     Fault.DENIED: ("AccessDenied", "AllAccessDisabled", "KMS.DisabledException", "KMS.NotFoundException"),
-    Fault.UNREACHABLE: (
-        *("NoSuchBucket", "InvalidBucketName", "NoSuchAccessPoint", "RequestTimeTooSkewed"),
-        *EXPIRED,
-        *_BAD_KEYS,
-        *_WRONG_REGION,
-    ),
-    Fault.PERMANENT: (
-        *("InvalidRequest", "InvalidArgument", "InvalidTag", "InvalidStorageClass", "KeyTooLongError"),
-        *("MetadataTooLarge", "EntityTooSmall", "EntityTooLarge", "InvalidPartOrder", "MalformedXML"),
-        *("AccessControlListNotSupported", "NotImplemented"),
-        *_ARCHIVED,
-    ),
+    Fault.UNREACHABLE: ("RequestTimeTooSkewed", *_NO_BUCKET, *EXPIRED, *_BAD_KEYS, *_WRONG_REGION),
+    Fault.PERMANENT: _INVALID + _WRONG_SIZE + _UNSUPPORTED + _ARCHIVED,
 }
 _FAULT_BY_CODE = {code: fault for fault, codes in _CODES.items() for code in codes}
 
@@ -127,11 +81,39 @@ _ACTIONS = {
     "DeleteObject": "s3:DeleteObject and s3:GetObject",
     "DeleteObjects": "s3:DeleteObject and s3:GetObject",
 }
-_ACTION_BY_HEADER = {
-    "x-amz-tagging": "s3:PutObjectTagging",
-    "x-amz-acl": "s3:PutObjectAcl",
-    "x-amz-server-side-encryption-aws-kms-key-id": "kms:GenerateDataKey and kms:Decrypt on the key",
+_ACTION_BY_PARAMETER = {
+    "Tagging": "s3:PutObjectTagging",
+    "ACL": "s3:PutObjectAcl",
+    "SSEKMSKeyId": "kms:GenerateDataKey and kms:Decrypt on the key",
 }
+
+
+class Call(NamedTuple):
+    """One operation of the S3 API. It and its parameters are named as the API names them."""
+
+    operation: str
+    bucket: str
+    key: str
+    params: dict[str, Any]
+    source: str = ""  # the URL of what is copied
+    body: bytes = b""
+    # The object's own headers and metadata, as text: boto3's parameters would alter or refuse some.
+    headers: Mapping[str, str] = {}
+    reply_bytes: int = 0  # how much of the object it asks for
+
+
+class NoReply(Exception):
+    """A call got no whole, well-formed answer, or could not be sent."""
+
+    def __init__(self, code: str, cause: str, fault: Fault = Fault.TRANSIENT) -> None:
+        super().__init__(cause)
+        self.code = code
+        self.fault = fault
+
+
+class BadReply(NoReply):
+    def __init__(self, cause: str) -> None:
+        super().__init__("BadReply", cause)
 
 
 class ErrorReply(NamedTuple):
@@ -144,12 +126,12 @@ class ErrorReply(NamedTuple):
     is_bare: bool = False  # the code is only inferred from the status
 
 
-def refused(call: Call, refusal: ErrorReply, keys: Iterable[str | None] | None = None) -> StoreError:
-    fault = _sort(call, refusal)
+def refused(call: Call, reply: ErrorReply, keys: Iterable[str | None] = ()) -> StoreError:
+    fault = _sort(call, reply)
     # A complaint about keys may quote them, or the request that held them.
-    detail = "" if refusal.code in (*_BAD_KEYS, *EXPIRED) else _printable(refusal.detail, keys).rstrip(".")
-    code = _printable(refusal.code, keys)
-    hint = _HINTS.get(code) or _HINT_BY_FAULT.get(fault) or _permissions(call, refusal)
+    detail = "" if reply.code in (*_BAD_KEYS, *EXPIRED) else _printable(reply.detail, keys).rstrip(".")
+    code = _printable(reply.code, keys)
+    hint = _HINTS.get(code) or _HINT_BY_FAULT.get(fault) or _permissions(call, reply)
     return StoreError(fault, code, f"{_subject(call)}: {code}" + (f" ({detail})" if detail else ""), hint)
 
 
@@ -158,9 +140,9 @@ def unanswered(call: Call, error: NoReply) -> StoreError:
     return StoreError(error.fault, error.code, f"{_subject(call)}: {error.code} ({error})", hint)
 
 
-def _sort(call: Call, refusal: ErrorReply) -> Fault:
+def _sort(call: Call, reply: ErrorReply) -> Fault:
     """By code first, since any code can arrive inside a 200."""
-    status, code = refusal.status, refusal.code
+    status, code = reply.status, reply.code
     if call.operation == "CompleteMultipartUpload" and (
         status == 409 or code == "ConditionalRequestConflict"
     ):
@@ -179,26 +161,25 @@ def _sort(call: Call, refusal: ErrorReply) -> Fault:
 
 
 def _subject(call: Call) -> str:
-    source = call.headers.get("x-amz-copy-source")
     target = f"s3://{call.bucket}/{call.key}"
-    subject = f"s3://{unquote(source)} to {target}" if source else target
+    subject = f"{call.source} to {target}" if call.source else target
     return f"{call.operation} failed for {subject if subject.isprintable() else ascii(subject)[1:-1]}"
 
 
-def _permissions(call: Call, refusal: ErrorReply) -> str:
+def _permissions(call: Call, reply: ErrorReply) -> str:
     needs = [_ACTIONS.get(call.operation, "s3:PutObject")]
-    needs += [action for header, action in _ACTION_BY_HEADER.items() if header in call.headers]
-    if "if-match" in call.headers and call.method in ("PUT", "POST"):
+    needs += [action for name, action in _ACTION_BY_PARAMETER.items() if name in call.params]
+    if "IfMatch" in call.params and call.operation in ("PutObject", "CopyObject", "CompleteMultipartUpload"):
         needs.append("s3:GetObject on the target")
     hint = f"it needs {', and '.join(needs)}"
-    if "x-amz-expected-bucket-owner" in call.headers:
+    if "ExpectedBucketOwner" in call.params:
         hint += "; the bucket must also belong to the expected owner"
-    return hint + ("; wrong keys get the same answer" if refusal.is_bare else "")
+    return hint + ("; wrong keys get the same answer" if reply.is_bare else "")
 
 
-def _printable(text: str, keys: Iterable[str | None] | None) -> str:
+def _printable(text: str, keys: Iterable[str | None]) -> str:
     """A server's words on one line, with nothing secret and nothing that a terminal would obey."""
-    for secret in keys or ():
+    for secret in keys:
         if secret and len(secret) >= 8:  # a short dummy would blot out ordinary words
             text = text.replace(secret, "***")
     return " ".join("".join(c if c.isprintable() else " " for c in text[:_MAX_DETAIL_CHARACTERS]).split())

@@ -3,47 +3,59 @@
 import asyncio
 import contextlib
 import os
-import re
 import resource
 import socket
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
-from urllib.parse import quote
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from outhaul_core.errors import Fault
 from outhaul_core.storage import progress
-from outhaul_core.storage.s3.config import Address, Settings
-from outhaul_core.storage.s3.errors import BadReply, Call, NoReply
+from outhaul_core.storage.s3.config import Address, S3Config
+from outhaul_core.storage.s3.errors import BadReply, NoReply
 
 CONNECT_TIMEOUT_S = 5.0
 # So much more of a reply counts as progress. A trickle does not.
 PROGRESS_BYTES = 16 * 1024
+# A page of 1,000 keys of 1,024 bytes, every byte escaped, is under half of this.
+MAX_DOCUMENT_BYTES = 16 * 2**20
+MAX_HEAD_BYTES = 256 * 1024
+# S3 answers each look-up with a few of its many addresses, good for seconds.
+RESOLVE_EVERY_S = 10.0
+MAX_CONNECTIONS = 1024
+TICK_S = 0.25
+# S3 drops an idle connection after about 20 s, and a NAT gateway may forget one without a word.
+MAX_IDLE_S = 20.0
+# A connection that was dead before its request shows it within a round trip.
+STALE_WITHIN_S = 2.0
+WRITE_AT_ONCE_BYTES = 64 * 1024
 
-_needs_quoting = re.compile(r"[^A-Za-z0-9/_.~-]").search
+
+class Request(NamedTuple):
+    head: bytes
+    body: bytes
+    method: str
+    max_reply_bytes: int
+    may_resend: bool
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     status: int
     headers: dict[bytes, bytes]  # by lower-case name; bytes, since few are ever read
     body: bytes
+    # A transport fills in one of these from the body, under the names that the S3 API gives.
+    result: Any = None
+    error: Mapping[str, str] | None = None
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)
         return None if value is None else header_text(value)
-
-
-def quote_key(key: str) -> str:
-    return quote(key) if _needs_quoting(key) else key
-
-
-def query_string(parameters: dict[str, str]) -> str:
-    """The sorted and quoted form, which is signed just as it is sent."""
-    return "&".join([f"{name}={quote(value, safe='')}" for name, value in sorted(parameters.items())])
 
 
 def header_text(value: bytes) -> str:
@@ -53,23 +65,8 @@ def header_text(value: bytes) -> str:
         return value.strip().decode("latin-1")
 
 
-MAX_HEAD_BYTES = 256 * 1024
-
-
 class ReplyReader:
-    __slots__ = (
-        "_body",
-        "_headers",
-        "_is_head",
-        "_note_progress",
-        "_parser",
-        "_reply",
-        "_room",
-        "_status",
-        "_unnoted",
-        "begun",
-        "reusable",
-    )
+    """Reads one reply from bytes as they arrive. It does no I/O, so it can be fuzzed."""
 
     def __init__(self, is_head: bool, max_body_bytes: int) -> None:
         self.begun = False  # a byte has come
@@ -96,9 +93,8 @@ class ReplyReader:
         if self._room < 0:
             raise BadReply("the reply is larger than any that S3 sends")
         if self._reply is not None:
-            del (
-                self._parser
-            )  # it points back here, and a cycle for each request would keep the collector busy
+            # It points back here, and a cycle for each request would keep the collector busy.
+            del self._parser
         elif (unnoted := self._unnoted + len(data)) < PROGRESS_BYTES:
             self._unnoted = unnoted
         else:
@@ -142,12 +138,6 @@ class ReplyReader:
             self.reusable = self._parser.should_keep_alive()
 
 
-# S3 answers each look-up with a few of its many addresses, good for seconds.
-RESOLVE_EVERY_S = 10.0
-
-AnyProtocol = TypeVar("AnyProtocol", bound=asyncio.Protocol)
-
-
 class ResumingContext(ssl.SSLContext):
     """Offers each host its last session, which spares both ends the certificate's part of a handshake."""
 
@@ -183,6 +173,8 @@ def tls_context(authorities: str) -> ResumingContext:
 
 
 class Dialer:
+    """Opens connections to one host, trying its addresses in turn."""
+
     def __init__(self, host: str, port: int, tls: ResumingContext | None) -> None:
         self.name = f"{host}:{port}"
         self._host = host
@@ -194,7 +186,7 @@ class Dialer:
         self._turn = 0
         self._wants_session = tls is not None
 
-    async def connect(self, protocol: Callable[[], AnyProtocol]) -> AnyProtocol:
+    async def connect(self, protocol: Callable[[], "_Link"]) -> "_Link":
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 *others, last = await self._addresses_in_turn()
@@ -221,7 +213,7 @@ class Dialer:
             self._tls.sessions[self._host] = tls.session
             self._wants_session = False
 
-    async def _connect_to(self, address: str, protocol: Callable[[], AnyProtocol]) -> AnyProtocol:
+    async def _connect_to(self, address: str, protocol: Callable[[], "_Link"]) -> "_Link":
         _, connected = await asyncio.get_running_loop().create_connection(
             protocol, address, self._port, ssl=self._tls, server_hostname=self._host if self._tls else None
         )
@@ -247,15 +239,6 @@ class Dialer:
                 raise
         self._resolve_at = time.monotonic() + RESOLVE_EVERY_S
         self._wants_session = self._tls is not None
-
-
-MAX_CONNECTIONS = 1024
-SWEEP_EVERY_S = 0.25
-# S3 drops an idle connection after about 20 s, and a NAT gateway may forget one without a word.
-MAX_IDLE_S = 20.0
-# A connection that was dead before its request shows it within a round trip.
-STALE_WITHIN_S = 2.0
-WRITE_AT_ONCE_BYTES = 64 * 1024
 
 
 def connection_limit() -> int:
@@ -287,19 +270,19 @@ class _Link(asyncio.Protocol):
         self.unsent_bytes = 0
         self.note_progress: Callable[[], None] = lambda: None
 
-    def ask(self, head: bytes, call: Call, timeout_s: float) -> asyncio.Future[Reply]:
+    def ask(self, request: Request, timeout_s: float) -> asyncio.Future[Reply]:
         if not self.is_open:
             raise NoReply("ConnectionError", "the connection closed with no reply")
-        self.reader = ReplyReader(call.method == "HEAD", call.max_reply_bytes)
+        self.reader = ReplyReader(request.method == "HEAD", request.max_reply_bytes)
         self.answer = answer = self._new_future()
         self.silent_s = 0.0
         self.timeout_s = timeout_s
-        if len(call.body) <= WRITE_AT_ONCE_BYTES:
-            self.transport.write(head + call.body)
+        if len(request.body) <= WRITE_AT_ONCE_BYTES:
+            self.transport.write(request.head + request.body)
         else:
             self.note_progress = progress.listener.get()
-            self.transport.write(head)
-            self.transport.write(call.body)
+            self.transport.write(request.head)
+            self.transport.write(request.body)
         return answer
 
     def drop(self, error: NoReply | None = None) -> None:
@@ -311,6 +294,10 @@ class _Link(asyncio.Protocol):
         if self.is_open:
             self.is_open = False
             self.transport.abort()
+
+    def was_stale(self, error: NoReply) -> bool:
+        """Whether the server seems to have closed the connection while it lay idle."""
+        return error.code == "ConnectionError" and not self.reader.begun and self.silent_s < STALE_WITHIN_S
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -348,16 +335,16 @@ class Pool:
         self._idle: defaultdict[Dialer, dict[_Link, None]] = defaultdict(dict)  # the warmest last
         self._dialers: dict[tuple[str, int, str | None], Dialer] = {}
         self._tls: dict[str, ResumingContext] = {}
-        self._sweeper: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
-    def dialer(self, address: Address, settings: Settings) -> Dialer:
-        authorities = settings.trusted_certificates() if address.scheme == "https" else None
+    def dialer(self, address: Address, config: S3Config) -> Dialer:
+        authorities = config.trusted_certificates() if address.scheme == "https" else None
         if authorities and authorities not in self._tls:
             self._tls[authorities] = tls_context(authorities)
         dialer = Dialer(address.host, address.port, self._tls[authorities] if authorities else None)
         return self._dialers.setdefault((address.host, address.port, authorities), dialer)
 
-    async def exchange(self, dialer: Dialer, head: bytes, call: Call, timeout_s: float) -> Reply:
+    async def exchange(self, dialer: Dialer, request: Request, timeout_s: float) -> Reply:
         await self._turns.acquire()
         idle = self._idle[dialer]
         link = stale = None
@@ -365,21 +352,21 @@ class Pool:
             if idle:
                 link = idle.popitem()[0]
                 try:
-                    reply = await link.ask(head, call, timeout_s)
+                    reply = await link.ask(request, timeout_s)
                 except NoReply as error:
-                    if not _may_resend(link, call, error):
+                    if not (request.may_resend and link.was_stale(error)):
                         raise
                     link, stale = None, error
             if link is None:
                 link = await self._connect(dialer)
-                reply = await link.ask(head, call, timeout_s)
+                reply = await link.ask(request, timeout_s)
                 dialer.keep_session(link.transport)
             # A reply that overtook its request leaves the rest of the body on the way.
-            if link.is_open and link.reader.reusable and not (call.body and reply.status >= 300):
+            if link.is_open and link.reader.reusable and not (request.body and reply.status >= 300):
                 link.answer, link.timeout_s = None, MAX_IDLE_S
                 idle[link] = None
                 link = None
-            if stale and reply.status in (404, 409, 412) and call.method not in ("GET", "HEAD"):
+            if stale and reply.status in (404, 409, 412) and request.method not in ("GET", "HEAD"):
                 raise stale  # the first copy of the request may have landed after all, and caused this
             return reply
         finally:
@@ -388,9 +375,9 @@ class Pool:
             self._turns.release()
 
     async def close(self) -> None:
-        if self._sweeper:
-            self._sweeper.cancel()
-            self._sweeper = None
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         for link in list(self._links):
             link.drop(NoReply("Closed", "the store was closed"))
         await asyncio.sleep(0)  # transports give up their sockets on the loop's next turn
@@ -403,34 +390,20 @@ class Pool:
             link = await dialer.connect(lambda: _Link(self._links, self._idle[dialer]))
         finally:
             self._connecting -= 1
-        self._sweeper = self._sweeper or asyncio.get_running_loop().call_later(SWEEP_EVERY_S, self._sweep)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(TICK_S, self._tick)
         return link
 
-    def _sweep(self) -> None:
-        # Silence is counted in sweeps, so a process that was frozen or busy does not blame the server.
+    def _tick(self) -> None:
+        # Silence is counted in ticks, so a process that was frozen or busy does not blame the server.
         for link in list(self._links):
             unsent_bytes = link.transport.get_write_buffer_size() if link.answer else 0
-            if (
-                unsent_bytes < link.unsent_bytes
-            ):  # the kernel takes a body in pieces far larger than a trickle's
+            # The kernel takes a body in pieces far larger than a trickle's.
+            if unsent_bytes < link.unsent_bytes:
                 link.note_progress()
             if unsent_bytes != link.unsent_bytes:
                 link.unsent_bytes, link.silent_s = unsent_bytes, 0.0
             elif link.silent_s >= link.timeout_s:
                 link.drop(NoReply("Timeout", f"the server was silent for {link.timeout_s:g} s"))
             else:
-                link.silent_s += SWEEP_EVERY_S
-        self._sweeper = (
-            asyncio.get_running_loop().call_later(SWEEP_EVERY_S, self._sweep) if self._links else None
-        )
-
-
-def _may_resend(link: _Link, call: Call, error: NoReply) -> bool:
-    """Whether the server seems to have closed the connection while it lay idle."""
-    # A second CreateMultipartUpload could leave an upload that the caller has no reason to look for.
-    return (
-        error.code == "ConnectionError"
-        and not link.reader.begun
-        and link.silent_s < STALE_WITHIN_S
-        and call.operation != "CreateMultipartUpload"
-    )
+                link.silent_s += TICK_S
+        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick) if self._links else None

@@ -3,19 +3,72 @@
 import asyncio
 import hashlib
 import hmac
+import re
 import time
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+from urllib.parse import quote
 
-from outhaul_core.storage.s3.config import Keys, Settings
+from outhaul_core.storage import digests
+from outhaul_core.storage.s3.config import Keys, S3Config
 from outhaul_core.storage.s3.errors import ON_BUCKET, Call
-from outhaul_core.storage.s3.http import Dialer, Pool, Reply, quote_key
-from outhaul_core.storage.s3.responses import HASH_OFF_LOOP_BYTES
+from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, Pool, Reply, Request
+from outhaul_core.storage.s3.responses import read_body
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
+_needs_quoting = re.compile(r"[^A-Za-z0-9/_.~-]").search
+
+# Each operation's method, and the part of its query that never varies.
+_OPERATIONS: dict[str, tuple[str, dict[str, str]]] = {
+    "AbortMultipartUpload": ("DELETE", {}),
+    "CompleteMultipartUpload": ("POST", {}),
+    "CopyObject": ("PUT", {}),
+    "CreateMultipartUpload": ("POST", {"uploads": ""}),
+    "DeleteObject": ("DELETE", {}),
+    "DeleteObjects": ("POST", {"delete": ""}),
+    "GetObject": ("GET", {}),
+    "GetObjectTagging": ("GET", {"tagging": ""}),
+    "HeadBucket": ("HEAD", {}),
+    "HeadObject": ("HEAD", {}),
+    "ListMultipartUploads": ("GET", {"uploads": ""}),
+    "ListObjectsV2": ("GET", {"list-type": "2"}),
+    "PutObject": ("PUT", {}),
+    "UploadPart": ("PUT", {}),
+    "UploadPartCopy": ("PUT", {}),
+}
+_IN_QUERY = {
+    "ContinuationToken": "continuation-token",
+    "Delimiter": "delimiter",
+    "EncodingType": "encoding-type",
+    "KeyMarker": "key-marker",
+    "PartNumber": "partNumber",
+    "Prefix": "prefix",
+    "StartAfter": "start-after",
+    "UploadId": "uploadId",
+    "UploadIdMarker": "upload-id-marker",
+}
+_IN_HEADERS = {
+    "ACL": "x-amz-acl",
+    "ContentMD5": "content-md5",
+    "CopySourceIfMatch": "x-amz-copy-source-if-match",
+    "CopySourceRange": "x-amz-copy-source-range",
+    "ExpectedBucketOwner": "x-amz-expected-bucket-owner",
+    "IfMatch": "if-match",
+    "IfNoneMatch": "if-none-match",
+    "MetadataDirective": "x-amz-metadata-directive",
+    "MpuObjectSize": "x-amz-mp-object-size",
+    "Range": "range",
+    "RequestPayer": "x-amz-request-payer",
+    "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
+    "ServerSideEncryption": "x-amz-server-side-encryption",
+    "StorageClass": "x-amz-storage-class",
+    "Tagging": "x-amz-tagging",
+    "TaggingDirective": "x-amz-tagging-directive",
+}
 
 
 class Signer:
-    """Signs for one region with one set of keys. What holds for a whole second is worked out once."""
+    """Signature Version 4, for one region and one set of keys. What holds for a second is worked out once."""
 
     def __init__(self, keys: Keys, region: str) -> None:
         self.keys = keys
@@ -72,39 +125,93 @@ class _Route(NamedTuple):
 class NativeTransport:
     engine = "native"
 
-    def __init__(self, settings: Settings, timeout_s: float, pool: Pool) -> None:
+    def __init__(self, config: S3Config, timeout_s: float, pool: Pool) -> None:
         self.max_requests = pool.limit
-        self._settings = settings
+        self._config = config
         self._timeout_s = timeout_s
         self._pool = pool
         self._routes: dict[tuple[str, str], _Route] = {}
 
     async def send(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> Reply:
-        operation, method, bucket, key, query, headers, body, _ = call
+        operation, bucket = call.operation, call.bucket
         route = self._routes.get((bucket, region))
         if route is None or route.signer.keys is not keys:
             route = self._routes[bucket, region] = self._route(bucket, region, keys)
         dialer, host, path, is_tls, signer = route
+        method, query, headers, body = _in_http(call)
+        if operation == "DeleteObjects":  # which demands a digest
+            headers["content-md5"] = await digests.of_body("MD5", body)
         if not body:
             sha256 = EMPTY_SHA256
-        elif len(body) < HASH_OFF_LOOP_BYTES:
+        elif len(body) < digests.HASH_OFF_LOOP_BYTES:
             sha256 = hashlib.sha256(body).hexdigest()
         elif is_tls and "content-md5" in headers:
             sha256 = "UNSIGNED-PAYLOAD"  # the signed MD5 guards the body, as with boto3
         else:
             sha256 = (await asyncio.to_thread(hashlib.sha256, body)).hexdigest()
-        path = (path or "/") if operation in ON_BUCKET else f"{path}/{quote_key(key)}"
+        path = (path or "/") if operation in ON_BUCKET else f"{path}/{quote_key(call.key)}"
         head = signer.head(method, host, path, query, headers, sha256, time.time() + clock_offset_s)
         length = f"content-length: {len(body)}\r\n" if method in ("PUT", "POST") else ""
-        request = f"{head}{length}user-agent: outhaul\r\n\r\n".encode()
-        return await self._pool.exchange(dialer, request, call, self._timeout_s)
+        whole_head = f"{head}{length}user-agent: outhaul\r\n\r\n".encode()
+        # A second CreateMultipartUpload could leave an upload that the caller has no reason to look for.
+        may_resend = operation != "CreateMultipartUpload"
+        request = Request(whole_head, body, method, MAX_DOCUMENT_BYTES + call.reply_bytes, may_resend)
+        return read_body(operation, await self._pool.exchange(dialer, request, self._timeout_s))
 
     async def close(self) -> None:
         await self._pool.close()
 
     def _route(self, bucket: str, region: str, keys: Keys) -> _Route:
-        address = self._settings.address(bucket, region)
-        dialer = self._pool.dialer(address, self._settings)
+        address = self._config.address(bucket, region)
+        dialer = self._pool.dialer(address, self._config)
         return _Route(
             dialer, address.authority, address.path, address.scheme == "https", Signer(keys, region)
         )
+
+
+def quote_key(key: str) -> str:
+    return quote(key) if _needs_quoting(key) else key
+
+
+def query_string(parameters: dict[str, str]) -> str:
+    """The sorted and quoted form, which is signed just as it is sent."""
+    return "&".join([f"{name}={quote(value, safe='')}" for name, value in sorted(parameters.items())])
+
+
+def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes]:
+    """The method, the query, the headers and the body."""
+    method, query = _OPERATIONS[call.operation]
+    headers, body = {**call.headers}, call.body
+    for name, value in call.params.items():
+        if name in _IN_HEADERS:
+            headers[_IN_HEADERS[name]] = str(value)
+        elif name in _IN_QUERY:
+            query = query | {_IN_QUERY[name]: str(value)}
+        elif name == "CopySource":
+            # An access point's ARN has this between it and the key.
+            between = "/object/" if value["Bucket"].startswith("arn:") else "/"
+            headers["x-amz-copy-source"] = quote_key(value["Bucket"] + between + value["Key"])
+        elif name == "OptionalObjectAttributes":
+            headers["x-amz-optional-object-attributes"] = ",".join(value)
+        elif name == "MultipartUpload":
+            headers["content-type"] = "application/xml"
+            body = _document("CompleteMultipartUpload", "Part", value["Parts"])
+        elif name == "Delete":
+            headers["content-type"] = "application/xml"
+            body = _document("Delete", "Object", value["Objects"])
+        elif name == "ChecksumAlgorithm" and call.operation in ("PutObject", "UploadPart"):
+            headers["x-amz-sdk-checksum-algorithm"] = value
+        else:
+            assert name.startswith("Checksum"), name
+            headers["x-amz-checksum-" + name.removeprefix("Checksum").lower()] = value
+    return method, query_string(query) if query else "", headers, body
+
+
+def _document(root: str, tag: str, rows: Iterable[Mapping[str, object]]) -> bytes:
+    from html import escape
+
+    def fields(row: Mapping[str, object]) -> str:
+        return "".join([f"<{name}>{escape(str(value), quote=False)}</{name}>" for name, value in row.items()])
+
+    listed = "".join([f"<{tag}>{fields(row)}</{tag}>" for row in rows])
+    return f'<{root} xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{listed}</{root}>'.encode()

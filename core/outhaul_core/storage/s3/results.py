@@ -1,4 +1,8 @@
-# SEAM: tests should import this from `responses`.
-from outhaul_core.storage.s3.responses import copy
+# SEAM: tests should use `responses.copied` and `responses.read_body`.
+from outhaul_core.storage.s3 import responses
+from outhaul_core.storage.s3.http import Reply
+from outhaul_core.storage.store import Written
 
-__all__ = ["copy"]
+
+def copy(reply: Reply) -> Written:
+    return responses.copied(responses.read_body("CopyObject", reply))

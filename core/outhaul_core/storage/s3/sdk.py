@@ -1,45 +1,58 @@
-"""The boto3 transport: the SDK addresses, signs and sends each call, on a pool of threads.
+"""The boto3 transport: each call is one of the SDK's own operations, made on a pool of threads.
 
-That brings its proxies, access points and directory buckets. A call is taken from the SDK's client just
-before it would be sent, and goes out on botocore's HTTP session. So none of the client's retries or redirects
-can run, and the reply is judged by the same readers as the native transport's.
+The SDK builds, signs and sends the request and parses the reply, so this is a second opinion on the native
+engine. It also brings proxies, access points and directory buckets.
 """
 
 import asyncio
+import base64
+import hashlib
+import io
 import re
 import threading
 from datetime import datetime, timedelta
-from http.client import HTTPConnection
 from typing import Any
-from urllib.parse import urlsplit
 
 import boto3
-import urllib3.exceptions
-from botocore import exceptions, xform_name
-from botocore.awsrequest import AWSPreparedRequest
+import urllib3
+from botocore import exceptions
+from botocore.awsrequest import AWSResponse
 from botocore.config import Config
-from botocore.httpsession import URLLib3Session
 
 from outhaul_core.errors import Fault
 from outhaul_core.storage import progress
-from outhaul_core.storage.s3.config import Keys, Settings, new_session, proxies_for
+from outhaul_core.storage.s3.config import Keys, S3Config, new_session
 from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, NoReply
-from outhaul_core.storage.s3.http import CONNECT_TIMEOUT_S, PROGRESS_BYTES, Reply, connection_limit
+from outhaul_core.storage.s3.http import (
+    CONNECT_TIMEOUT_S,
+    MAX_DOCUMENT_BYTES,
+    PROGRESS_BYTES,
+    Reply,
+    connection_limit,
+)
+from outhaul_core.storage.s3.responses import ECHOED_KEY, Listing, bare_etag, trouble
 from outhaul_core.storage.threads import Threads
 
 # boto3 spends some 2 ms of CPU on a request, so more threads would only queue for the interpreter.
 MAX_THREADS = 64
 _STAMP = "%Y%m%dT%H%M%SZ"
 _is_distrust = re.compile(r"CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match|subjectAltName").search
-_TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError, urllib3.exceptions.ReadTimeoutError)
-_BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, urllib3.exceptions.HTTPError, OSError)
+_TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
+_BROKEN = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    urllib3.exceptions.HTTPError,
+    OSError,
+)
+_WITH_BODY = ("PutObject", "UploadPart", "CompleteMultipartUpload", "DeleteObjects")
 
 
-class _Signed(BaseException):
-    """Carries a request out of the SDK, past the handlers that would take an `Exception` for a failure."""
+class _ErrorReply(Exception):
+    """Carries a reply out of the SDK before it can follow a redirect, which it does even with retries off."""
 
-    def __init__(self, request: AWSPreparedRequest) -> None:
-        self.request = request
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
 
 
 class _ShiftedContext(dict[str, Any]):
@@ -56,16 +69,18 @@ class _ShiftedContext(dict[str, Any]):
 class SdkTransport:
     engine = "boto3"
 
-    def __init__(self, settings: Settings, timeout_s: float, profile: str | None) -> None:
+    def __init__(self, config: S3Config, timeout_s: float) -> None:
         self.max_requests = max(1, min(MAX_THREADS, connection_limit() // 4))
-        self._settings = settings
+        self._config = config
         self._timeout_s = timeout_s
-        self._session = boto3.Session(botocore_session=new_session(profile))
+        session = new_session(config.profile)
+        # Dates stay text, as the AWS CLI has them. Parsing them would be most of a listing's cost.
+        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+        self._session = boto3.Session(botocore_session=session)
         self._threads = Threads(self.max_requests, self.engine)
         self._lock = threading.Lock()  # a session is not safe for threads; its clients are
-        self._clients: dict[str, tuple[Keys, Any]] = {}
-        self._http: dict[str, URLLib3Session] = {}
-        self._current = threading.local()
+        self._clients: dict[tuple[str, int | None], tuple[Keys, Any]] = {}
+        self._current = threading.local()  # what the SDK's events need to know of this thread's call
 
     async def send(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> Reply:
         sending = asyncio.ensure_future(self._threads.run(self._send, call, region, keys, clock_offset_s))
@@ -76,18 +91,22 @@ class SdkTransport:
 
     async def close(self) -> None:
         self._threads.close()
-        for http in list(self._http.values()):
-            http.close()
+        for _, client in list(self._clients.values()):
+            client.close()
 
     def _send(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> Reply:
+        self._current.call, self._current.clock_offset_s, self._current.mended = call, clock_offset_s, None
+        # A server that refused a body may hang up unannounced, as MinIO does. Only closing a client drops a
+        # connection, so each thread sends bodies through a client of its own.
+        owner = threading.get_ident() if call.operation in _WITH_BODY else None
         # botocore's own words are left out of these: they quote URLs, and a proxy's may hold a password.
         try:
-            self._current.call, self._current.clock_offset_s = call, clock_offset_s
-            return self._exchange(self._sign(call, self._client(region, keys)), call)
-        except exceptions.ClientError as error:  # from CreateSession, which a directory bucket needs first
-            code = str(error.response.get("Error", {}).get("Code")).encode()
-            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            return Reply(status, {}, b"<Error><Code>%s</Code></Error>" % code)
+            client = self._client(region, owner, keys)
+            return self._operate(client, call)
+        except _ErrorReply as error:
+            if owner:
+                client.close()
+            return error.reply
         except _TIMEOUTS:
             raise NoReply("Timeout", "the server did not answer in time") from None
         except _BROKEN as error:
@@ -102,57 +121,38 @@ class SdkTransport:
             raise NoReply("ConnectionError", f"the connection failed with {type(error).__name__}") from None
         except exceptions.BotoCoreError as error:  # boto3 will not address this bucket
             raise NoReply(type(error).__name__, " ".join(str(error).split()), Fault.UNREACHABLE) from None
+        except NoReply:
+            raise
+        except Exception:  # its parser raises all sorts, and a field may be missing from what it gives
+            raise BadReply("boto3 cannot read the reply") from None
 
-    def _sign(self, call: Call, client: Any) -> AWSPreparedRequest:
-        parameters = {"Bucket": call.bucket} | ({} if call.operation in ON_BUCKET else {"Key": call.key})
-        try:
-            getattr(client, xform_name(call.operation))(**parameters)
-        except _Signed as signed:
-            return signed.request
-        raise AssertionError("boto3 sent a request by itself")
+    def _operate(self, client: Any, call: Call) -> Reply:
+        params = {"Bucket": call.bucket, **call.params}
+        if call.operation not in ON_BUCKET:
+            params["Key"] = call.key
+        if call.operation == "HeadBucket":
+            params.pop("RequestPayer", None)
+        if call.body:
+            params["Body"] = call.body
+        methods = client.meta.method_to_api_mapping
+        answer = getattr(client, next(name for name in methods if methods[name] == call.operation))(**params)
+        reply: Reply = self._current.reply
+        if call.operation == "GetObject":
+            reply.body = _content(answer["Body"], call.reply_bytes)
+        elif call.operation == "ListObjectsV2":
+            reply.result = _listing(answer)
+        else:
+            reply.result = answer.get("CopyObjectResult") or answer.get("CopyPartResult") or answer
+        return reply
 
-    def _exchange(self, request: AWSPreparedRequest, call: Call) -> Reply:
-        request.stream_output = True
-        response = self._http_session(request.url).send(request)
-        if call.body and response.status_code >= 300:
-            _retire(response.raw.connection)
-        body = bytearray()
-        while chunk := response.raw.read(PROGRESS_BYTES, decode_content=False):
-            body += chunk
-            progress.note()
-            if len(body) > call.max_reply_bytes:
-                response.raw.close()
-                raise BadReply("the reply is larger than any that S3 sends")
-        if response.raw.length_remaining:
-            response.raw.close()
-            raise NoReply("ConnectionError", "the connection closed in mid-reply")
-        response.raw.release_conn()
-        headers = {
-            name.lower().encode("latin-1"): value.encode("latin-1")
-            for name, value in response.headers.items()
-        }
-        return Reply(response.status_code, headers, bytes(body))
-
-    def _http_session(self, url: str) -> URLLib3Session:
-        host = urlsplit(url).netloc
+    def _client(self, region: str, owner: int | None, keys: Keys) -> Any:
         with self._lock:
-            if host not in self._http:
-                self._http[host] = URLLib3Session(
-                    verify=self._settings.ca_bundle or True,  # type: ignore[arg-type]
-                    proxies=proxies_for(url),
-                    timeout=(CONNECT_TIMEOUT_S, self._timeout_s),  # type: ignore[arg-type]
-                    max_pool_connections=self.max_requests,
-                )
-            return self._http[host]
-
-    def _client(self, region: str, keys: Keys) -> Any:
-        with self._lock:
-            if region not in self._clients or self._clients[region][0] != keys:
-                self._clients[region] = keys, self._new_client(region, keys)
-            return self._clients[region][1]
+            if (region, owner) not in self._clients or self._clients[region, owner][0] != keys:
+                self._clients[region, owner] = keys, self._new_client(region, keys)
+            return self._clients[region, owner][1]
 
     def _new_client(self, region: str, keys: Keys) -> Any:
-        endpoint = self._settings.endpoint
+        endpoint = self._config.endpoint
         client = self._session.client(
             "s3",
             region_name=region,
@@ -160,9 +160,11 @@ class SdkTransport:
             aws_access_key_id=keys.access_key,
             aws_secret_access_key=keys.secret_key,
             aws_session_token=keys.token,
+            verify=self._config.ca_bundle,
             config=Config(
                 connect_timeout=CONNECT_TIMEOUT_S,
                 read_timeout=self._timeout_s,
+                max_pool_connections=self.max_requests,
                 retries={"total_max_attempts": 1},
                 parameter_validation=False,
                 request_checksum_calculation="when_required",
@@ -171,34 +173,80 @@ class SdkTransport:
             ),
         )
         events: Any = client.meta.events
-        events.register("before-call.s3", self._fill_in)
-        events.register("before-sign.s3", self._shift_clock)
-        events.register("before-send.s3", self._take)
+        events.register_first("request-created.s3", self._before_signing)
+        events.register("before-send.s3", lambda **_: self._current.mended)
+        events.register_first("needs-retry.s3", self._after_parsing)
         return client
 
-    def _fill_in(self, params: dict[str, Any], event_name: str, **_: Any) -> None:
-        call: Call = self._current.call
-        if event_name.endswith(f".{call.operation}"):
-            params["url"] = params["url"].partition("?")[0] + (f"?{call.query}" if call.query else "")
-            params["headers"].update(call.headers)
-            params["body"] = call.body
-            params["context"].pop("checksum", None)  # the call brings its own
-
-    def _shift_clock(self, request: Any, **_: Any) -> None:
+    def _before_signing(self, request: Any, operation_name: str, **_: Any) -> None:
         if self._current.clock_offset_s:
             request.context = _ShiftedContext(request.context)
             request.context.offset_s = self._current.clock_offset_s
+        if operation_name == self._current.call.operation:  # and not a directory bucket's CreateSession
+            for name, value in self._current.call.headers.items():
+                request.headers[name] = value
+        del request.headers["Expect"]  # it costs a round trip, or a second where the server ignores it
+        if operation_name == "DeleteObjects":  # stores older than the SDK's CRC32 demand an MD5
+            del request.headers["x-amz-checksum-crc32"], request.headers["x-amz-sdk-checksum-algorithm"]
+            digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+            request.headers["Content-MD5"] = base64.b64encode(digest).decode()
 
-    def _take(self, request: AWSPreparedRequest, event_name: str, **_: Any) -> None:
-        if event_name.endswith(f".{self._current.call.operation}"):
-            raise _Signed(request)
+    def _after_parsing(self, response: Any, operation: Any, **_: Any) -> int | None:
+        """Keeps the reply. Returning 0 has the SDK go round again, and take `mended` in place of sending."""
+        self._current.mended = None
+        if response is None:
+            return None
+        http, parsed = response
+        status, error = (
+            http.raw.status,
+            parsed.get("Error"),
+        )  # the SDK turns a 200 that holds an error into a 500
+        body = b"" if operation.name == "GetObject" and status < 300 else http.content
+        if body and http.raw.length_remaining:
+            raise NoReply("ConnectionError", "the connection closed in mid-reply")
+        if len(body) > MAX_DOCUMENT_BYTES:
+            raise BadReply("the reply is larger than any that S3 sends")
+        if error and error.get("Code", "").isdigit():  # the SDK's way to say that it could not read the body
+            # S3 pads a slow reply, and echoes keys that XML forbids. Either would make a success a failure.
+            mended = body.lstrip() if body[:1].isspace() else ECHOED_KEY.sub(b"", body)
+            if status in (200, 404) and mended and mended != body:
+                raw = urllib3.HTTPResponse(io.BytesIO(mended), status=status, preload_content=False)
+                self._current.mended = AWSResponse(http.url, status, http.headers, raw)
+                return 0
+            if status < 300:
+                raise BadReply("the reply is cut off, or is not XML")
+            error = {}
+        headers = {name.lower().encode(): value.encode("latin-1") for name, value in http.headers.items()}
+        if "ExpiresString" in parsed:  # the SDK removes a header that is not a date
+            headers[b"expires"] = parsed["ExpiresString"].encode("latin-1")
+        self._current.reply = reply = Reply(status, headers, body)
+        if http.status_code >= 300:
+            reply.error = {name: value or "" for name, value in (error or {}).items()}
+            raise _ErrorReply(reply)
+        return None
 
 
-def _retire(connection: HTTPConnection) -> None:
-    """Keep the socket out of the pool: a server that refused a body may hang up unannounced, as MinIO does.
+def _content(stream: Any, size: int) -> bytes:
+    """Stops soon after `size` bytes, should there be more."""
+    content = bytearray()
+    while len(content) <= size and (chunk := stream.read(PROGRESS_BYTES)):
+        content += chunk
+        progress.note()
+    stream.close()
+    return bytes(content)
 
-    The reply can still be read, for it holds the socket open until then.
-    """
-    if connection.sock:
-        connection.sock.close()
-        connection.sock = None
+
+def _listing(answer: dict[str, Any]) -> Listing:
+    rows = answer.get("Contents", [])
+    return Listing(
+        envelope=answer,
+        folders=[folder["Prefix"] for folder in answer.get("CommonPrefixes", [])],
+        keys=[row["Key"] for row in rows],
+        sizes=[row["Size"] for row in rows],
+        etags=[bare_etag(row["ETag"]) for row in rows],
+        dates=[row["LastModified"] for row in rows],
+        troubles=[
+            trouble(row.get("StorageClass"), row.get("RestoreStatus", {}).get("IsRestoreInProgress") is False)
+            for row in rows
+        ],
+    )

@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 
 from outhaul_core.storage.s3 import errors, responses
 from outhaul_core.storage.s3.config import Keys
-from outhaul_core.storage.s3.errors import Call, NoReply
-from outhaul_core.storage.s3.http import Reply, ReplyReader, query_string, quote_key
-from outhaul_core.storage.s3.native import EMPTY_SHA256, Signer
+from outhaul_core.storage.s3.errors import NoReply
+from outhaul_core.storage.s3.http import Reply, ReplyReader
+from outhaul_core.storage.s3.native import EMPTY_SHA256, Signer, query_string, quote_key
+from outhaul_core.storage.s3.store import object_headers
 from outhaul_core.storage.store import Entry, Properties
 from tests.support.fuzz.reply_target import read_reply
+from tests.support.fuzz.xml_target import CALL, TABLES, read, read_page
 
 DATE = "2026-01-02T03:04:05.000Z"
 COPIED = b'<?xml version="1.0"?>\n <CopyObjectResult><ETag>&quot;abc&quot;</ETag></CopyObjectResult>'
@@ -84,7 +86,7 @@ def test_the_signature_is_botocores(key, parameters, value, has_token, now):
 )
 def test_a_page_in_any_layout_gives_every_entry(keys, order, quote, encoded, extra):
     expected = [Entry(f"s3://b/{key}", n, f"e{n}", DATE) for n, key in enumerate(keys)]
-    assert responses.read_page(page(keys, order, quote, encoded, extra), "s3://b/", "") == (expected, None)
+    assert read_page(page(keys, order, quote, encoded, extra)) == (expected, [], None)
 
 
 @given(mutated(page(["a", "b c", "d"]), page(["a", "b", "c"], count=False)))
@@ -99,7 +101,7 @@ def test_a_page_with_any_stretch_missing_never_loses_an_entry_in_silence():
         for length in (1, 10, 160, len(whole)):
             with contextlib.suppress(NoReply):
                 damaged = whole[:start] + whole[start + length :]
-                assert len(responses.read_page(damaged, "s3://b/", "").entries) == 3
+                assert len(read_page(damaged).entries) == 3
 
 
 @given(mutated(COPIED))
@@ -125,12 +127,12 @@ def test_the_shortcut_for_a_copys_result_agrees_with_the_parser(data):
     )
 )
 def test_any_document_gives_a_result_or_a_one_line_error(data):
-    readers = (responses.read_tags, responses.read_deletions, responses.read_uploads)
-    for read in (*readers, lambda body: responses.read_page(body, "s3://b/", "")):
+    for operation in TABLES:
         with contextlib.suppress(NoReply):
-            read(data)
-    call = Call("CopyObject", "PUT", "b", "k", "", {})
-    assert str(errors.refused(call, responses.read_error(call, Reply(400, {}, data)))).isprintable()
+            read(operation, data)
+    with contextlib.suppress(NoReply):
+        read_page(data)
+    assert str(errors.refused(CALL, responses.read_error(CALL, read("CopyObject", data, 400)))).isprintable()
 
 
 @given(st.binary() | mutated(CHUNKED, SIZED), st.booleans())
@@ -154,7 +156,7 @@ def test_an_http_reply_is_whole_only_at_its_last_byte(whole):
 
 @pytest.mark.parametrize("value", ["Zoë 样本", "two\r\nlines", "=?UTF-8?Q?plain?="])
 def test_metadata_goes_to_aws_as_ascii_and_comes_back_as_it_was(value):
-    sent = responses.for_object(Properties(metadata={"a": value}), is_aws=True)["x-amz-meta-a"]
+    sent = object_headers(Properties(metadata={"a": value}), is_aws=True)["x-amz-meta-a"]
     assert sent.isascii() and sent.isprintable()
     known = {b"etag": b"e", b"content-length": b"1", b"last-modified": b"Fri, 02 Jan 2026 03:04:05 GMT"}
     reply = Reply(200, known | {b"x-amz-meta-a": sent.encode()}, b"")

@@ -34,9 +34,9 @@ def statements(
 ) -> list[Statement]:
     """What `role` must be allowed, to publish from these canonical URLs to those. Only S3 URLs count.
 
-    Workers copy, and delete only the drafts that they write through a Fusion mount. The head lists, looks,
-    deletes and sweeps up unfinished uploads.
-    Both list the buckets, since S3 answers 403 for a missing key to anyone who may not.
+    Workers copy, and delete only the drafts that they write through a Fusion mount. The head lists, makes
+    HEAD requests, deletes, and aborts unfinished uploads. Both list the buckets, since S3 answers 403 for a
+    missing key to anyone who may not.
     """
     sources, targets = ([url for url in side if urls.scheme(url) == "s3"] for side in (sources, targets))
     on_sources, on_targets, on_target_buckets = {"s3:GetObject"}, {"s3:GetObject"}, {"s3:ListBucket"}

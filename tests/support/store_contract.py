@@ -33,7 +33,7 @@ ABILITIES = {
     "tags": "tags are kept",
     "write-checksum": "a write gives its SHA256",
     "copy-checksum": "a copy gives its SHA256",
-    "stored-checksum": "a look gives the SHA256 that was stored",
+    "stored-checksum": "a stat gives the SHA256 that was stored",
     "read-etag": "a read is conditional on the ETag",
     "write-absent": "a write can demand that there is no target",
     "write-etag": "a write can demand the target's ETag",
@@ -204,7 +204,7 @@ class StoreContract(StoreFixtures):
             return store.copy(source.url, source.etag, url, expect, properties)
         return store.complete_upload(*store.staged(url, b"new", properties), expect, properties)
 
-    # Looking and listing
+    # Stat and listing
 
     def test_a_bucket_that_exists_passes_the_check(self, store, root):
         assert store.check(root) is None
@@ -224,7 +224,7 @@ class StoreContract(StoreFixtures):
         store.put(root + "folder/a")
         assert [store.stat(root + name) for name in ("nothing", "folder", "folder/a/b")] == [None] * 3
 
-    def test_a_write_a_look_and_a_listing_agree(self, store, root):
+    def test_a_write_a_stat_and_a_listing_agree(self, store, root):
         written = store.write(root + "a/b", b"hello", ANYTHING, PLAIN)
         [listed] = store.entries(root)
         for entry in (listed, store.stat(root + "a/b").entry):

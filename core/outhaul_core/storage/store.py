@@ -52,7 +52,7 @@ class Split(Enum):
 
 @dataclass(frozen=True, slots=True)
 class ObjectInfo:
-    """All that one look at an object tells."""
+    """All that a HEAD of an object tells."""
 
     entry: Entry
     # Content-Type, -Encoding, -Language, -Disposition, Cache-Control and Expires, by lower-case name.
@@ -136,7 +136,7 @@ class Store(Protocol):
         """Up to 1,000 objects at any depth. Unless it `seeks`, `prefix` is a folder and `after` is empty."""
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        """Look at one object, with its stored checksum if asked. None only if it is surely not there."""
+        """One object, with its stored checksum if asked. None only if it is surely not there."""
 
     async def tags(self, url: str) -> Mapping[str, str]: ...
 

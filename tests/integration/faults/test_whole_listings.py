@@ -37,11 +37,11 @@ def keys_in(minio, bucket, prefix):
 
 def reaching(work):
     async def run():
-        reach = PacedStores(Stores(Connection()), RetryPolicy())
+        paced = PacedStores(Stores(Connection()), RetryPolicy())
         try:
-            return await work(reach)
+            return await work(paced)
         finally:
-            await reach.aclose()
+            await paced.aclose()
 
     return asyncio.run(run())
 
@@ -103,8 +103,8 @@ def test_a_complete_target_loses_nothing_to_a_prune(bucket, minio, cli, tmp_path
 def test_a_listing_is_whole_and_parallel_and_never_starts_after_a_key(bucket, minio, wire):
     root = f"s3://{bucket}/"
 
-    async def listed(reach):
-        return [entry.url async for each in walk(reach.source(root), root + "run/") for entry in each.entries]
+    async def listed(paced):
+        return [entry.url async for each in walk(paced.source(root), root + "run/") for entry in each.entries]
 
     assert sorted(reaching(listed)) == [root + key for key in keys_in(minio, bucket, "run/")]
     assert max(at_once for _, at_once in wire) >= 5
@@ -118,6 +118,6 @@ def test_a_listing_is_whole_and_parallel_and_never_starts_after_a_key(bucket, mi
 )
 def test_named_keys_are_all_found_in_a_few_requests(bucket, wire, keys):
     named = [f"s3://{bucket}/{key}" for key in keys]
-    found = reaching(lambda reach: look_up(reach.source, [*named, named[-1] + "-absent"]))
+    found = reaching(lambda paced: look_up(paced.source, [*named, named[-1] + "-absent"]))
     assert found.keys() == set(named) and not any(isinstance(each, Exception) for each in found.values())
     assert len(wire) <= 20

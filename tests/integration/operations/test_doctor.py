@@ -83,7 +83,7 @@ def test_a_worker_tries_its_own_role_across_regions_and_accounts_and_leaves_noth
         ),
     ],
 )
-def test_what_the_workers_role_lacks_is_named_with_its_cure(
+def test_what_the_workers_role_lacks_is_named_with_its_hint(
     s3, doctor, pool, denied, options, action, resource
 ):
     s3.fault("error", status=403, access_key=WORKER, **denied)
@@ -93,16 +93,16 @@ def test_what_the_workers_role_lacks_is_named_with_its_cure(
     assert not s3.uploads()
 
 
-def test_a_publish_that_meets_the_same_denial_stops_early_with_the_same_cure(s3, cli, command, pool):
+def test_a_publish_that_meets_the_same_denial_stops_early_with_the_same_hint(s3, cli, command, pool):
     s3.generate("work/run/", 12_000)
     s3.fault("error", status=403, access_key=WORKER, bucket="results")
     told = cli("doctor", *ROUTE, "--broker", pool.url)
-    cure = told.out[told.out.index("The workers' role needs") :]
-    assert json.loads(cure[cure.index("{") : cure.rindex("}") + 1])["Statement"]
+    hint = told.out[told.out.index("The workers' role needs") :]
+    assert json.loads(hint[hint.index("{") : hint.rindex("}") + 1])["Statement"]
     published = command("publish", *ROUTE, "--broker", pool.url)
     assert told.code == published.code == 3
-    assert cure in published.err and published.err.count("CopyObject failed") == 1
-    assert "s3:PutObject" in published.err.partition(cure)[0]
+    assert hint in published.err and published.err.count("CopyObject failed") == 1
+    assert "s3:PutObject" in published.err.partition(hint)[0]
     assert s3.count("CopyObject") < 4000
 
 

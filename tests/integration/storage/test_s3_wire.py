@@ -272,6 +272,22 @@ def test_a_connection_on_which_a_body_was_refused_is_not_used_again(wire, header
     assert (len(wire.heads), wire.connections) == (3, 2)
 
 
+@pytest.mark.parametrize("wire", ["boto3"], indirect=True)
+def test_a_directory_bucket_is_written_with_the_keys_of_its_session(wire):
+    session = (
+        b"<CreateSessionResult><Credentials><AccessKeyId>SESSION</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
+        b"<SessionToken>t</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration></Credentials>"
+        b"</CreateSessionResult>"
+    )
+    wire.store(error(403, "AccessDenied"), reply(200, session), reply(200, b"", 'ETag: "e"'))
+    url, properties = "s3://b--use1-az4--x-s3/a", Properties(metadata={"lane": "7"})
+    store = wire.stores.target(url)
+    assert wire.fails(store.write(url, b"data", ABSENT, properties)).fault is Fault.DENIED
+    assert wire.run(store.write(url, b"data", ABSENT, properties)).etag == "e"
+    assert ["x-amz-meta-lane:7" in head for head in wire.heads] == [False, False, True]
+    assert "Credential=SESSION/" in wire.heads[2]
+
+
 @native_only
 def test_a_request_that_meets_a_closing_connection_is_resent_once(wire):
     store = wire.store(GOOD, HANG_UP, GOOD, HANG_UP, HANG_UP)

@@ -230,9 +230,8 @@ def _parse_endpoint(text: str) -> Address:
         host = (parts.hostname or "").encode("idna").decode()
         plain_path = re.fullmatch(r"[A-Za-z0-9/_.~-]*", parts.path) and not (parts.query or parts.fragment)
         if parts.scheme in DEFAULT_PORTS and _is_host(host) and plain_path and parts.port != 0:
-            return Address(
-                parts.scheme, host, parts.port or DEFAULT_PORTS[parts.scheme], parts.path.rstrip("/")
-            )
+            port = parts.port or DEFAULT_PORTS[parts.scheme]
+            return Address(parts.scheme, host, port, parts.path.rstrip("/"))
     except ValueError:
         pass
     shown = without_credentials(text) if "://" in text and " " not in text else text.rpartition("@")[2]
@@ -296,11 +295,8 @@ class Credentials:
         access_key, secret_key = os.environ.get("AWS_ACCESS_KEY_ID"), os.environ.get("AWS_SECRET_ACCESS_KEY")
         if self._profile or not access_key or not secret_key:
             return None
-        return Keys(
-            access_key,
-            secret_key,
-            os.environ.get("AWS_SECURITY_TOKEN") or os.environ.get("AWS_SESSION_TOKEN"),
-        )
+        token = os.environ.get("AWS_SECURITY_TOKEN") or os.environ.get("AWS_SESSION_TOKEN")
+        return Keys(access_key, secret_key, token)
 
     def _from_chain(self, anew: bool) -> Keys:
         # Only a new session reads files again and renews keys that it believes to be good.

@@ -116,6 +116,11 @@ class BadReply(NoReply):
         super().__init__("BadReply", cause)
 
 
+class Untrusted(NoReply):
+    def __init__(self, cause: str) -> None:
+        super().__init__("CertificateError", cause, Fault.UNREACHABLE)
+
+
 class ErrorReply(NamedTuple):
     """What an error reply says."""
 

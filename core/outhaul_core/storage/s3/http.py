@@ -14,10 +14,9 @@ from typing import Any, NamedTuple, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from outhaul_core.errors import Fault
 from outhaul_core.storage import progress
 from outhaul_core.storage.s3.config import Address, S3Config
-from outhaul_core.storage.s3.errors import BadReply, NoReply
+from outhaul_core.storage.s3.errors import BadReply, NoReply, Untrusted
 
 CONNECT_TIMEOUT_S = 5.0
 # So much more of a reply counts as progress. A trickle does not.
@@ -106,9 +105,8 @@ class ReplyReader:
         """The server has closed the connection, which ends only a reply that states no length."""
         if self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
             return Reply(self._status, self._headers, b"".join(self._body))
-        raise NoReply(
-            "ConnectionError", f"the connection closed {'in mid-reply' if self.begun else 'with no reply'}"
-        )
+        when = "in mid-reply" if self.begun else "with no reply"
+        raise NoReply("ConnectionError", f"the connection closed {when}")
 
     # The parser calls these.
 
@@ -152,9 +150,8 @@ class ResumingContext(ssl.SSLContext):
         session: ssl.SSLSession | None = None,
     ) -> ssl.SSLObject:
         # asyncio has no way to pass a session, so it is slipped in here.
-        return super().wrap_bio(
-            incoming, outgoing, server_side, server_hostname, self.sessions.get(server_hostname)
-        )
+        session = self.sessions.get(server_hostname)
+        return super().wrap_bio(incoming, outgoing, server_side, server_hostname, session)
 
 
 def tls_context(authorities: str) -> ResumingContext:
@@ -166,9 +163,7 @@ def tls_context(authorities: str) -> ResumingContext:
         else:
             context.load_verify_locations(authorities)
     except OSError:
-        raise NoReply(
-            "CertificateError", f"{authorities} is not a readable CA bundle", Fault.UNREACHABLE
-        ) from None
+        raise Untrusted(f"{authorities} is not a readable CA bundle") from None
     return context
 
 
@@ -199,8 +194,9 @@ class Dialer:
                         continue
                 return await self._connect_to(last, protocol)
         except ssl.SSLCertVerificationError as error:
-            cause = f"the certificate of {self.name} is not trusted ({error.verify_message})"
-            raise NoReply("CertificateError", cause, Fault.UNREACHABLE) from None
+            raise Untrusted(
+                f"the certificate of {self.name} is not trusted ({error.verify_message})"
+            ) from None
         except TimeoutError:
             raise NoReply("Timeout", f"no connection to {self.name} within {CONNECT_TIMEOUT_S:g} s") from None
         except OSError as error:
@@ -316,12 +312,14 @@ class _Link(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
-        try:
-            if self.answer and not self.answer.done() and error is None:
+        if self.answer and not self.answer.done():
+            try:
+                if error:
+                    raise NoReply("ConnectionError", "the connection was reset")
                 self.answer.set_result(self.reader.end())
-            self.drop(NoReply("ConnectionError", "the connection was reset"))
-        except NoReply as cut_off:
-            self.drop(cut_off)
+            except NoReply as failure:
+                self.answer.set_exception(failure)
+        self.drop()
 
 
 class Pool:
@@ -379,7 +377,7 @@ class Pool:
             self._timer.cancel()
             self._timer = None
         for link in list(self._links):
-            link.drop(NoReply("Closed", "the store was closed"))
+            link.drop(NoReply("Closed", "the store was closed") if link.answer else None)
         await asyncio.sleep(0)  # transports give up their sockets on the loop's next turn
 
     async def _connect(self, dialer: Dialer) -> _Link:

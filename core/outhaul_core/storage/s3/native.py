@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
+from outhaul_core import urls
 from outhaul_core.storage import digests
 from outhaul_core.storage.s3.config import Keys, S3Config
 from outhaul_core.storage.s3.errors import ON_BUCKET, Call
@@ -182,15 +183,13 @@ def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes]:
     """The method, the query, the headers and the body."""
     method, query = _OPERATIONS[call.operation]
     headers, body = {**call.headers}, call.body
+    if call.source:
+        headers["x-amz-copy-source"] = quote_key(_copy_source(call.source))
     for name, value in call.params.items():
         if name in _IN_HEADERS:
             headers[_IN_HEADERS[name]] = str(value)
         elif name in _IN_QUERY:
             query = query | {_IN_QUERY[name]: str(value)}
-        elif name == "CopySource":
-            # An access point's ARN has this between it and the key.
-            between = "/object/" if value["Bucket"].startswith("arn:") else "/"
-            headers["x-amz-copy-source"] = quote_key(value["Bucket"] + between + value["Key"])
         elif name == "OptionalObjectAttributes":
             headers["x-amz-optional-object-attributes"] = ",".join(value)
         elif name == "MultipartUpload":
@@ -205,6 +204,13 @@ def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes]:
             assert name.startswith("Checksum"), name
             headers["x-amz-checksum-" + name.removeprefix("Checksum").lower()] = value
     return method, query_string(query) if query else "", headers, body
+
+
+def _copy_source(url: str) -> str:
+    if not url.startswith("s3://arn:"):
+        return url[5:]
+    arn, key = urls.split(url)
+    return f"{arn.replace(':accesspoint:', ':accesspoint/')}/object/{key}"
 
 
 def _document(root: str, tag: str, rows: Iterable[Mapping[str, object]]) -> bytes:

@@ -6,6 +6,7 @@ engine. It also brings proxies, access points and directory buckets.
 
 import asyncio
 import base64
+import contextlib
 import hashlib
 import io
 import re
@@ -19,10 +20,11 @@ from botocore import exceptions
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 
+from outhaul_core import urls
 from outhaul_core.errors import Fault
 from outhaul_core.storage import progress
 from outhaul_core.storage.s3.config import Keys, S3Config, new_session
-from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, NoReply
+from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, NoReply, Untrusted
 from outhaul_core.storage.s3.http import (
     CONNECT_TIMEOUT_S,
     MAX_DOCUMENT_BYTES,
@@ -37,6 +39,7 @@ from outhaul_core.storage.threads import Threads
 MAX_THREADS = 64
 _STAMP = "%Y%m%dT%H%M%SZ"
 _is_distrust = re.compile(r"CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match|subjectAltName").search
+_is_bad_bundle = re.compile(r"No such file|NO_CERTIFICATE").search
 _TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
 _BROKEN = (
     exceptions.ConnectionError,
@@ -110,14 +113,10 @@ class SdkTransport:
         except _TIMEOUTS:
             raise NoReply("Timeout", "the server did not answer in time") from None
         except _BROKEN as error:
-            unreadable_bundle = isinstance(error, exceptions.SSLError) and any(
-                sign in str(error) for sign in ("No such file", "NO_CERTIFICATE")
-            )
-            if unreadable_bundle or _is_distrust(str(error)):
-                cause = (
-                    "the CA bundle is not readable" if unreadable_bundle else "the certificate is not trusted"
-                )
-                raise NoReply("CertificateError", cause, Fault.UNREACHABLE) from None
+            if isinstance(error, exceptions.SSLError) and _is_bad_bundle(str(error)):
+                raise Untrusted("the CA bundle is not readable") from None
+            if _is_distrust(str(error)):
+                raise Untrusted("the certificate is not trusted") from None
             raise NoReply("ConnectionError", f"the connection failed with {type(error).__name__}") from None
         except exceptions.BotoCoreError as error:  # boto3 will not address this bucket
             raise NoReply(type(error).__name__, " ".join(str(error).split()), Fault.UNREACHABLE) from None
@@ -132,10 +131,12 @@ class SdkTransport:
             params["Key"] = call.key
         if call.operation == "HeadBucket":
             params.pop("RequestPayer", None)
+        if call.source:
+            bucket, key = urls.split(call.source)
+            params["CopySource"] = {"Bucket": bucket.replace(":accesspoint:", ":accesspoint/"), "Key": key}
         if call.body:
             params["Body"] = call.body
-        methods = client.meta.method_to_api_mapping
-        answer = getattr(client, next(name for name in methods if methods[name] == call.operation))(**params)
+        answer = getattr(client, self._methods[call.operation])(**params)
         reply: Reply = self._current.reply
         if call.operation == "GetObject":
             reply.body = _content(answer["Body"], call.reply_bytes)
@@ -172,6 +173,7 @@ class SdkTransport:
                 user_agent_extra="outhaul",
             ),
         )
+        self._methods = {api: method for method, api in client.meta.method_to_api_mapping.items()}
         events: Any = client.meta.events
         events.register_first("request-created.s3", self._before_signing)
         events.register("before-send.s3", lambda **_: self._current.mended)
@@ -197,10 +199,8 @@ class SdkTransport:
         if response is None:
             return None
         http, parsed = response
-        status, error = (
-            http.raw.status,
-            parsed.get("Error"),
-        )  # the SDK turns a 200 that holds an error into a 500
+        # Not `http.status_code`, which the SDK changes to 500 for a 200 that holds an error.
+        status, error = http.raw.status, parsed.get("Error")
         body = b"" if operation.name == "GetObject" and status < 300 else http.content
         if body and http.raw.length_remaining:
             raise NoReply("ConnectionError", "the connection closed in mid-reply")
@@ -229,10 +229,10 @@ class SdkTransport:
 def _content(stream: Any, size: int) -> bytes:
     """Stops soon after `size` bytes, should there be more."""
     content = bytearray()
-    while len(content) <= size and (chunk := stream.read(PROGRESS_BYTES)):
-        content += chunk
-        progress.note()
-    stream.close()
+    with contextlib.closing(stream):
+        while len(content) <= size and (chunk := stream.read(PROGRESS_BYTES)):
+            content += chunk
+            progress.note()
     return bytes(content)
 
 

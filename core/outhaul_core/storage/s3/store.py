@@ -163,8 +163,7 @@ class S3Store:
         _, shared = self._copy_templates.get(id(properties)) or self._copy_template(
             source, target, properties
         )
-        params = {"CopySource": _copy_source(source), "CopySourceIfMatch": f'"{etag}"'}
-        params |= shared.params | _condition(expect)
+        params = {**shared.params, **_condition(expect), "CopySourceIfMatch": f'"{etag}"'}
         bucket, key = urls.split(target)
         call = Call("CopyObject", bucket, key, params, source, b"", shared.headers)
         return await self._send(call, responses.copied)
@@ -188,7 +187,6 @@ class S3Store:
             upload.url,
             UploadId=upload.id,
             PartNumber=part.number,
-            CopySource=_copy_source(source),
             CopySourceIfMatch=f'"{etag}"',
             CopySourceRange=_range(part.offset, part.size),
         )
@@ -443,11 +441,6 @@ def _condition(expect: str) -> dict[str, str]:
 
 def _range(offset: int, size: int) -> str | None:
     return f"bytes={offset}-{offset + size - 1}" if size else None
-
-
-def _copy_source(url: str) -> dict[str, str]:
-    bucket, key = urls.split(url)
-    return {"Bucket": bucket.replace(":accesspoint:", ":accesspoint/"), "Key": key}
 
 
 async def _with_body(call: Call, data: bytes, algorithm: str | None) -> Call:

@@ -1,7 +1,7 @@
 """Jobs and their reports: all that passes between the head and a worker. None of it is a credential.
 
 What comes once a file is a named tuple. What comes once a job is a pydantic model, which validates the
-tuples inside it when it arrives over a wire.
+tuples inside it when it arrives from another process.
 """
 
 from typing import Annotated, Literal, NamedTuple, Self, cast
@@ -39,7 +39,7 @@ class Transfer(NamedTuple):
     size: Count
     etag: Token  # the source's, as planned
     expect: Token  # what the plan saw at the target: see `store.ABSENT`
-    examine: int  # 1 if the target may hold this source already, and only a closer look can tell
+    examine: int  # 1 if the target may hold this source already, and only a comparison can tell
     options: Count  # a key of `Job.options`
 
 

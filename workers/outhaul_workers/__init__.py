@@ -1,1 +1,1 @@
-"""Running a job: the runner and its engines, the embedded executor, and both ends of the Celery wire."""
+"""Running a job: the runner and its engines, the embedded executor, and the distributed one on Celery."""

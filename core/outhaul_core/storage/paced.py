@@ -7,8 +7,8 @@ neither: the worker retries whole steps, and the head watches it for stalls.
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
@@ -50,9 +50,9 @@ class PacedStore:
         self.is_urgent = is_urgent
         self.throttles = 0
 
-    async def ask(self, url: str, call: Call[T]) -> T:
+    def ask(self, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
         """Make any one request about `url`."""
-        return await self.traffic.send(self, url, call)
+        return self.traffic.send(self, url, call)
 
     def split(self, url: str) -> Split:
         s3 = self.traffic.stores.s3_behind(self.store)
@@ -130,7 +130,7 @@ class Traffic:
     def target(self, url: str, is_urgent: bool = False) -> PacedStore:
         return PacedStore(self, self.stores.target(url), is_urgent)
 
-    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Awaitable[T]:
+    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
         return self._pace(paced, url, call, None)
 
     async def _pace(self, paced: PacedStore, url: str, call: Call[T], wait: "Wait | None") -> T:
@@ -166,13 +166,15 @@ class _PacedRequest:
 
     async def sending(self) -> None:
         traffic = self._traffic
-        self.landed()  # an earlier try, if the endpoint came back between two probes
+        if self._is_in_flight or self._wait:  # an earlier try, or the probes after it
+            self.landed()
         if traffic.rate:
             await traffic.rate.wait()
         traffic.permit()
         traffic.requests += 1
         traffic.in_flight += 1
-        traffic.peak_in_flight = max(traffic.peak_in_flight, traffic.in_flight)
+        if traffic.in_flight > traffic.peak_in_flight:
+            traffic.peak_in_flight = traffic.in_flight
         self._is_in_flight = True
         if self._wait:
             self._wait.begin()
@@ -208,7 +210,7 @@ class PacedStores(Traffic):
         self._patience = Patience()
         self._held_up_since_s = 0.0
 
-    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Awaitable[T]:
+    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
         return self._retry.run(lambda: self._send_once(paced, url, call))
 
     async def make_contact(self, sources: Iterable[str], targets: Iterable[str]) -> None:

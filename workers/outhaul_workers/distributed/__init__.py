@@ -1,1 +1,1 @@
-"""Both ends of the Celery wire. Celery hands jobs out; leases and reports go through Redis directly."""
+"""Head and worker, apart. Celery hands jobs out; leases and reports go through Redis directly."""

@@ -1,4 +1,4 @@
-"""The head's end of the wire: offers jobs, hears reports, and notices attempts that went quiet."""
+"""The head's end of a distributed run: offers jobs, hears reports, and notices attempts that went quiet."""
 
 import asyncio
 import contextlib
@@ -136,7 +136,7 @@ class CeleryExecutor:
     async def _listen(self) -> None:
         watched_s = 0.0
         while True:
-            # Until the first worker shows, look often: the whole run waits on it.
+            # Until the first worker shows, ask often: the whole run waits on it.
             every_s = WATCH_EVERY_S if self._present else 0.05
             try:
                 if time.monotonic() - watched_s >= every_s:
@@ -203,11 +203,11 @@ class CeleryExecutor:
             await client.delete(*doomed)
             del self._to_delete[: len(doomed)]
         sent = {name: out for name, out in self._out.items() if out.offered_s is not None}
-        holders = await leases.look(client, [broker.lease_key(self._head, name) for name in sent])
+        holders = await leases.holders(client, [broker.lease_key(self._head, name) for name in sent])
         queues = {out.queue for out in sent.values()} & {self._queue, *present}
         oldest_queued_s = {queue: await leases.oldest_queued_s(client, queue) for queue in queues}
         await self._read_reports(block_ms=None)  # a lease that has ended may have left its last report
-        if not await leases.stay(client, self._head):  # after the look, so that no wipe falls between them
+        if not await leases.stay(client, self._head):  # last, so that no wipe can go unnoticed
             log.warning("the broker was wiped", extra={"run": self._run})
             self._excuse()
         self._is_away = self._has_timed_out = False

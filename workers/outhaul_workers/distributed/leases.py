@@ -41,7 +41,7 @@ _PRESENT = """
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', redis.call('TIME')[1] - 1)
 return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
-_LOOK = f"""
+_HOLDERS = f"""
 local states = {{}}
 for i, key in ipairs(KEYS) do
     local holder = redis.call('GET', key)
@@ -128,10 +128,10 @@ async def unqueue(client: redis.Redis, queue: str, heads: str) -> None:
     await client.eval(_UNQUEUE, 1, broker.queue_key(queue), f'"{heads}')
 
 
-async def look(client: redis.Redis, keys: list[str]) -> list[bytes]:
+async def holders(client: redis.Redis, keys: list[str]) -> list[bytes]:
     """Who holds each lease, empty for nobody. Offers are kept alive."""
-    holders: list[bytes] = await client.eval(_LOOK, len(keys), *keys) if keys else []
-    return holders
+    found: list[bytes] = await client.eval(_HOLDERS, len(keys), *keys) if keys else []
+    return found
 
 
 async def withdraw(client: redis.Redis, key: str) -> bool:

@@ -1,4 +1,4 @@
-"""The worker's end of the wire: claims each job that Celery brings, runs it, and reports under its lease."""
+"""The worker's end: claims each job that Celery brings, runs it, and reports under its lease."""
 
 import asyncio
 import contextlib

@@ -14,7 +14,7 @@ COMPARED_BYTES = 8 << 20
 
 
 async def examine(step: StepContext) -> Outcome | None:
-    """Before a copy, look closely at a target of the source's size. None if it is to be replaced."""
+    """Before a copy, inspect a target of the source's size. None if it is to be replaced."""
     options = step.options
     moving = options.mode == "move"
     guards_target = moving and options.overwrite is None
@@ -124,7 +124,7 @@ async def _same_stretch(
         if error.fault is Fault.TRANSIENT:
             error.fault = Fault.PERMANENT  # its attempts are used up
         elif error.fault in (Fault.PRECONDITION, Fault.MISSING):
-            error.fault = Fault.TRANSIENT  # one side was replaced meanwhile, so the step looks again
+            error.fault = Fault.TRANSIENT  # one side was replaced meanwhile, so the step begins again
         raise
 
 

@@ -6,11 +6,9 @@ Memory cannot be split, and each attempt reports the whole process's.
 """
 
 import functools
-import itertools
 import os
 import resource
 import sys
-import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -18,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 _IO_FIELDS = ("rchar", "wchar", "syscr", "syscw", "read_bytes", "write_bytes")
+_SWITCHES = {"vol_ctxt": "ru_nvcsw", "inv_ctxt": "ru_nivcsw"}
 _MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -27,8 +26,8 @@ class _Sample(NamedTuple):
     high_water: dict[str, int]  # the most that they have ever been
 
 
-@dataclass(slots=True)
-class _Attempt:
+@dataclass(slots=True, eq=False)
+class Measurement:
     start_ms: int
     start_monotonic_s: float
     peaks: dict[str, int]
@@ -36,31 +35,25 @@ class _Attempt:
 
 
 class Meter:
-    """One for each worker process. Safe from any thread; whatever cannot be measured is None."""
+    """One for each runner, on its event loop. Whatever cannot be measured is None."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tokens = itertools.count()
-        self._running: dict[int, _Attempt] = {}
+        self._running: set[Measurement] = set()
         self._last = _Sample({}, {}, {})
         self._host = _host()
 
-    def start(self) -> int:
-        with self._lock:
-            self._share_out()
-            token = next(self._tokens)
-            now_ms = time.time_ns() // 1_000_000
-            self._running[token] = _Attempt(now_ms, time.monotonic(), dict(self._last.sizes))
-        return token
+    def start(self) -> Measurement:
+        self._share_out()
+        attempt = Measurement(time.time_ns() // 1_000_000, time.monotonic(), dict(self._last.sizes))
+        self._running.add(attempt)
+        return attempt
 
-    def stop(self, token: int) -> dict[str, Any]:
-        """The attempt's `TraceRecord` fields; none for a token that is not running."""
-        with self._lock:
-            self._share_out()
-            attempt = self._running.pop(token, None)
-            sizes = self._last.sizes
-        if attempt is None:
+    def stop(self, attempt: Measurement) -> dict[str, Any]:
+        """The attempt's `TraceRecord` fields; none if it was stopped already."""
+        if attempt not in self._running:
             return {}
+        self._share_out()
+        self._running.remove(attempt)
         elapsed_s = time.monotonic() - attempt.start_monotonic_s
         realtime_ms = round(elapsed_s * 1000)
         shares, cpu_s = attempt.shares, attempt.shares.get("cpu_s")
@@ -71,8 +64,8 @@ class Meter:
             "realtime": realtime_ms,
             "pcpu": round(100 * cpu_s / elapsed_s, 1) if cpu_s is not None and elapsed_s else None,
             "pmem": round(100 * peak_rss / memory, 1) if peak_rss and memory else None,
-            "rss": sizes.get("rss"),
-            "vmem": sizes.get("vmem"),
+            "rss": self._last.sizes.get("rss"),
+            "vmem": self._last.sizes.get("vmem"),
             "peak_rss": peak_rss,
             "peak_vmem": attempt.peaks.get("vmem"),
             **{key: round(shares[key]) if key in shares else None for key in (*_IO_FIELDS, *_SWITCHES)},
@@ -87,14 +80,11 @@ class Meter:
         }
         # A high-water mark that rose did so in this interval. One that did not may be an earlier job's.
         risen = {key: size for key, size in now.high_water.items() if size > before.high_water.get(key, size)}
-        for attempt in self._running.values():
+        for attempt in self._running:
             for key, gain in gains.items():
                 attempt.shares[key] += max(gain, 0) / len(self._running)
             for key, size in (*now.sizes.items(), *risen.items()):
                 attempt.peaks[key] = max(attempt.peaks.get(key, 0), size)
-
-
-_SWITCHES = {"vol_ctxt": "ru_nvcsw", "inv_ctxt": "ru_nivcsw"}
 
 
 def _sample() -> _Sample:
@@ -122,12 +112,9 @@ def _read_io(sample: _Sample) -> None:
 def _read_memory(sample: _Sample) -> None:
     if sys.platform == "linux":
         fields = _proc_fields("/proc/self/status")
-        for sizes, key, name in (
-            (sample.sizes, "rss", "VmRSS"),
-            (sample.sizes, "vmem", "VmSize"),
-            (sample.high_water, "vmem", "VmPeak"),
-        ):
-            sizes[key] = int(fields[name].removesuffix("kB")) * 1024
+        sample.sizes["rss"] = int(fields["VmRSS"].removesuffix("kB")) * 1024
+        sample.sizes["vmem"] = int(fields["VmSize"].removesuffix("kB")) * 1024
+        sample.high_water["vmem"] = int(fields["VmPeak"].removesuffix("kB")) * 1024
     else:
         import psutil
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import os
 import socket
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -20,7 +21,7 @@ from outhaul_core.pacer import Pacers
 from outhaul_core.storage import progress
 from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
-from outhaul_core.trace import Feature, TraceRecord, copy_job_gpu_metrics
+from outhaul_core.trace import TraceRecord, copy_job_gpu_metrics
 from outhaul_workers.execution import steps
 from outhaul_workers.execution.context import AttemptContext, HandedBack, MemoryLimit, StepContext
 from outhaul_workers.execution.meter import Meter
@@ -69,12 +70,7 @@ class WorkerConfig:
 class Runner:
     """Lives on one event loop."""
 
-    def __init__(
-        self,
-        config: WorkerConfig,
-        host: Mapping[str, str],
-        stores: Stores | None = None,
-    ) -> None:
+    def __init__(self, config: WorkerConfig, host: Mapping[str, str], stores: Stores | None = None) -> None:
         """`host` is for trace records. `stores` are the head's, where it runs its own jobs."""
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._config = config
@@ -104,7 +100,7 @@ class Runner:
             async with contextlib.aclosing(attempt.reports()) as reports:
                 async for report in reports:
                     if report.final:
-                        report.record = self._final_record(attempt, self._meter.stop(measuring))
+                        report.record = self._record(**self._meter.stop(measuring), **attempt.trace_fields())
                     yield report
         finally:
             self._meter.stop(measuring)
@@ -123,16 +119,6 @@ class Runner:
 
     def _record(self, **fields: object) -> TraceRecord:
         return TraceRecord.model_validate({**self._host, "hostname": socket.gethostname(), **fields})
-
-    def _final_record(self, attempt: "Attempt", measured: Mapping[str, object]) -> TraceRecord:
-        status, exit_code = ("FAILED", 1) if attempt.failed else ("COMPLETED", 0)
-        return self._record(
-            **measured,
-            status=status if attempt.is_whole else "ABORTED",
-            exit=exit_code if attempt.is_whole else None,
-            features=attempt.features(),
-            gpu_metrics=copy_job_gpu_metrics(os.environ),
-        )
 
     def _stores_for(self, terms: Terms) -> Stores:
         self._refuse_another_store(terms)
@@ -193,11 +179,7 @@ class Attempt:
         self._undelivered: list[Opened] = []
         self._changed = asyncio.Event()
         self._leave_by_s = 0.0
-        self.failed = self._retries = 0
-
-    @property
-    def is_whole(self) -> bool:
-        return self._unfinished == 0
+        self._failed = self._retries = 0
 
     def hand_back(self, grace_s: float) -> None:
         """Start nothing more, and end once the requests in flight are answered or the grace is over."""
@@ -207,7 +189,9 @@ class Attempt:
 
     async def reports(self) -> AsyncGenerator[Report]:
         """Run the job. The last report is `final`. Closing the generator stops every step at once."""
-        tasks = [asyncio.create_task(self._run(step)) for step in self._steps]
+        variables = contextvars.copy_context()
+        variables.run(progress.listener.set, self.shared.note_progress)
+        tasks = [asyncio.create_task(self._run(step), context=variables.copy()) for step in self._steps]
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
@@ -217,7 +201,7 @@ class Attempt:
                 report, self._report = self._report, self._blank_report()
                 report.answered, report.throttles = self.shared.answered, self.shared.throttles
                 report.waiting_on = self.shared.waiting_on
-                report.final = self.is_whole or self._has_left()
+                report.final = not self._unfinished or self._has_left()
                 self._undelivered = report.opened
                 yield report
                 self._undelivered = []
@@ -230,18 +214,21 @@ class Attempt:
                 await self._s5cmd.close()
             await self._abort_unreported([*self._undelivered, *self._report.opened])
 
-    def features(self) -> dict[str, Feature]:
+    def trace_fields(self) -> dict[str, object]:
         shared = self.shared
-        return {
+        features = {
             **jobs.workload(self.job.kind, self._steps),
             "largest_bytes": max((transfer.size for transfer in jobs.transfers_of(self._steps)), default=0),
             "requests": shared.requests,
             "retries": self._retries,
             "throttles": shared.throttles,
-            "failed": self.failed,
+            "failed": self._failed,
             "engine": "native" if self.job.terms.engine == "auto" else self.job.terms.engine,
             "concurrency": shared.peak_in_flight,
         }
+        status, code = ("FAILED", 1) if self._failed else ("COMPLETED", 0)
+        ending = {"status": "ABORTED", "exit": None} if self._unfinished else {"status": status, "exit": code}
+        return {**ending, "features": features, "gpu_metrics": copy_job_gpu_metrics(os.environ)}
 
     def _blank_report(self) -> Report:
         return Report.model_construct(attempt=self.job.attempt, outcomes=[], opened=[], parts=[], gone=[])
@@ -250,20 +237,26 @@ class Attempt:
         return self.shared.leaving and (self.shared.in_flight == 0 or time.monotonic() > self._leave_by_s)
 
     async def _run(self, step: Step) -> None:
-        progress.listener.set(self.shared.note_progress)
+        transfer = jobs.transfer_of(step)
         try:
-            result = await self._result_of(step)
+            context = StepContext(self.shared, transfer)
+            try:
+                if self._config.allow is not None:
+                    self._keep_to_fence(transfer)
+                    self._require_shared_folder(transfer.target)
+                result = await self.job.terms.retry.run(lambda: self._try(context, step))
+            except StoreError as error:
+                result = context.failed(error)
         except HandedBack:
             return
         except Exception as error:  # a fault of ours must fail this file aloud, and no other
-            transfer = jobs.transfer_of(step)
             if not isinstance(error, OuthaulError):
                 log.exception("step crashed", extra={"run": self.job.terms.run, "source": transfer.source})
             note = str(error) if isinstance(error, OuthaulError) else f"outhaul's own fault: {error!r}"
             result = Outcome(transfer.id, "failed", note=note)
         if isinstance(result, Outcome):
             self._report.outcomes.append(result)
-            self.failed += result.status == "failed"
+            self._failed += result.status == "failed"
         elif isinstance(result, jobs.PartCopied):
             self._report.parts.append(result)
         elif isinstance(result, Opened):
@@ -274,34 +267,22 @@ class Attempt:
         if not self._unfinished:
             self._changed.set()
 
-    async def _result_of(self, step: Step) -> Result:
-        context = StepContext(self.shared, jobs.transfer_of(step))
-        try:
-            if self._config.allow is not None:
-                self._keep_to_fence(context.transfer.source)
-                self._keep_to_fence(context.transfer.target)
-                self._require_shared_folder(context.transfer.target)
-            return await self.job.terms.retry.run(lambda: self._try(context, step))
-        except StoreError as error:
-            return context.failed(error)
-
-    async def _try(self, context: StepContext, step: Step) -> Result:
+    def _try(self, context: StepContext, step: Step) -> Awaitable[Result]:
         self._retries += context.attempts > 0
         context.attempts += 1
         if isinstance(step, jobs.PartCopy):
-            return await steps.copy_part(context, step)
+            return steps.copy_part(context, step)
         if isinstance(step, jobs.Completion):
-            return await steps.complete_upload(context, step)
+            return steps.complete_upload(context, step)
         if self.job.kind == "open":
-            return await steps.open_upload(context)
-        if self._s5cmd and (outcome := await self._s5cmd.copy(context)):
-            return outcome
-        return await steps.copy(context)
+            return steps.open_upload(context)
+        return self._s5cmd.copy(context) if self._s5cmd else steps.copy(context)
 
-    def _keep_to_fence(self, url: str) -> None:
-        if not self._config.permits(url):
-            message = f"this worker may not touch {url}"
-            raise StoreError(Fault.DENIED, "NotAllowed", message, "add it to the worker's --allow")
+    def _keep_to_fence(self, transfer: jobs.Transfer) -> None:
+        for url in transfer.source, transfer.target:
+            if not self._config.permits(url):
+                message = f"this worker may not touch {url}"
+                raise StoreError(Fault.DENIED, "NotAllowed", message, "add it to the worker's --allow")
 
     def _require_shared_folder(self, target: str) -> None:
         """Or the file would land on this machine's own disk, and be reported as published."""

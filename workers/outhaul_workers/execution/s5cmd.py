@@ -19,6 +19,7 @@ from outhaul_core.storage.store import ABSENT, ANYTHING, REDIRECT, Connection, P
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.urls import is_access_point, is_directory_bucket
 from outhaul_workers.children import dying_with_parent
+from outhaul_workers.execution import steps
 from outhaul_workers.execution.context import StepContext
 from outhaul_workers.execution.properties import FUSION_TAGS, wanted_for
 
@@ -51,20 +52,20 @@ class S5cmd:
         self._waiting: dict[str, asyncio.Future[str | None]] = {}
         self._is_broken = False
 
-    async def copy(self, step: StepContext) -> Outcome | None:
-        """None leaves the transfer to the store."""
+    async def copy(self, step: StepContext) -> Outcome:
+        """By s5cmd if it can, and otherwise by the store."""
         transfer = step.transfer
         wanted = step.shared.properties[transfer.options]
         step.engine = step.target.store.engine
         if self._is_broken or not _suits(step) or not await _is_safe_now(step, wanted):
-            return None
+            return await steps.copy(step)
         step.engine = "s5cmd"
         try:
             async with self._places:
                 await step.target.ask(transfer.target, lambda _: self._run(transfer, wanted))
         except _NotDone:
             step.engine = step.target.store.engine
-            return None
+            return await steps.copy(step)
         source, target = await step.planned_source(), await step.target.stat(transfer.target)
         if target is None or target.entry.size != transfer.size:
             raise StoreError(

@@ -87,6 +87,15 @@ def test_only_the_first_folders_with_stale_files_are_named(s3):
     assert rest == "2 more folders hold stale files" and len(s3.keys(s3.R)) == 14
 
 
+def test_a_dry_run_with_a_failure_foresees_no_pruning(s3):
+    s3.seed(s3.W, {"qc/a": b"a"})
+    s3.seed(s3.R, {"qc/stale": b"old"}, age_s=60)
+    pruning, missing = (s3.W + "qc", s3.R, {"prune": True}), (s3.W + "missing", s3.R)
+
+    assert publish(manifest=manifest(pruning), dry_run=True).pruned == 1
+    assert publish(manifest=manifest(pruning, missing), dry_run=True).pruned == 0
+
+
 @pytest.fixture
 def with_an_open_upload(s3):
     """A run that could neither complete its upload nor abort it."""

@@ -1,7 +1,7 @@
 ARG PYTHON_IMAGE=python:3.11-slim
 
 FROM ${PYTHON_IMAGE} AS build
-ARG EXTRAS=s3fs
+ARG EXTRAS
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/outhaul \

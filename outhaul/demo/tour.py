@@ -24,7 +24,7 @@ _OUTHAUL = sys.executable, "-P", "-m", "outhaul"
 
 def tour(folder: Path | None, show: Callable[[str], None]) -> None:
     """Takes over this process's environment, so that no setting of the user's leads to a real account."""
-    for module in "moto", "flask", "s3fs":
+    for module in "moto", "flask":
         require_extra("demo", module, "outhaul demo")
     folder = _empty_folder(folder)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -5,7 +5,6 @@ The tests hold those shortcuts equal to a real boto3 client.
 """
 
 import asyncio
-import importlib.util
 import math
 import os
 import re
@@ -91,13 +90,9 @@ class S3Config(NamedTuple):
 
     def trusted_certificates(self) -> str:
         """The file of authorities that botocore would trust."""
-        if self.ca_bundle:
-            return self.ca_bundle
-        if importlib.util.find_spec("certifi"):
-            return str(importlib.import_module("certifi").where())
-        import botocore
+        import certifi
 
-        return os.path.join(os.path.dirname(botocore.__file__), "cacert.pem")
+        return self.ca_bundle or certifi.where()
 
 
 def new_session(profile: str | None) -> "Session":

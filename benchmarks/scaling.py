@@ -39,14 +39,14 @@ class Result:
 def simulate(world, *, fixed=False, seed=0):
     """A fixed fleet asks for `max_workers` at once, and replaces every loss."""
     chance = random.Random(seed)
-    ready_at, memory = [], scaling.Memory()
+    ready_at, memory = [], scaling.ScalingState()
     left, now_s, billed_s, most, reclaims, rate, throttled = world.files, 0, 0, 0, 0, 0.0, False
     while left > 0:
         running = sum(moment <= now_s for moment in ready_at)
         if now_s % POLL_S == 0:
             backlog = math.ceil(min(left, world.window))
             demand = Demand(backlog, left > world.window, rate or None, running, throttled)
-            supply = scaling.Supply(running, len(ready_at) - running, world.max_workers, world.startup_s)
+            supply = scaling.Capacity(running, len(ready_at) - running, world.max_workers, world.startup_s)
             count, memory = scaling.decide(memory, demand, supply, now_s)
             ready_at += [now_s + world.startup_s] * (world.max_workers - len(ready_at) if fixed else count)
         done = min(running * world.worker_rate, world.store_limit)

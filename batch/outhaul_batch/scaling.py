@@ -89,6 +89,3 @@ def _ceiling(state: ScalingState, demand: Demand, now_s: float) -> int:
 
 def _has_settled(state: ScalingState, now_s: float) -> bool:
     return state.steady_since_s is not None and now_s - state.steady_since_s >= SETTLE_S
-
-
-Supply, Memory = Capacity, ScalingState  # SEAM: benchmarks/scaling.py uses the new names

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from outhaul.doctor.probe import Probe
-from outhaul.run.iam_hints import IamHint, cure_for, is_curable
+from outhaul.run.iam_hints import IamHint, policy_can_help, policy_for
 from outhaul.run.wiring import Placement, open_stores, terms_of, with_broker
 from outhaul.settings.fields import Settings
 from outhaul_core import permissions, urls
@@ -26,7 +26,7 @@ from outhaul_core.units import format_size
 from outhaul_publisher.ledger.database import FILE_NAME, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
 from outhaul_publisher.lookup.objects import exactly, look_up
-from outhaul_publisher.naming import reach_of
+from outhaul_publisher.naming import landing_of
 
 STALL_TIMEOUT_S = 30
 LITTLE_ROOM_BYTES = 1 << 30
@@ -37,10 +37,6 @@ class Check(NamedTuple):
     status: Literal["ok", "warning", "failed", "skipped"]
     message: str
     iam_hint: IamHint | None = None
-
-    @property
-    def cure(self) -> IamHint | None:  # SEAM: cli/commands/doctor.py should read `iam_hint`
-        return self.iam_hint
 
     def as_json(self) -> dict[str, Any]:
         policy = permissions.policy(self.iam_hint.statements) if self.iam_hint else None
@@ -170,7 +166,7 @@ class _Route:
         self, settings: Settings, paced: PacedStores, source: str, target: str, note: Callable[[Check], bool]
     ) -> None:
         self._settings, self._paced, self._note = settings, paced, note
-        self._source, self._target = source, reach_of(source, target, settings.base)
+        self._source, self._target = source, landing_of(source, target, settings.base)
         self._terms = terms_of(settings, f"doctor-{new_run_id()}")
         self._head: Role = "head" if settings.broker else "embedded"
         self._folder = _probe_folder(self._target)
@@ -249,7 +245,7 @@ class _Route:
         who = "this machine" if is_here else probe.worker
         if not failure:
             return Check("copy", "ok", f"{who} can read {probe.transfer.source} and write to {self._folder}")
-        hint = self._hint("embedded" if is_here else "worker") if is_curable(failure.cause) else None
+        hint = self._hint("embedded" if is_here else "worker") if policy_can_help(failure.cause) else None
         return Check("copy", "failed", f"on {who}: {failure.note}", hint)
 
     async def _abort_probe(self, probe: Probe) -> None:
@@ -260,12 +256,12 @@ class _Route:
             self._note(Check("abort", "failed", message, self._head_hint(error)))
 
     def _head_hint(self, error: OuthaulError) -> IamHint | None:
-        is_denial = isinstance(error, StoreError) and is_curable(f"{error.fault}:{error.code}")
+        is_denial = isinstance(error, StoreError) and policy_can_help(f"{error.fault}:{error.code}")
         return self._hint(self._head) if is_denial else None
 
     def _hint(self, role: Role) -> IamHint | None:
         options, terms = [self._settings.file_options], self._terms
-        return cure_for(role, [self._source], [self._target], options, terms.store, terms.engine)
+        return policy_for(role, [self._source], [self._target], options, terms.store, terms.engine)
 
 
 def _probe_folder(target: str) -> str:

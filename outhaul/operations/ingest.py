@@ -1,6 +1,7 @@
 """Keeping a pipeline's tasks in the ledger, as a run of their own."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterable
 from itertools import islice
@@ -11,6 +12,7 @@ from outhaul_core.trace import Task
 from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
 from outhaul_publisher.ledger.rows import RunRow
+from outhaul_telemetry.platform.client import PlatformClient
 from outhaul_telemetry.platform.reporter import PlatformReporter
 from outhaul_telemetry.predict.rows import process_of
 
@@ -38,11 +40,12 @@ def keep_as_run(ledger: Ledger, tasks: Iterable[Task], settings: Settings) -> Ru
 
 def send_to_platform(ledger: Ledger, run: RunRow) -> str | None:
     """Returns where to watch it, if Platform says. A failure is only a warning."""
-    from outhaul_telemetry.report.answer import task_failures
+    from outhaul_telemetry.report.outcome import task_failures
 
     records = list(ledger.trace(run))
     processes = list(dict.fromkeys(map(process_of, records)))
-    reporter = PlatformReporter.from_environment(
+    reporter = PlatformReporter(
+        PlatformClient(os.environ),
         run.name or run.run,
         process_names=processes,
         command="outhaul ingest",

@@ -31,9 +31,6 @@ class Discrepancy(NamedTuple):
     detail: str
 
 
-Problem = Discrepancy  # SEAM: Discrepancy
-
-
 @dataclass
 class Audit:
     run: str

@@ -71,7 +71,7 @@ class Driver:
         self.settings, self.run, self.folder, self.warnings = settings, run, folder, warnings
         self.finished: Future[Ending] = Future()
         self.inbox = Inbox()
-        self._reach = open_stores(settings)
+        self._stores = open_stores(settings)
         self._hooks = hooks_for(settings, run, folder)
         self._lock = RunLock(folder, run)
         self._interrupt: Callable[[], object] = lambda: None
@@ -137,8 +137,8 @@ class Driver:
 
     def _start(self, plan: Plan, inbox: Inbox | None = None) -> None:
         settings = self.settings
-        placement = Placement(settings, self.run, self._reach.stores, self._waiting_on_cpu)
-        rules, terms = rules_of(settings, self._reach), terms_of(settings, self.run)
+        placement = Placement(settings, self.run, self._stores.stores, self._waiting_on_cpu)
+        rules, terms = rules_of(settings, self._stores), terms_of(settings, self.run)
         spared = own_files(settings, self.folder)
         kind: type[Head] = Head
         if plan.run.is_nextflow:
@@ -146,7 +146,7 @@ class Driver:
 
             kind = OutputHead
         shortfalls = self.warnings.shortfalls if settings.strict and kind is Head else None
-        self.head = kind(plan, self._reach, rules, terms, placement, inbox, self._hooks, spared, shortfalls)
+        self.head = kind(plan, self._stores, rules, terms, placement, inbox, self._hooks, spared, shortfalls)
         threading.Thread(
             target=contextvars.copy_context().run, args=[self._drive], name="outhaul-head", daemon=True
         ).start()

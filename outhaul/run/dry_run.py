@@ -27,7 +27,7 @@ from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
-from outhaul_telemetry.predict.publishing import Workload
+from outhaul_telemetry.predict.publish_time import Workload
 
 # S3 Standard in us-east-1, in dollars a request. Bytes within a region are free.
 WRITE_PRICE, READ_PRICE = 0.005 / 1000, 0.0004 / 1000

@@ -6,7 +6,7 @@ from outhaul_core import urls
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import RunRow
-from outhaul_telemetry.predict.publishing import (
+from outhaul_telemetry.predict.publish_time import (
     MAX_RUNS,
     PastRun,
     TimeEstimate,

@@ -83,6 +83,3 @@ def _key_arn(key: str, partition: str) -> str:
     if "alias/" in key:
         return f"arn:{partition}:kms:*:*:key/ID-OF-{key.rpartition(':')[2]}"
     return key if key.startswith("arn:") else f"arn:{partition}:kms:*:*:key/{key}"
-
-
-cure_for, is_curable = policy_for, policy_can_help  # SEAM: the new names

@@ -1,12 +1,13 @@
 """Which run a resume takes up, and with what settings."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from outhaul.run.advice import Standing
 from outhaul.run.driver import Driver, Warnings
-from outhaul.run.wiring import run_apart, worker_config
+from outhaul.run.wiring import open_stores, run_apart, worker_config
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import field_of, load_settings
 from outhaul_core.errors import RequestError, warn
@@ -43,7 +44,11 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
 def _fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
     from outhaul.run.hooks.checkpoints import fetch
 
-    return run_apart(fetch(settings, wanted, folder))
+    async def fetched() -> str | None:
+        async with contextlib.aclosing(open_stores(settings)) as stores:
+            return await fetch(settings, wanted, folder, stores)
+
+    return run_apart(fetched())
 
 
 def _the_unfinished_run(ledger: Ledger) -> RunRow:

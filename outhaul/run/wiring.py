@@ -13,15 +13,15 @@ from outhaul.settings.fields import INPUT, Settings
 from outhaul_core import urls
 from outhaul_core.executor import Executor
 from outhaul_core.jobs import Terms, Transfer
+from outhaul_core.pacer import RetryPolicy
 from outhaul_core.request import FileOptions
-from outhaul_core.retry import RetryPolicy
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.stores import Stores, endpoint_url
 from outhaul_publisher.ledger.plan import OptionTable
 from outhaul_publisher.parts import PartRule
 from outhaul_publisher.scheduling.batching import BatchRule
 from outhaul_publisher.scheduling.coordinator import Rules
-from outhaul_workers.config import WorkerConfig
+from outhaul_workers.execution.runner import WorkerConfig
 
 T = TypeVar("T")
 # What a resume does not inherit: the input, per-file options (which each request keeps), and this terminal's.
@@ -48,9 +48,9 @@ def open_stores(settings: Settings) -> PacedStores:
     return PacedStores(stores, retry_policy(settings), settings.stall_timeout, settings.max_rate)
 
 
-def rules_of(settings: Settings, reach: PacedStores) -> Rules:
+def rules_of(settings: Settings, stores: PacedStores) -> Rules:
     wait_s = settings.batch_wait if settings.batch_wait is not None else 1.0 if settings.batch_size else 0.1
-    one_s3 = reach.stores.same_store("s3://source/", "s3://target/")
+    one_s3 = stores.stores.same_store("s3://source/", "s3://target/")
     return Rules(
         BatchRule(settings.batch_size, settings.batch_bytes, wait_s),
         PartRule(settings.multipart_threshold, settings.part_size, one_s3),

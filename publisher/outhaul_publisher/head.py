@@ -78,7 +78,7 @@ class Head:
     def __init__(
         self,
         plan: Plan,
-        reach: PacedStores,
+        stores: PacedStores,
         rules: Rules,
         terms: Terms,
         placement: Placement,
@@ -91,13 +91,13 @@ class Head:
 
         A strict run has `shortfalls`, which fill as `warn` hears of them.
         """
-        self.plan, self.reach = plan, reach
+        self.plan, self.stores = plan, stores
         self.progress = Progress(plan)
         self._dispatcher = Dispatcher(plan, rules, terms, placement, self._settled, self._attempt_ended)
         self._phase = Phase.CONNECTING
         self._inbox, self._hooks, self._own_files = inbox, hooks, own_files
         self._planner = self._planner_kind(
-            plan, reach, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
+            plan, stores, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
         )
         self._shortfalls = shortfalls
         self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
@@ -107,10 +107,6 @@ class Head:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began_s
-
-    @property
-    def dispatcher(self) -> "Head":  # SEAM: head.progress
-        return self
 
     def snapshot(self) -> Snapshot:
         """Safe to call from any thread."""
@@ -138,7 +134,7 @@ class Head:
         try:
             return await self._end(ending)
         finally:
-            await self.reach.aclose()
+            await self.stores.aclose()
 
     async def _work(self) -> Ending:
         try:
@@ -256,7 +252,7 @@ class Head:
             self._planner.enter_problems(problems)
 
     async def _make_contact(self) -> None:
-        await self.reach.make_contact(*map(self.plan.buckets, ("source", "target")))
+        await self.stores.make_contact(*map(self.plan.buckets, ("source", "target")))
 
     def _entered(self) -> None:
         if not self._is_held:
@@ -279,19 +275,19 @@ class Head:
 
     async def _finish(self) -> Ending:
         plan = self.plan
-        unmade = await finish.tidy_up(plan, self.reach)
+        unmade = await finish.tidy_up(plan, self.stores)
         if not plan.is_whole:
             return Ending("failed", INCOMPLETE)
         if plan.options.has_moves or finish.asks_to_prune(plan):
             for hook in self._hooks:
                 await hook.before_deleting(self)
         if not self._shortfalls:
-            await finish.delete_sources(plan, self.reach)
+            await finish.delete_sources(plan, self.stores)
         if plan.counts.failed or unmade or self._shortfalls:
             if finish.asks_to_prune(plan):
                 warn("nothing was pruned, since the run has failed")
             return Ending("failed", unmade or (None if plan.counts.failed else self._shortfall))
-        await finish.prune(plan, self.reach, self._own_files)
+        await finish.prune(plan, self.stores, self._own_files)
         if self._shortfalls:
             return Ending("failed", self._shortfall)
         plan.note("finished")  # so that no later head prunes what has come since
@@ -313,7 +309,7 @@ class Head:
             return self._refuse(ending)
         if ending.error and self._phase is not Phase.FINISHING:
             with contextlib.suppress(TimeoutError, OuthaulError):
-                await asyncio.wait_for(finish.abort_uploads(plan.ledger, run, self.reach), LAST_ABORTS_S)
+                await asyncio.wait_for(finish.abort_uploads(plan.ledger, run, self.stores), LAST_ABORTS_S)
         if ending.state == "interrupted" and (uploads := len(plan.ledger.open_uploads(run))):
             warn(f"{uploads:,} multipart uploads stay open for resume to finish; `outhaul clean` aborts them")
         self._record(ending)

@@ -158,6 +158,3 @@ def meet(ours: Iterable[Span], theirs: Iterable[Span]) -> bool:
         if not path.startswith(outer[side][is_target]):
             outer[side][is_target] = path
     return False
-
-
-reach_of = landing_of  # SEAM: landing_of

@@ -6,7 +6,7 @@ import random
 from types import SimpleNamespace
 
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import RetryPolicy
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry, Level, ObjectInfo, Page, Split
 

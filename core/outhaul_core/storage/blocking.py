@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import UnreachableError, warnings_to
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import RetryPolicy
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Connection
 from outhaul_core.storage.stores import Stores

@@ -15,7 +15,7 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError
 
 if TYPE_CHECKING:
-    from outhaul.doctor.check import Check
+    from outhaul.doctor.checks import Check
 
 # The options that change what a role must be allowed, or what a store must support.
 _WRITING = "tags", "keep_source_tags", "storage_class", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"
@@ -51,7 +51,7 @@ def doctor(source: str | None, target: str | None, **flags: Any) -> int:
         state = "failed" if failed else "passed"
         print_lines([json.dumps({"state": state, "checks": [check.as_json() for check in checks]})])
     else:
-        for fix in dict.fromkeys(str(check.cure) for check in checks if check.cure):
+        for fix in dict.fromkeys(str(check.iam_hint) for check in checks if check.iam_hint):
             print_lines(["", *map(printable, fix.splitlines())])
     if failed:
         say(", ".join(failed), "failed:", terminal.RED)

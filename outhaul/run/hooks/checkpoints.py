@@ -69,7 +69,7 @@ class Checkpoints(Hook):
         async with self._saving:
             began_s = time.monotonic()
             try:
-                await self._write(head.reach.target(self._url), state)
+                await self._write(head.stores.target(self._url), state)
             except StoreError as error:
                 raise _NotSaved(f"a checkpoint could not be saved: {error.message}", error.hint) from error
             except OSError as error:
@@ -120,15 +120,8 @@ class _NotSaved(UnreachableError):
     pass
 
 
-async def fetch(
-    settings: Settings, wanted: str | None, folder: Path, stores: PacedStores | None = None
-) -> str | None:
+async def fetch(settings: Settings, wanted: str | None, folder: Path, stores: PacedStores) -> str | None:
     """Bring the run into the ledger in `folder`, unless that is where it was last driven. Returns its id."""
-    if stores is None:  # SEAM: the caller passes the opened stores, and closes them
-        from outhaul.run.wiring import open_stores
-
-        async with contextlib.aclosing(open_stores(settings)) as stores:
-            return await fetch(settings, wanted, folder, stores)
     place = urls.as_folder(settings.state_url or "")
     store = stores.target(place)
     try:

@@ -20,7 +20,7 @@ class PlatformHook(Hook):
         self._reporter.task(ended.record)
 
     async def run_ended(self, head: Head, ending: Ending) -> None:
-        for _, record in head.dispatcher.progress.records():
+        for _, record in head.progress.records():
             if record.num_spot_interruptions is not None:  # known only now, from the cloud
                 self._reporter.task(record)
         error = str(ending.error) if ending.error else None

@@ -77,14 +77,14 @@ class StoredReceipt(Hook):
             with sorted_faults(f"write {url}"):
                 await asyncio.to_thread(_pour, file, url)
             return
-        Gate(head.plan, head.reach).check_own_file(url, exists=await _may_exist(head, url))
+        Gate(head.plan, head.stores).check_own_file(url, exists=await _may_exist(head, url))
         properties = properties_for(self._settings, url, CONTENT_TYPES[self._format])
-        await upload(head.reach.target(url), url, file, properties)
+        await upload(head.stores.target(url), url, file, properties)
 
 
 async def _may_exist(head: Head, url: str) -> bool:
     try:
-        return await head.reach.target(url).stat(url) is not None
+        return await head.stores.target(url).stat(url) is not None
     except StoreError:  # a role may write and not read
         return True
 
@@ -133,7 +133,7 @@ class JobFolders(Hook):
             for path, content in self._unwritten[attempt].items() if self._plan else ():
                 url = self._job_dir + path
                 properties = properties_for(self._settings, url, "text/plain")
-                await upload(head.reach.target(url), url, io.BytesIO(content), properties)
+                await upload(head.stores.target(url), url, io.BytesIO(content), properties)
         except OuthaulError as error:
             if self._plan:
                 warn(Shortfall(f"no more job folders will be written: {error}"))

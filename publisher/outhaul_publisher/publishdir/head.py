@@ -191,22 +191,22 @@ class OutputHead(Head):
 
     async def _finish(self) -> Ending:
         plan = self.plan
-        await finish.tidy_up(plan, self.reach)
+        await finish.tidy_up(plan, self.stores)
         self._warn_of_doubts()
         if not plan.is_whole:
             return Ending("failed", UNFINISHED)
-        pruner = OutputPruner(plan, self.reach, self._own_files)
+        pruner = OutputPruner(plan, self.stores, self._own_files)
         if plan.options.has_moves or pruner.is_asked_for:
             for hook in self._hooks:
                 await hook.before_deleting(self)
             if self._is_orphan:
                 return Ending("interrupted")
-            await finish.delete_sources(plan, self.reach)
+            await finish.delete_sources(plan, self.stores)
             await pruner.prune()
         return Ending("failed" if plan.counts.failed else "succeeded")
 
     def _warn_of_doubts(self) -> None:
-        if contested := self._collisions.succession.rivals.contested():
+        if contested := self._collisions.succession.duplicates.contested():
             warn(
                 f"{format_count(len(contested), 'target')} had more than one source, such as "
                 f"{min(contested)}; `outhaul receipt` names each, and which of them won"

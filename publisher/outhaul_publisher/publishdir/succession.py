@@ -14,7 +14,6 @@ class Succession:
     def __init__(self, plan: Plan, parts: PartRule, inbox: Inbox | None) -> None:
         self._plan, self._parts, self._inbox = plan, parts, inbox
         self.duplicates = Duplicates(plan)
-        self.rivals = self.duplicates  # SEAM: duplicates
 
     def meet_owner(self, row: PlannedRow) -> None:
         """Enter a file whose target is another's."""

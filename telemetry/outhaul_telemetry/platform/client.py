@@ -16,7 +16,7 @@ from urllib.parse import urlencode, urlsplit
 import tenacity
 
 from outhaul_core.errors import RequestError, UnreachableError
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import RetryPolicy
 
 DEFAULT_ENDPOINT = "https://api.cloud.seqera.io"
 _ATTEMPTS, _TIMEOUT_S = 10, 60

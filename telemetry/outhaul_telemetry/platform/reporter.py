@@ -1,7 +1,6 @@
 """Reporting a run to Seqera Platform from a thread, so that it can neither fail nor slow the run."""
 
 import contextvars
-import os
 import re
 import threading
 import time
@@ -9,7 +8,6 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from outhaul_core.errors import Shortfall, UnreachableError, warn
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
@@ -53,11 +51,6 @@ class PlatformReporter:
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=[self._run], name="outhaul-platform", daemon=True
         )
-
-    @classmethod
-    def from_environment(cls, run_name: str, **options: Any) -> "PlatformReporter":
-        # SEAM: PlatformReporter(PlatformClient(os.environ), run_name, ...)
-        return cls(PlatformClient(os.environ), run_name, **options)
 
     def begin(self) -> None:
         with suppress(RuntimeError):  # begun already

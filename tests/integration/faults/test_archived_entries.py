@@ -2,9 +2,9 @@
 
 import pytest
 
-from outhaul_core.storage.s3 import listing
 from outhaul_core.storage.store import ARCHIVED
 from tests.integration.faults.test_whole_listings import reaching
+from tests.support.fuzz.xml_target import read_page
 
 OBJECTS = {
     "deep": ({"storage_class": "DEEP_ARCHIVE"}, ARCHIVED),
@@ -44,4 +44,4 @@ def test_an_object_that_is_being_restored_is_still_archived(space):
         for busy in ("false", "true")
     )
     body = f"<ListBucketResult><IsTruncated>false</IsTruncated>{entries}</ListBucketResult>".encode()
-    assert [entry.trouble for entry in listing.read_page(body, "s3://b/", "").entries] == ["", ARCHIVED]
+    assert [entry.trouble for entry in read_page(body).entries] == ["", ARCHIVED]

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from outhaul_core.retry import RetryPolicy
+from outhaul_core.pacer import RetryPolicy
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.s3.native import NativeTransport
 from outhaul_core.storage.store import Connection

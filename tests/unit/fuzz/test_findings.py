@@ -7,11 +7,12 @@ import pytest
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions
-from outhaul_core.storage.s3 import headers, listing, results
-from outhaul_core.storage.s3.wire import BadReply, Reply
+from outhaul_core.storage.s3 import responses
+from outhaul_core.storage.s3.errors import BadReply
+from outhaul_core.storage.s3.http import Reply
 from outhaul_publisher.inputs.manifests import read_manifest
 from tests.support.fuzz.reply_target import read_reply
-from tests.support.fuzz.xml_target import DATE, page
+from tests.support.fuzz.xml_target import DATE, page, read, read_page
 
 
 def sources(data):
@@ -52,17 +53,17 @@ def test_a_trailer_cannot_replace_a_header():
 def test_metadata_in_a_charset_with_an_odd_name_stays_as_it_is():
     known = {b"etag": b"e", b"content-length": b"1", b"last-modified": b"Fri, 02 Jan 2026 03:04:05 GMT"}
     reply = Reply(200, known | {b"x-amz-meta-a": "=?û?B?w6k=?=".encode()}, b"")
-    assert headers.object_info("s3://b/a", reply, is_aws=True).metadata == {"a": "=?û?B?w6k=?="}
+    assert responses.object_info("s3://b/a", reply, is_aws=True).metadata == {"a": "=?û?B?w6k=?="}
 
 
 @pytest.mark.parametrize("start", [b'<CopyObjectResult xmlns=&quot;a">', b"<?xml \x98?><CopyObjectResult>"])
 def test_a_damaged_document_is_no_successful_copy(start):
     with pytest.raises(BadReply):
-        results.copy(Reply(200, {}, start + b"<ETag>e</ETag></CopyObjectResult>"))
+        responses.copied(read("CopyObject", start + b"<ETag>e</ETag></CopyObjectResult>"))
 
 
 @pytest.mark.parametrize("before", [b"<StorageClass>", b"<IsTruncated>"])
 def test_an_object_nested_in_a_page_is_not_passed_over(before):
     nested = f"<a><Key>b</Key><LastModified>{DATE}</LastModified></a>".encode()
     with pytest.raises(BadReply, match="out of place"):
-        listing.read_page(page(["a"], encoded=False).replace(before, nested + before), "s3://b/", "")
+        read_page(page(["a"], encoded=False).replace(before, nested + before))

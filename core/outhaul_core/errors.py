@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from enum import StrEnum
 
+MOST_WARNINGS = 100
+
 
 class OuthaulError(Exception):
     """Something went wrong. `message` names the cause and `hint` the fix."""
@@ -59,6 +61,25 @@ def warnings_to(listener: Callable[[str], object]) -> Iterator[None]:
 
 class Shortfall(str):
     """The text of a warning that something asked for was not done. Under `--strict` it is a failure."""
+
+
+class Warnings:
+    """Each is kept for the result, and told once."""
+
+    def __init__(self, tell: Callable[[str], None] = lambda _: None) -> None:
+        self.kept: dict[str, None] = {}
+        self.shortfalls: list[str] = []
+        self._tell = tell
+
+    def __call__(self, message: str) -> None:
+        is_new_shortfall = isinstance(message, Shortfall) and message not in self.shortfalls
+        if is_new_shortfall and len(self.shortfalls) < MOST_WARNINGS:
+            self.shortfalls.append(message)
+        if len(self.kept) >= MOST_WARNINGS and message not in self.kept:
+            message = f"warnings past the first {MOST_WARNINGS} are left out"
+        if message not in self.kept:
+            self.kept[message] = None
+            self._tell(message)
 
 
 def under_strict(shortfalls: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import os
+import threading
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from types import TracebackType
@@ -10,22 +11,21 @@ from typing import Any, NoReturn, Self, Unpack
 
 from pydantic import ValidationError
 
-from outhaul.api import at_exit
 from outhaul.api.futures import RequestFuture, Resolver
 from outhaul.api.keywords import FileKeywords, PathLike, PublisherKeywords, PublishKeywords, RunKeywords
 from outhaul.run.advice import Standing
-from outhaul.run.driver import Driver, Warnings
 from outhaul.run.inputs import Input, input_of
 from outhaul.run.result import PublishError, RequestResult, Result, source_and_cause
 from outhaul.run.resume import start_again
-from outhaul.run.start import start
+from outhaul.run.start import Run, start
 from outhaul.settings.fields import INPUT
 from outhaul.settings.load import field_of, load_settings
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError, warnings_to
+from outhaul_core.errors import OuthaulError, RequestError, Warnings, warnings_to
 from outhaul_core.remedies import Remedy, publishing_again
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.validation import explain
+from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.inputs.validation import Validator
 from outhaul_publisher.ledger.ledger import Ledger
 
@@ -76,26 +76,27 @@ class Publisher:
             )
         self._defaults = settings.file_options
         self._option_sets: dict[str, FileOptions] = {}
-        self._validator = Validator()
+        self._inbox, self._validator = Inbox(), Validator()
         self._process = os.getpid()
         self._is_closed = self._is_cancelled = False
         with warnings_to(warnings):
-            self._driver = Driver.stream(settings, warnings)
-        self._resolver = Resolver(self._driver.folder, self.run, settings.fail_on_error)
-        self._driver.finished.add_done_callback(lambda _: self._abandon_futures())
-        at_exit.register(self._close_quietly)
+            self._run = Run(settings, warnings).begin_stream(self._inbox)
+        self._resolver = Resolver(self._run.folder, self.run, settings.fail_on_error)
+        self._run.finished.add_done_callback(lambda _: self._abandon_futures())
+        owners = threading.main_thread(), threading.current_thread()
+        threading.Thread(target=self._outlive, args=owners, name="outhaul-exit", daemon=False).start()
 
     @property
     def run(self) -> str:
         """The run's id."""
-        return self._driver.run
+        return self._run.id
 
     @property
     def result(self) -> Result:
         """How the run ended, whether or not closing it raised."""
-        if not self._driver.finished.done():
+        if not self._run.finished.done():
             raise RequestError("the run has not ended", "leave the with block, or call close(), first")
-        return self._driver.result()
+        return self._run.result()
 
     def submit(
         self,
@@ -123,10 +124,10 @@ class Publisher:
             task if task is None else str(task),
             _callable(save_as),
         )
-        with warnings_to(self._driver.warnings):
+        with warnings_to(self._run.warnings):
             validated = self._validator.validate(request)
         try:
-            self._driver.inbox.submit(*validated, future)
+            self._inbox.submit(*validated, future)
         except RequestError:
             self._raise_why_closed()
         return future
@@ -139,7 +140,7 @@ class Publisher:
         """Stop now, from any thread. Nothing is deleted, and `resume` copies what is left."""
         self._refuse_forks()
         self._is_cancelled = True
-        self._driver.interrupt()
+        self._run.interrupt()
         self._close_quietly()
         return self.result
 
@@ -153,18 +154,17 @@ class Publisher:
             self.close()
             return
         if error is not None and _means_stop(error):
-            self._driver.interrupt()
+            self._run.interrupt()
         self._close_quietly()
 
     def _close(self, cleanly: bool) -> Result:
         self._refuse_forks()
         self._is_closed = True
-        self._driver.inbox.close(cleanly)
+        self._inbox.close(cleanly)
         try:
-            return _wait_for(self._driver)
+            return _wait_for(self._run)
         finally:
-            at_exit.unregister(self._close_quietly)
-            if self._driver.finished.done():  # as it is not after a second Ctrl-C
+            if self._run.finished.done():  # as it is not after a second Ctrl-C
                 self._resolver.join()
 
     def _close_quietly(self) -> None:
@@ -172,12 +172,21 @@ class Publisher:
         with contextlib.suppress(OuthaulError):  # the caller's own exception is the one to hear of
             self._close(cleanly=False)
 
+    def _outlive(self, *owners: threading.Thread) -> None:
+        """Hold the process up for a script that ends without closing this.
+
+        Not `atexit`, which multiprocessing's children skip, and where no thread can be started.
+        """
+        while self._run.goes_on(0.1):
+            if not any(each.is_alive() and not each.daemon for each in owners):
+                self._close_quietly()
+
     def _refuse_forks(self) -> None:
         if os.getpid() != self._process:  # a fork has the object, and none of its threads
             raise RequestError("this Publisher belongs to another process", "make one in each process")
 
     def _raise_why_closed(self) -> NoReturn:
-        if not self._is_closed and (error := self._driver.finished.result().error):
+        if not self._is_closed and (error := self._run.finished.result().error):
             raise error.with_traceback(None) from None
         raise RequestError("this Publisher is closed", "make another") from None
 
@@ -194,7 +203,7 @@ class Publisher:
         return options
 
     def _abandon_futures(self) -> None:
-        finished, inbox = self._driver.finished, self._driver.inbox
+        finished, inbox = self._run.finished, self._inbox
         inbox.close(cleanly=False)
         error = finished.exception() or finished.result().error
         error = error or OuthaulError("the run was interrupted", f"outhaul.resume({self.run!r}) goes on")
@@ -210,19 +219,19 @@ def _means_stop(error: BaseException) -> bool:
     return isinstance(error, TimeoutError) or not isinstance(error, Exception | GeneratorExit)
 
 
-def _wait_for(driver: Driver) -> Result:
+def _wait_for(run: Run) -> Result:
     try:
-        ending = driver.finished.result()
+        ending = run.finished.result()
     except BaseException:  # Ctrl-C, or whatever the caller's own signal handler raises
-        driver.interrupt()
-        concurrent.futures.wait([driver.finished])
+        run.interrupt()
+        concurrent.futures.wait([run.finished])
         raise
-    result = driver.result()
+    result = run.result()
     if ending.error and ending.error.exit_code != 1:
         raise ending.error
-    if result.state == "succeeded" or not driver.settings.fail_on_error:
+    if result.state == "succeeded" or not run.settings.fail_on_error:
         return result
-    with Ledger(driver.folder) as ledger:
+    with Ledger(run.folder) as ledger:
         remedy = Standing.of(ledger, ledger.find(result.run)).remedy
     hint = (
         f"outhaul.resume({result.run!r}) tries again" if remedy is Remedy.RESUME else publishing_again(remedy)

@@ -12,7 +12,6 @@ import click
 from outhaul.cli.help import Group
 from outhaul.console import terminal
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, warnings_to
-from outhaul_core.gc_tuning import collect_seldom
 
 HELP = """Publish a pipeline's outputs from bucket to bucket, with a receipt for each.
 
@@ -98,6 +97,13 @@ def _dispatch(typed: list[str]) -> int:
         return 0
     except click.UsageError as error:
         raise _in_one_line(error, f"outhaul {named}" if named in group.commands else "outhaul") from None
+
+
+def collect_seldom() -> None:
+    """Thousands of live requests make the default thresholds scan the same objects over and over."""
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 20)
+    gc.enable()
 
 
 def _in_one_line(error: click.UsageError, command: str) -> RequestError:

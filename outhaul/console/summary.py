@@ -1,15 +1,16 @@
-"""How a run, or a dry run, is told when it has ended."""
+"""Waiting for a run, and telling how it or a dry run has ended."""
 
 import dataclasses
 import itertools
 import json
+import os
+import signal
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from outhaul.console import terminal
 from outhaul.console.terminal import printable, say
-from outhaul.run.advice import Standing, command
-from outhaul.run.advice import resume_command as resume_command
+from outhaul.run.advice import WHOLE_INPUT_AGAIN, Standing, command, resume_command
 from outhaul.run.result import Result, source_and_cause
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import OuthaulError
@@ -21,23 +22,65 @@ from outhaul_publisher.ledger.rows import ReceiptRow, Summary
 from outhaul_publisher.scheduling.early_stop import EveryFileFails
 
 if TYPE_CHECKING:
-    from outhaul.run.driver import Driver
     from outhaul.run.dry_run import DryRun
+    from outhaul.run.start import Run
 
+SHORT_WAIT_S = 0.25  # a signal that another thread receives does not end a long one
 FILES_NAMED = {"failed": 10, "pending": 3}
 CAUSES_NAMED, FOLDERS_NAMED = 10, 20
 _COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
+
+
+def see_through(run: "Run") -> int:
+    """Wait for the run, tell how it ended, and give the exit code."""
+    settings, signals = run.settings, _stop_on_signals(run)
+    if run.goes_on(SHORT_WAIT_S) and not settings.quiet:
+        from outhaul.console.progress import watch
+
+        watch(run)
+    while run.goes_on(SHORT_WAIT_S):
+        pass
+    if fault := run.finished.exception():
+        fault.add_note(_step_after_a_halt(run))
+        raise fault
+    result, error = run.result(), run.finished.result().error
+    _show_ending(result, error, run)
+    if settings.as_json:
+        terminal.print_lines([json.dumps(as_json(result))])
+    if result.state == "interrupted":
+        return 128 + signals[0]
+    code = error.exit_code if error else int(result.state == "failed")
+    return 0 if code == 1 and not settings.fail_on_error else code
+
+
+def _step_after_a_halt(run: "Run") -> str:
+    """Found without the ledger, which may be what has failed."""
+    has_all_input = run.head.plan.run.input_closed or (run.head.inbox and run.head.inbox.closed_cleanly)
+    return resume_command(run.id, run.settings) if has_all_input else WHOLE_INPUT_AGAIN
+
+
+def _stop_on_signals(run: "Run") -> list[int]:
+    """The first stops the run cleanly, and a second at once. The list fills as they come."""
+    signals: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        signals.append(number)
+        if len(signals) == 1 or number == signal.SIGHUP:  # a lost terminal sends several
+            return run.interrupt()
+        terminal.say_from_handler(f"stopped at once; next: {_step_after_a_halt(run)}")
+        os._exit(128 + number)
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, stop)
+    return signals
 
 
 def as_json(result: Result) -> dict[str, Any]:
     return {
         each.name: getattr(result, each.name) for each in dataclasses.fields(result) if each.name[0] != "_"
     }
-
-
-def counts_of(result: Result) -> str:
-    with Ledger(result._folder) as ledger:
-        return counts_in(ledger, result)
 
 
 def counts_in(ledger: Ledger, run: Summary | Result) -> str:
@@ -93,18 +136,18 @@ def can_resume(run: Summary | Result) -> bool:
     return run.state in ("failed", "interrupted") and bool(run.failed or not lacks_input)
 
 
-def show_ending(result: Result, error: OuthaulError | None, driver: "Driver") -> None:
-    if result.state == "succeeded" and driver.settings.quiet:
+def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None:
+    if result.state == "succeeded" and run.settings.quiet:
         return
-    with Ledger(driver.folder) as ledger:
+    with Ledger(run.folder) as ledger:
         colour = _COLOURS.get(result.state, terminal.YELLOW)
         say(f"{counts_in(ledger, result)} (run {result.run})", f"{result.state}:", colour)
         if result.state == "succeeded":
             return
         if not isinstance(error, EveryFileFails):
-            for line in unfinished_files(ledger, result, driver.settings):
+            for line in unfinished_files(ledger, result, run.settings):
                 say(line)
-        step = next_step(ledger, result, driver.settings)
+        step = next_step(ledger, result, run.settings)
     if error:
         terminal.show_error(error.message, error.hint)
         for line in "\n".join(getattr(error, "__notes__", ())).splitlines():

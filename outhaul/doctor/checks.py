@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from outhaul.doctor.probe import Probe
 from outhaul.run.iam_hints import IamHint, policy_can_help, policy_for
-from outhaul.run.wiring import Placement, open_stores, terms_of, with_broker
+from outhaul.run.start import placement_of, terms_of, with_stores
 from outhaul.settings.fields import Settings
+from outhaul.settings.load import with_broker
 from outhaul_core import permissions, urls
 from outhaul_core.errors import OuthaulError, StoreError, UnreachableError, warnings_to
 from outhaul_core.jobs import Outcome, Transfer
@@ -43,11 +44,7 @@ class Check(NamedTuple):
         return {"name": self.name, "status": self.status, "message": self.message, "policy": policy}
 
 
-async def examine(
-    settings: Settings,
-    paths: tuple[str, str] | None,
-    tell: Callable[[Check], None],
-) -> list[Check]:
+def examine(settings: Settings, paths: tuple[str, str] | None, tell: Callable[[Check], None]) -> list[Check]:
     """`paths` are a source and a target, as canonical URLs. `tell` hears each check as it is made."""
     checks: list[Check] = []
 
@@ -61,7 +58,8 @@ async def examine(
     settings = with_broker(settings)
     timeout_s = settings.stall_timeout if "stall_timeout" in settings.model_fields_set else STALL_TIMEOUT_S
     settings = settings.model_copy(update={"stall_timeout": timeout_s, "processes": 1})
-    async with contextlib.aclosing(open_stores(settings)) as paced:
+
+    async def check_all(paced: PacedStores) -> None:
         if not paths or "s3" in map(urls.scheme, paths):
             note(await _check_credentials(settings.connection))
         if settings.source_profile and settings.source_connection:
@@ -75,6 +73,8 @@ async def examine(
             await _Route(settings, paced, *paths, note).check(has_workers)
         else:
             note(Check("copy", "skipped", "give a SOURCE and a TARGET to try the buckets and the role"))
+
+    with_stores(settings, check_all)
     return checks
 
 
@@ -178,7 +178,7 @@ class _Route:
             self._note(Check("copy", "skipped", "it needs a source file and the target"))
             return
         transfer = Transfer(0, sample.url, self._probe_url, sample.size, sample.etag, ABSENT, 0, 0)
-        placement = Placement(self._settings, self._terms.run, self._paced.stores, lambda: 0)
+        placement = placement_of(self._settings, self._terms.run, self._paced, lambda: 0)
         is_here = placement.is_all_here or placement.runs_here(transfer)
         if not (is_here or has_workers):
             self._note(Check("copy", "skipped", "there is no worker to ask"))

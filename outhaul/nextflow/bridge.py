@@ -29,13 +29,15 @@ from typing import Any, BinaryIO
 import psutil
 
 from outhaul.console import terminal
-from outhaul.console.summary import can_resume, counts_of, resume_command
+from outhaul.console.summary import can_resume, counts_in
 from outhaul.nextflow.outputs import OutputReader, url_of
 from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
-from outhaul.run.driver import Driver, Warnings
-from outhaul_core.errors import OuthaulError, RequestError, warn, warnings_to
+from outhaul.run.advice import resume_command
+from outhaul.run.start import Run, in_thread
+from outhaul_core.errors import OuthaulError, RequestError, Warnings, warn, warnings_to
 from outhaul_publisher.head import Phase
+from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import settle_debts_of_dead
@@ -70,32 +72,31 @@ class Bridge:
         self._messages: Iterator[Message] = (json.loads(line) for line in lines if line.endswith(b"\n"))
         self._replies, self._replying = replies, threading.Lock()
         self.warnings = Warnings(lambda message: self._say("warn", text=terminal.printable(message)))
+        self._inbox = Inbox()
         self._end: str | None = None
 
     def run(self) -> None:
         if (hello := next(self._messages, None)) is None:
             return None
         try:
-            driver = self._start(hello)
+            run = self._start(hello)
         except OuthaulError as error:
             return self._say("ended", error=terminal.printable(str(error)))
-        head = driver.head
+        head = run.head
         assert isinstance(head, OutputHead)
-        signal.signal(signal.SIGTERM, lambda *_: driver.interrupt())
-        driver.finished.add_done_callback(lambda _: head.answers.put(None))
-        threading.Thread(
-            target=contextvars.copy_context().run, args=(self._listen, driver, head), daemon=True
-        ).start()
+        signal.signal(signal.SIGTERM, lambda *_: run.interrupt())
+        run.finished.add_done_callback(lambda _: head.answers.put(None))
+        in_thread("plugin", lambda: self._listen(run, head))
         while answer := head.answers.get():
             if answer is READY:
-                self._say("ready", run=driver.run)
+                self._say("ready", run=run.id)
             elif answer.error is not None:
                 self._say("failed", id=answer.number, error=terminal.printable(answer.error))
             else:
                 self._say("left" if answer.is_left else "done", id=answer.number, flush=head.answers.empty())
-        return self._say_ending(driver, head)
+        return self._say_ending(run, head)
 
-    def _start(self, hello: Message) -> Driver:
+    def _start(self, hello: Message) -> Run:
         if hello.get("protocol") != PROTOCOL:
             raise RequestError(
                 f"the plugin and {sys.argv[0]} are of different releases",
@@ -106,15 +107,14 @@ class Bridge:
         settings, s3_doubt = settings_and_doubt(config, hello["flags"] or {}, hello["name"])
         self._outputs = OutputReader(settings, config, s3_doubt)
         terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
-        folder = state_folder(settings.state_dir)
-        with Ledger(folder) as ledger:
+        with Ledger(state_folder(settings.state_dir)) as ledger:
             self._wait_for_orphans(ledger, hello)
             settle_debts_of_dead(ledger)
             is_begun = any(run.run == hello["run"] for run in ledger.runs())
         if is_begun:
-            return Driver.resumed(settings, hello["run"], folder, self.warnings, has_input=True)
+            return Run(settings, self.warnings, hello["run"]).resume(self._inbox)
         facts = {key: hello[key] for key in ("session", "pid", "began")}
-        return Driver.stream(settings, self.warnings, nextflow=facts)
+        return Run(settings, self.warnings).begin_stream(self._inbox, nextflow=facts)
 
     def _wait_for_orphans(self, ledger: Ledger, hello: Message) -> None:
         """A killed Nextflow's outhaul may still be copying, and its files must not land after ours."""
@@ -129,8 +129,8 @@ class Bridge:
             warn(f"waiting for run {orphans[0].run}, which is finishing what an earlier Nextflow left")
             time.sleep(0.2)
 
-    def _listen(self, driver: Driver, head: OutputHead) -> None:
-        folders = TaskFolderReader(connection=driver.settings.connection)
+    def _listen(self, run: Run, head: OutputHead) -> None:
+        folders = TaskFolderReader(connection=run.settings.connection)
         readers = ThreadPoolExecutor(TASKS_READ_AT_ONCE, "outhaul-tasks")
 
         def take_task(message: Message) -> None:
@@ -154,19 +154,19 @@ class Bridge:
                         self._end = message["how"]
                         readers.shutdown(cancel_futures=self._end == "stop")
                         if self._end == "stop":
-                            driver.interrupt()
+                            run.interrupt()
                         else:
-                            driver.inbox.close(cleanly=self._end == "succeeded")
+                            self._inbox.close(cleanly=self._end == "succeeded")
         except BaseException:
-            driver.interrupt()  # the plugin takes that for a death, and tells what was printed here
+            run.interrupt()  # the plugin takes that for a death, and tells what was printed here
             raise
         head.orphan()
         readers.shutdown()
-        driver.inbox.close(cleanly=False)
+        self._inbox.close(cleanly=False)
 
-    def _say_ending(self, driver: Driver, head: OutputHead) -> None:
+    def _say_ending(self, run: Run, head: OutputHead) -> None:
         try:
-            state, error = driver.finished.result()
+            state, error = run.finished.result()
         except OuthaulError as fault:
             return self._say("ended", error=terminal.printable(str(fault)))
         if state == "interrupted" and self._end != "stop":
@@ -174,8 +174,8 @@ class Bridge:
         # Each file's failure has been answered, and its `failOnError` has decided.
         is_told = isinstance(error, EveryFileFails) and self._end and not head.has_unanswered
         fatal = None if error in (None, UNFINISHED) or is_told else terminal.printable(str(error))
-        is_silent = head.snapshot().phase is Phase.REFUSED or (driver.settings.quiet and state == "succeeded")
-        return self._say("ended", error=fatal, summary=None if is_silent else _summary_of(driver))
+        is_silent = head.snapshot().phase is Phase.REFUSED or (run.settings.quiet and state == "succeeded")
+        return self._say("ended", error=fatal, summary=None if is_silent else _summary_of(run))
 
     def _say(self, kind: str, *, flush: bool = True, **fields: object) -> None:
         with self._replying, contextlib.suppress(BrokenPipeError):  # Nextflow has gone
@@ -191,12 +191,12 @@ def _as_bypass(target: str, source: str | None) -> Bypass | None:
         return None
 
 
-def _summary_of(driver: Driver) -> str:
-    result = driver.result()
-    with Ledger(driver.folder) as ledger:
+def _summary_of(run: Run) -> str:
+    result = run.result()
+    with Ledger(run.folder) as ledger:
         left = ledger.count_left_to_nextflow(ledger.find(result.run))
-    text = f"{counts_of(result)}{f', and {left:,} left to Nextflow' * bool(left)}"
+        text = counts_in(ledger, result) + (f", and {left:,} left to Nextflow" if left else "")
     text += f" (run {result.run}, named {result.name})"
     if can_resume(result):
-        text += f"; -resume or `{resume_command(result.run, driver.settings)}` finishes it"
+        text += f"; -resume or `{resume_command(result.run, run.settings)}` finishes it"
     return terminal.printable(text)

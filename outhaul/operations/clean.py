@@ -1,11 +1,10 @@
 """Forgetting a run for good."""
 
-import contextlib
 import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from outhaul.run.wiring import open_stores, run_apart
+from outhaul.run.start import with_stores
 from outhaul.settings.load import load_settings
 from outhaul_batch.spec import log_folder
 from outhaul_core.errors import UnreachableError, warn
@@ -17,16 +16,11 @@ from outhaul_publisher.ledger.rows import RunRow
 
 def forget(ledger: Ledger, run: RunRow, given: Mapping[str, Any]) -> bool:
     """False if it was kept, as the only record of uploads that could not be aborted."""
-
-    async def abort() -> None:
-        settings = load_settings({"stall_timeout": 10, **given}, run.settings)
-        async with contextlib.aclosing(open_stores(settings)) as stores:
-            await abort_uploads(ledger, run, stores)
-
     with RunLock(ledger.folder, run.run):
         if ledger.open_uploads(run):
+            settings = load_settings({"stall_timeout": 10, **given}, run.settings)
             try:
-                run_apart(abort())
+                with_stores(settings, lambda stores: abort_uploads(ledger, run, stores))
             except UnreachableError as error:  # one store that has gone must not keep every other run
                 warn(error.message)
         if ledger.open_uploads(run):

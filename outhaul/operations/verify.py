@@ -1,15 +1,15 @@
 """`verify`, wired: which run, with which settings, and what its verdicts add up to."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
-from outhaul.run.wiring import open_stores, own_files, run_apart, worker_config
+from outhaul.run.start import own_files, with_stores, worker_config
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import load_settings
 from outhaul_core.errors import RequestError
+from outhaul_core.storage.paced import PacedStores
 from outhaul_publisher.ledger.history import replacements
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.recount import RecordedFiles
@@ -77,16 +77,13 @@ def audit(
     settings = _settings_for(run, given)
     collector = _Collector(ledger, run, deep, tell)
 
-    async def verify() -> None:
-        async with contextlib.aclosing(open_stores(settings)) as stores:
-            await Verification(ledger, run, stores, deep, collector.note_finding).run()
-            listener = RecountListener(
-                collector.note_left_out, collector.note_newer, collector.note_uncounted
-            )
-            await recount(RecordedFiles(ledger, run), stores, own_files(settings, ledger.folder), listener)
+    async def verify(stores: PacedStores) -> None:
+        await Verification(ledger, run, stores, deep, collector.note_finding).run()
+        listener = RecountListener(collector.note_left_out, collector.note_newer, collector.note_uncounted)
+        await recount(RecordedFiles(ledger, run), stores, own_files(settings, ledger.folder), listener)
 
     try:
-        run_apart(verify())
+        with_stores(settings, verify)
     finally:
         collector.tell_problems()
     return collector.result

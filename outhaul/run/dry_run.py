@@ -3,16 +3,15 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from outhaul.run.driver import Warnings
 from outhaul.run.estimates import estimate_time
 from outhaul.run.result import Result
-from outhaul.run.wiring import open_stores, option_table, own_files, rules_of, run_apart, stored_form
+from outhaul.run.start import option_table, own_files, rules_of, stored_form, with_stores
 from outhaul.settings.fields import Settings
-from outhaul_core.errors import RequestError, under_strict
+from outhaul_core.errors import RequestError, Warnings, under_strict
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity
 from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
 from outhaul_core.request import Request
@@ -46,22 +45,24 @@ class DryRun(Result):
 
 def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings) -> DryRun:
     scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir)
-    stores = open_stores(settings)
-    rules, workers = rules_of(settings, stores), settings.workers or 1
+    workers, shortfalls = settings.workers or 1, warnings.shortfalls if settings.strict else []
+
+    async def plan_all(stores: PacedStores) -> PacedStores:
+        await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
+        planner = Planner(plan, stores, rules_of(settings, stores).parts, tries_archives=False)
+        await planner.plan_all()
+        planner.warn_of_unmatched()
+        if shortfalls:
+            raise RequestError(under_strict(shortfalls))
+        await finish.prune(plan, stores, own_files(settings, folder), for_real=False)
+        return stores
+
     with Ledger(Path(scratch.name)) as ledger, contextlib.ExitStack() as stack:
         earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
         begin = new_run_id(), settings.run_name, stored_form(settings)
-        plan = take_whole(ledger, requests, Validator(), option_table(settings), begin, earlier)
-        run_apart(
-            _plan(
-                plan,
-                stores,
-                rules,
-                own_files(settings, folder),
-                warnings.shortfalls if settings.strict else (),
-            )
-        )
-        counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules, workers)
+        plan = take_whole(ledger, map(Validator().validate, requests), option_table(settings), begin, earlier)
+        stores = with_stores(settings, plan_all)
+        counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules_of(settings, stores), workers)
         largest, large, refused = plan.totals()
         reads = stores.requests - stores.pages + 2 * large
         work = Workload(
@@ -74,7 +75,7 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
             bytes=counts.bytes + counts.pending_bytes,
             pending=0,
             jobs=jobs,
-            error=under_strict(warnings.shortfalls) if settings.strict and warnings.shortfalls else None,
+            error=under_strict(shortfalls) if shortfalls else None,
         )
     return DryRun(
         **summary._asdict(),
@@ -87,19 +88,6 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
         _folder=Path(scratch.name),
         _scratch=scratch,
     )
-
-
-async def _plan(
-    plan: Plan, stores: PacedStores, rules: Rules, spared: list[str], shortfalls: Sequence[str]
-) -> None:
-    async with contextlib.aclosing(stores):
-        await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
-        planner = Planner(plan, stores, rules.parts, tries_archives=False)
-        await planner.plan_all()
-        planner.warn_of_unmatched()
-        if shortfalls:
-            raise RequestError(under_strict(shortfalls))
-        await finish.prune(plan, stores, spared, for_real=False)
 
 
 def _play_jobs(plan: Plan, rules: Rules, workers: int) -> tuple[int, int]:

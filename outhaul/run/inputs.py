@@ -1,5 +1,6 @@
 """What there is to publish: paths, a manifest, or a pipeline's tasks."""
 
+import contextlib
 import os
 import stat
 import sys
@@ -10,9 +11,11 @@ from typing import Any, BinaryIO, NamedTuple, cast
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import field_of, flag_of
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, Shortfall, warn
+from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
 from outhaul_core.request import Request, SaveAs
 from outhaul_core.trace import Task
+from outhaul_publisher.inputs.inbox import Inbox
+from outhaul_publisher.inputs.validation import Validator
 from outhaul_publisher.ledger.rows import Problem
 
 PathLike = str | os.PathLike[str]
@@ -67,6 +70,30 @@ def input_of(
     into = urls.as_folder(into) if len(sources) > 1 else into
     requests = [Request(urls.parse(source), into, options, None, save_as) for source in sources]
     return Input(requests, is_stream=False)
+
+
+def feed(inbox: Inbox, arrivals: Iterable[Arrival]) -> None:
+    """A fault in a row fails that row. A fault in the stream itself ends the input uncleanly."""
+    validator = Validator()
+    try:
+        for arrival in arrivals:
+            _pass_on(inbox, arrival, validator)
+        inbox.close(cleanly=True)
+    except Exception as error:
+        with contextlib.suppress(RequestError):  # the run has ended first
+            inbox.put(Problem("the input", str(error) if isinstance(error, OuthaulError) else repr(error)))
+    finally:
+        inbox.close(cleanly=False)
+
+
+def _pass_on(inbox: Inbox, arrival: Arrival, validator: Validator) -> None:
+    if not isinstance(arrival, Request):
+        return inbox.put(arrival)
+    try:
+        validated = validator.validate(arrival)
+    except RequestError as error:
+        return inbox.put(Problem(arrival.source, f"refused: {error}"))
+    return inbox.submit(*validated)
 
 
 def _refuse_receipt_over_input(settings: Settings) -> None:

@@ -1,23 +1,21 @@
 """Which run a resume takes up, and with what settings."""
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from outhaul.run.advice import Standing
-from outhaul.run.driver import Driver, Warnings
-from outhaul.run.wiring import open_stores, run_apart, worker_config
+from outhaul.run.start import Run, with_stores, worker_config
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import field_of, load_settings
-from outhaul_core.errors import RequestError, warn
+from outhaul_core.errors import RequestError, Warnings, warn
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
 
 
-def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings) -> Driver:
+def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings) -> Run:
     """`given` override the run's own settings. Those that a resume could only ignore are refused."""
     first = load_settings(given)
     if first.dry_run:
@@ -38,17 +36,13 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
     settings = _settings_of(run, given)
     if settings.state_url and not first.state_url:  # another machine may have gone on with it since
         _fetch(settings, run.run, folder)
-    return Driver.resumed(settings, run.run, folder, warnings)
+    return Run(settings, warnings, run.run).resume()
 
 
 def _fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
     from outhaul.run.hooks.checkpoints import fetch
 
-    async def fetched() -> str | None:
-        async with contextlib.aclosing(open_stores(settings)) as stores:
-            return await fetch(settings, wanted, folder, stores)
-
-    return run_apart(fetched())
+    return with_stores(settings, lambda stores: fetch(settings, wanted, folder, stores))
 
 
 def _the_unfinished_run(ledger: Ledger) -> RunRow:

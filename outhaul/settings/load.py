@@ -59,6 +59,15 @@ def load_settings(given: Mapping[str, Any], stored: Mapping[str, Any] | None = N
     return validated(of_file | of_environment | kept | from_caller, flags)
 
 
+def with_broker(settings: Settings) -> Settings:
+    """With the broker's URL filled in, if only a secret holds it."""
+    if settings.broker or not settings.broker_secret:
+        return settings
+    from outhaul_batch.secrets import resolve_secret
+
+    return settings.model_copy(update={"broker": resolve_secret(settings.broker_secret).strip()})
+
+
 def validated(layers: Layer, flags: Container[str]) -> Settings:
     """`flags` are the fields that were given as such."""
     for field, (value, where) in layers.items():

@@ -95,7 +95,7 @@ class Head:
         self.progress = Progress(plan)
         self._dispatcher = Dispatcher(plan, rules, terms, placement, self._settled, self._attempt_ended)
         self._phase = Phase.CONNECTING
-        self._inbox, self._hooks, self._own_files = inbox, hooks, own_files
+        self.inbox, self._hooks, self._own_files = inbox, hooks, own_files
         self._planner = self._planner_kind(
             plan, stores, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
         )
@@ -129,8 +129,8 @@ class Head:
         except OuthaulError as error:
             ending = Ending("failed", error)
         finally:
-            if self._inbox:
-                self._inbox.close(cleanly=False)
+            if self.inbox:
+                self.inbox.close(cleanly=False)
         try:
             return await self._end(ending)
         finally:
@@ -176,7 +176,7 @@ class Head:
                 await hook.jobs_ended(self)
 
     async def _plan(self) -> None:
-        await (self._plan_stream(self._inbox) if self._inbox else self._plan_recorded())
+        await (self._plan_stream(self.inbox) if self.inbox else self._plan_recorded())
         self._planner.warn_of_unmatched()
         self._fail_shortfalls_of_input()
         if not self.plan.has_unplanned():
@@ -259,10 +259,10 @@ class Head:
             self._enter(max(self._phase, Phase.PLANNING))
 
     def _settled(self, settle: Settle) -> None:
-        if self._inbox and self._inbox.watchers:
+        if self.inbox and self.inbox.watchers:
             owners = self.progress.requests_of([outcome.id for outcome in settle.outcomes])
             for outcome, transfer, owner in zip(settle.outcomes, settle.transfers, owners, strict=True):
-                self._inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
+                self.inbox.settled(outcome.id, owner, outcome.status, transfer.size, outcome.note)
 
     def _attempt_ended(self, ended: EndedAttempt) -> None:
         for hook in self._hooks:
@@ -299,8 +299,8 @@ class Head:
 
     async def _end(self, ending: Ending) -> Ending:
         plan, run = self.plan, self.plan.run
-        if self._inbox:
-            self._take(self._inbox)  # so that resume has every request that was accepted
+        if self.inbox:
+            self._take(self.inbox)  # so that resume has every request that was accepted
         if isinstance(ending.error, RequestError) and self._may_have_written:
             ending = Ending("failed", UnreachableError(ending.error.message, ending.error.hint))
         elif isinstance(ending.error, RequestError) and (

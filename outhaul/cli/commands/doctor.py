@@ -38,14 +38,13 @@ def doctor(source: str | None, target: str | None, **flags: Any) -> int:
       outhaul doctor s3://work/run/ s3://results/out/ --broker redis://queue:6379/0
     """
     from outhaul.doctor.checks import examine
-    from outhaul.run.wiring import run_apart
 
     if source is not None and target is None:
         raise RequestError("there is a source but no target", "give both, or neither")
     paths = None if source is None or target is None else (urls.parse(source), urls.parse_target(target))
     settings = load_settings(Flags(flags))
     tell = (lambda _: None) if settings.as_json else _show
-    checks = run_apart(examine(settings, paths, tell))
+    checks = examine(settings, paths, tell)
     failed = [check.name for check in checks if check.status == "failed"]
     if settings.as_json:
         state = "failed" if failed else "passed"

@@ -10,7 +10,7 @@ from outhaul.cli.flags import with_flags
 from outhaul.cli.help import Group
 from outhaul.console.terminal import printable
 from outhaul.settings.fields import Settings, fields_under
-from outhaul.settings.load import Flags, load_settings
+from outhaul.settings.load import Flags, load_settings, with_broker
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.units import format_duration
@@ -54,7 +54,6 @@ def up(name: str, fusion: bool, **flags: Any) -> None:
       outhaul fleet up nightly --workers 20 --idle-exit 2h --config aws.toml
     """
     from outhaul.run.hooks.fleet import worker_spec
-    from outhaul.run.wiring import with_broker
     from outhaul_batch.fleets import open_fleet
     from outhaul_publisher.ledger.database import state_folder
 

@@ -11,7 +11,7 @@ from outhaul.cli.help import Command
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_of
 from outhaul.settings.load import Flags, load_settings
-from outhaul_core.errors import RequestError, warnings_to
+from outhaul_core.errors import RequestError, Warnings, warnings_to
 
 
 @click.command(cls=Command)
@@ -31,8 +31,7 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
       outhaul publish --manifest files.csv --broker redis://queue:6379/0
       outhaul publish --from-trace trace.txt --rules publish.toml
     """
-    from outhaul.console.progress import see_through
-    from outhaul.run.driver import Warnings
+    from outhaul.console.summary import see_through, show_dry_run
     from outhaul.run.inputs import input_of
     from outhaul.run.start import start
 
@@ -43,7 +42,6 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
         paths = _without_values_of_switches(paths, given)
         to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given)
         if settings.dry_run:
-            from outhaul.console.summary import show_dry_run
             from outhaul.run.dry_run import run_dry
 
             return show_dry_run(run_dry(settings, to_publish.requests(), warnings), settings)

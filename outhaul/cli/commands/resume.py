@@ -11,7 +11,7 @@ from outhaul.cli.ledger import run_argument
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_of
 from outhaul.settings.load import Flags, load_settings
-from outhaul_core.errors import warnings_to
+from outhaul_core.errors import Warnings, warnings_to
 
 
 @click.command(cls=Command)
@@ -27,8 +27,7 @@ def resume(run: str | None, **flags: Any) -> int:
       outhaul resume nightly --broker none
       outhaul resume nightly --state-url s3://work/outhaul/
     """
-    from outhaul.console.progress import see_through
-    from outhaul.run.driver import Warnings
+    from outhaul.console.summary import see_through
     from outhaul.run.resume import start_again
 
     given = Flags(flags)

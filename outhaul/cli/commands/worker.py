@@ -12,7 +12,7 @@ from outhaul.cli.flags import with_flags
 from outhaul.cli.help import Command
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_under
-from outhaul.settings.load import Flags, load_settings
+from outhaul.settings.load import Flags, load_settings, with_broker
 from outhaul_core.errors import RequestError
 
 _SECRETS = "broker_secret", "aws_secret"
@@ -30,9 +30,9 @@ def worker(**flags: Any) -> int:
       outhaul worker --broker redis://queue:6379/0
       outhaul worker --allow s3://work/ --allow s3://results/ --idle-exit 60s
     """
-    from outhaul.run.wiring import with_broker, worker_config
     from outhaul_batch.host import aws_credentials, describe_host, watch_for_reclaim
     from outhaul_core.fleet import RECLAIMED_EXIT_CODE
+    from outhaul_workers.execution.runner import WorkerConfig
 
     settings = with_broker(load_settings(Flags(flags)))
     if not settings.broker:
@@ -41,7 +41,13 @@ def worker(**flags: Any) -> int:
         )
     if settings.aws_secret:
         os.environ.update(aws_credentials(settings.aws_secret))
-    config = worker_config(settings, is_fenced=True)
+    config = WorkerConfig(
+        settings.connection,
+        settings.source_connection,
+        settings.store_name,
+        settings.fusion_mount,
+        settings.allow,
+    )
     terminal.log_to_stderr(logging.WARNING if settings.quiet else logging.INFO)
     logging.getLogger("outhaul.worker").info(
         "worker starting", extra={"store": config.identities[0], "allow": settings.allow}

@@ -12,7 +12,7 @@ from outhaul_core.fleet import Demand
 from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.units import format_duration
 from outhaul_publisher.head import Head, Hook, Phase
-from outhaul_publisher.parts import SMALL_PART
+from outhaul_publisher.scheduling.multipart import SMALL_PART
 
 SILENCE_S = 5
 IDLE_EXIT_S = 60

@@ -92,14 +92,13 @@ def would_prune_source(folder: str, source: str) -> RequestError:
 
 def take_whole(
     ledger: Ledger,
-    requests: Iterable[Request],
-    validator: Validator,
+    requests: Iterable[tuple[Request, str]],
     options: OptionTable,
     begin: tuple[str, str | None, Mapping[str, Any]],
     proofs: Ledger | None = None,
 ) -> Plan:
-    """Begin a run with all of its requests, or not at all. `begin` is its id, name and settings."""
-    staged = StagedRequests(ledger, options, map(validator.validate, requests))
+    """Begin a run with all of its validated requests, or not at all. `begin` is its id, name and settings."""
+    staged = StagedRequests(ledger, options, requests)
     if found := staged.source_in_pruned_folder():
         folder, source = found
         raise would_prune_source(folder, source)

@@ -16,7 +16,7 @@ from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
 from outhaul_publisher.naming import Namer, landing_of, peers_selector, unfit, with_bytes_escaped
 from outhaul_publisher.overwrite import Verdict
-from outhaul_publisher.parts import PartRule
+from outhaul_publisher.scheduling.multipart import PartRule
 
 
 @dataclass(slots=True)

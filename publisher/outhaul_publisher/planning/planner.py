@@ -15,10 +15,10 @@ from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Problem, RequestRow, Role, Status
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
 from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overlap, spans_of
-from outhaul_publisher.parts import PartRule
 from outhaul_publisher.planning.collisions import Collisions, File, Listener, Placer
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
+from outhaul_publisher.scheduling.multipart import PartRule
 from outhaul_publisher.task_group import TaskGroup, task_group
 
 REQUESTS_IN_A_ROUND = 2000

@@ -87,8 +87,8 @@ class OutputHead(Head):
         self._recorded: set[int] = set()
         self._tasks = self._outputs.task_hashes()
         self._collisions.succession.advance()
-        if self._inbox:
-            self._await_earlier_outputs(self._inbox)
+        if self.inbox:
+            self._await_earlier_outputs(self.inbox)
 
     @property
     def has_unanswered(self) -> bool:
@@ -96,9 +96,9 @@ class OutputHead(Head):
 
     def hand(self, number: int, item: Item) -> None:
         """From any thread. An item that an earlier head has had is not taken twice."""
-        assert self._inbox
+        assert self.inbox
         self._handed.append((number, item))
-        self._inbox.wake()
+        self.inbox.wake()
 
     def orphan(self) -> None:
         """Nextflow has gone, so nothing more may be deleted."""
@@ -219,8 +219,8 @@ class OutputHead(Head):
             )
 
     async def _end(self, ending: Ending) -> Ending:
-        if self._inbox:
-            self._take(self._inbox)
+        if self.inbox:
+            self._take(self.inbox)
         self._outputs.settle_debts()
         if ending.state != "succeeded" and not (self._outputs.recorded() or self._outputs.task_hashes()):
             return self._refuse(ending)  # the pipeline never began, so there is nothing to tell of

@@ -20,13 +20,13 @@ from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import Found, look_up
-from outhaul_publisher.parts import PartRule
 from outhaul_publisher.planning.collisions import Collisions, File
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import BROKEN_LINK
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.publishdir import obstacles
 from outhaul_publisher.publishdir.succession import Succession
+from outhaul_publisher.scheduling.multipart import PartRule
 from outhaul_publisher.task_group import for_each
 
 FOLDERS_AT_ONCE = 32

@@ -7,7 +7,7 @@ from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.duplicates import Duplicate, Duplicates
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Role, Status
-from outhaul_publisher.parts import PartRule
+from outhaul_publisher.scheduling.multipart import PartRule
 
 
 class Succession:

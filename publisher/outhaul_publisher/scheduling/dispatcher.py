@@ -2,21 +2,24 @@
 
 import asyncio
 import contextlib
+import hashlib
 import itertools
 import logging
 import math
+import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from outhaul_core import urls
 from outhaul_core.errors import warn
 from outhaul_core.executor import Event, Executor
-from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of
+from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers_of, workload
 from outhaul_core.pacer import WakingClock
 from outhaul_core.request import WriteOptions
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import COPY_PROCESS, TraceRecord, short_hash
 from outhaul_publisher.instructions import (
     Cancel,
     Dispatch,
@@ -32,7 +35,6 @@ from outhaul_publisher.instructions import (
 )
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
-from outhaul_publisher.scheduling import records
 from outhaul_publisher.scheduling.batching import LARGEST_JOB
 from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
 
@@ -44,18 +46,31 @@ LARGE_HELD = 10_000
 log = logging.getLogger("outhaul.head")
 
 
-class Placement(Protocol):
-    """Where jobs run: `here`, on the head's machine, or on workers elsewhere."""
+class Placement(NamedTuple):
+    """With a broker, jobs go to its workers, but for local paths that only the head can see."""
 
-    @property
-    def is_all_here(self) -> bool: ...
+    executor: Callable[[bool], Executor]  # for the head's machine if true, else for workers elsewhere
+    is_all_here: bool
+    shared_paths: Sequence[str]
 
-    def runs_here(self, transfer: Transfer) -> bool: ...
+    def runs_here(self, transfer: Transfer) -> bool:
+        return self._is_private(transfer.source) or self._is_private(transfer.target)
 
     def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
-        """For `Job.folders`."""
+        """The inode of the nearest folder that exists above each shared target."""
+        if self.is_all_here or not self.shared_paths:
+            return {}
+        inodes = {}
+        for folder in {os.path.dirname(each.target) for each in transfers if each.target[0] == "/"}:
+            while folder != "/" and folder not in inodes and not self._is_private(folder):
+                try:
+                    inodes[folder] = os.stat(folder).st_ino
+                except OSError:
+                    folder = os.path.dirname(folder)
+        return inodes
 
-    def executor(self, here: bool) -> Executor: ...
+    def _is_private(self, url: str) -> bool:
+        return url[0] == "/" and not any(urls.is_within(url, folder) for folder in self.shared_paths)
 
 
 class EndedAttempt(NamedTuple):
@@ -258,7 +273,7 @@ class Dispatcher:
             case KeepParts():
                 progress.keep_parts(instruction)
             case Dispatch(attempt, kind, steps):
-                record = records.submitted(self._terms.run, next(self._task_ids), instruction)
+                record = _submitted(self._terms.run, next(self._task_ids), instruction)
                 self._sent[attempt] = instruction, record
                 progress.keep_record(attempt, record)
                 if kind == "open":
@@ -266,7 +281,7 @@ class Dispatcher:
                 log.info("job sent", extra={**self._where(attempt), "step": kind, "steps": len(steps)})
             case EndAttempt(attempt):
                 dispatch, sent = self._sent.pop(attempt)
-                progress.keep_record(attempt, record := records.ended(sent, instruction))
+                progress.keep_record(attempt, record := _ended(sent, instruction))
                 log.info(
                     "job ended",
                     extra={**self._where(attempt), "status": record.status, "why": instruction.lost_because},
@@ -298,3 +313,39 @@ class Dispatcher:
 
     def _where(self, attempt: AttemptId) -> dict[str, object]:
         return {"run": self._terms.run, "job": attempt.job, "attempt": attempt.number}
+
+
+def hash_of(run: str, attempt: AttemptId) -> str:
+    return hashlib.sha256(f"{run}/{attempt}".encode()).hexdigest()[:32]
+
+
+def _submitted(run: str, task_id: int, dispatch: Dispatch) -> TraceRecord:
+    """All that is known of an attempt that no worker lives to report."""
+    job, number = dispatch.attempt
+    return TraceRecord(
+        task_id=task_id,
+        hash=short_hash(hash_of(run, dispatch.attempt)),
+        process=COPY_PROCESS,
+        tag=f"{dispatch.kind} {job}",
+        name=f"{COPY_PROCESS} ({dispatch.kind} {job})",
+        status="SUBMITTED",
+        attempt=number,
+        submit=_now_ms(),
+        features={"job": job, **workload(dispatch.kind, dispatch.steps)},
+    )
+
+
+def _ended(sent: TraceRecord, end: EndAttempt) -> TraceRecord:
+    theirs = end.record.model_dump(exclude_none=True) if end.record else {}
+    fields = theirs | sent.model_dump(exclude_none=True, exclude={"status"})
+    fields["features"] = theirs.get("features", {}) | (sent.features or {})
+    if end.lost_because:
+        fields["features"]["lost"] = end.lost_because
+        fields["status"] = "FAILED" if end.worker_died else "ABORTED"
+    fields.setdefault("complete", _now_ms())
+    fields["duration"] = max(fields.get("realtime", 0), fields["complete"] - fields["submit"])
+    return TraceRecord.model_validate(fields)
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import outhaul
-from outhaul.run.driver import MOST_WARNINGS, Warnings
-from outhaul_core.errors import Fault, StoreError
+from outhaul_core.errors import MOST_WARNINGS, Fault, StoreError, Warnings
 from outhaul_publisher.scheduling.early_stop import EveryFileFails
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"

@@ -177,7 +177,7 @@ def test_a_resume_tests_what_is_pending_against_the_links_of_today(tmp_path, lin
     plant(tmp_path, {"src/a/x": b"a", "src/b/x": b"b", "src/late": "../outside"})
     with outhaul.Publisher(batch_size=100, batch_wait=60, overwrite=True) as publisher:
         publisher.submit("src/", "dst/")
-        while not publisher._driver.head.plan.counts.pending:
+        while not publisher._run.head.plan.counts.pending:
             time.sleep(0.01)
         publisher.cancel()
     plant(tmp_path, {"outside/x": b"outside", "dst/a": link})

@@ -33,7 +33,7 @@ def test_a_refusal_after_the_first_copy_leaves_a_run_to_resume(cli, tmp_path, mo
 
     plant(tmp_path / "src", dict.fromkeys("abcdef", b"1"))
     with monkeypatch.context() as fleet:
-        fleet.setattr("outhaul.run.driver.hooks_for", lambda *_: [Refusing()])
+        fleet.setattr("outhaul.run.start.hooks_for", lambda *_: [Refusing()])
         ran = cli("publish", "src/", "dst/", "--batch-size", 1, "--max-rate", 5)
     assert ran.code == 3 and "the fleet cannot be had" in ran.err and os.listdir("dst")
     assert cli("resume", "--max-rate", 1000).code == 0 and tree(tmp_path / "dst") == tree(tmp_path / "src")

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import outhaul
-from outhaul_publisher.parts import PartRule, cut
+from outhaul_publisher.scheduling.multipart import PartRule, cut
 from tests.support.scene import GIB, MIB, counts, publish, rows, stream
 
 

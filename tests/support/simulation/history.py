@@ -3,9 +3,9 @@
 from outhaul_core.jobs import Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.store import ABSENT, ANYTHING
-from outhaul_publisher.parts import LEAST_PART, PartRule
 from outhaul_publisher.scheduling.batching import BatchRule
 from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
+from outhaul_publisher.scheduling.multipart import LEAST_PART, PartRule
 from tests.support.simulation.head import Head
 from tests.support.simulation.ledger import Ledger
 from tests.support.simulation.promises import Promises

@@ -5,6 +5,7 @@ share a pacer, and hear of a shutdown at once.
 """
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -19,7 +20,6 @@ from celery.worker.consumer import Consumer
 from kombu import Connection
 
 from outhaul_core.executor import JOBS_PER_WORKER
-from outhaul_core.gc_tuning import collect_seldom
 from outhaul_workers.distributed import broker
 from outhaul_workers.distributed.app import App
 from outhaul_workers.distributed.service import Service
@@ -101,7 +101,7 @@ class Worker:
             signal.signal(signal_number, lambda *_: self.leave("it was told to"))
         if self._idle_exit_s:
             asyncio.run_coroutine_threadsafe(self._leave_when_idle(self._idle_exit_s), self._loop)
-        collect_seldom()
+        gc.freeze()  # Celery's own objects, which no collection need scan again
         controller.start()
         self._wait_for(self._service.close())
         return 1 if self._exit_code is None else self._exit_code

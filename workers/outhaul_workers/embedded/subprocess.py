@@ -117,10 +117,11 @@ async def _serve() -> None:
 
 
 if __name__ == "__main__":
+    import gc
+
     import uvloop
 
-    from outhaul_core.gc_tuning import collect_seldom
-
-    collect_seldom()
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 20)  # as in the command
     with warnings_to(lambda _: None):  # the head's own stores have said the same
         uvloop.run(_serve())

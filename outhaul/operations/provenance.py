@@ -8,7 +8,7 @@ from outhaul_core.trace import PublishedFile, Task, hash_in_path
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import latest_bypass
 from outhaul_publisher.ledger.rows import ReceiptRow, RunRow, Status
-from outhaul_telemetry.dag import Graph, build_graph
+from outhaul_telemetry.dag.graph import Graph, build_graph
 from outhaul_telemetry.dag.why import Step, why
 
 
@@ -17,7 +17,8 @@ def graph_of(ledger: Ledger, run: RunRow) -> Graph:
 
 
 def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connection) -> None:
-    from outhaul_telemetry.report import RunSummary, write_report
+    from outhaul_telemetry.report.outcome import RunSummary
+    from outhaul_telemetry.report.page import write_report
 
     known, tasks = ledger.summary(run)._asdict(), _tasks_with(ledger, run)
     summary = RunSummary(**{field: known[field] for field in RunSummary._fields})

@@ -3,9 +3,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from outhaul_core.trace import Task, TraceRecord
-from outhaul_telemetry.dag import PublishedFile, build_graph
-from outhaul_telemetry.report import RunSummary, receipt, write_report
+from outhaul_core.trace import PublishedFile, Task, TraceRecord
+from outhaul_telemetry.dag.graph import build_graph
+from outhaul_telemetry.report import receipt
+from outhaul_telemetry.report.outcome import RunSummary
+from outhaul_telemetry.report.page import write_report
 from tests.support.made_up_runs import START_MS, copy_job, copy_jobs, pipeline_tasks, row
 
 MARKUP = """</script><!--<img src="x.png" onerror='console.error(1)'>&amp;{{7*7}}"""

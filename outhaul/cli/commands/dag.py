@@ -24,7 +24,7 @@ def dag(run: str | None, format: str, **flags: Any) -> None:
       outhaul dag nightly --format dot | dot -Tsvg > nightly.svg
     """
     from outhaul.operations.provenance import graph_of
-    from outhaul_telemetry.dag import to_dot, to_json, to_mermaid
+    from outhaul_telemetry.dag.formats import to_dot, to_json, to_mermaid
 
     with opened(flags) as (ledger, _):
         graph = graph_of(ledger, ledger.find(run))

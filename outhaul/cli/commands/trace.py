@@ -29,7 +29,7 @@ def trace(run: str | None, format: str, fields: str | None, raw: bool, **flags: 
       outhaul trace --fields name,status,realtime,peak_rss --raw
       outhaul trace --format jsonl
     """
-    from outhaul_telemetry.nextflow.tracefile import write_jsonl, write_trace
+    from outhaul_telemetry.nextflow.tracefile.writing import write_jsonl, write_trace
 
     chosen = [field.strip() for field in fields.split(",")] if fields else None
     with opened(flags) as (ledger, _):

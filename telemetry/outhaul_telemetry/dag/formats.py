@@ -38,10 +38,8 @@ def to_dot(graph: Graph) -> str:
 
 def to_json(graph: Graph) -> str:
     nodes, edges = [node._asdict() for node in graph.nodes], [edge._asdict() for edge in graph.edges]
-    return (
-        json.dumps({"folded": bool(graph.note), "note": graph.note or None, "nodes": nodes, "edges": edges})
-        + "\n"
-    )
+    document = {"folded": bool(graph.note), "note": graph.note or None, "nodes": nodes, "edges": edges}
+    return json.dumps(document) + "\n"
 
 
 def _mermaid_text(text: str) -> str:

@@ -1,7 +1,7 @@
 """Building the graph, whole if a person could read it and folded if not."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,6 @@ _MAX_PROCESSES = 100
 _MAX_FOLDERS = 20
 
 Kind = Literal["input", "task", "copy", "published"]
-_Key = tuple[Kind, object]
 
 
 class Node(NamedTuple):
@@ -32,22 +31,41 @@ class Edge(NamedTuple):
     files: int
 
 
-class Graph(NamedTuple):
-    nodes: list[Node]
-    edges: list[Edge]
-    note: str = ""  # says how it was folded, if it was
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.note = ""  # says how it was folded, if it was
+        self._ids: dict[tuple[Kind, object], str] = {}
+        self._edges: dict[tuple[str, str], Edge] = {}
+
+    @property
+    def edges(self) -> Collection[Edge]:
+        return self._edges.values()
+
+    def node(self, kind: Kind, key: object, label: str, members: int = 1, ref: str | None = None) -> str:
+        if (kind, key) not in self._ids:
+            self._ids[kind, key] = f"{kind[0]}{len(self.nodes)}"
+            self.nodes.append(Node(self._ids[kind, key], kind, label, members, ref))
+        return self._ids[kind, key]
+
+    def edge(self, source: str, target: str, name: str = "", files: int = 1) -> None:
+        if earlier := self._edges.get((source, target)):
+            files += earlier.files
+        label = name if files == 1 else format_count(files, "file")
+        self._edges[source, target] = Edge(source, target, label, files)
+
+    def group(self, kind: Kind, key: object, members: int, noun: str) -> str:
+        return self.node(kind, key, format_count(members, noun), members)
 
 
-def build_graph(
-    tasks: Iterable[Task], published: Iterable[PublishedFile], max_nodes: int = MAX_NODES
-) -> Graph:
+def build_graph(tasks: Iterable[Task], published: Iterable[PublishedFile]) -> Graph:
     """`published` is read once and not kept. Copy jobs come from it, and not from `tasks`."""
     pipeline = _Pipeline([task for task in tasks if task.record.process != COPY_PROCESS])
     remaining = iter(published)
-    first = list(islice(remaining, max_nodes + 1))
-    if len(first) + len(pipeline.tasks) <= max_nodes:
+    first = list(islice(remaining, MAX_NODES + 1))
+    if len(first) + len(pipeline.tasks) <= MAX_NODES:
         graph = _whole(pipeline, first)
-        if len(graph.nodes) <= max_nodes:
+        if len(graph.nodes) <= MAX_NODES:
             return graph
     return _folded(pipeline, chain(first, remaining))
 
@@ -78,63 +96,39 @@ class _Pipeline:
         return self.find(hash_in_path(file.source)) if named is None else named
 
 
-class _Builder:
-    def __init__(self) -> None:
-        self._nodes: dict[_Key, Node] = {}
-        self._edges: dict[tuple[str, str], Edge] = {}
-
-    def node(self, kind: Kind, key: object, label: str, members: int = 1, ref: str | None = None) -> str:
-        if (kind, key) not in self._nodes:
-            self._nodes[kind, key] = Node(f"{kind[0]}{len(self._nodes)}", kind, label, members, ref)
-        return self._nodes[kind, key].id
-
-    def edge(self, source: str, target: str, name: str = "", files: int = 1) -> None:
-        if earlier := self._edges.get((source, target)):
-            files += earlier.files
-        self._edges[source, target] = Edge(
-            source, target, name if files == 1 else format_count(files, "file"), files
-        )
-
-    def graph(self, note: str = "") -> Graph:
-        return Graph(list(self._nodes.values()), list(self._edges.values()), note)
-
-
 def _whole(pipeline: _Pipeline, published: list[PublishedFile]) -> Graph:
-    builder = _Builder()
+    graph = Graph()
     ids = []
     for index, task in enumerate(pipeline.tasks):
         record = task.record
         label = f"[{record.hash}] " * bool(record.hash) + (record.name or _process(task))
-        ids.append(builder.node("task", index, label, ref=task.full_hash or record.hash))
+        ids.append(graph.node("task", index, label, ref=task.full_hash or record.hash))
 
     def origin(maker: int | None, url: str) -> str:
-        return (
-            builder.node("input", url, url.rpartition("/")[2] or url, ref=url)
-            if maker is None
-            else ids[maker]
-        )
+        name = url.rpartition("/")[2] or url
+        return graph.node("input", url, name, ref=url) if maker is None else ids[maker]
 
     for task, task_id in zip(pipeline.tasks, ids, strict=True):
         for staged in task.meta.inputs if task.meta else ():
-            builder.edge(origin(pipeline.find(staged.predecessor), staged.path), task_id, staged.name)
+            graph.edge(origin(pipeline.find(staged.predecessor), staged.path), task_id, staged.name)
     for file in published:
         last, name = origin(pipeline.maker(file), file.source), urls.name(file.source)
         if file.job is not None:
-            copy = builder.node("copy", file.job, f"copy job {file.job}")
-            builder.edge(last, copy, name)
+            copy = graph.node("copy", file.job, f"copy job {file.job}")
+            graph.edge(last, copy, name)
             last = copy
-        builder.edge(last, builder.node("published", file.target, file.target, ref=file.target), name)
-    return builder.graph()
+        graph.edge(last, graph.node("published", file.target, file.target, ref=file.target), name)
+    return graph
 
 
 def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
-    builder = _Builder()
+    graph = Graph()
     names = [_process(task) for task in pipeline.tasks]
     shown = dict(Counter(names).most_common(_MAX_PROCESSES))
     names = [name if name in shown else "other processes" for name in names]
     sizes = Counter(names)
     ids = [
-        builder.node("task", name, f"{name} ({format_count(sizes[name], 'task')})", sizes[name])
+        graph.node("task", name, f"{name} ({format_count(sizes[name], 'task')})", sizes[name])
         for name in names
     ]
 
@@ -144,14 +138,9 @@ def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
             if (maker := pipeline.find(staged.predecessor)) is None:
                 outside.setdefault(task_id, set()).add(staged.path)
             else:
-                builder.edge(ids[maker], task_id, staged.name)
+                graph.edge(ids[maker], task_id, staged.name)
     for task_id, paths in outside.items():
-        builder.edge(
-            builder.node("input", task_id, format_count(len(paths), "input"), len(paths)),
-            task_id,
-            "",
-            len(paths),
-        )
+        graph.edge(graph.group("input", task_id, len(paths), "input"), task_id, files=len(paths))
 
     routes, jobs = _Routes(), set()
     for file in published:
@@ -163,19 +152,17 @@ def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
     for (origin, _, folder), files in routes.files.items():
         totals.update({folder: files, None: files * (origin is None)})
     for (origin, copied, folder), files in routes.files.items():
-        last = origin or builder.node("input", None, format_count(totals[None], "source file"), totals[None])
+        last = origin or graph.group("input", None, totals[None], "source file")
         if copied:
-            copy = builder.node("copy", None, format_count(len(jobs), "copy job"), len(jobs))
-            builder.edge(last, copy, files=files)
+            copy = graph.group("copy", None, len(jobs), "copy job")
+            graph.edge(last, copy, files=files)
             last = copy
         label = f"{folder or 'many places'} ({format_count(totals[folder], 'file')})"
-        builder.edge(
-            last, builder.node("published", folder, label, totals[folder], folder or None), files=files
-        )
-    counts = (
-        f"{format_count(len(ids), 'task')} by process, {format_count(routes.files.total(), 'file')} by folder"
-    )
-    return builder.graph(f"Folded to stay readable: {counts}")
+        target = graph.node("published", folder, label, totals[folder], folder or None)
+        graph.edge(last, target, files=files)
+    all_tasks, all_files = format_count(len(ids), "task"), format_count(routes.files.total(), "file")
+    graph.note = f"Folded to stay readable: {all_tasks} by process, {all_files} by folder"
+    return graph
 
 
 class _Routes:

@@ -15,7 +15,8 @@ from outhaul_core.errors import RequestError, warn, warnings_to
 from outhaul_core.trace import COPY_PROCESS, Feature, Task
 from outhaul_telemetry.features.joining import with_features
 from outhaul_telemetry.features.plain import Line, plain_table
-from outhaul_telemetry.nextflow.tracefile import COLUMNS, parse_feature
+from outhaul_telemetry.nextflow.tracefile.cells import parse_feature
+from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS
 from outhaul_telemetry.predict.rows import process_of
 
 MAX_OUTPUT_BYTES = 1 << 20

@@ -18,9 +18,9 @@ from outhaul_core.tables import MAX_TITLE_LINES
 from outhaul_core.text import read_lines, spreadsheet_safe
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.features.plain import PlainTable, plain_table
-from outhaul_telemetry.nextflow.tracefile import read_trace
 from outhaul_telemetry.nextflow.tracefile.cells import CellError, CellReader
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind, attribute
+from outhaul_telemetry.nextflow.tracefile.reading import read_trace
 from outhaul_telemetry.predict.rows import by_process
 
 Location = str | os.PathLike[str]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from outhaul_core.trace import META_FILE, Feature, Task, TraceRecord
-from outhaul_telemetry.nextflow.tracefile import parse_feature
+from outhaul_telemetry.nextflow.tracefile.cells import parse_feature
 from outhaul_telemetry.nextflow.tracefile.columns import attribute
 
 TRACE_FILE = ".command.trace"

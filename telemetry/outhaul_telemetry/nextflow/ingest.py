@@ -16,7 +16,7 @@ from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, TraceRecor
 from outhaul_telemetry.nextflow.folders import FolderReader, map_in_order
 from outhaul_telemetry.nextflow.lineage import LineageStore
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
-from outhaul_telemetry.nextflow.tracefile import read_trace
+from outhaul_telemetry.nextflow.tracefile.reading import read_trace
 
 Enrich = Callable[[list[TraceRecord]], list[TraceRecord]]
 

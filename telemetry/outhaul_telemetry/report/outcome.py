@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from outhaul_core.trace import SUCCEEDED, TraceRecord
 from outhaul_core.units import format_count
 from outhaul_telemetry.predict.rows import process_of
-from outhaul_telemetry.report.receipt import ReceiptSummary
 
 _EXIT_MEANINGS = {
     126: "the command cannot be run",
@@ -85,33 +84,23 @@ def _cause(task: TraceRecord) -> str:
     return ": ".join(filter(None, [f"exit {task.exit}", _EXIT_MEANINGS.get(task.exit)]))
 
 
-def reconciled(summary: RunSummary, receipt: ReceiptSummary) -> RunSummary:
-    """A live run moves on between its summary and its receipt. The page believes the worse of the two."""
-    failed, pending = receipt.counts["failed"], receipt.counts["pending"]
-    return summary._replace(failed=max(summary.failed, failed), pending=max(summary.pending, pending))
-
-
 def outcome_of(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure]) -> Outcome:
     files = run.copied + run.skipped + run.failed + run.pending
     lost = sum(len(failure.unrecovered) for failure in failures)
     if not files and tasks:
         return _outcome_of_tasks(tasks, failures, lost)
     aside = f"{format_count(lost, 'pipeline task')} failed. " if lost else ""
+    total = format_count(files, "file")
+    unfinished: Literal["bad", "open"] = "bad" if run.state == "failed" else "open"
     if run.failed:
         waiting = f"{run.pending:,} more had not been copied yet. " if run.pending else ""
-        return Outcome(
-            "bad", f"{run.failed:,} of {format_count(files, 'file')} did not arrive", waiting + aside
-        )
+        return Outcome("bad", f"{run.failed:,} of {total} did not arrive", waiting + aside)
     if run.pending:
-        tone: Literal["bad", "open"] = "bad" if run.state == "failed" else "open"
-        return Outcome(tone, f"{run.pending:,} of {format_count(files, 'file')} still to come", aside)
+        return Outcome(unfinished, f"{run.pending:,} of {total} still to come", aside)
     if run.state != "succeeded":
-        detail = (
-            f"No file has failed among the {files:,} recorded, but there may be others. " if files else ""
-        )
-        if run.state == "failed":
-            return Outcome("bad", "The run failed", detail + aside)
-        return Outcome("open", "The run has not finished", detail + aside)
+        headline = "The run failed" if run.state == "failed" else "The run has not finished"
+        detail = f"No file has failed among the {files:,} recorded, but there may be others. "
+        return Outcome(unfinished, headline, detail + aside if files else "")
     if not files:
         return Outcome("good", "There was nothing to publish")
     if run.skipped:

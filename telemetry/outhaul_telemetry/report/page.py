@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -13,20 +13,19 @@ from outhaul_core.remedies import Remedy, publishing_again, remedy_for_error
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_core.units import format_count
-from outhaul_telemetry.dag import Graph, to_svg
+from outhaul_telemetry.dag.graph import Graph
+from outhaul_telemetry.dag.svg import to_svg
 from outhaul_telemetry.predict.rows import process_of
 from outhaul_telemetry.report import formatting, outcome, receipt
 from outhaul_telemetry.report.resources import usage_by_process
 from outhaul_telemetry.report.throughput import Chart, copy_charts, task_charts
 from outhaul_telemetry.report.time_axis import TimeAxis, spans_of
-from outhaul_telemetry.report.timeline import Timeline, timeline
+from outhaul_telemetry.report.timeline import Timeline
 
 MAX_DRAWING_BYTES = 1_000_000
 
 
 class _Activity(NamedTuple):
-    """Copy jobs take seconds and tasks take hours, so each kind has its own axis."""
-
     title: str
     axis: TimeAxis
     charts: list[Chart]
@@ -48,8 +47,10 @@ def write_report(
     attempts = list(records)
     copies = [record for record in attempts if record.process == COPY_PROCESS]
     tasks = [record for record in attempts if record.process != COPY_PROCESS]
-    rows = receipt.summarise(receipt_rows)
-    run = outcome.reconciled(summary, rows)
+    rows = receipt.ReceiptSummary(receipt_rows)
+    # A live run moves on between its summary and its receipt. The page believes the worse of the two.
+    failed, pending = max(summary.failed, rows.counts["failed"]), max(summary.pending, rows.counts["pending"])
+    run = summary._replace(failed=failed, pending=pending)
     remedy = max(rows.remedy, remedy_for_error(run.error))
     failures = outcome.task_failures(tasks)
     drawing = to_svg(graph) if graph and graph.nodes else ""
@@ -72,7 +73,7 @@ def write_report(
         task_attempts=len(tasks),
         cached=sum(task.status == "CACHED" for task in tasks),
         interruptions=sum(record.num_spot_interruptions or 0 for record in attempts),
-        activities=[found for found in (_copy_activity(copies), _task_activity(tasks)) if found],
+        activities=list(_activities(copies, tasks)),
         usages=usage_by_process(attempts),
         drawing=drawing,
         drawing_fits=len(drawing.encode(errors="replace")) <= MAX_DRAWING_BYTES,
@@ -88,17 +89,16 @@ def _asset(name: str) -> str:
     return files("outhaul_telemetry.report").joinpath(name).read_text(encoding="utf-8")
 
 
-def _copy_activity(copies: list[TraceRecord]) -> _Activity | None:
-    if not (spans := spans_of(copies)):
-        return None
-    axis = TimeAxis(spans)
-    lanes = timeline(spans, axis, lambda record: record.worker or record.hostname or "unknown worker")
-    return _Activity("Copy jobs by worker", axis, copy_charts(spans, axis), lanes, len(copies) - len(spans))
+def _activities(copies: list[TraceRecord], tasks: list[TraceRecord]) -> Iterator[_Activity]:
+    """Copy jobs take seconds and tasks take hours, so each kind has its own axis."""
+    for title, records, lane_of, charts_of in (
+        ("Copy jobs by worker", copies, _worker_of, copy_charts),
+        ("Tasks by process", tasks, process_of, task_charts),
+    ):
+        if spans := spans_of(records):
+            axis, unplaced = TimeAxis(spans), len(records) - len(spans)
+            yield _Activity(title, axis, list(charts_of(axis)), Timeline(axis, lane_of), unplaced)
 
 
-def _task_activity(tasks: list[TraceRecord]) -> _Activity | None:
-    if not (spans := spans_of(tasks)):
-        return None
-    axis = TimeAxis(spans)
-    lanes = timeline(spans, axis, process_of)
-    return _Activity("Tasks by process", axis, task_charts(spans, axis), lanes, len(tasks) - len(spans))
+def _worker_of(record: TraceRecord) -> str:
+    return record.worker or record.hostname or "unknown worker"

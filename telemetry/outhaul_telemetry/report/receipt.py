@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from outhaul_core.remedies import Remedy, remedy_for
-from outhaul_core.tallies import Cause, Causes
+from outhaul_core.tallies import Causes
 from outhaul_telemetry.report.formatting import clip
 
 MAX_PACKED_BYTES = 5_000_000
@@ -34,7 +34,7 @@ class PageRow(NamedTuple):
 
 
 class _Block(NamedTuple):
-    packed: str
+    packed: str  # base64 of gzipped JSON
     rows: int
     unpacked_bytes: int
 
@@ -64,50 +64,33 @@ class _PackedRows:
             self.full = len(_that_fit(self.blocks)) < len(self.blocks)
 
 
-class ReceiptSummary(NamedTuple):
-    counts: Counter[str]
-    causes: list[Cause[PageRow]]  # the commonest first
-    remedy: Remedy  # that mends them all
-    first: list[PageRow]
-    blocks: list[str]  # base64 of gzipped JSON
-    kept: int
+class ReceiptSummary:
+    """Of rows with a receipt's fields. Memory does not grow with their number."""
 
-    @property
-    def total(self) -> int:
-        return self.counts.total()
-
-    @property
-    def troubled(self) -> int:
-        return self.counts["failed"] + self.counts["pending"]
-
-
-def summarise(rows: Iterable[Any]) -> ReceiptSummary:
-    """`rows` have a receipt's fields. Memory does not grow with their number."""
-    counts: Counter[str] = Counter()
-    causes, remedy = Causes[PageRow](), Remedy.RESUME
-    groups = [_PackedRows(), _PackedRows(), _PackedRows()]
-    for row in rows:
-        counts[row.status] += 1
-        group = groups[_ORDER.get(row.status, 2)]
-        if group.full and row.status != "failed":
-            continue
-        line = _page_row(row)
-        if not group.full:
-            group.add(line)
-        if row.status == "failed":
-            causes.add(line)
-            remedy = max(remedy, remedy_for(line))
-    for group in groups:
-        group.pack()
-    blocks = _that_fit([block for group in groups for block in group.blocks])
-    return ReceiptSummary(
-        counts=counts,
-        causes=causes.commonest(),
-        remedy=remedy,
-        first=[line for group in groups for line in group.first][:PAGE_ROWS],
-        blocks=[block.packed for block in blocks],
-        kept=sum(block.rows for block in blocks),
-    )
+    def __init__(self, rows: Iterable[Any]) -> None:
+        self.counts: Counter[str] = Counter()
+        self.remedy = Remedy.RESUME  # that mends every failure
+        causes = Causes[PageRow]()
+        groups = [_PackedRows(), _PackedRows(), _PackedRows()]
+        for row in rows:
+            self.counts[row.status] += 1
+            group = groups[_ORDER.get(row.status, 2)]
+            if group.full and row.status != "failed":
+                continue
+            line = _page_row(row)
+            if not group.full:
+                group.add(line)
+            if row.status == "failed":
+                causes.add(line)
+                self.remedy = max(self.remedy, remedy_for(line))
+        for group in groups:
+            group.pack()
+        self.causes = causes.commonest()
+        self.first = [line for group in groups for line in group.first][:PAGE_ROWS]
+        self.blocks = _that_fit([block for group in groups for block in group.blocks])
+        self.kept = sum(block.rows for block in self.blocks)
+        self.total = self.counts.total()
+        self.troubled = self.counts["failed"] + self.counts["pending"]
 
 
 def _that_fit(blocks: list[_Block]) -> list[_Block]:

@@ -1,6 +1,6 @@
 """Work over time. A record has only totals, so each is spread evenly over its attempt."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from math import floor, log10
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from outhaul_telemetry.report import formatting
 from outhaul_telemetry.report.time_axis import Span, TimeAxis
 
 BINS = 120
+
+_Work = Callable[[Span], float]  # an attempt's height on a chart, times its milliseconds
 
 
 class Chart(NamedTuple):
@@ -21,26 +23,14 @@ class Chart(NamedTuple):
     readings: list[str]
 
 
-def copy_charts(spans: list[Span], axis: TimeAxis) -> list[Chart]:
-    bin_s = axis.length_ms / 1000 / BINS
-    files = _spread(((span, _files_done(span.record) / bin_s) for span in spans), axis)
-    sizes = _spread(((span, _bytes_done(span.record) / bin_s) for span in spans), axis)
-    charts = (
-        _chart("Files a second", files, axis, formatting.number),
-        _chart("Data a second", sizes, axis, formatting.size, base=1024),
-    )
-    return [chart for chart in charts if chart]
+def copy_charts(axis: TimeAxis) -> Iterator[Chart]:
+    yield from _chart("Files a second", axis, lambda span: 1000 * _files_done(span.record))
+    yield from _chart("Data a second", axis, lambda span: 1000 * _bytes_done(span.record), in_bytes=True)
 
 
-def task_charts(spans: list[Span], axis: TimeAxis) -> list[Chart]:
-    bin_ms = axis.length_ms / BINS
-    lengths = [(span, (span.end_ms - span.start_ms) / bin_ms) for span in spans]
-    cores = ((span, bins * (span.record.pcpu or 0) / 100) for span, bins in lengths)
-    charts = (
-        _chart("Tasks running", _spread(lengths, axis), axis, formatting.number),
-        _chart("Cores in use", _spread(cores, axis), axis, formatting.number),
-    )
-    return [chart for chart in charts if chart]
+def task_charts(axis: TimeAxis) -> Iterator[Chart]:
+    yield from _chart("Tasks running", axis, lambda span: span.length_ms)
+    yield from _chart("Cores in use", axis, lambda span: span.length_ms * (span.record.pcpu or 0) / 100)
 
 
 def amount(record: TraceRecord, feature: str) -> float:
@@ -63,10 +53,11 @@ def _bytes_done(record: TraceRecord) -> float:
     return amount(record, "bytes") if _did_work(record, "copy", "parts") else 0
 
 
-def _spread(totals: Iterable[tuple[Span, float]], axis: TimeAxis) -> list[float]:
-    """Each total, shared among the bins that its span covers, in constant time a span."""
+def _spread(work: _Work, axis: TimeAxis) -> list[float]:
+    """Each span's work, shared among the bins that it covers, in constant time a span."""
     edges, slopes = [0.0] * BINS, [0.0] * BINS
-    for span, total in totals:
+    for span in axis.spans:
+        total = work(span) * BINS / axis.length_ms
         start, end = axis.share(span.start_ms) * BINS, axis.share(span.end_ms) * BINS
         first, last = min(int(start), BINS - 1), min(int(end), BINS - 1)
         if first == last:
@@ -82,16 +73,16 @@ def _spread(totals: Iterable[tuple[Span, float]], axis: TimeAxis) -> list[float]
     return [value if value > dust else 0.0 for value in values]
 
 
-def _chart(
-    title: str, values: list[float], axis: TimeAxis, show: Callable[[float], str], base: int = 1000
-) -> Chart | None:
-    peak = max(values)
-    if not 0 < peak < 1e40:
-        return None
+def _chart(title: str, axis: TimeAxis, work: _Work, in_bytes: bool = False) -> Iterator[Chart]:
+    """The chart, unless there is nothing to draw."""
+    values = _spread(work, axis)
+    if not 0 < (peak := max(values)) < 1e40:
+        return
+    show, base = (formatting.size, 1024) if in_bytes else (formatting.number, 1000)
     unit = base ** max(floor(log10(peak) / log10(base)), 0)
     unit *= 10 ** floor(log10(peak / unit))
     top = next(step * unit for step in (1, 2, 3, 4, 6, 8, 10, 20) if step * unit >= peak * (1 - 1e-9))
-    return Chart(
+    yield Chart(
         title=title,
         peak=show(peak),
         mean=show(sum(values) / BINS),

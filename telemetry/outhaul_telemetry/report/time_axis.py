@@ -21,6 +21,7 @@ _STEPS_MS = [
 class Span(NamedTuple):
     start_ms: int
     end_ms: int
+    length_ms: int
     record: TraceRecord
 
 
@@ -34,8 +35,8 @@ def spans_of(records: Iterable[TraceRecord]) -> list[Span]:
         if not start:
             start = end - record.realtime if end and record.realtime is not None else record.submit
         if start and 0 < start < _LAST_MS and record.status != "CACHED":
-            end = end or start + (record.realtime or 0)
-            spans.append(Span(start, min(max(start, end), _LAST_MS), record))
+            end = min(max(start, end or start + (record.realtime or 0)), _LAST_MS)
+            spans.append(Span(start, end, end - start, record))
     return sorted(spans, key=lambda span: span.start_ms)
 
 
@@ -43,6 +44,7 @@ class TimeAxis:
     """Maps moments to 0..1. A pause longer than all the work, as before a resume, is cut out."""
 
     def __init__(self, spans: list[Span]) -> None:
+        self.spans = spans
         first = end = spans[0].start_ms
         gaps = []
         for span in spans:

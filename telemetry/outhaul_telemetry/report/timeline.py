@@ -33,41 +33,34 @@ class Lane(NamedTuple):
     bars: list[Bar]
 
 
-class Timeline(NamedTuple):
-    lanes: list[Lane]
-    legend: list[tuple[str, str, int]]  # kind, label, attempts
-    merged: int  # attempts that have no bar of their own
-    merged_troubled: int
+class Timeline:
+    def __init__(self, axis: TimeAxis, lane_of: Callable[[TraceRecord], str]) -> None:
+        spans = axis.spans
+        kinds = [_kind(span.record) for span in spans]
+        counts = Counter(kinds)
+        drawn = set(range(len(spans)))
+        if len(spans) > MAX_BARS:
+            drawn = set()
+            for kind in ("spot", "failed", "retry"):
+                found = [at for at in range(len(spans)) if kinds[at] == kind]
+                room = min(MAX_BARS - len(drawn), len(found))
+                drawn.update(found[i * len(found) // room] for i in range(room))  # evenly through the run
+        self.legend = [(kind, KINDS[kind], counts[kind]) for kind in reversed(KINDS) if counts[kind]]
+        self.merged = len(spans) - len(drawn)  # attempts that have no bar of their own
+        self.merged_troubled = max(self.merged - counts["ok"], 0)
 
-
-def timeline(spans: list[Span], axis: TimeAxis, lane_of: Callable[[TraceRecord], str]) -> Timeline:
-    kinds = [_kind(span.record) for span in spans]
-    counts = Counter(kinds)
-    drawn = set(range(len(spans)))
-    if len(spans) > MAX_BARS:
-        drawn = set()
-        for kind in ("spot", "failed", "retry"):
-            found = [at for at in range(len(spans)) if kinds[at] == kind]
-            room = min(MAX_BARS - len(drawn), len(found))
-            drawn.update(found[i * len(found) // room] for i in range(room))  # evenly through the run
-
-    members: dict[str, list[int]] = {}
-    for at, span in enumerate(spans):
-        members.setdefault(lane_of(span.record), []).append(at)
-    groups = list(members.items())
-    if len(groups) > MAX_LANES:
-        rest = groups[MAX_LANES - 1 :]
-        groups[MAX_LANES - 1 :] = [(f"{len(rest):,} others", sorted(at for _, group in rest for at in group))]
-
-    lanes = []
-    for name, group in groups:
-        busy = _merged([spans[at] for at in group if at not in drawn], axis)
-        own = [(spans[at], kinds[at]) for at in group if at in drawn]
-        bars = busy + _stacked(own, axis, first_track=1 if busy else 0)
-        lanes.append(Lane(formatting.clip(name), 1 + max(bar.track for bar in bars), bars))
-    legend = [(kind, KINDS[kind], counts[kind]) for kind in reversed(KINDS) if counts[kind]]
-    troubled = len(spans) - counts["ok"]
-    return Timeline(lanes, legend, len(spans) - len(drawn), max(troubled - len(drawn), 0))
+        members: dict[str, list[int]] = {}
+        for at, span in enumerate(spans):
+            members.setdefault(lane_of(span.record), []).append(at)
+        if len(members) > MAX_LANES:
+            rest = [members.pop(name) for name in list(members)[MAX_LANES - 1 :]]
+            members[f"{len(rest):,} others"] = sorted(at for group in rest for at in group)
+        self.lanes = []
+        for name, group in members.items():
+            busy = _merged([spans[at] for at in group if at not in drawn], axis)
+            own = [(spans[at], kinds[at]) for at in group if at in drawn]
+            bars = busy + _stacked(own, axis, first_track=1 if busy else 0)
+            self.lanes.append(Lane(formatting.clip(name), 1 + max(bar.track for bar in bars), bars))
 
 
 def _kind(record: TraceRecord) -> str:
@@ -110,7 +103,7 @@ def _title(span: Span) -> str:
     files, spot = int(amount(record, "files")), record.num_spot_interruptions
     facts = [
         formatting.clip(record.name or record.hash or "unnamed", 60),
-        formatting.duration(span.end_ms - span.start_ms),
+        formatting.duration(span.length_ms),
         f"{format_count(files, 'file')}, {formatting.size(amount(record, 'bytes'))}" if files else "",
         f"attempt {record.attempt}" if (record.attempt or 1) > 1 else "",
         ("failed" if record.exit is None else f"exit {record.exit}") if has_failed(record) else "",

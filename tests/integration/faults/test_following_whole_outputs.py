@@ -15,7 +15,8 @@ from outhaul_core.request import FileOptions
 from outhaul_core.trace import Task
 from outhaul_publisher.inputs.pipeline import Problem, follower, read_rules
 from outhaul_telemetry.nextflow.ingest import ingest
-from outhaul_telemetry.nextflow.tracefile import COLUMNS, read_trace
+from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS
+from outhaul_telemetry.nextflow.tracefile.reading import read_trace
 from tests.conftest import CHECKOUT
 from tests.integration.pipeline.test_follow import ALL, Followed, both_routes, files, move_to_store
 from tests.support.nextflow.trees import in_bucket, make, on_disk

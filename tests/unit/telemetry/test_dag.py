@@ -4,8 +4,11 @@ from xml.etree import ElementTree
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.trace import Task, TaskInput, TaskMeta, TraceRecord, folder_of, short_hash
-from outhaul_telemetry.dag import PublishedFile, build_graph, to_dot, to_json, to_mermaid, to_svg, why
+from outhaul_core.trace import PublishedFile, Task, TaskInput, TaskMeta, TraceRecord, folder_of, short_hash
+from outhaul_telemetry.dag import why
+from outhaul_telemetry.dag.formats import to_dot, to_json, to_mermaid
+from outhaul_telemetry.dag.graph import build_graph
+from outhaul_telemetry.dag.svg import to_svg
 
 
 def digits(number):

@@ -11,7 +11,7 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.trace import SUCCEEDED, Task, TraceRecord
 from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.lineage import LineageStore, LineageTask
-from outhaul_telemetry.nextflow.tracefile import TraceParser
+from outhaul_telemetry.nextflow.tracefile.reading import TraceParser
 
 _ENDED = (*SUCCEEDED, "FAILED", "ABORTED")
 _CHUNK_BYTES = 1 << 18

@@ -10,14 +10,10 @@ from hypothesis import strategies as st
 
 from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.trace import TraceRecord
-from outhaul_telemetry.nextflow.tracefile import (
-    COLUMNS,
-    TraceParser,
-    parse_feature,
-    read_trace,
-    write_jsonl,
-    write_trace,
-)
+from outhaul_telemetry.nextflow.tracefile.cells import parse_feature
+from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS
+from outhaul_telemetry.nextflow.tracefile.reading import TraceParser, read_trace
+from outhaul_telemetry.nextflow.tracefile.writing import write_jsonl, write_trace
 
 FIELDS = ["task_id", "hash", "name", "status", "exit", "submit", "realtime", "%cpu", "peak_rss"]
 RECORDS = [

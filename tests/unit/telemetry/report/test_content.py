@@ -5,7 +5,9 @@ import pytest
 
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.features.tables import read_tables
-from outhaul_telemetry.report import RunSummary, receipt, timeline, write_report
+from outhaul_telemetry.report import receipt, timeline
+from outhaul_telemetry.report.outcome import RunSummary
+from outhaul_telemetry.report.page import write_report
 from outhaul_telemetry.report.throughput import copy_charts
 from outhaul_telemetry.report.time_axis import TimeAxis, spans_of
 from tests.support.made_up_runs import copy_job, pipeline_tasks, row
@@ -70,7 +72,7 @@ def test_blank_and_odd_records_cost_only_their_detail(text_of):
 def test_failures_group_by_cause_whatever_file_and_request_they_name():
     denied = "copy {source} to {target}: 403 AccessDenied (request 4442587FB7D0A2F{number})"
     rows = [row(n, "failed", f"my file {n}", denied) for n in range(7)]
-    causes = receipt.summarise([row(9, "failed", error="copy {source}: 404 NoSuchKey"), *rows]).causes
+    causes = receipt.ReceiptSummary([row(9, "failed", error="copy {source}: 404 NoSuchKey"), *rows]).causes
     assert [(cause.text, cause.files) for cause in causes] == [
         ("copy … to …: 403 AccessDenied (request …)", 7),
         ("copy …: 404 NoSuchKey", 1),
@@ -93,7 +95,7 @@ def test_throughput_counts_each_file_and_byte_once():
             copy_job(5, 5, files=1, size=50 << 20, step="parts"),
         ]
     )
-    files, data = copy_charts(spans, TimeAxis(spans))
+    files, data = copy_charts(TimeAxis(spans))
     assert (files.mean, files.peak, data.mean, data.peak) == ("100", "100", "6 MB", "11 MB")
 
 
@@ -105,7 +107,7 @@ def test_the_wait_before_a_resume_is_cut_from_the_axis():
 def test_a_crowded_timeline_keeps_every_troubled_attempt():
     jobs = [copy_job(n, 1, worker=f"w{n % 100}", attempt=2 if n % 500 == 99 else 1) for n in range(5000)]
     spans = spans_of(jobs)
-    drawn = timeline.timeline(spans, TimeAxis(spans), lambda record: record.worker)
+    drawn = timeline.Timeline(TimeAxis(spans), lambda record: record.worker)
     assert (len(drawn.lanes), drawn.lanes[-1].name) == (timeline.MAX_LANES, "69 others")
     assert sum(bar.kind == "retry" for lane in drawn.lanes for bar in lane.bars) == 10
     assert (drawn.merged, drawn.merged_troubled) == (4990, 0)

@@ -123,7 +123,7 @@ def _route(settings: Settings, asked: Set[str | None]) -> str:
 
 
 def _manifest(name: str, settings: Settings, save_as: SaveAs | None) -> Input:
-    from outhaul_publisher.inputs.manifests import read_manifest
+    from outhaul_publisher.inputs.manifests.reader import read_manifest
 
     if name == "-" and sys.__stdin__ is None:
         raise RequestError("standard input is closed", "pipe the manifest in, or name its file")

@@ -10,7 +10,8 @@ import yaml
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions
-from outhaul_publisher.inputs.manifests import FORMATS, read_manifest, yaml_rows
+from outhaul_publisher.inputs.manifests import yaml_rows
+from outhaul_publisher.inputs.manifests.reader import FORMATS, read_manifest
 
 SEEDS = [
     b'source,target,tags,mode\ns3://w/a,"s3://r/b,c",k=v,move\r\n# note\ns3://w/d,e/,,\n',

@@ -10,7 +10,7 @@ from outhaul_core.request import FileOptions
 from outhaul_core.storage.s3 import responses
 from outhaul_core.storage.s3.errors import BadReply
 from outhaul_core.storage.s3.http import Reply
-from outhaul_publisher.inputs.manifests import read_manifest
+from outhaul_publisher.inputs.manifests.reader import read_manifest
 from tests.support.fuzz.reply_target import read_reply
 from tests.support.fuzz.xml_target import DATE, page, read, read_page
 

@@ -11,13 +11,13 @@ from pydantic import TypeAdapter, ValidationError
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import FileOptions, Request
-from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import explain, shown
 from outhaul_publisher.inputs.manifests.columns import FIELDS, Columns, field_of, read_columns
 
 MAX_DEPTH = 20
 MAX_ENTRIES = 1000  # in a row, or in one of its options
 MAX_OPTION_CHARS = 65_536  # in all of a row's options, which YAML's aliases could multiply
+FLAT_ROWS = "a manifest is a list of flat rows"
 _REMEMBERED = 4096
 _MAX_FIELDS_NAMED = 20
 
@@ -53,7 +53,6 @@ class Manifest:
         self._defaults = defaults
         self._folder = to and urls.as_folder(to)
         self._said: set[str] = set()
-        self._distinct = {defaults.model_dump_json(): defaults}
         # Bounded, so that memory stays flat when every row differs.
         self.columns = lru_cache(_REMEMBERED)(self._read_columns)
         self._options = lru_cache(_REMEMBERED)(self._read_options)
@@ -110,7 +109,7 @@ class Manifest:
         for key, at in columns.ignored:
             if isinstance(values[at], list | dict) and (key == "files" or _holds_rows(values[at])):
                 fault = f"the rows under {shown(key)} are not published"
-                self.leave_out(line, RequestError(fault, "a manifest is a list of flat rows"))
+                self.leave_out(line, RequestError(fault, FLAT_ROWS))
 
     def _request(self, columns: Columns, values: Sequence[Any]) -> Request | None:
         options: FileOptions | None = self._defaults
@@ -168,13 +167,9 @@ class Manifest:
         except ValidationError:
             raise RequestError(f"enabled cannot be {shown(enabled)}", "write true or false") from None
         try:
-            options = self._defaults.overridden(given)
+            return self._defaults.overridden(given) if given else self._defaults
         except ValidationError as error:
             raise explain(error, FIELDS, "") from None
-        text = options.model_dump_json()
-        if len(self._distinct) < _REMEMBERED:
-            self._distinct.setdefault(text, options)
-        return self._distinct.get(text, options)
 
 
 def entry_row(line: int, entry: Any) -> Row:
@@ -185,11 +180,7 @@ def entry_row(line: int, entry: Any) -> Row:
 
 
 def too_deep() -> BadNodeError:
-    return BadNodeError(f"values nest over {MAX_DEPTH} deep", "a manifest is a list of flat rows")
-
-
-def too_long() -> BadNodeError:
-    return BadNodeError(f"a row is over {MAX_LINE_CHARS:,} characters", "a manifest is a list of flat rows")
+    return BadNodeError(f"values nest over {MAX_DEPTH} deep", FLAT_ROWS)
 
 
 def _deletes(options: FileOptions) -> bool:
@@ -210,12 +201,8 @@ def _path(value: Any, field: str) -> str:
         return value
     if value is None or value == "":
         raise RequestError(f"the {field} is empty", "fill it in, or remove the row")
-    hint = (
-        f"give one path; for a file of that name write ./{value}"
-        if isinstance(value, str)
-        else "give one path"
-    )
-    raise RequestError(f"the {field} cannot be {shown(value)}", hint)
+    as_a_file = f"; for a file of that name write ./{value}" if isinstance(value, str) else ""
+    raise RequestError(f"the {field} cannot be {shown(value)}", f"give one path{as_a_file}")
 
 
 def _require_spelling(*paths: str) -> None:
@@ -229,11 +216,9 @@ def _require_spelling(*paths: str) -> None:
 
 
 def _task(value: Any) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise RequestError(f"task cannot be {shown(value)}", "give the task's hash")
-    if value is None or value in _MISSING:
+    if value is None or (isinstance(value, str) and value in _MISSING):
         return None
-    if len(value) > urls.MAX_PATH_CHARS or not value.isprintable():
+    if not isinstance(value, str) or len(value) > urls.MAX_PATH_CHARS or not value.isprintable():
         raise RequestError(f"task cannot be {shown(value)}", "give the task's hash")
     return folder[1] + folder[2] if "/" in value and (folder := _TASK_FOLDER.fullmatch(value)) else value
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions, Request
-from outhaul_publisher.inputs.manifests import FORMATS, read_manifest
+from outhaul_publisher.inputs.manifests.reader import FORMATS, read_manifest
 
 PLAIN = FileOptions()
 A, B, TO, X = "s3://w/a", "s3://w/b", "s3://r/to/", "s3://r/x"
@@ -132,12 +132,12 @@ def test_a_relative_target_lies_under_the_folder_if_there_is_one(tmp_path, monke
     assert read(text, to=None)[0].target == f"{tmp_path}/bams/s1.bam"
 
 
-def test_row_options_override_the_defaults_and_equal_ones_are_shared():
+def test_row_options_override_the_defaults():
     defaults = FileOptions(tags={"a": "1", "b": "1"}, overwrite="deep", acl="private")
     text = f"source,tags,overwrite,optional\n{A},b=2,FALSE,yes\n{B},b = 2,no,1\n{A},,,\n"
     first, second, third = (request.options for request in read(text, defaults=defaults))
     assert first == FileOptions(tags={"a": "1", "b": "2"}, overwrite="false", acl="private", optional=True)
-    assert second is first
+    assert second == first
     assert third is defaults
 
 

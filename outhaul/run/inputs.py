@@ -162,7 +162,8 @@ def _manifest(name: str, settings: Settings, save_as: SaveAs | None) -> Input:
 
 
 def _pipeline(settings: Settings, route: str) -> Iterable[Arrival]:
-    from outhaul_publisher.inputs.pipeline import follow, read_rules
+    from outhaul_publisher.inputs.pipeline.follower import follow
+    from outhaul_publisher.inputs.pipeline.rules import read_rules
 
     if not settings.rules:
         raise RequestError("a pipeline's outputs are published by rule", "name a rules file with --rules")

@@ -13,7 +13,9 @@ import pytest
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions
 from outhaul_core.trace import Task
-from outhaul_publisher.inputs.pipeline import Problem, follower, read_rules
+from outhaul_publisher.inputs.pipeline import follower
+from outhaul_publisher.inputs.pipeline.rules import read_rules
+from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.ingest import ingest
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS
 from outhaul_telemetry.nextflow.tracefile.reading import read_trace

@@ -3,11 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from outhaul.run.driver import Warnings
 from outhaul_core.errors import RequestError, warnings_to
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import Task
-from outhaul_publisher.inputs.pipeline import Problem, follow, follower, read_rules
+from outhaul_publisher.inputs.pipeline import follower
+from outhaul_publisher.inputs.pipeline.rules import read_rules
+from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.command_run import store_dir
 from tests.support.replay import DEFAULT_FIELDS, Replay
 
@@ -32,8 +35,8 @@ class Followed:
 
         keywords = {route: str(getattr(run, route)), "work_dir": run.work_dir} | keywords
         rules = read_rules(path, FileOptions())
-        with warnings_to(self.warnings.append):
-            for event in follow(rules, keep_going=keep_going, **keywords):
+        with warnings_to(Warnings(self.warnings.append)):
+            for event in follower.follow(rules, keep_going=keep_going, **keywords):
                 self.events.append(event)
 
     def of(self, kind):

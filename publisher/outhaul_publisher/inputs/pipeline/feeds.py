@@ -45,7 +45,7 @@ class TraceFeed:
                 while data := file.read(_CHUNK_BYTES):
                     self._offset += len(data)
                     self._tail = (self._tail + data)[-_REMEMBERED_BYTES:]
-                    yield from self._feed(data)
+                    yield from self._new(self._read(self._parser.feed(data)))
         except NoSuchFileError:
             if final and not self._offset:
                 raise
@@ -59,49 +59,39 @@ class TraceFeed:
             file.seek(0)
             self._start_again()
 
-    def _feed(self, data: bytes) -> Iterator[Task | Problem]:
-        while True:
-            rows, data = self._parser.feed(data), b""
-            records, problem = self._read(rows)
-            yield from self._new(records)
-            if problem is None:
-                return
-            yield problem
-
     def _close(self) -> Iterator[Task | Problem]:
-        records, problem = self._read(self._parser.close())
-        is_cut = bool(
-            self._tail.replace(b"\0", b"").replace(b"\r", b"\n").rpartition(b"\n")[2].strip(b" \t\x1a")
-        )
-        if is_cut and not any(record.status in _ENDED for record in records):
+        rows = self._read(self._parser.close())
+        last_line = self._tail.replace(b"\0", b"").replace(b"\r", b"\n").rpartition(b"\n")[2]
+        has_ended = any(isinstance(row, TraceRecord) and row.status in _ENDED for row in rows)
+        if last_line.strip(b" \t\x1a") and not has_ended:
             yield Problem(self._url, "it ends inside a row, whose task is not published; resume the pipeline")
-            return
-        yield from self._new(records)
-        if problem:
-            yield problem
+        else:
+            yield from self._new(rows)
 
-    def _read(self, rows: Iterator[TraceRecord]) -> tuple[list[TraceRecord], Problem | None]:
-        """The records up to the first bad row."""
-        records: list[TraceRecord] = []
-        try:
-            for record in rows:
-                records.append(record)  # one by one, to keep those before a bad row
-        except RequestError as error:
-            if self._parser.columns is None:
-                raise
-            return records, Problem(self._url, str(error))
-        return records, None
+    def _read(self, records: Iterator[TraceRecord]) -> list[TraceRecord | Problem]:
+        rows: list[TraceRecord | Problem] = []
+        while True:
+            try:
+                for record in records:
+                    rows.append(record)  # one by one, to keep those before a bad row
+                return rows
+            except RequestError as error:
+                if self._parser.columns is None:
+                    raise
+                rows.append(Problem(self._url, str(error)))
+                records = self._parser.feed(b"")
 
-    def _new(self, records: list[TraceRecord]) -> Iterator[Task | Problem]:
+    def _new(self, rows: list[TraceRecord | Problem]) -> Iterator[Task | Problem]:
         self._check_columns()
-        for record in records:
+        for row in rows:
+            if isinstance(row, Problem):
+                yield row
+            elif row.status not in (*_ENDED, "NEW", "SUBMITTED", "RUNNING"):
+                yield Problem(self._url, f"task {row.hash} has the unknown status {row.status!r}")
             # Short hashes do collide. A cached row repeats the completed one of an earlier trace.
-            identity = (record.hash, record.workdir, record.name, record.status in SUCCEEDED)
-            if record.status not in (*_ENDED, "NEW", "SUBMITTED", "RUNNING"):
-                yield Problem(self._url, f"task {record.hash} has the unknown status {record.status!r}")
-            elif identity not in self._seen:
+            elif (identity := (row.hash, row.workdir, row.name, row.status in SUCCEEDED)) not in self._seen:
                 self._seen.add(identity)
-                yield Task(record=record)
+                yield Task(record=row)
 
     def _check_columns(self) -> None:
         if (columns := self._parser.columns) is None:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 
 from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
@@ -11,7 +11,7 @@ from outhaul_core.request import Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import SUCCEEDED, Task
 from outhaul_publisher.inputs.pipeline.feeds import LineageFeed, TraceFeed
-from outhaul_publisher.inputs.pipeline.moved import FoldersBeforeMoves, moved_sources
+from outhaul_publisher.inputs.pipeline.moved import FoldersBeforeMoves
 from outhaul_publisher.inputs.pipeline.rules import Rule
 from outhaul_publisher.inputs.pipeline.selection import Selection, select
 from outhaul_publisher.ledger.database import state_folder
@@ -46,15 +46,12 @@ def follow(
     """
     with ExitStack() as stack:
         feed: TraceFeed | LineageFeed
-        if trace and not lineage:
-            feed = TraceFeed(trace, work_dir is not None, connection)
-        elif lineage and not trace:
+        if lineage:
             feed = LineageFeed(lineage, connection)
             stack.callback(feed.store.close)
         else:
-            raise RequestError("rules need one source of tasks", "give either --from-trace or --from-lineage")
-        folders = FoldersBeforeMoves(connection, moved_sources(state_folder(state_dir)))
-        stack.callback(folders.close)
+            feed = TraceFeed(str(trace), work_dir is not None, connection)
+        folders = stack.enter_context(closing(FoldersBeforeMoves(connection, state_folder(state_dir))))
         yield from _Follower(rules, feed, TaskFolderReader(work_dir, folders=folders)).events(keep_going)
 
 
@@ -65,7 +62,6 @@ class _Follower:
         self._rules = rules
         self._feed = feed
         self._reader = reader
-        self._said: set[str] = set()
         self._deferred: list[Task] = []
         self._processes: set[str] = set()
         self._selecting: set[Rule] = set()
@@ -86,8 +82,8 @@ class _Follower:
                 f"no task's folder could be read: {self._first_unreadable.message}", _NAME_THE_WORK_DIR
             )
         yield from held
-        self._warn_of_idle_rules()
-        self._warn_of_absent_outputs()
+        for shortfall in self._shortfalls():
+            warn(Shortfall(shortfall))
 
     def _events(self, keep_going: Callable[[], bool]) -> Iterator[Event]:
         while keep_going():
@@ -131,7 +127,7 @@ class _Follower:
         self._selecting.update(selection.selecting)
         self._matching.update(selection.matching)
         for warning in selection.warnings:
-            self._say_once(warning)
+            warn(Shortfall(warning))
         for output in selection.absent:
             self._absent[task.record.process].setdefault(output, []).append(str(task.record.name))
         yield task
@@ -142,31 +138,27 @@ class _Follower:
                 and isinstance(heard_of, LineageTask)
                 and self._feed.is_superseded(heard_of, found.target)
             ):
-                self._say_once(
-                    f"{task.record.process} has outputs for one target from several runs, and those made "
-                    "last are published; a -resume that went back to older ones shows only in its trace"
+                warn(
+                    Shortfall(
+                        f"{task.record.process} has outputs for one target from several runs, and those made "
+                        "last are published; a -resume that went back to older ones shows only in its trace"
+                    )
                 )
             else:
                 yield found
 
-    def _warn_of_idle_rules(self) -> None:
+    def _shortfalls(self) -> Iterator[str]:
+        """The rules that were idle, and the outputs that are absent."""
         names = sorted(self._processes)
         seen = ", ".join(names[:10]) + (", …" if len(names) > 10 else "") or "none"
         for rule in self._rules:
             if rule not in self._selecting:
-                self._say_once(f"{rule.label} matched no task; the processes that succeeded: {seen}")
+                yield f"{rule.label} matched no task; the processes that succeeded: {seen}"
             elif rule not in self._matching:
-                self._say_once(f"{rule.label} matched no output; a pattern must match an output's whole path")
-
-    def _warn_of_absent_outputs(self) -> None:
+                yield f"{rule.label} matched no output; a pattern must match an output's whole path"
         for process, absent in self._absent.items():
             for output, (first, *others) in islice(absent.items(), _ABSENCES_NAMED):
                 tasks = f"{first} and {len(others):,} more" if others else first
-                self._say_once(f"the output {output} of {tasks} is absent; unless it is optional, it is lost")
+                yield f"the output {output} of {tasks} is absent; unless it is optional, it is lost"
             if len(absent) > _ABSENCES_NAMED:
-                self._say_once(f"{len(absent) - _ABSENCES_NAMED:,} more outputs of {process} are absent")
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            warn(Shortfall(message))
+                yield f"{len(absent) - _ABSENCES_NAMED:,} more outputs of {process} are absent"

@@ -1,7 +1,7 @@
 """Task folders as they were before a move, so that a repeat asks for the same files and finds them done."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from outhaul_core import urls
@@ -13,18 +13,13 @@ from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_telemetry.nextflow.folders import FileInfo, FolderReader
 
 
-def moved_sources(state_folder: Path) -> list[tuple[str, int]]:
-    """What the ledger's runs have moved out of tasks' folders, in order, with its size."""
-    if not (state_folder / FILE_NAME).exists():
-        return []
-    with Ledger(state_folder) as ledger:
-        return sorted((source, size) for source, size in ledger.moved_sources() if hash_in_path(source))
-
-
 class FoldersBeforeMoves(FolderReader):
-    def __init__(self, connection: Connection | None, moved: Sequence[tuple[str, int]]) -> None:
+    def __init__(self, connection: Connection | None, state_folder: Path) -> None:
         super().__init__(connection)
-        self._moved = moved
+        self._moved: list[tuple[str, int]] = []  # out of tasks' folders by the ledger's runs, with its size
+        if (state_folder / FILE_NAME).exists():
+            with Ledger(state_folder) as ledger:
+                self._moved = sorted(each for each in ledger.moved_sources() if hash_in_path(each[0]))
 
     def tree(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> dict[str, FileInfo]:
         gone = self._moved_from(folder) if self._moved and urls.is_text(folder) else {}

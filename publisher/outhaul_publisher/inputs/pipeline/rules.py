@@ -113,13 +113,12 @@ def read_rules(path: str | os.PathLike[str], defaults: FileOptions) -> list[Rule
     for number, table in enumerate(tables, 1):
         label = f"{name}, rule {number}"
         try:
-            rule = _rule(table, label, defaults)
+            if rule := _rule(table, label, defaults):
+                rules.append(rule)
         except ValidationError as error:
             raise explain(error, _KEYS, label) from None
         except RequestError as error:
             raise RequestError(f"{label}: {error.message}", error.hint) from None
-        if rule:
-            rules.append(rule)
     if not rules:
         warn(Shortfall(f"no rule in {name} is enabled, so there is nothing to publish"))
     return rules
@@ -165,17 +164,12 @@ def _path(typed: str) -> Template:
     # The bucket, or the top folder, is settled here, so that no field can choose it.
     start = Template(typed).start
     if start == typed:
-        return Template(_validated(urls.as_folder(typed)))
+        start = typed = urls.as_folder(typed)
     if "/" not in start:
         urls.parse_target(start + "x")
         return Template("./" + typed)
-    _validated(urls.folder(start))
+    urls.parse_target(urls.folder(start))
     return Template(typed)
-
-
-def _validated(folder: str) -> str:
-    urls.parse_target(folder)
-    return folder
 
 
 def _save_as(typed: str) -> Template:

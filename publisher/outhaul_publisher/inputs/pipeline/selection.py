@@ -34,18 +34,18 @@ class Selection:
 
 def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selection:
     """Reads the task's folder."""
-    folder = _read_folder(task, reader)
+    try:
+        url = reader.locate(task.record, task.full_hash)
+    except OuthaulError as error:
+        folder = TaskFolder("", problems=[str(error)])
+    else:
+        folder = reader.read(url, details=False)
     name = task.record.name or folder.name
     process = task.record.process or process_in(name)
     status = _status(task, folder, reader)
-    record = task.record.model_copy(
-        update={
-            "name": name,
-            "process": process,
-            "status": status,
-            "workdir": folder.url or task.record.workdir,
-        }
-    )
+    workdir = folder.url or task.record.workdir
+    learnt = {"name": name, "process": process, "status": status, "workdir": workdir}
+    record = task.record.model_copy(update=learnt)
     is_listed = isinstance(task, LineageTask) and task.lists_every_file
     meta = task.meta if is_listed else folder.meta or task.meta
     selection = Selection(Task(record=record, meta=meta), folder.exists)
@@ -60,14 +60,6 @@ def select(task: Task, rules: Sequence[Rule], reader: TaskFolderReader) -> Selec
                 where, f"the outputs of {name or record.hash} are unknown: {error}"
             )
     return selection
-
-
-def _read_folder(task: Task, reader: TaskFolderReader) -> TaskFolder:
-    try:
-        url = reader.locate(task.record, task.full_hash)
-    except OuthaulError as error:
-        return TaskFolder("", problems=[str(error)])
-    return reader.read(url, details=False)
 
 
 def _status(task: Task, folder: TaskFolder, reader: TaskFolderReader) -> str | None:
@@ -107,14 +99,11 @@ class _Chooser:
         self._trees: dict[str, dict[str, FileInfo]] = {}
 
     def choose(self) -> None:
-        selection, is_traced = self._selection, not isinstance(self._task, LineageTask)
-        outputs = (
-            self._recorded_outputs(self._task)
-            if isinstance(self._task, LineageTask)
-            else self._declared_outputs()
-        )
+        selection, task = self._selection, self._task
+        outputs = self._recorded_outputs(task) if isinstance(task, LineageTask) else self._declared_outputs()
+        is_traced = not isinstance(task, LineageTask)
         # A lineage store lists what was made, so there a file that is lost fails.
-        lacking = _lacking(self._task, self._folder) if is_traced else []
+        lacking = _lacking(task, self._folder) if is_traced else []
         selection.absent = [
             each.text for each in lacking if any(rule.may_take(each) for rule in selection.selecting)
         ]
@@ -208,17 +197,11 @@ class _Chooser:
             self._warn(
                 "has outputs that are copied and not moved, as they are Nextflow's or lie outside its folder"
             )
+            options = options.overridden({"mode": "copy"})
         # It was seen just now, so if it names nothing, it is an empty directory and no failure.
-        may_be_empty = (
-            part.is_directory
-            and part.size == 0
-            and all(entry.is_directory for entry in self._tree(part.name).values())
-        )
-        if is_borrowed or may_be_empty:
-            changes = ({"mode": "copy"} if is_borrowed else {}) | (
-                {"optional": "true"} if may_be_empty else {}
-            )
-            options = options.overridden(changes)
+        has_no_bytes = part.is_directory and part.size == 0
+        if has_no_bytes and all(entry.is_directory for entry in self._tree(part.name).values()):
+            options = options.overridden({"optional": "true"})
         return Request(source, target, options, self._hash)
 
     def _tree(self, directory: str) -> dict[str, FileInfo]:

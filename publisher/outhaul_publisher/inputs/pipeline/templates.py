@@ -7,19 +7,6 @@ from collections.abc import Callable, Mapping
 from outhaul_core.errors import RequestError
 from outhaul_core.validation import shown, unknown_key
 
-FIELDS = (
-    "process",
-    "workflow",
-    "tag",
-    "task",
-    "hash",
-    "file",
-    "dir",
-    "name",
-    "stem",
-    "suffix",
-    "simple_name",
-)
 FILTERS: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "upper": str.upper,
@@ -87,6 +74,9 @@ def file_values(file: str) -> Values:
         "suffix": suffix,
         "simple_name": simple_name,
     }
+
+
+FIELDS = (*task_values("", None, None, None), *file_values(""))
 
 
 def _words(inside: str) -> list[str]:

@@ -2,7 +2,7 @@ import pytest
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import FileOptions
-from outhaul_publisher.inputs.pipeline import read_rules
+from outhaul_publisher.inputs.pipeline.rules import read_rules
 from outhaul_publisher.inputs.pipeline.templates import task_values
 
 TASK = task_values("RNA:QC:SAMTOOLS_SORT", "RNA:QC:SAMTOOLS_SORT (s1)", "s1", "ab" * 16)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from outhaul.cli.help import Group
+from outhaul.cli.command import Group
 from outhaul.console import terminal
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, warnings_to
 

@@ -238,5 +238,6 @@ def fields_of(command: str) -> list[str]:
 
 
 INPUT = fields_under("Input")  # what to publish
+CONNECTING = fields_under("Connection") + fields_under("Access")
 TIMES = [field for field, each in OPTIONS.items() if each.placeholder == "TIME"]
 REPEATABLE = [field for field, info in Settings.model_fields.items() if info.default in ((), {})]

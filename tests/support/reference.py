@@ -8,7 +8,7 @@ from typing import get_args
 
 import click
 
-from outhaul.cli.flags import Flag
+from outhaul.cli.command import Flag
 from outhaul.settings.fields import OPTIONS, fields_under
 from outhaul.settings.load import flag_of
 from outhaul_core.options import Heading

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened
 from outhaul.settings.fields import fields_under
 from outhaul.settings.load import Flags
@@ -15,9 +14,8 @@ from outhaul_core.errors import RequestError
 from outhaul_core.units import parse_duration
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir", "dry_run", *fields_under("Connection")])
 @click.option("--before", metavar="AGE", required=True, help="Forget runs that began longer ago than this.")
-@with_flags("state_dir", "dry_run", *fields_under("Connection"))
 def clean(before: str, **flags: Any) -> None:
     """Forget old runs, and abort any uploads that they left open.
 

@@ -10,7 +10,7 @@ import shlex
 import click
 from click.shell_completion import ShellComplete, split_arg_string
 
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 
 _SCRIPTS = {
     "bash": """\

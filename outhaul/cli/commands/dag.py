@@ -5,17 +5,15 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir"])
 @run_argument()
 @click.option(
     "--format", type=click.Choice(["mermaid", "dot", "json"]), default="mermaid", help="How to print it."
 )
-@with_flags("state_dir")
 def dag(run: str | None, format: str, **flags: Any) -> None:
     """Print a run's graph: inputs, tasks, copy jobs and published files.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 
 
 @click.command(cls=Command)

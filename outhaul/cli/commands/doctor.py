@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.console import terminal
 from outhaul.console.terminal import print_lines, printable, say
-from outhaul.settings.fields import fields_under
+from outhaul.settings.fields import CONNECTING
 from outhaul.settings.load import Flags, load_settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError
@@ -20,13 +19,13 @@ if TYPE_CHECKING:
 # The options that change what a role must be allowed, or what a store must support.
 _WRITING = "tags", "keep_source_tags", "storage_class", "sse", "sse_kms_key_id", "acl", "checksum_algorithm"
 _PLACING = "broker", "broker_secret", "queue", "fleet", "workers", "shared_path", "engine", "fusion_mount"
-_CONNECTING = fields_under("Connection") + fields_under("Access")
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command, settings=[*_WRITING, *_PLACING, *CONNECTING, "state_dir", "stall_timeout", "as_json"]
+)
 @click.argument("source", required=False, help="A source that exists.")
 @click.argument("target", required=False, help="Where it would go.")
-@with_flags(*_WRITING, *_PLACING, *_CONNECTING, "state_dir", "stall_timeout", "as_json")
 def doctor(source: str | None, target: str | None, **flags: Any) -> int:
     """Check credentials, buckets, the broker and the workers' role.
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Group
+from outhaul.cli.command import Group
 from outhaul.cli.ledger import opened, run_argument
 from outhaul.console.terminal import GREEN, printable, say
 from outhaul.settings.load import Flags, load_settings
@@ -45,14 +44,13 @@ def features() -> None:
     """
 
 
-@features.command()
+@features.command(settings=["state_dir"])
 @run_argument(help="A run's id or name. By default, the last pipeline run.")
 @click.option(
     "--script", metavar="COMMAND", required=True, help="It gets a task's inputs as arguments, and prints CSV."
 )
 @click.option("--process", metavar="NAME", help="Only this process's tasks.")
 @click.option("--timeout", metavar="TIME", default="60s", help="How long it may take for a task.")
-@with_flags("state_dir")
 def add(run: str | None, script: str, process: str | None, timeout: str, **flags: Any) -> None:
     """Run a script for each task, and keep what it prints as the task's features.
 
@@ -90,13 +88,12 @@ def benchmark(node_type: str | None, duration: str, folder: str) -> None:
     write_benchmark(measured, sys.stdout)
 
 
-@features.command()
+@features.command(settings=STORES)
 @sources_argument()
 @click.option("--output", "-o", metavar="FOLDER", default=".", help="A path or a URL.")
 @click.option("--pipeline", metavar="NAME", default="pipeline", help="Each file's name begins so.")
 @join_option
 @benchmarks_option
-@with_flags(*STORES)
 def export(sources: Words, output: str, pipeline: str, join: Words, benchmarks: Words, **flags: Any) -> None:
     """Write a training table for each process, in Tesseract's layout, and print where.
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Group
+from outhaul.cli.command import Group
 from outhaul.console.terminal import printable
 from outhaul.settings.fields import Settings, fields_under
 from outhaul.settings.load import Flags, load_settings, with_broker
@@ -40,10 +39,9 @@ def fleet() -> None:
     """
 
 
-@fleet.command()
+@fleet.command(settings=[*_TO_START, *fields_under("Fleet"), *fields_under("Connection")])
 @_name
 @click.option("--fusion", is_flag=True, help="Mount Fusion around AWS workers.")
-@with_flags(*_TO_START, *fields_under("Fleet"), *fields_under("Connection"))
 def up(name: str, fusion: bool, **flags: Any) -> None:
     """Start workers until the fleet has --workers. Publish to them with --broker alone.
 
@@ -73,9 +71,8 @@ def up(name: str, fusion: bool, **flags: Any) -> None:
     print(printable(f"{name}: started {missing}, found {found}; each leaves after {idle} idle"))
 
 
-@fleet.command()
+@fleet.command(settings=[*_TO_FIND, "as_json"])
 @_name
-@with_flags(*_TO_FIND, "as_json")
 def status(name: str, **flags: Any) -> None:
     """Count a fleet's workers by state, with the service's reasons.
 
@@ -96,9 +93,8 @@ def status(name: str, **flags: Any) -> None:
         print(printable(f"{name}: no workers on the {found.kind} fleet"))
 
 
-@fleet.command()
+@fleet.command(settings=_TO_FIND)
 @_name
-@with_flags(*_TO_FIND)
 def down(name: str, **flags: Any) -> None:
     """Stop a fleet's workers, queued or running.
 
@@ -112,7 +108,7 @@ def down(name: str, **flags: Any) -> None:
     print(printable(f"{name}: stopped {alive} on the {found.kind} fleet"))
 
 
-@fleet.command()
+@fleet.command(settings=["image"])
 @click.argument(
     "cloud",
     type=click.Choice(["aws"]),
@@ -145,7 +141,6 @@ def down(name: str, **flags: Any) -> None:
 @click.option(
     "--partition", type=click.Choice(["aws", "aws-cn", "aws-us-gov"]), default="aws", help="For ARNs."
 )
-@with_flags("image")
 def template(
     source: tuple[str, ...], target: tuple[str, ...], image: str | None, config: str | None, **choices: Any
 ) -> None:

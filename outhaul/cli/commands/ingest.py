@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.console import terminal
 from outhaul.settings.load import Flags, load_settings
 
@@ -17,14 +16,13 @@ _KEEPING = "run_name", "labels", "with_tower", "state_dir", "as_json", "quiet"
 _READING = "work_dir", "batch_location", "endpoint_url", "profile", "region", "request_payer"
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=[*_KEEPING, *_READING])
 @click.argument("trace", help="A trace file, - for standard input, or a lineage store.")
 @click.option("--fusion", is_flag=True, help="The pipeline ran with Fusion: read its GPU metrics.")
 @click.option(
     "--cloud", metavar="NAME", help="Ask aws, google or azure about each task's spot interruptions."
 )
 @click.option("--write-meta", is_flag=True, help="Write .command.meta.json into each task's folder.")
-@with_flags(*_KEEPING, *_READING)
 def ingest(trace: str, fusion: bool, cloud: str | None, write_meta: bool, **flags: Any) -> None:
     """Read a Nextflow pipeline's tasks, and keep them as a new run.
 

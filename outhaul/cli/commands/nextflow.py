@@ -5,8 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Group
+from outhaul.cli.command import Group
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_of
 from outhaul.settings.load import Flags, flag_of, load_settings
@@ -34,8 +33,7 @@ class _NextflowGroup(Group):
         return super().resolve_command(ctx, args)
 
 
-@click.group(cls=_NextflowGroup)
-@with_flags(*fields_of("nextflow"))
+@click.group(cls=_NextflowGroup, settings=fields_of("nextflow"))
 @click.pass_context
 def nextflow(context: click.Context, /, **flags: Any) -> None:
     """Run a Nextflow pipeline as it is, with outhaul making its copies.

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from outhaul.cli.command import Group
 from outhaul.cli.commands.features import (
     STORES,
     Words,
@@ -15,8 +16,6 @@ from outhaul.cli.commands.features import (
     repeatable,
     sources_argument,
 )
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Group
 from outhaul.console.terminal import GREEN, say
 from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import RequestError
@@ -42,7 +41,7 @@ def predict() -> None:
     """
 
 
-@predict.command()
+@predict.command(settings=[*STORES, "as_json"])
 @sources_argument()
 @_targets
 @_features
@@ -51,7 +50,6 @@ def predict() -> None:
 )
 @join_option
 @benchmarks_option
-@with_flags(*STORES, "as_json")
 def train(
     sources: Words, target: Words, features: Words, model: str, join: Words, benchmarks: Words, **flags: Any
 ) -> None:
@@ -77,13 +75,12 @@ def train(
     say(model, "model:", GREEN)
 
 
-@predict.command()
+@predict.command(settings=[*STORES, "as_json"])
 @sources_argument()
 @click.option("--target", metavar="FIELD", default="realtime", help="What to predict.")
 @_features
 @join_option
 @benchmarks_option
-@with_flags(*STORES, "as_json")
 def evaluate(
     sources: Words, target: str, features: Words, join: Words, benchmarks: Words, **flags: Any
 ) -> None:
@@ -106,7 +103,7 @@ def evaluate(
         print_evaluation(evaluation)
 
 
-@predict.command()
+@predict.command(settings=[*STORES, "as_json"])
 @sources_argument(help="Tasks, past or to come. By default, the last pipeline run.")
 @click.option("--model", metavar="PATH", help=f"A saved model. By default, {DEFAULT_MODEL}.")
 @_targets
@@ -117,7 +114,6 @@ def evaluate(
 )
 @join_option
 @benchmarks_option
-@with_flags(*STORES, "as_json")
 def estimate(
     sources: Words,
     model: str | None,

@@ -6,17 +6,15 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_of
 from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import RequestError, Warnings, warnings_to
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=fields_of("publish"))
 @click.argument("paths", nargs=-1, metavar="SOURCE... TARGET")
-@with_flags(*fields_of("publish"))
 def publish(paths: tuple[str, ...], **flags: Any) -> int:
     """Copy files to where they are published.
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 
 _STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending"])
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir"])
 @run_argument()
 @click.option(
     "--format", type=click.Choice(["jsonl", "csv", "tsv"]), default="jsonl", help="How to print it."
@@ -22,7 +21,6 @@ _STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending"])
     "--status", type=_STATUSES, metavar="STATUS", help="Only copied, moved, skipped, failed or pending."
 )
 @click.option("--pruned", is_flag=True, help="List what --prune removed instead, as JSON Lines.")
-@with_flags("state_dir")
 def receipt(run: str | None, format: str, status: str | None, pruned: bool, **flags: Any) -> None:
     """Print a row for each file of a run.
 

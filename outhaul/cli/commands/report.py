@@ -4,13 +4,12 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 from outhaul.console import terminal
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir", "endpoint_url", "profile", "region"])
 @run_argument()
 @click.option(
     "--output",
@@ -19,7 +18,6 @@ from outhaul.console import terminal
     default="outhaul-report.html",
     help="Where to write the page: a path or a URL.",
 )
-@with_flags("state_dir", "endpoint_url", "profile", "region")
 def report(run: str | None, output: str, **flags: Any) -> None:
     """Write one HTML page about a run, which works offline.
 

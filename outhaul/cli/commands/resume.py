@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import run_argument
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_of
@@ -14,9 +13,8 @@ from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import Warnings, warnings_to
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=fields_of("resume"))
 @run_argument(help="An id or a name. By default, the one unfinished run.")
-@with_flags(*fields_of("resume"))
 def resume(run: str | None, **flags: Any) -> int:
     """Finish an interrupted run, and try its failed files again.
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened
 from outhaul.console import terminal
 from outhaul.settings.load import Flags, load_settings
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
     from outhaul_publisher.ledger.rows import RunRow
 
 
-@click.command(cls=Command)
-@with_flags("state_dir", "as_json")
+@click.command(cls=Command, settings=["state_dir", "as_json"])
 def runs(**flags: Any) -> None:
     """List the runs kept in this folder, oldest first.
 

@@ -5,16 +5,14 @@ from typing import Any
 
 import click
 
+from outhaul.cli.command import Command
 from outhaul.cli.commands.runs import json_of
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
 from outhaul.cli.ledger import opened, run_argument
 from outhaul.console.terminal import printable
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir", "as_json"])
 @run_argument()
-@with_flags("state_dir", "as_json")
 def status(run: str | None, **flags: Any) -> None:
     """Show how far a run has got, live or finished.
 

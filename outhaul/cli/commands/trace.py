@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir"])
 @run_argument()
 @click.option(
     "--format",
@@ -20,7 +19,6 @@ from outhaul.cli.ledger import opened, run_argument
 )
 @click.option("--fields", metavar="A,B", help="Nextflow's trace fields to print.")
 @click.option("--raw", is_flag=True, help="Milliseconds and bytes, not 1.2s and 5 MB.")
-@with_flags("state_dir")
 def trace(run: str | None, format: str, fields: str | None, raw: bool, **flags: Any) -> None:
     """Print a row for each job attempt, and each task of a pipeline.
 

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 from outhaul.console import terminal
 from outhaul.console.terminal import print_lines, printable, say
-from outhaul.settings.fields import Settings, fields_under
+from outhaul.settings.fields import CONNECTING, Settings
 from outhaul.settings.load import Flags
 from outhaul_core.errors import warn
 from outhaul_core.units import format_count
@@ -34,12 +33,9 @@ _WORDS: dict["Kind", str] = {
 }
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir", "as_json", "max_rate", "stall_timeout", *CONNECTING])
 @run_argument()
 @click.option("--deep", is_flag=True, help="Read every target, and compare its content. This downloads it.")
-@with_flags(
-    "state_dir", "as_json", "max_rate", "stall_timeout", *fields_under("Connection"), *fields_under("Access")
-)
 def verify(run: str | None, deep: bool, **flags: Any) -> int:
     """Compare a run's receipt with what the target holds now.
 

@@ -5,14 +5,12 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, settings=["state_dir", "as_json"])
 @click.argument("url", help="A published file.")
-@with_flags("state_dir", "as_json")
 def why(url: str, **flags: Any) -> None:
     """Show which copy, task and inputs a published file comes from.
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from outhaul.cli.flags import with_flags
-from outhaul.cli.help import Command
+from outhaul.cli.command import Command
 from outhaul.console import terminal
 from outhaul.settings.fields import fields_under
 from outhaul.settings.load import Flags, load_settings, with_broker
@@ -19,8 +18,7 @@ _SECRETS = "broker_secret", "aws_secret"
 _WORKING = "broker", "queue", "processes", "idle_exit", "allow", "fusion_mount", "quiet"
 
 
-@click.command(cls=Command)
-@with_flags(*_WORKING, *_SECRETS, *fields_under("Connection"))
+@click.command(cls=Command, settings=[*_WORKING, *_SECRETS, *fields_under("Connection")])
 def worker(**flags: Any) -> int:
     """Run copy jobs from a broker, with this machine's own credentials.
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from benchmarks import tools
 from benchmarks.measure import Run, measure
+from benchmarks.minio import run_minio
 from benchmarks.race import Options, Result, entrants, environment, median_run, scratch, speedup
 from benchmarks.standin.seeding import shaped_keys
 from benchmarks.tools import RCLONE, S5CMD, Tool, outhaul
-from outhaul.demo.servers import run_minio
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
 

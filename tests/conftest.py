@@ -19,6 +19,7 @@ import botocore.session
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks.minio import run_minio
 from outhaul.cli import app
 from outhaul.demo import servers
 from outhaul_core.errors import warnings_to
@@ -137,7 +138,7 @@ def moto():
 @pytest.fixture(scope="session")
 def minio(programs):
     """MinIO, which checks signatures and keeps real bytes; shared like `moto`."""
-    with servers.run_minio(programs("minio")) as server:
+    with run_minio(programs("minio")) as server:
         yield server
 
 

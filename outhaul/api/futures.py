@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from outhaul.run.result import PublishError, RequestResult
-from outhaul_publisher.inputs.inbox import Watch
+from outhaul_publisher.inputs.inbox import Watcher
 
 
 class Resolver:
@@ -38,11 +38,11 @@ class Resolver:
                 resolve()
 
 
-class RequestFuture(Future[RequestResult]):
+class RequestFuture(Future[RequestResult], Watcher):
     def __init__(self, resolver: Resolver) -> None:
-        super().__init__()
+        Future.__init__(self)
+        Watcher.__init__(self)
         self.set_running_or_notify_cancel()  # a request cannot be taken back
-        self.watch = Watch()
         self._resolver = resolver
 
     def add_done_callback(self, fn: Callable[[Future[RequestResult]], object]) -> None:
@@ -58,7 +58,7 @@ class RequestFuture(Future[RequestResult]):
         self._resolver.soon(lambda: self.set_exception(error))
 
     def resolve(self) -> None:
-        resolver, watch, counts = self._resolver, self.watch, self.watch.counts
+        resolver, counts = self._resolver, self.counts
         result = RequestResult(
             copied=counts.copied,
             skipped=counts.skipped,
@@ -66,10 +66,10 @@ class RequestFuture(Future[RequestResult]):
             bytes=counts.bytes,
             _folder=resolver.folder,
             run=resolver.run,
-            _rows=watch.rows,
+            _rows=self.rows,
         )
         if counts.failed and resolver.fail_on_error:
-            self.set_exception(PublishError(f"{counts.failed:,} failed: {watch.first_error}", "", result))
+            self.set_exception(PublishError(f"{counts.failed:,} failed: {self.first_error}", "", result))
         else:
             self.set_result(result)
         resolver.with_callbacks.discard(self)

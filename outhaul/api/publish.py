@@ -4,12 +4,10 @@ import concurrent.futures
 import contextlib
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, NoReturn, Self, Unpack
-
-from pydantic import ValidationError
+from typing import NoReturn, Self, Unpack
 
 from outhaul.api.futures import RequestFuture, Resolver
 from outhaul.api.keywords import FileKeywords, PathLike, PublisherKeywords, PublishKeywords, RunKeywords
@@ -23,13 +21,10 @@ from outhaul.settings.load import field_of, load_settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, Warnings, warnings_to
 from outhaul_core.remedies import Remedy, publishing_again
-from outhaul_core.request import FileOptions, Request, SaveAs
-from outhaul_core.validation import explain
+from outhaul_core.request import Request, SaveAs
 from outhaul_publisher.inputs.inbox import Inbox
-from outhaul_publisher.inputs.validation import Validator
+from outhaul_publisher.inputs.validation import OptionSets, Validator
 from outhaul_publisher.ledger.ledger import Ledger
-
-OPTION_SETS_REMEMBERED = 256
 
 
 def publish(
@@ -74,8 +69,7 @@ class Publisher:
             raise RequestError(
                 "a Publisher's input is submit(), and it has no dry run", "call outhaul.publish() instead"
             )
-        self._defaults = settings.file_options
-        self._option_sets: dict[str, FileOptions] = {}
+        self._options = OptionSets(settings.file_options, "submit()")
         self._inbox, self._validator = Inbox(), Validator()
         self._process = os.getpid()
         self._is_closed = self._is_cancelled = False
@@ -117,10 +111,11 @@ class Publisher:
         if not _is_on(enabled):
             future.resolve()
             return future
+        values = {field_of(name) or name: value for name, value in options.items() if value is not None}
         request = Request(
             urls.parse(source),
             urls.parse_target(target),
-            self._options(options) if options else self._defaults,
+            self._options.overridden(values) if values else self._options.defaults,
             task if task is None else str(task),
             _callable(save_as),
         )
@@ -189,18 +184,6 @@ class Publisher:
         if not self._is_closed and (error := self._run.finished.result().error):
             raise error.with_traceback(None) from None
         raise RequestError("this Publisher is closed", "make another") from None
-
-    def _options(self, given: Mapping[str, Any]) -> FileOptions:
-        if (options := self._option_sets.get(key := repr(given))) is None:
-            values = {field_of(name) or name: value for name, value in given.items() if value is not None}
-            try:
-                options = self._defaults.overridden(values)
-            except ValidationError as error:
-                raise explain(error, FileOptions.model_fields, "submit()") from None
-            if len(self._option_sets) >= OPTION_SETS_REMEMBERED:
-                self._option_sets.clear()
-            self._option_sets[key] = options
-        return options
 
     def _abandon_futures(self) -> None:
         finished, inbox = self._run.finished, self._inbox

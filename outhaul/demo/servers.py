@@ -1,4 +1,4 @@
-"""moto, MinIO and Redis as child processes on loopback, each stopped when its `with` block ends."""
+"""moto and Redis as child processes on loopback, each stopped when its `with` block ends."""
 
 import os
 import secrets
@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -201,39 +200,3 @@ def run_moto(env: Mapping[str, str] | None = None) -> Iterator[S3Server]:
         log = Path(folder, "moto.log")
         with ServerProcess("moto", command, log, lambda: b"Running on" in log.read_bytes(), env).running():
             yield S3Server(f"http://{HOST}:{port}")
-
-
-@contextmanager
-def run_minio(program: str | Path = "minio") -> Iterator[S3Server]:
-    port = free_port()
-    env = {
-        "MINIO_ROOT_USER": ACCESS_KEY,
-        "MINIO_ROOT_PASSWORD": SECRET_KEY,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-    }
-    with tempfile.TemporaryDirectory(prefix="outhaul-minio-") as folder:
-        command = [
-            program,
-            "server",
-            "data",
-            "--address",
-            f"{HOST}:{port}",
-            "--certs-dir",
-            "certs",
-            "--quiet",
-        ]
-        log = Path(folder, "minio.log")
-        with ServerProcess("MinIO", command, log, lambda: _minio_is_ready(port), env).running():
-            yield S3Server(f"http://{HOST}:{port}")
-
-
-def _minio_is_ready(port: int) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=5)
-    try:
-        connection.request("GET", "/minio/health/cluster")
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()

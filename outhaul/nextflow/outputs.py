@@ -1,24 +1,19 @@
 """From a copy that Nextflow offers to the request with the same result, or to leaving it to Nextflow."""
 
 import contextlib
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
-
-from pydantic import ValidationError
 
 from outhaul.nextflow.settings import Config, setting
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import FileOptions, Request
-from outhaul_core.validation import explain
 from outhaul_publisher.gate import remove_link
-from outhaul_publisher.inputs.validation import Validator
+from outhaul_publisher.inputs.validation import OptionSets, Validator
 from outhaul_publisher.publishdir.head import Bypass, Output
 
-OPTION_SETS_REMEMBERED = 256
 _MODES = {"COPY": "copy", "MOVE": "move"}
 _HASHES = ("standard", "lenient", "deep", "sha256")
 _STORAGE_CLASS = ("storageClass", "uploadStorageClass")
@@ -31,7 +26,9 @@ class OutputReader:
         self._copies_attributes = bool(setting(config, "workflow.output.copyAttributes"))
         self._has_storage_class = any(setting(config, f"aws.client.{key}") for key in _STORAGE_CLASS)
         self._s3_doubt = s3_doubt
-        self._option_sets: dict[str, FileOptions] = {}
+        of_files = FileOptions.model_validate(self._defaults.model_dump(exclude=set(_OF_OBJECTS)))
+        self._for_files = OptionSets(of_files, "publishDir")
+        self._for_objects = OptionSets(self._defaults, "publishDir")
 
     def read(self, copy: Mapping[str, Any]) -> Output | Bypass:
         """It may remove a link, so that no later target's path is resolved through it."""
@@ -77,24 +74,14 @@ class OutputReader:
         self, copy: Mapping[str, Any], overwrite: str, is_upload: bool, is_local: bool
     ) -> FileOptions:
         values: dict[str, Any] = {"mode": _MODES[copy["mode"]], "overwrite": overwrite}
-        if not is_local:
-            # The AWS SDK guesses an upload's type from its name.
-            guess = self._defaults.content_type or ("auto" if is_upload else None)
-            values["content_type"] = copy["contentType"] or guess
-            values["storage_class"] = copy["storageClass"] or self._defaults.storage_class
-            values["tags"] = copy["tags"] or {}
-        if (options := self._option_sets.get(key := json.dumps(values))) is None:
-            defaults = self._defaults
-            if is_local:
-                defaults = FileOptions.model_validate(defaults.model_dump(exclude=set(_OF_OBJECTS)))
-            try:
-                options = defaults.overridden(values)
-            except ValidationError as error:
-                raise explain(error, FileOptions.model_fields, "publishDir") from None
-            if len(self._option_sets) >= OPTION_SETS_REMEMBERED:
-                self._option_sets.clear()
-            self._option_sets[key] = options
-        return options
+        if is_local:
+            return self._for_files.overridden(values)
+        # The AWS SDK guesses an upload's type from its name.
+        guess = self._defaults.content_type or ("auto" if is_upload else None)
+        values["content_type"] = copy["contentType"] or guess
+        values["storage_class"] = copy["storageClass"] or self._defaults.storage_class
+        values["tags"] = copy["tags"] or {}
+        return self._for_objects.overridden(values)
 
 
 def url_of(path: str) -> str:

@@ -228,8 +228,8 @@ class Head:
 
         inbox.wake, recorded, has_contact = wake, asyncio.Event(), False
         self._enter(Phase.PLANNING)
-        async with task_group(2) as intake, task_group(64) as tasks:
-            taking = await intake.start(take_in)
+        async with task_group(2) as beside, task_group(64) as tasks:
+            taking = await beside.start(take_in)
             while True:
                 await recorded.wait()
                 recorded.clear()

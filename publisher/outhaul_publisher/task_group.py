@@ -15,7 +15,7 @@ class TaskGroup:
         self._places = asyncio.Semaphore(size)
 
     async def start(self, work: Callable[..., Work[object]], *arguments: object) -> asyncio.Task[object]:
-        """Wait for a free hand, then begin `work(*arguments)`."""
+        """Wait for a free place, then begin `work(*arguments)`."""
         await self._places.acquire()
         task = self._group.create_task(work(*arguments))
         task.add_done_callback(lambda _: self._places.release())
@@ -33,6 +33,6 @@ async def task_group(size: int) -> AsyncIterator[TaskGroup]:
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Work[object]], at_once: int) -> None:
-    async with task_group(at_once) as crew:
+    async with task_group(at_once) as tasks:
         for item in items:
-            await crew.start(work, item)
+            await tasks.start(work, item)

@@ -4,8 +4,6 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
 
 from outhaul_core.errors import RequestError
 from outhaul_core.request import Request
@@ -17,22 +15,18 @@ MOST_WAITING = 20_000  # the head moves these to the ledger within a second, how
 Item = tuple[int, Request, str] | Problem | Task
 
 
-@dataclass(slots=True)
-class Watch:
+class Watcher:
     """How one request is getting on."""
 
-    counts: Counts = field(default_factory=Counts)
-    is_planned: bool = False
-    first_error: str | None = None
-    rows: list[list[int]] = field(default_factory=list)  # ranges of transfer numbers, ends included
+    def __init__(self) -> None:
+        self.counts = Counts()
+        self.is_planned = False
+        self.first_error: str | None = None
+        self.rows: list[list[int]] = []  # ranges of transfer numbers, ends included
 
     def note(self, status: str, note: str | None) -> None:
         if status == "failed" and not self.first_error:
             self.first_error = note
-
-
-class Watcher(Protocol):
-    watch: Watch
 
     def finish(self) -> None:
         """Every file of the request has been committed."""
@@ -84,30 +78,29 @@ class Inbox:
         is_repeat, self._entered_up_to = number <= self._entered_up_to, max(number, self._entered_up_to)
         if not (watcher := self.watchers.get(row.request)):
             return
-        watch = watcher.watch
-        watch.counts.add(row.status, row.size or 0)
-        watch.note(row.status, row.note)
-        if watch.rows and watch.rows[-1][1] == number - 1:
-            watch.rows[-1][1] = number
+        watcher.counts.add(row.status, row.size or 0)
+        watcher.note(row.status, row.note)
+        if watcher.rows and watcher.rows[-1][1] == number - 1:
+            watcher.rows[-1][1] = number
         else:
-            watch.rows.append([number, number])
+            watcher.rows.append([number, number])
         if is_repeat and row.status == "pending":
             self._repeats.setdefault(number, []).append(row.request)
 
     def planned(self, request: int) -> None:
         if watcher := self.watchers.get(request):
-            watcher.watch.is_planned = True
+            watcher.is_planned = True
             self._finish_if_done(request, watcher)
 
     def settled(self, number: int, owner: int, status: str, size: int, note: str | None) -> None:
         for request in {owner, *self._repeats.pop(number, ())}:  # rows entered out of order look repeated
             if watcher := self.watchers.get(request):
-                watcher.watch.counts.settle(status, size)
-                watcher.watch.note(status, note)
+                watcher.counts.settle(status, size)
+                watcher.note(status, note)
                 self._finish_if_done(request, watcher)
 
     def _finish_if_done(self, request: int, watcher: Watcher) -> None:
-        if watcher.watch.is_planned and not watcher.watch.counts.pending:
+        if watcher.is_planned and not watcher.counts.pending:
             with self._changed:
                 del self.watchers[request]
             watcher.finish()

@@ -4,13 +4,36 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pydantic import ValidationError
+
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.stores import refuse_unsupported
+from outhaul_core.validation import explain
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import OptionTable, Plan, StagedRequests
 from outhaul_publisher.naming import landing_of, names_of
+
+OPTION_SETS_REMEMBERED = 256
+
+
+class OptionSets:
+    """Requests that override the same options share one `FileOptions`, which is validated once."""
+
+    def __init__(self, defaults: FileOptions, where: str) -> None:
+        self.defaults, self._where = defaults, where
+        self._known: dict[str, FileOptions] = {}
+
+    def overridden(self, values: Mapping[str, Any]) -> FileOptions:
+        if (options := self._known.get(key := repr(values))) is None:
+            if len(self._known) >= OPTION_SETS_REMEMBERED:
+                self._known.clear()
+            try:
+                options = self._known[key] = self.defaults.overridden(values)
+            except ValidationError as error:
+                raise explain(error, FileOptions.model_fields, self._where) from None
+        return options
 
 
 class Validator:

@@ -6,7 +6,6 @@ import queue
 import stat
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from outhaul_core import urls
@@ -16,7 +15,7 @@ from outhaul_core.trace import Task
 from outhaul_core.units import format_count
 from outhaul_publisher.finishing import finish
 from outhaul_publisher.head import INCOMPLETE, Ending, Head
-from outhaul_publisher.inputs.inbox import Inbox, Watch
+from outhaul_publisher.inputs.inbox import Inbox, Watcher
 from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.outputs import COPIES, PRUNING, Debt
 from outhaul_publisher.publishdir.planning import OutputPlanner
@@ -55,18 +54,13 @@ class Answer(NamedTuple):
 READY = Answer(0)
 
 
-@dataclass(slots=True, weakref_slot=True)
-class _Awaited:
-    number: int
-    source: str
-    ended: Callable[["_Awaited"], None]
-    watch: Watch = field(default_factory=Watch)
+class _Awaited(Watcher):
+    def __init__(self, number: int, source: str, ended: Callable[["_Awaited"], None]) -> None:
+        super().__init__()
+        self.number, self.source, self._ended = number, source, ended
 
     def finish(self) -> None:
-        self.ended(self)
-
-    def abandon(self, error: BaseException) -> None:
-        """The plugin learns from the run's ending what was not answered."""
+        self._ended(self)
 
 
 class OutputHead(Head):
@@ -110,8 +104,8 @@ class OutputHead(Head):
             self._recorded.add(number)
             self._await(inbox, number, source)
         for number, status, note in self._outputs.outcomes():
-            self._awaited[number].watch.counts.add(status, 0)
-            self._awaited[number].watch.note(status, note)
+            self._awaited[number].counts.add(status, 0)
+            self._awaited[number].note(status, note)
         for number, _, is_planned in recorded:
             if is_planned:
                 inbox.planned(number)
@@ -173,7 +167,7 @@ class OutputHead(Head):
 
     def _answer(self, output: _Awaited) -> None:
         del self._awaited[output.number]
-        failed, error = output.watch.counts.failed, output.watch.first_error
+        failed, error = output.counts.failed, output.first_error
         error = f"{failed:,} files failed; the first: {error}" if failed > 1 else error
         self.answers.put(Answer(output.number, error=error if failed else None))
         self._readers[output.source] -= 1

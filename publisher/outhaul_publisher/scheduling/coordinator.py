@@ -159,7 +159,7 @@ class Coordinator:
             self._queue(self._multiparts.begin(workers), now_s)
             is_alone = any(job.losses >= ALONE_AFTER for job in (*self._out.values(), *self._again))
             while not (is_alone and self._out) and (job_to_send := self._next_job(now_s)):
-                instructions.append(self._address(self._dispatch(job_to_send), now_s))
+                instructions.append(self._dispatch(job_to_send, now_s))
         return instructions
 
     def abandon(self, now_s: float) -> list[Instruction]:
@@ -396,18 +396,15 @@ class Coordinator:
     def _new_job(self, kind: StepKind, steps: list[Step], losses: int = 0) -> _Job:
         return _Job(next(self._job_numbers), kind, _by_key(steps), losses)
 
-    def _dispatch(self, job: _Job) -> Dispatch:
+    def _dispatch(self, job: _Job, now_s: float) -> Dispatch:
         attempt = AttemptId(job.number, job.attempts + 1)
-        size = len(job.unfinished)
         rate = (self._rules.max_rate or 0) / max(1, self._most_out)
+        worker = self._roster.choose(job.trail, (each.worker for each in self._out.values()), now_s)
         history = job.losses, attempt.number, job.stalled_at, job.stalls, job.trail
-        self._out[attempt] = _Job(job.number, job.kind, job.unfinished, *history, size, rate)
-        return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate or None)
-
-    def _address(self, dispatch: Dispatch, now_s: float) -> Dispatch:
-        job = self._out[dispatch.attempt]
-        job.worker = self._roster.choose(job.trail, (each.worker for each in self._out.values()), now_s)
-        return dispatch._replace(worker=job.worker)
+        self._out[attempt] = _Job(
+            job.number, job.kind, job.unfinished, *history, len(job.unfinished), rate, worker
+        )
+        return Dispatch(attempt, job.kind, list(job.unfinished.values()), rate or None, worker)
 
 
 def _by_key(steps: list[Step]) -> dict[_Key, Step]:

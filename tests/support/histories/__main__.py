@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event, Lock
 
-from outhaul.demo.servers import isolated_environment, run_minio
+from benchmarks.minio import run_minio
+from outhaul.demo.servers import isolated_environment
 from tests.support.command import OUTHAUL
 from tests.support.histories.judge import KILLED, PROMISES
 from tests.support.histories.player import play, shrink

@@ -26,10 +26,10 @@ class RetriesWithNoCondition(Coordinator):
 
     breaks = "a later write is never undone"
 
-    def _dispatch(self, job):
+    def _dispatch(self, job, now_s):
         if job.attempts and job.kind == "copy":
             job.unfinished = {key: step._replace(expect=ANYTHING) for key, step in job.unfinished.items()}
-        return super()._dispatch(job)
+        return super()._dispatch(job, now_s)
 
 
 class ForgetsRepeatedAsks(Coordinator):

@@ -7,26 +7,23 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from outhaul_core.errors import RequestError, warn
 
 MAX_LINE_CHARS = 1 << 20
 MAX_TOML_CHARS = 1 << 20
 MAX_KEY_PARTS = 20
-_CHUNK_BYTES = 1 << 16
+MAX_HELD_BYTES = 64 << 20
+_PIECE = 1 << 16
 
-_NARROW = ["ascii", "utf_8", "cp1252"]  # in order of preference
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _NOT_TEXT = {
     b"PK\x03\x04": ("a spreadsheet or a zip archive", "save it as CSV UTF-8"),
     b"\xd0\xcf\x11\xe0": ("an Excel workbook", "save it as CSV UTF-8"),
     b"\x1f\x8b": ("compressed with gzip", "unpack it first"),
     b"PAR1\x15": ("a Parquet file", "export it as CSV"),
 }
-# How Cyrillic, Japanese and UTF-8 show when they are read as Windows-1252.
-_NOT_WESTERN = re.compile("[^\0-\x7f]{4}|ƒ|[Â-ß][^\0-\x7fÀ-ÿ]|[à-ï][^\0-\x7fÀ-ÿ]{2}")
-UNDECODED = "\udc81"  # stands for bytes that are not text in the file's encoding
+UNDECODED = "\udc81"  # stands for bytes of a stream that are not UTF-8
 _TOML_TEXT = re.compile(  # strings of the four kinds, closed or not, and comments
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
     r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
@@ -40,71 +37,53 @@ _PLAIN_NUMBER = re.compile(r"-|-\d+(\.\d+)?([eE][+-]?\d+)?")
 codecs.register_error("outhaul.mark", lambda error: (UNDECODED, getattr(error, "end", 0)))
 
 
-class Decoder:
-    """Text from bytes that arrive in pieces. The first piece that is not ASCII settles the encoding."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._held = b""
-        self._may_be_wide = True
-        self._encoding = "ascii"
-        self._codec = codecs.getincrementaldecoder("ascii")()
-
-    def decode(self, data: bytes, final: bool = False) -> str:
-        if self._encoding == "ascii":
-            self._held += data
-            if not (final or _ends_between_characters(self._held)):
-                return ""
-            data, self._held = self._held, b""
-            self._encoding = _encoding_of(data, self._name, self._may_be_wide)
-            self._may_be_wide = False
-            self._codec = codecs.getincrementaldecoder(self._encoding)("outhaul.mark")
-        text = self._codec.decode(data, final)
-        return _NOT_WESTERN.sub(UNDECODED, text) if self._encoding == "cp1252" else text
-
-
-def _ends_between_characters(data: bytes) -> bool:
-    is_enough = b"\n" in data or b"\r" in data or (len(data) >= 16 and len(data) % 4 == 0)
-    return (is_enough and data[-1:].isascii()) or len(data) > 4 * MAX_LINE_CHARS
-
-
-def _encoding_of(sample: bytes, name: str, may_be_wide: bool) -> str:
+def to_text(data: bytes, name: str) -> str:
+    """The text of a whole file."""
     from charset_normalizer import from_bytes
 
-    for magic, (kind, hint) in _NOT_TEXT.items():
-        if sample.startswith(magic):
-            raise RequestError(f"{name} is {kind}, not text", hint)
-    # The library judges prose, and paths are not: at its own threshold it rejects valid UTF-8, and its own
-    # ranking reads some ASCII as Chinese. So it rejects only what is mostly unprintable, as UTF-16 is when
-    # read as UTF-8, and the choice among the rest is fixed.
-    matches = from_bytes(
-        sample,
+    # The library judges prose, and paths are not: shown more than a byte, it takes one short UTF-8 manifest
+    # in fifteen for another encoding. Shown one, it goes by the mark, and by what decodes the whole.
+    match = from_bytes(
+        data,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
         steps=1,
-        threshold=2 if may_be_wide else math.inf,
-        cp_isolation=_NARROW + _WIDE if may_be_wide else _NARROW,
+        chunk_size=1,
+        threshold=math.inf,
         preemptive_behaviour=False,
-    )
-    fitting = [match for match in matches if match.encoding in _NARROW or "Basic Latin" in match.alphabets]
-    if not fitting:
-        return "utf_8"  # the lines that are not will be refused by their numbers
-    best = min(fitting, key=lambda match: [*_NARROW, match.encoding].index(match.encoding))
-    if best.encoding == "cp1252":
+    ).best()
+    if match is None:
+        raise RequestError(f"{name} holds bytes of an unknown encoding", "save the file as UTF-8")
+    if match.encoding == "cp1252":
         warn(f"{name} is not UTF-8; reading it as Windows-1252, so check its accented names")
-    elif best.encoding in _WIDE and not best.bom:
-        warn(f"{name} has no byte-order mark; reading it as {best.encoding.upper().replace('_', '-')}")
-    return best.encoding
+    return str(match)
 
 
-def decode(file: BinaryIO, name: str) -> Iterator[str]:
-    """The text of `file`, in pieces as they arrive."""
-    read = getattr(file, "read1", file.read)  # `read` would wait for a full chunk
-    decoder = Decoder(name)
-    while data := read(_CHUNK_BYTES):
+def stream_decoder() -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder("utf-8")("outhaul.mark")
+
+
+def decode(file: IO[bytes], name: str) -> Iterator[str]:
+    """The text of `file`, in pieces. A pipe, or a file too large to hold, is a stream, and so UTF-8."""
+    read = getattr(file, "read1", file.read)  # `read` would wait for a full piece
+    data = file.read(MAX_HELD_BYTES + 1) if file.seekable() else read(_PIECE)
+    for magic, (kind, hint) in _NOT_TEXT.items():
+        if data.startswith(magic):
+            raise RequestError(f"{name} is {kind}, not text", hint)
+    if file.seekable():
+        if len(data) <= MAX_HELD_BYTES:
+            text, data = to_text(data, name), b""
+            yield from (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
+            return
+        file.seek(-len(data), os.SEEK_CUR)
+        data = read(_PIECE)
+    decoder = stream_decoder()
+    while data:
         yield decoder.decode(data)
+        data = read(_PIECE)
     yield decoder.decode(b"", final=True)
 
 
-def read_lines(file: BinaryIO, name: str) -> Iterator[str]:
+def read_lines(file: IO[bytes], name: str) -> Iterator[str]:
     """The lines of `file`, each with its ending, and without the marks that files joined with cat leave."""
     return (line.lstrip("\ufeff") for line in split_lines(decode(file, name), name))
 

@@ -20,34 +20,42 @@ class Trickle:
     def read(self, _size):
         return next(self.pieces, b"")
 
+    def seekable(self):
+        return False
 
-@pytest.mark.parametrize("step", [1, 3, 1000])
+
 @pytest.mark.parametrize(
     ("encoding", "mark", "guess"),
     [
         ("utf-8", "", None),
         *[(f"utf-{kind}", "\ufeff", None) for kind in ("8", "16-le", "16-be", "32-le", "32-be")],
-        *[(f"utf-{kind}", "", f"UTF-{kind.upper()}") for kind in ("16-le", "16-be", "32-le", "32-be")],
         ("cp1252", "", "Windows-1252"),
     ],
 )
-def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, step, warnings):
-    data = (mark + "".join(LINES)).encode(encoding)
-    file = Trickle(data[at : at + step] for at in range(0, len(data), step))
+def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, warnings):
+    file = io.BytesIO((mark + "".join(LINES)).encode(encoding))
     assert list(read_lines(file, "m")) == LINES
     assert [guess in warning for warning in warnings] == ([True] if guess else [])
+
+
+def test_a_pipe_is_utf8():
+    with pytest.raises(RequestError, match=r"line 2: .*unknown encoding"):
+        list(read_lines(Trickle(["é\n".encode(), b"caf\xe9\n"]), "m"))
+
+
+def test_a_file_too_large_to_hold_is_utf8(monkeypatch):
+    monkeypatch.setattr("outhaul_core.text.MAX_HELD_BYTES", 20)
+    assert list(read_lines(io.BytesIO("".join(LINES).encode()), "m")) == LINES
+    with pytest.raises(RequestError, match=r"line 2: .*unknown encoding"):
+        list(read_lines(io.BytesIO("".join(LINES).encode("cp1252")), "m"))
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("ok\nобразец\n".encode("cp1251"), "line 2: .*unknown encoding"),
-        ("ok\nサンプル\n".encode("cp932"), "line 2: .*unknown encoding"),
-        (b"\xef\xbb\xbfok\ncaf\xe9\n", "line 1: .*unknown encoding"),
-        ("ok\ncut".encode("utf-16")[:-1], "line 1: .*unknown encoding"),
-        ("ok\n東京、".encode("cp932") + b"x\n", "line 2: .*unknown encoding"),
-        ("ok\nšťastný\n".encode() + b"caf\xe9\n", "line 2: .*unknown encoding"),
-        ("é\n".encode() * 50_000 + b"caf\xe9\n", "line 50001: .*unknown encoding"),
+        ("ok\n東京、".encode("cp932") + b"x\n", "unknown encoding.*save the file as UTF-8"),
+        ("ok\ncut".encode("utf-16")[:-1], "line 1: it holds a NUL"),
+        *[("ok\n".encode(f"utf-{kind}"), "line 1: it holds a NUL") for kind in ("16-le", "16-be", "32-le")],
         (b"s3://work/a\0s3://work/b\0", "line 1: it holds a NUL"),
         (b"PK\x03\x04\x14\0", "spreadsheet.*save it as CSV"),
         (b"\x1f\x8b\x08\0", "gzip"),
@@ -64,6 +72,9 @@ def test_what_cannot_be_read_for_certain_is_refused(data, message, warnings):
     [
         "é",
         "a\n",
+        "aЁж\n",
+        '{"source": "aMüller.bam"}\r\n',
+        "s3://work/ab/12cd/aβ-actin.bam",
         "@@##\n",
         "样本\n",
         "ÀÉÎÕÜ.txt\n",
@@ -84,6 +95,7 @@ def test_any_utf8_name_is_read_wherever_a_piece_ends(name, step):
     data = b"".join(line.encode() for line in lines[1:])
     pieces = [lines[0].encode(), *(data[at : at + step] for at in range(0, len(data), step))]
     assert list(read_lines(Trickle(pieces), "m")) == lines
+    assert list(read_lines(io.BytesIO(data), "m")) == lines[1:]
 
 
 @pytest.mark.parametrize("text", ["é\r\n", "café", "Müller’s\n", "a,n\n€5,1\n"])

@@ -8,6 +8,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, warnings_to
 from outhaul_core.files import NoSuchFileError, open_url
 from outhaul_core.storage.store import Connection
+from outhaul_core.text import decode, stream_decoder
 from outhaul_core.trace import SUCCEEDED, Task, TraceRecord
 from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.lineage import LineageStore, LineageTask
@@ -28,6 +29,7 @@ class TraceFeed:
 
     def _start_again(self) -> None:
         self._parser = TraceParser(self._url)
+        self._decoder = stream_decoder()
         self._offset = 0
         self._tail = b""
 
@@ -40,30 +42,30 @@ class TraceFeed:
             return
         try:
             with open_url(self._url, "rb", self._connection) as file:
-                if can_grow:
-                    self._seek_to_new_bytes(file)
-                while data := file.read(_CHUNK_BYTES):
-                    self._offset += len(data)
-                    self._tail = (self._tail + data)[-_REMEMBERED_BYTES:]
-                    yield from self._new(self._read(self._parser.feed(data)))
+                is_whole = final and not self._offset
+                for piece in decode(file, self._url) if is_whole else self._new_text(file):
+                    yield from self._new(self._read(self._parser.feed(piece)))
         except NoSuchFileError:
             if final and not self._offset:
                 raise
         if final:
             yield from self._close()
 
-    def _seek_to_new_bytes(self, file: IO[bytes]) -> None:
+    def _new_text(self, file: IO[bytes]) -> Iterator[str]:
         # A resumed pipeline writes its trace anew, perhaps to the same inode and already longer.
         file.seek(self._offset - len(self._tail))
         if file.read(len(self._tail)) != self._tail:
             file.seek(0)
             self._start_again()
+        while data := file.read(_CHUNK_BYTES):
+            self._offset += len(data)
+            self._tail = (self._tail + data)[-_REMEMBERED_BYTES:]
+            yield self._decoder.decode(data)
 
     def _close(self) -> Iterator[Task | Problem]:
         rows = self._read(self._parser.close())
-        last_line = self._tail.replace(b"\0", b"").replace(b"\r", b"\n").rpartition(b"\n")[2]
         has_ended = any(isinstance(row, TraceRecord) and row.status in _ENDED for row in rows)
-        if last_line.strip(b" \t\x1a") and not has_ended:
+        if self._parser.is_inside_line and not has_ended:
             yield Problem(self._url, "it ends inside a row, whose task is not published; resume the pipeline")
         else:
             yield from self._new(rows)
@@ -79,7 +81,7 @@ class TraceFeed:
                 if self._parser.columns is None:
                     raise
                 rows.append(Problem(self._url, str(error)))
-                records = self._parser.feed(b"")
+                records = self._parser.feed("")
 
     def _new(self, rows: list[TraceRecord | Problem]) -> Iterator[Task | Problem]:
         self._check_columns()

@@ -5,17 +5,16 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.tables import MAX_ROW_CHARS, MAX_TITLE_LINES, is_total, refuse_repeated_columns
-from outhaul_core.text import UNDECODED, Decoder
+from outhaul_core.text import UNDECODED, decode
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.nextflow.tracefile.cells import MISSING, CellError, CellReader, has_unit
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind
 from outhaul_telemetry.nextflow.tracefile.layout import MULTI_LINE, Layout, split_quoted
 
-_CHUNK_BYTES = 1 << 18
 _IDENTITY = ("task_id", "hash", "name", "process", "status")
 _USE_THE_ORIGINAL = "correct it, or use the file as Nextflow wrote it"
 _USE_TABS = "have Nextflow write it with tabs, and with hash first and status last in trace.fields"
@@ -24,16 +23,14 @@ _USE_TABS = "have Nextflow write it with tabs, and with hash first and status la
 def read_trace(binary_file: IO[bytes], name: str) -> Iterator[TraceRecord]:
     """The rows of a whole file, which may be gzipped. `name` stands for it in messages."""
     parser = TraceParser(name)
-    chunk = binary_file.read(_CHUNK_BYTES)
-    read = binary_file.read
+    if binary_file.seekable():
+        magic = binary_file.read(2)
+        binary_file.seek(-len(magic), 1)
+        if magic == b"\x1f\x8b":
+            binary_file = cast(IO[bytes], gzip.GzipFile(fileobj=binary_file, mode="rb"))
     try:
-        if chunk.startswith(b"\x1f\x8b") and binary_file.seekable():
-            binary_file.seek(-len(chunk), 1)
-            read = gzip.GzipFile(fileobj=binary_file, mode="rb").read
-            chunk = read(_CHUNK_BYTES)
-        while chunk:
-            yield from parser.feed(chunk)
-            chunk = read(_CHUNK_BYTES)
+        for piece in decode(binary_file, name):
+            yield from parser.feed(piece)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise RequestError(f"{name} is a damaged gzip file ({error})", "copy it again") from None
     yield from parser.close()
@@ -43,12 +40,11 @@ class TraceParser:
     """Reads a file that is still growing: `feed` it each new piece, and `close` it at the end.
 
     Only complete rows come out. Where `script` or `env` ends the row, it is known to be complete only
-    when the next begins. After a RequestError for one row, `feed(b"")` goes on with the next.
+    when the next begins. After a RequestError for one row, `feed("")` goes on with the next.
     """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._decoder = Decoder(name)
         self._newline = self._rest = ""
         self._waiting: deque[str] = deque()
         self._line_number = 0
@@ -59,12 +55,16 @@ class TraceParser:
         """None until the header has arrived."""
         return self._table.layout.columns if self._table else None
 
-    def feed(self, data: bytes) -> Iterator[TraceRecord]:
-        self._split(data, final=False)
+    @property
+    def is_inside_line(self) -> bool:
+        return bool(self._rest.strip(" \t\r\0\x1a"))
+
+    def feed(self, piece: str) -> Iterator[TraceRecord]:
+        self._split(piece, final=False)
         return self._drain()
 
     def close(self) -> Iterator[TraceRecord]:
-        self._split(b"", final=True)
+        self._split("", final=True)
         yield from self._drain()
         if last := self._rest.lstrip("\ufeff").rstrip("\r\x1a\0"):
             yield from self._take_unfinished(last)
@@ -72,8 +72,8 @@ class TraceParser:
             raise self._no_header()
         yield from self._table.finish()
 
-    def _split(self, data: bytes, final: bool) -> None:
-        text = self._rest + self._decoder.decode(data, final)
+    def _split(self, piece: str, final: bool) -> None:
+        text = self._rest + piece
         # A lone CR ends lines only in a file whose first line ends so. Elsewhere it is part of a script.
         if not self._newline and (end := re.search(r"\n|\r(?=[^\r\n])" + (r"|\r" if final else ""), text)):
             self._newline = end[0]

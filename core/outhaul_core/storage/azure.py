@@ -23,7 +23,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_core.storage.threads import checkpoint, pause
+from outhaul_core.threads import checkpoint, pause
 
 _MAX_PUT_BYTES = 5000 << 20
 _FAULTS = {

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
+import uvloop
+
 from outhaul_core import urls
 from outhaul_core.errors import UnreachableError, warnings_to
 from outhaul_core.pacer import RetryPolicy
@@ -27,7 +29,7 @@ class BlockingStores:
         self._paced = PacedStores(Stores(connection), RetryPolicy(), stall_timeout_s)
         self._has_answered = False
         self._lock = threading.Lock()
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()  # asyncio's own resolves names on a pool: see `threads`
         self._thread = threading.Thread(target=self._loop.run_forever, name="outhaul-blocking", daemon=True)
         self._thread.start()
 

@@ -8,11 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from outhaul_core import urls
+from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, OuthaulError, StoreError
-from outhaul_core.storage import progress
 from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
-from outhaul_core.storage.threads import Threads
+from outhaul_core.threads import Threads
 
 T = TypeVar("T")
 

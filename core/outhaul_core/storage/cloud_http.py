@@ -7,7 +7,7 @@ from typing import Any
 from requests import PreparedRequest, Response, Session
 from requests.adapters import HTTPAdapter
 
-from outhaul_core.storage import progress
+from outhaul_core import progress
 from outhaul_core.storage.cloud import LARGE_BYTES, WatchedBytes
 
 

@@ -1,12 +1,12 @@
 """The checksums that outhaul computes itself, for bytes that pass through it."""
 
-import asyncio
 import base64
 import hashlib
 import zlib
 from importlib import import_module
 
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.threads import in_thread
 
 ALGORITHMS = ("CRC32", "SHA1", "SHA256")
 HASH_OFF_LOOP_BYTES = 256 * 1024
@@ -41,7 +41,7 @@ class Digest:
 async def of_body(algorithm: str, data: bytes) -> str:
     """In base64. Some of S3's algorithms need a package that may be missing, which is an `ImportError`."""
     is_small = len(data) < HASH_OFF_LOOP_BYTES
-    value = _digest(algorithm, data) if is_small else await asyncio.to_thread(_digest, algorithm, data)
+    value = _digest(algorithm, data) if is_small else await in_thread(_digest, algorithm, data)
     return base64.b64encode(value).decode()
 
 

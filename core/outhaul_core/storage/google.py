@@ -39,7 +39,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_core.storage.threads import checkpoint
+from outhaul_core.threads import checkpoint
 
 MAX_COMPOSE_SOURCES = 32
 _ONCE = {"retry": None, "timeout": TIMEOUT_S}

@@ -10,10 +10,9 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from outhaul_core import urls
+from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
 from outhaul_core.pacer import Pacers, RateLimit, RetryPolicy, WakingClock
-from outhaul_core.storage import progress
 from outhaul_core.storage.local.drafts import DRAFT_NAME
 from outhaul_core.storage.store import (
     Entry,

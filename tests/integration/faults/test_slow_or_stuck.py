@@ -12,7 +12,7 @@ import pytest
 import uvloop
 
 import outhaul
-from outhaul_core.storage import progress
+from outhaul_core import progress
 from outhaul_core.storage.azure import AzureStore
 from outhaul_core.storage.google import GoogleStore
 from outhaul_core.storage.store import ABSENT, Connection, Properties
@@ -48,7 +48,7 @@ def test_a_local_copy_that_outlasts_the_stall_timeout_is_made_once(tmp_path, mon
 
 
 def test_a_local_copy_that_hangs_ends_the_run_and_never_lands_late(tmp_path, monkeypatch):
-    monkeypatch.setattr("outhaul_core.storage.threads.ABANDON_AFTER_S", 0.1)
+    monkeypatch.setattr("outhaul_core.threads.ABANDON_AFTER_S", 0.1)
     monkeypatch.setattr("outhaul_workers.embedded.executor.GRACE_S", 0)
     mended, hanging = threading.Event(), set()
     with_a_disk_that(monkeypatch, lambda: (hanging.add(threading.current_thread()), mended.wait(60)))
@@ -66,7 +66,7 @@ def test_a_local_copy_that_hangs_ends_the_run_and_never_lands_late(tmp_path, mon
 
 def test_a_call_that_hangs_does_not_keep_python_from_exiting():
     script = (
-        "import asyncio, threading; from outhaul_core.storage import threads; threads.ABANDON_AFTER_S = 0\n"
+        "import asyncio, threading; from outhaul_core import threads; threads.ABANDON_AFTER_S = 0\n"
         "asyncio.run(asyncio.wait_for(threads.Threads(1, 'test').run(threading.Event().wait), 0.1))"
     )
     assert (

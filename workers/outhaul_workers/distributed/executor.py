@@ -6,7 +6,6 @@ import logging
 import math
 import secrets
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from redis import TimeoutError as RedisTimeout
 from outhaul_core.errors import warn
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, AttemptId, Job, Report
+from outhaul_core.threads import Threads
 from outhaul_workers.distributed import broker, leases
 from outhaul_workers.distributed.app import App
 
@@ -42,7 +42,7 @@ class CeleryExecutor:
         self._redis = broker.connect(url)
         self._app = App(url)
         self._connection = self._app.connection_for_write()
-        self._sender = ThreadPoolExecutor(1, "outhaul-send")
+        self._sender = Threads(1, "send")
         self._outbox: asyncio.Queue[Job] = asyncio.Queue()
         self._out: dict[str, _Out] = {}
         self._to_delete: list[str] = []
@@ -78,12 +78,12 @@ class CeleryExecutor:
         if self._tasks:
             with contextlib.suppress(*broker.AWAY):  # what stays then expires
                 async with asyncio.timeout(broker.TIMEOUT_S):
-                    await asyncio.wrap_future(self._sender.submit(self._connection.collect))
+                    await self._sender.start(self._connection.collect)
                     # With the leases gone first, every report that a worker was thanked for is heard.
                     await self._delete(broker.lease_key(self._head, "*"))
                     await self._read_reports(block_ms=None)
                     await self._clear(self._head)
-        self._sender.shutdown(wait=False)
+        self._sender.close()
         await self._redis.aclose()
 
     async def _warn_of_eviction(self) -> None:
@@ -111,9 +111,7 @@ class CeleryExecutor:
             while (out := self._out.get(name)) and out.offered_s is None:
                 try:
                     offered_s = await leases.offer(self._redis, self._head, name)
-                    await asyncio.wrap_future(
-                        self._sender.submit(self._send, out.queue, name, body, offered_s)
-                    )
+                    await self._sender.start(self._send, out.queue, name, body, offered_s)
                     if out.queue != self._queue:  # its worker may die, and this head too
                         await self._redis.expire(broker.queue_key(out.queue), OWN_QUEUE_LASTS_S)
                     out.offered_s = offered_s

@@ -13,12 +13,11 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from outhaul_core import jobs, urls
+from outhaul_core import jobs, progress, urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError
 from outhaul_core.executor import Listener, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job, Opened, Outcome, Report, Result, Step, Terms
 from outhaul_core.pacer import Pacers
-from outhaul_core.storage import progress
 from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.trace import TraceRecord, copy_job_gpu_metrics

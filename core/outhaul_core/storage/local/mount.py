@@ -34,7 +34,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_core.storage.threads import Threads
+from outhaul_core.threads import Threads
 
 _MD5 = re.compile(r"[0-9a-f]{32}")
 

@@ -24,7 +24,7 @@ from outhaul_core.storage.local.versions import (
 )
 from outhaul_core.storage.local.walk import Walk, entries_under
 from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
-from outhaul_core.storage.threads import Threads, checkpoint
+from outhaul_core.threads import Threads, checkpoint
 
 T = TypeVar("T")
 

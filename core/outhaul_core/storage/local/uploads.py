@@ -14,7 +14,7 @@ from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.versions import status_of
 from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenPart
-from outhaul_core.storage.threads import checkpoint
+from outhaul_core.threads import checkpoint
 
 
 def begin(url: str, checksum_algorithm: str | None) -> Upload:

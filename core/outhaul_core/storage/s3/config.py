@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from outhaul_core.errors import Fault, RequestError
 from outhaul_core.storage.s3.errors import NoReply
 from outhaul_core.storage.store import Connection
+from outhaul_core.threads import in_thread
 from outhaul_core.urls import without_credentials
 
 if TYPE_CHECKING:
@@ -275,7 +276,7 @@ class Credentials:
     async def _fetch(self, anew: bool) -> None:
         before = self._keys
         try:
-            self._keys = _checked(self._from_environment() or await asyncio.to_thread(self._from_chain, anew))
+            self._keys = _checked(self._from_environment() or await in_thread(self._from_chain, anew))
             self._failure = "their source gives the same keys again"
         except Exception as error:  # a provider may raise anything; the keys at hand may yet serve
             self._failure = _cause(error)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from outhaul_core.storage import progress
+from outhaul_core import progress
 from outhaul_core.storage.s3.config import Address, S3Config
 from outhaul_core.storage.s3.errors import BadReply, NoReply, Untrusted
 

@@ -1,6 +1,5 @@
 """The native transport: a request is one string, signed as it is built and written to a pooled connection."""
 
-import asyncio
 import hashlib
 import hmac
 import re
@@ -15,6 +14,7 @@ from outhaul_core.storage.s3.config import Keys, S3Config
 from outhaul_core.storage.s3.errors import ON_BUCKET, Call
 from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, Pool, Reply, Request
 from outhaul_core.storage.s3.responses import read_body
+from outhaul_core.threads import in_thread
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 _needs_quoting = re.compile(r"[^A-Za-z0-9/_.~-]").search
@@ -149,7 +149,7 @@ class NativeTransport:
         elif is_tls and "content-md5" in headers:
             sha256 = "UNSIGNED-PAYLOAD"  # the signed MD5 guards the body, as with boto3
         else:
-            sha256 = (await asyncio.to_thread(hashlib.sha256, body)).hexdigest()
+            sha256 = (await in_thread(hashlib.sha256, body)).hexdigest()
         path = (path or "/") if operation in ON_BUCKET else f"{path}/{quote_key(call.key)}"
         head = signer.head(method, host, path, query, headers, sha256, time.time() + clock_offset_s)
         length = f"content-length: {len(body)}\r\n" if method in ("PUT", "POST") else ""

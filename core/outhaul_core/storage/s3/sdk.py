@@ -4,7 +4,6 @@ The SDK builds, signs and sends the request and parses the reply, so this is a s
 engine. It also brings proxies, access points and directory buckets.
 """
 
-import asyncio
 import base64
 import contextlib
 import hashlib
@@ -20,9 +19,8 @@ from botocore import exceptions
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 
-from outhaul_core import urls
+from outhaul_core import progress, urls
 from outhaul_core.errors import Fault
-from outhaul_core.storage import progress
 from outhaul_core.storage.s3.config import Keys, S3Config, new_session
 from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, NoReply, Untrusted
 from outhaul_core.storage.s3.http import (
@@ -33,7 +31,7 @@ from outhaul_core.storage.s3.http import (
     connection_limit,
 )
 from outhaul_core.storage.s3.responses import ECHOED_KEY, Listing, bare_etag, trouble
-from outhaul_core.storage.threads import Threads
+from outhaul_core.threads import Threads
 
 # boto3 spends some 2 ms of CPU on a request, so more threads would only queue for the interpreter.
 MAX_THREADS = 64
@@ -86,11 +84,7 @@ class SdkTransport:
         self._current = threading.local()  # what the SDK's events need to know of this thread's call
 
     async def send(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> Reply:
-        sending = asyncio.ensure_future(self._threads.run(self._send, call, region, keys, clock_offset_s))
-        try:
-            return await asyncio.shield(sending)
-        finally:
-            sending.cancel()  # and not awaited, since a request leaves nothing to clear up
+        return await self._threads.start(self._send, call, region, keys, clock_offset_s)
 
     async def close(self) -> None:
         self._threads.close()

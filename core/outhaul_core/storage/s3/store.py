@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
-from outhaul_core import urls
+from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage import digests, progress
+from outhaul_core.storage import digests
 from outhaul_core.storage.s3 import errors, responses
 from outhaul_core.storage.s3.config import Credentials, Keys, S3Config, is_region
 from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, ErrorReply, NoReply

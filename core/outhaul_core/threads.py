@@ -1,4 +1,8 @@
-"""Blocking calls on a store's own threads."""
+"""Blocking calls from an event loop, on daemon threads.
+
+A `ThreadPoolExecutor`, such as the one behind `asyncio.to_thread`, refuses work once the main thread has
+ended, and a call of its that hung on a dead mount would never let Python exit.
+"""
 
 import asyncio
 import contextvars
@@ -6,12 +10,12 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import closing
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
-from outhaul_core.storage import progress
+from outhaul_core import progress
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 ABANDON_AFTER_S = 5
@@ -19,8 +23,6 @@ _cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("ca
 
 
 class Threads:
-    """Not a `ThreadPoolExecutor`: one of its calls that hung on a dead mount would never let Python exit."""
-
     def __init__(self, count: int, name: str) -> None:
         self._most, self._name = count, f"outhaul-{name}"
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
@@ -28,36 +30,43 @@ class Threads:
         self._started = 0
         self._is_closed = False
 
-    async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def start(self, call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        """If the future is cancelled, a call that has begun is left behind."""
+        return asyncio.wrap_future(self._queue(contextvars.copy_context().run, call, *arguments))
+
+    async def run(self, call: Callable[..., T], *arguments: Any) -> T:
         """The result of `call`. If cancelled, it waits a while for the call to end, and to clear up.
 
         A call that outlasts that wait is left behind, and ends at its next `checkpoint`.
         """
-        if self._is_closed:
-            raise RuntimeError("the store is closed")
-        context, cancelled, queued = contextvars.copy_context(), threading.Event(), Future[T]()
+        context, cancelled = contextvars.copy_context(), threading.Event()
         context.run(_cancelled.set, cancelled)
-        self._calls.put((queued, partial(context.run, call, *args, **kwargs)))
-        if not self._idle.acquire(blocking=False) and self._started < self._most:
-            self._started += 1
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        queued: Future[T] = self._queue(context.run, call, *arguments)
         result = asyncio.wrap_future(queued)
         try:
-            await asyncio.wait([result])
+            return await asyncio.shield(result)
         except asyncio.CancelledError:
             cancelled.set()
             queued.cancel()
-            try:
-                await asyncio.wait([result], timeout=ABANDON_AFTER_S)
-            finally:
-                result.cancel()  # nobody is left to hear of its error
+            await asyncio.wait([result], timeout=ABANDON_AFTER_S)
             raise
-        return result.result()
+        finally:
+            result.cancel()  # nobody is left to hear of its error
 
     def close(self) -> None:
         self._is_closed = True
         for _ in range(self._started):
             self._calls.put(None)
+
+    def _queue(self, call: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        if self._is_closed:
+            raise RuntimeError("the store is closed")
+        queued = Future[Any]()
+        self._calls.put((queued, partial(call, *arguments)))
+        if not self._idle.acquire(blocking=False) and self._started < self._most:
+            self._started += 1
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        return queued
 
     def _work(self) -> None:
         while self._make_next_call():
@@ -74,6 +83,12 @@ class Threads:
             except BaseException as error:
                 queued.set_exception(error)
         return True
+
+
+def in_thread(call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    """In place of `asyncio.to_thread`. Each call has a thread of its own."""
+    with closing(Threads(1, "call")) as threads:
+        return threads.start(call, *arguments)
 
 
 def checkpoint() -> None:

@@ -14,11 +14,10 @@ from outhaul_core.trace import TraceRecord
 NOTICE_MS = 180_000  # the longest warning of a reclaim, and some room for clocks that differ
 
 Lookup = Callable[[Collection[str]], Mapping[str, History]]
+Annotate = Callable[[list[TraceRecord]], list[TraceRecord]]
 
 
-def spot_lookup(
-    cloud: str, connection: Connection, location: str | None = None
-) -> Callable[[list[TraceRecord]], list[TraceRecord]]:
+def spot_lookup(cloud: str, connection: Connection, location: str | None = None) -> Annotate:
     """A function that annotates a pipeline's tasks by their native ids, as Nextflow writes those.
 
     `cloud` is aws, google or azure, and `location` is as `--batch-location`. A lookup that fails warns, and

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from outhaul.settings.fields import Settings
+from outhaul_batch.spot import Annotate
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import Task
 from outhaul_publisher.ledger.database import RunLock
@@ -20,7 +21,7 @@ PLATFORM_WAIT_S = 600.0  # no publish waits on this, and a large pipeline takes 
 _TASKS_A_TRANSACTION = 1000  # few enough that a publish in the same folder is not held up
 
 
-def keep_as_run(ledger: Ledger, tasks: Iterable[Task], settings: Settings) -> RunRow:
+def keep_as_run(ledger: Ledger, tasks: Iterable[Task], settings: Settings, annotate: Annotate) -> RunRow:
     """All of `tasks`, or none and no run."""
     for dead in ledger.runs():
         if dead.kind == "ingest" and dead.state == "interrupted":
@@ -30,7 +31,8 @@ def keep_as_run(ledger: Ledger, tasks: Iterable[Task], settings: Settings) -> Ru
         run = ledger.begin(run_id, settings.run_name, "ingest", {"labels": settings.labels})
         undo.callback(ledger.forget, run)
         while batch := list(islice(remaining, _TASKS_A_TRANSACTION)):
-            ledger.add_tasks(run, batch)
+            pairs = zip(batch, annotate([task.record for task in batch]), strict=True)
+            ledger.add_tasks(run, [Task(record=record, meta=task.meta) for task, record in pairs])
         if not ledger.task_counts(run):
             raise RequestError("the trace lists no task", "ingest it once a task has ended")
         ledger.end(run, "succeeded", time.monotonic() - began_s)

@@ -10,9 +10,9 @@ from outhaul_core.trace import TraceRecord
 from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.ledger import Ledger, NoRuns
 from outhaul_publisher.ledger.rows import RunRow
-from outhaul_telemetry.features.joining import gather
+from outhaul_telemetry.features.joining import join_table
 from outhaul_telemetry.features.script import add_script_features
-from outhaul_telemetry.features.tables import read_tables
+from outhaul_telemetry.features.tables import read_table
 from outhaul_telemetry.predict.model import Model
 from outhaul_telemetry.predict.rows import target_column
 
@@ -30,12 +30,14 @@ def tasks_from(
     records: list[TraceRecord] = []
     for name in names:
         if "://" in name or os.path.exists(name):
-            records += read_tables([name], connection=settings.connection)
+            records += read_table(name, settings.connection)
         else:
             records += _of_run(name, settings)
     if not names:
         records = _of_all_runs(settings, latest_only)
-    return gather(records, (), joined, connection=settings.connection)
+    for table, key in joined:
+        records = join_table(records, table, key, settings.connection)
+    return records
 
 
 def _of_run(name: str, settings: Settings) -> list[TraceRecord]:

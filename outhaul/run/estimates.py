@@ -19,7 +19,7 @@ from outhaul_telemetry.predict.publish_time import (
 def estimate_time(earlier: Ledger, plan: Plan, work: Workload) -> TimeEstimate:
     history, settings = runs_like(earlier, plan), plan.run.settings
     if history and plan.run.has_broker and not settings.get("workers"):
-        work = work._replace(workers=history[0].workers)  # a standing pool is taken to be as it last was
+        work = work._replace(workers=history[0].work.workers)  # a standing pool is taken to be as it was
     estimate = estimate_seconds(history, work)
     if estimate.seconds and (rate := settings.get("max_rate")):
         return estimate._replace(seconds=max(estimate.seconds, (work.requests or work.copied) / rate))
@@ -62,6 +62,5 @@ def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:
     # This machine adds processes by itself, which a dry run cannot foresee, so it counts as was asked.
     workers = (jobs.workers if run.has_broker else run.settings.get("workers")) or 1
     done = ledger.summary(run)
-    return PastRun(
-        done.copied, done.skipped, done.bytes, jobs.largest_bytes, jobs.requests, workers, run.seconds
-    )
+    work = Workload(done.copied, done.skipped, done.bytes, jobs.largest_bytes, jobs.requests, workers)
+    return PastRun(work, run.seconds)

@@ -44,16 +44,16 @@ def ingest(trace: str, fusion: bool, cloud: str | None, write_meta: bool, **flag
     settings = load_settings(Flags(flags))
     if settings.with_tower:
         PlatformClient(os.environ)  # a missing token is better told before the reading than after it
+    annotate = spot_lookup(cloud, settings.connection, settings.batch_location) if cloud else list
     tasks = read_tasks(
         trace,
         work_dir=settings.work_dir,
         fusion=fusion,
         connection=settings.connection,
         write_meta=write_meta,
-        enrich=spot_lookup(cloud, settings.connection, settings.batch_location) if cloud else None,
     )
     with Ledger(state_folder(settings.state_dir)) as ledger:
-        run = keep_as_run(ledger, tasks, settings)
+        run = keep_as_run(ledger, tasks, settings, annotate)
         summary = ledger.ingest_summary(run)
         if settings.as_json:
             print(json.dumps(summary.as_dict()), flush=True)

@@ -29,10 +29,9 @@ def trace(run: str | None, format: str, fields: str | None, raw: bool, **flags: 
     """
     from outhaul_telemetry.nextflow.tracefile.writing import write_jsonl, write_trace
 
-    chosen = [field.strip() for field in fields.split(",")] if fields else None
     with opened(flags) as (ledger, _):
         records = ledger.trace(ledger.find(run))
         if format == "jsonl":
-            write_jsonl(records, sys.stdout, chosen)
+            write_jsonl(records, sys.stdout, fields)
         else:
-            write_trace(records, sys.stdout, chosen, raw)
+            write_trace(records, sys.stdout, fields, raw)

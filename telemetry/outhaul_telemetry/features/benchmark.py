@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
@@ -32,12 +33,7 @@ class Benchmark(NamedTuple):
     gpu_mem_bw: float | None = None
 
 
-def benchmark(
-    node_type: str | None = None,
-    *,
-    seconds: float = 3,
-    folder: str | os.PathLike[str] = ".",
-) -> Benchmark:
+def benchmark(node_type: str | None = None, *, seconds: float = 3, folder: str = ".") -> Benchmark:
     """Measure for about `seconds`, on the disk that holds `folder`. `node_type` defaults to the host."""
     if not 0 < seconds <= 600:
         raise RequestError(f"cannot benchmark for {seconds:g} s", "give a time up to 10 minutes")
@@ -48,7 +44,7 @@ def benchmark(
     try:
         read, write = _disk_rates(folder, each_s)
     except OSError as error:
-        warn(f"the disk is not measured: cannot write in {os.fspath(folder)} ({error.strerror})")
+        warn(f"the disk is not measured: cannot write in {folder} ({error.strerror})")
         read = write = None
     return Benchmark(
         node_type=node_type or socket.gethostname(),
@@ -69,17 +65,14 @@ def write_benchmark(result: Benchmark, out: IO[str]) -> None:
 
 def _best_s(work: Callable[[], object], seconds: float) -> float:
     """The quickest pass is the one that other processes disturbed least."""
-    best, deadline = float("inf"), time.perf_counter() + seconds
-    while True:
-        start = time.perf_counter()
-        work()
-        end = time.perf_counter()
-        best = min(best, end - start)
-        if end >= deadline:
-            return best
+    timer, deadline = timeit.Timer(work), time.perf_counter() + seconds
+    best = timer.timeit(1)
+    while time.perf_counter() < deadline:
+        best = min(best, timer.timeit(1))
+    return best
 
 
-def _disk_rates(folder: str | os.PathLike[str], seconds: float) -> tuple[float | None, float]:
+def _disk_rates(folder: str, seconds: float) -> tuple[float | None, float]:
     block = bytearray(os.urandom(_BLOCK_BYTES))  # which no file system can compress
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         written, start = 0, time.perf_counter()

@@ -7,7 +7,7 @@ from statistics import median
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import Feature, TraceRecord
-from outhaul_telemetry.features.tables import Location, read_tables
+from outhaul_telemetry.features.tables import Location, read_table
 from outhaul_telemetry.predict.rows import label, row_of
 
 _NODE_KEYS = ("node_type", "machineType", "hostname")  # the first that the table lists wins
@@ -17,25 +17,10 @@ def with_features(record: TraceRecord, features: Mapping[str, Feature]) -> Trace
     return record.model_copy(update={"features": {**(record.features or {}), **features}})
 
 
-def gather(
-    records: Iterable[TraceRecord] = (),
-    tables: Iterable[Location] = (),
-    joins: Iterable[tuple[Location, str | None]] = (),
-    *,
-    connection: Connection | None = None,
-) -> list[TraceRecord]:
-    """Runs' records and tables' rows together, with each of `joins`, a table and its key, applied in turn."""
-    gathered = [*records, *read_tables(tables, connection=connection)]
-    for table, key in joins:
-        gathered = join_table(gathered, table, key, connection=connection)
-    return gathered
-
-
 def join_table(
     records: Sequence[TraceRecord],
     table: Location,
     key: str | None = None,
-    *,
     connection: Connection | None = None,
 ) -> list[TraceRecord]:
     """Add the features of the table's row with the same `key`. A task's own values are kept.
@@ -44,7 +29,7 @@ def join_table(
     machine type or host name.
     """
     name, their_key = os.fspath(table), key or "node_type"
-    index = _index(read_tables([table], connection=connection), their_key, name)
+    index = _index(read_table(table, connection), their_key, name)
     joined = []
     unmatched: list[str] = []
     for record in records:
@@ -78,11 +63,10 @@ def _index(rows: Iterable[TraceRecord], key: str, name: str) -> dict[str, dict[s
         raise RequestError(
             f"{name} has no values in a column named {key!r}", "join on a column of both tables"
         )
-    if disputed := sorted(
-        {c for group in groups.values() for c, values in group.items() if len({*values}) > 1}
-    ):
+    disputed = {column for group in groups.values() for column in group if len({*group[column]}) > 1}
+    if disputed:
         what = "numbers are joined by their median, and text is left out"
-        warn(f"rows of {name} with the same {key} differ in {', '.join(disputed)}: {what}")
+        warn(f"rows of {name} with the same {key} differ in {', '.join(sorted(disputed))}: {what}")
     return {
         text: {column: value for column, values in group.items() if (value := _settled(values)) is not None}
         for text, group in groups.items()

@@ -21,20 +21,11 @@ from outhaul_core.tables import (
 )
 from outhaul_core.text import read_lines
 from outhaul_core.trace import Feature
-from outhaul_telemetry.nextflow.tracefile.cells import MISSING, parse_feature
+from outhaul_telemetry.nextflow.tracefile.cells import MISSING, parse_feature, spellings
 
 MAX_COLUMNS = 1000
 _SAMPLE_ROWS = 50
 _COMMENTS = ("# ", "sep=", "```")
-_SPACES = "'’ \xa0\u202f"
-_NUMBERS = {
-    mark: re.compile(
-        rf"[+-]?(?:\d+|[1-9]\d{{0,2}}([{group}{_SPACES}])(?:\d{{2,3}}\1)*\d{{3}}|(?=[{mark}]))"
-        rf"(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?",
-        re.ASCII,
-    )
-    for mark, group in (".,", ",.")
-}
 _NARROW = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
 _UNIT = re.compile(r"-?|\(.*\)|\[.*\]")
 
@@ -44,16 +35,29 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-class PlainTable(NamedTuple):
-    name: str
-    separator: str
-    header: Line
-    lines: list[Line]
+class PlainTable:
+    def __init__(self, content: bytes, name: str) -> None:
+        """Finds the separator and the header among the lines of a file."""
+        text = list(read_lines(io.BytesIO(content), name))
+        self.name = name
+        self.separator = max("\t;,|", key=lambda candidate: _agreement(text, candidate))
+        if not (lines := list(_lines(text, self.separator, name))):
+            raise RequestError(f"{name} is empty", "give a header and at least one row")
+        # A title above the header has fewer cells than the rows below.
+        filled = [sum(map(bool, line.cells)) for line in lines[:_SAMPLE_ROWS]]
+        usual = max(median_low(filled), min(2, max(filled)))
+        at = next(
+            at for at, count in enumerate(filled) if count + (count > 1 and not lines[at].cells[0]) >= usual
+        )
+        if at and filled[at - 1] > 1 and any(map(is_number, lines[at].cells)):
+            at -= 1  # a header that lacks a title: the rows will be refused for their width
+        self.header, *self.lines = lines[at:]
+        self.header.cells[0] = self.header.cells[0].removeprefix("#").strip()
 
     def columns(self) -> dict[str, list[str]]:
         """The cells under each title."""
         titles = self.header.cells
-        if all(not isinstance(parse_feature(title), str) for title in titles if title):
+        if all(is_number(title) for title in titles if title):
             message = f"{self.name}, line {self.header.number}, holds numbers where the header should be"
             raise RequestError(message, "begin with a line that names the columns")
         refuse_repeated_columns(titles, self.name)
@@ -77,55 +81,27 @@ class PlainTable(NamedTuple):
 
     def values(self, title: str, cells: Sequence[str]) -> list[Feature | None]:
         """A column's values. Its cells together tell whether a comma marks decimals or thousands."""
-        present = {cell for cell in cells if cell not in MISSING}
-        readings = {
-            mark: {cell: _number(cell, mark) for cell in present}
-            for mark, shape in _NUMBERS.items()
-            if all(len(cell) <= 40 and shape.fullmatch(cell) for cell in present)
-        }
-        if len(readings) == 2 and (odd := [c for c in cells if readings["."].get(c) != readings[","].get(c)]):
-            mark = self._decimal_mark()
-            if mark is None and self.separator != ";" and "," not in odd[0]:
-                mark = "."
-            if mark is None:
-                message = f"{self.name}: {title} holds {odd[0]!r}, which could be a decimal or thousands"
+        spelled = {cell: spellings(cell) for cell in cells if cell not in MISSING}
+        marks = [mark for mark in ".," if all(mark in found for found in spelled.values())]
+        odd = next((cell for cell, found in spelled.items() if len({*found.values()}) > 1), None)
+        if len(marks) == 2 and odd:
+            marks = self._decimal_marks()
+            if len(marks) != 1 and self.separator != ";" and "," not in odd:
+                marks = ["."]
+            if len(marks) != 1:
+                message = f"{self.name}: {title} holds {odd!r}, which could be a decimal or thousands"
                 raise RequestError(message, "write numbers without thousands marks, as 1234.5")
-            readings = {mark: readings[mark]}
-        reading = next(iter(readings.values()), None) or {cell: parse_feature(cell) for cell in present}
-        return [reading.get(cell) for cell in cells]
+        values = {cell: parse_feature(found[marks[0]] if marks else cell) for cell, found in spelled.items()}
+        return [values.get(cell) for cell in cells]
 
-    def _decimal_mark(self) -> str | None:
-        """The mark that the rest of the table leaves no doubt about."""
-        marks = set()
-        for _, cells in self.lines[:1000]:
-            for cell in cells:
-                if len(fits := [mark for mark, shape in _NUMBERS.items() if shape.fullmatch(cell)]) == 1:
-                    marks.add(fits[0])
-        return marks.pop() if len(marks) == 1 else None
+    def _decimal_marks(self) -> list[str]:
+        """Those that some cell of the table leaves no doubt about."""
+        spelled = (spellings(cell) for line in self.lines[:1000] for cell in line.cells)
+        return list({mark for found in spelled if len(found) == 1 for mark in found})
 
 
-def plain_table(content: bytes, name: str) -> PlainTable:
-    """Finds the separator and the header among the lines of a file."""
-    text = list(read_lines(io.BytesIO(content), name))
-    separator = max("\t;,|", key=lambda candidate: _agreement(text, candidate))
-    lines = list(_lines(text, separator, name))
-    if not lines:
-        raise RequestError(f"{name} is empty", "give a header and at least one row")
-    # A title above the header has fewer cells than the rows below.
-    filled = [sum(map(bool, line.cells)) for line in lines[:_SAMPLE_ROWS]]
-    usual = max(median_low(filled), min(2, max(filled)))
-    at = next(
-        at for at, count in enumerate(filled) if count + (count > 1 and not lines[at].cells[0]) >= usual
-    )
-    if at and len(lines[at - 1].cells) > 1 and filled[at - 1] > 1 and _has_number(lines[at]):
-        at -= 1  # a header that lacks a title: the rows will be refused for their width
-    header = lines[at]
-    header.cells[0] = header.cells[0].removeprefix("#").strip()
-    return PlainTable(name, separator, header, lines[at + 1 :])
-
-
-def _has_number(line: Line) -> bool:
-    return any(not isinstance(parse_feature(cell), str) for cell in line.cells)
+def is_number(cell: str) -> bool:
+    return not isinstance(parse_feature(cell), str)
 
 
 def _lines(text: Sequence[str], separator: str, name: str) -> Iterator[Line]:
@@ -151,7 +127,7 @@ def _row(line: str, separator: str, rest: Iterator[str]) -> list[str]:
 
 def _tidy(cell: str) -> str:
     cell = cell.strip().strip("\u200b")
-    if not cell.isascii() and not isinstance(parse_feature(narrow := cell.translate(_NARROW)), str):
+    if not cell.isascii() and is_number(narrow := cell.translate(_NARROW)):
         return narrow
     return cell
 
@@ -164,8 +140,3 @@ def _agreement(text: Sequence[str], separator: str) -> int:
     with suppress(csv.Error):
         widths.update(map(len, islice(filled, _SAMPLE_ROWS)))
     return max((count for width, count in widths.items() if width > 1), default=0)
-
-
-def _number(cell: str, mark: str) -> Feature:
-    grouping = _SPACES + ("," if mark == "." else ".")
-    return parse_feature("".join(c for c in cell if c not in grouping).replace(",", "."))

@@ -14,23 +14,18 @@ from typing import IO
 from outhaul_core.errors import RequestError, warn, warnings_to
 from outhaul_core.trace import COPY_PROCESS, Feature, Task
 from outhaul_telemetry.features.joining import with_features
-from outhaul_telemetry.features.plain import Line, plain_table
-from outhaul_telemetry.nextflow.tracefile.cells import parse_feature
+from outhaul_telemetry.features.plain import Line, PlainTable, is_number
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS
 from outhaul_telemetry.predict.rows import process_of
 
 MAX_OUTPUT_BYTES = 1 << 20
 _MAX_WARNINGS = 5
+_PARALLEL = 8
 _PAIR_HEADERS = (["name", "value"], ["feature", "value"], ["key", "value"])
 
 
 def add_script_features(
-    tasks: Sequence[Task],
-    command: str | Sequence[str],
-    *,
-    process: str | None = None,
-    timeout_s: float = 60,
-    parallel: int = 8,
+    tasks: Sequence[Task], command: str, *, process: str | None = None, timeout_s: float = 60
 ) -> list[Task]:
     """`tasks`, with what the script prints for each. Where it fails, a task is unchanged, with a warning.
 
@@ -38,7 +33,7 @@ def add_script_features(
     run for the tasks of `process`, or else for all but copy jobs.
     """
     argv = _argv(command)
-    chosen = {at for at, task in enumerate(tasks) if _is_wanted(process_of(task.record), process)}
+    chosen = [at for at, task in enumerate(tasks) if _is_wanted(process_of(task.record), process)]
     if not chosen:
         known = ", ".join(sorted({process_of(task.record) for task in tasks})[:20]) or "none"
         raise RequestError(f"the run has no task of {process or 'a pipeline'}", f"its processes: {known}")
@@ -52,9 +47,8 @@ def add_script_features(
             return {}, [f"no features, since {error}"]
 
     result, warnings, failures = list(tasks), 0, 0
-    pool = ThreadPoolExecutor(parallel)
-    try:
-        for at, (features, notes) in zip(sorted(chosen), pool.map(attempt, sorted(chosen)), strict=True):
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        for at, (features, notes) in zip(chosen, pool.map(attempt, chosen), strict=True):
             record = tasks[at].record
             if features:
                 result[at] = tasks[at].model_copy(update={"record": with_features(record, features)})
@@ -62,8 +56,6 @@ def add_script_features(
             for note in notes:
                 if (warnings := warnings + 1) <= _MAX_WARNINGS:
                     warn(f"{record.name or record.hash}: {note}")
-    finally:
-        pool.shutdown(cancel_futures=True)
     if warnings > _MAX_WARNINGS:
         warn(f"and {warnings - _MAX_WARNINGS:,} more: it failed for {failures:,} of {len(chosen):,} tasks")
     return result
@@ -73,15 +65,14 @@ def _is_wanted(process: str, wanted: str | None) -> bool:
     return process != COPY_PROCESS if wanted is None else wanted in (process, process.rpartition(":")[2])
 
 
-def _argv(command: str | Sequence[str]) -> list[str]:
-    if isinstance(command, str):
-        try:
-            command = [command] if os.path.isfile(command) else shlex.split(command)
-        except ValueError as error:
-            raise RequestError(f"cannot read the script's command: {error}", "close each quote") from None
-    if not command:
+def _argv(command: str) -> list[str]:
+    try:
+        words = [command] if os.path.isfile(command) else shlex.split(command)
+    except ValueError as error:
+        raise RequestError(f"cannot read the script's command: {error}", "close each quote") from None
+    if not words:
         raise RequestError("the script's command is empty", "name a program")
-    program, *arguments = command
+    program, *arguments = words
     if found := shutil.which(program) or shutil.which(os.path.abspath(program)):
         return [found, *arguments]
     if os.path.isfile(program):
@@ -120,6 +111,8 @@ def _output(argv: list[str], task: Task, timeout_s: float) -> bytes:
 
 
 def _wait(child: subprocess.Popen[bytes], outputs: Sequence[IO[bytes]], timeout_s: float) -> None:
+    import psutil
+
     deadline = time.monotonic() + timeout_s
     try:
         while True:
@@ -133,35 +126,25 @@ def _wait(child: subprocess.Popen[bytes], outputs: Sequence[IO[bytes]], timeout_
                 raise RequestError(f"the script took over {timeout_s:g} s")
     finally:
         if child.poll() is None:
-            _kill_with_descendants(child)
-
-
-def _kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
-    import psutil
-
-    descendants = []
-    with suppress(psutil.Error):
-        descendants = psutil.Process(child.pid).children(recursive=True)
-    child.kill()
-    for descendant in descendants:
-        with suppress(psutil.Error):
-            descendant.kill()
-    child.wait()
+            parent = psutil.Process(child.pid)
+            for process in (parent, *parent.children(recursive=True)):
+                with suppress(psutil.Error):
+                    process.kill()
+            child.wait()
 
 
 def _features(output: bytes) -> dict[str, Feature]:
     if not output.strip():
         return {}  # the script has nothing to say about this task
     name = "the script's output"
-    table = plain_table(output, name)
+    table = PlainTable(output, name)
     header = table.header.cells
     if [title.lower() for title in header] in _PAIR_HEADERS:
-        pairs = table.lines
-    elif len(header) == 2 and [isinstance(parse_feature(cell), str) for cell in header] == [True, False]:
-        pairs = [table.header, *table.lines]
+        columns = _paired(table.lines)
+    elif list(map(is_number, header)) == [False, True]:
+        columns = _paired([table.header, *table.lines])
     else:
-        pairs = None
-    columns = table.columns() if pairs is None else _paired(pairs)
+        columns = table.columns()
     if not any(columns.values()):
         raise RequestError(f"{name} has no row below its header", "print a header, then the values")
     features: dict[str, Feature] = {}

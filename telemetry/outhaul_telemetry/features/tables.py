@@ -17,7 +17,7 @@ from outhaul_core.storage.store import Connection
 from outhaul_core.tables import MAX_TITLE_LINES
 from outhaul_core.text import read_lines, spreadsheet_safe
 from outhaul_core.trace import TraceRecord
-from outhaul_telemetry.features.plain import PlainTable, plain_table
+from outhaul_telemetry.features.plain import PlainTable
 from outhaul_telemetry.nextflow.tracefile.cells import CellError, CellReader
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind, attribute
 from outhaul_telemetry.nextflow.tracefile.reading import read_trace
@@ -38,27 +38,23 @@ _EXPORTED = _TESSERACT_HEADER.split()
 _EXPORTED_IF_KNOWN = ("hostname", "cpu_model", "accelerator", "accelerator_type")
 
 
-def read_tables(locations: Iterable[Location], *, connection: Connection | None = None) -> list[TraceRecord]:
-    """The rows of trace files and of plain tables. A column that is no trace field becomes a feature."""
-    records = []
-    for location in locations:
-        name = os.fspath(location)
-        with open_url(location, "rb", connection) as file:
-            content = file.read(MAX_TABLE_BYTES + 1)
-        if len(content) > MAX_TABLE_BYTES:
-            raise RequestError(f"{name} is over {MAX_TABLE_BYTES >> 20} MB", "keep its most recent rows")
-        if _is_trace(content, name):
-            rows = list(read_trace(io.BytesIO(content), name))
-        else:
-            rows = _records(plain_table(content, name))
-        if not rows:
-            warn(f"{name} has no rows")
-        _mention_stray_text(rows, name)
-        named = _TESSERACT_NAME.fullmatch(os.path.basename(name))
-        for row in rows:
-            anonymous = not (row.process or row.name)
-            records.append(row.model_copy(update={"process": named[1]}) if named and anonymous else row)
-    return records
+def read_table(location: Location, connection: Connection | None = None) -> list[TraceRecord]:
+    """The rows of a trace file or of a plain table. A column that is no trace field becomes a feature."""
+    name = os.fspath(location)
+    with open_url(location, "rb", connection) as file:
+        content = file.read(MAX_TABLE_BYTES + 1)
+    if len(content) > MAX_TABLE_BYTES:
+        raise RequestError(f"{name} is over {MAX_TABLE_BYTES >> 20} MB", "keep its most recent rows")
+    if _is_trace(content, name):
+        rows = list(read_trace(io.BytesIO(content), name))
+    else:
+        rows = _records(PlainTable(content, name))
+    if not rows:
+        warn(f"{name} has no rows")
+    _mention_stray_text(rows, name)
+    if not (named := _TESSERACT_NAME.fullmatch(os.path.basename(name))):
+        return rows
+    return [row if row.process or row.name else row.model_copy(update={"process": named[1]}) for row in rows]
 
 
 def _mention_stray_text(rows: list[TraceRecord], name: str) -> None:
@@ -86,31 +82,24 @@ def _is_trace(content: bytes, name: str) -> bool:
 
 def _records(table: PlainTable) -> list[TraceRecord]:
     fields: dict[str, list[Any]] = {}
-    features = {}
+    features: dict[str, list[Any]] = {}
     for title, cells in table.columns().items():
         column = title.lower()
-        if (
-            column in COLUMNS
-            and column not in fields
-            and (values := _as_field(table, column, cells)) is not None
-        ):
+        if column not in fields and (values := _as_field(table, column, cells)) is not None:
             fields[column] = values
         else:
             features[title] = table.values(title, cells)
-    count = len(next(iter({**fields, **features}.values()), ()))
-    return [
-        TraceRecord(
-            **{column: values[at] for column, values in fields.items()},
-            features={
-                title: found for title, values in features.items() if (found := values[at]) is not None
-            },
-        )
-        for at in range(count)
-    ]
+    records = []
+    for at in range(len(next(iter((fields | features).values()), ()))):
+        known = {title: values[at] for title, values in features.items() if values[at] is not None}
+        records.append(TraceRecord(**{name: values[at] for name, values in fields.items()}, features=known))
+    return records
 
 
 def _as_field(table: PlainTable, column: str, cells: list[str]) -> list[Any] | None:
     """None where a column only shares a field's name, as a `time` in fractions of an hour does."""
+    if column not in COLUMNS:
+        return None
     if COLUMNS[column] in (Kind.TIME, Kind.SIZE, Kind.COUNT):
         numbers = table.values(column, cells)
         if not any(isinstance(number, str) for number in numbers):

@@ -109,10 +109,7 @@ class FolderReader:
                 file.write(content)
             return
         with explained(url, "write"):
-            self._run(
-                url,
-                lambda paced: paced.ask(url, lambda store: store.write(url, content, ANYTHING, Properties())),
-            )
+            self._run(url, lambda paced: paced.write(url, content, ANYTHING, Properties()))
 
     def _stat(self, url: str) -> Entry:
         if not (info := self._run(url, lambda paced: paced.stat(url))):

@@ -3,25 +3,20 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import islice
 
 from outhaul_core import urls
-from outhaul_core.errors import OuthaulError, RequestError, Shortfall, warn
+from outhaul_core.errors import OuthaulError, RequestError, warn
 from outhaul_core.files import open_url
-from outhaul_core.storage.cloud import without_secrets
 from outhaul_core.storage.store import Connection
-from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, TraceRecord, process_in
+from outhaul_core.trace import META_FILE, Task, TaskMeta, TaskOutput, process_in
 from outhaul_telemetry.nextflow.folders import FolderReader, map_in_order
 from outhaul_telemetry.nextflow.lineage import LineageStore
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 from outhaul_telemetry.nextflow.tracefile.reading import read_trace
 
-Enrich = Callable[[list[TraceRecord]], list[TraceRecord]]
-
 MAX_CHECKSUM_BYTES = 64 << 20
-_ENRICH_BATCH = 1000
 _MAX_WARNINGS = 5
 
 
@@ -32,7 +27,6 @@ def ingest(
     fusion: bool = False,
     connection: Connection | None = None,
     write_meta: bool = False,
-    enrich: Enrich | None = None,
 ) -> Iterator[Task]:
     """The tasks, in the trace's order. `-` is standard input, and a folder is a lineage store.
 
@@ -49,8 +43,6 @@ def ingest(
         return task, []
 
     tasks = _tasks(os.fspath(trace_or_lineage), connection)
-    if enrich:
-        tasks = _enriched(tasks, enrich)
     with closing(reader.folders):
         if reader.work_dir and not reader.folders.exists(reader.work_dir):
             raise RequestError(f"the work directory {reader.work_dir} does not exist", "check --work-dir")
@@ -97,20 +89,6 @@ def _tasks(source: str, connection: Connection | None) -> Iterator[Task]:
     else:
         with open_url(source, "rb", connection) as file:
             yield from (Task(record=record) for record in read_trace(file, source))
-
-
-def _enriched(tasks: Iterable[Task], enrich: Enrich) -> Iterator[Task]:
-    remaining = iter(tasks)
-    while batch := list(islice(remaining, _ENRICH_BATCH)):
-        try:
-            records = enrich([task.record for task in batch])
-            batch = [Task(record=record, meta=task.meta) for task, record in zip(batch, records, strict=True)]
-        except Exception as error:  # a failed lookup never costs a task
-            warn(Shortfall(f"spot interruptions are left unknown: {without_secrets(str(error))}"))
-            yield from batch
-            yield from remaining
-            return
-        yield from batch
 
 
 def _with_folder(task: Task, reader: TaskFolderReader, write_meta: bool) -> tuple[Task, list[str]]:

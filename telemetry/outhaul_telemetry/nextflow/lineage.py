@@ -107,7 +107,8 @@ class LineageStore:
             for path in _plain_paths(typed, work_dir)
             if own in path
         ]
-        inputs = [self._input(value, key) for value in _files(run.get("input"))]
+        files = _leaves(_values(run.get("input"), "path", "file"), opens_maps=False)  # ids, or outside files
+        inputs = [self._input(file, key) for file in files if file]
         inputs += [
             TaskInput(name=urls.name("/" + path), path=path, predecessor=hash_in_path(path))
             for path in _plain_paths(_values(run.get("input"), "processinput"), work_dir)
@@ -180,11 +181,6 @@ class LineageStore:
 
 def _values(parameters: Any, *kinds: str) -> list[Any]:
     return [each.get("value") for each in parameters or () if str(each.get("type")).lower() in kinds]
-
-
-def _files(parameters: Any) -> Iterator[Any]:
-    """The ids and the outside files among a record's inputs."""
-    return filter(None, _leaves(_values(parameters, "path", "file"), opens_maps=False))
 
 
 def _leaves(value: Any, opens_maps: bool = True) -> Iterator[Any]:

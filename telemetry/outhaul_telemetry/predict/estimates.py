@@ -11,13 +11,12 @@ from outhaul_telemetry.predict.model import Model, Predictor
 from outhaul_telemetry.predict.rows import process_of, row_of
 
 HEADROOM = 1.2
-# The target, its directive, the directive's unit, and that unit in the target's.
+# The target, its directive and unit, that unit in the target's, and the least that will start a container.
 _DIRECTIVES = (
-    ("realtime", "time", "m", 60_000),
-    ("peak_rss", "memory", " MB", 1 << 20),
-    ("write_bytes", "disk", " GB", 1 << 30),
+    ("realtime", "time", "m", 60_000, 1),
+    ("peak_rss", "memory", " MB", 1 << 20, 64),
+    ("write_bytes", "disk", " GB", 1 << 30, 1),
 )
-_LEAST = {"time": 1, "memory": 64, "disk": 1}  # less than this will not start a container
 
 
 class Estimate(NamedTuple):
@@ -95,8 +94,8 @@ def directives(estimates: Iterable[Estimate]) -> str:
     lines = []
     for process, need in needs.items():
         settings = [
-            f"        {name} = '{max(ceil(need[target] * HEADROOM / size), _LEAST[name])}{unit}'"
-            for target, name, unit, size in _DIRECTIVES
+            f"        {name} = '{max(ceil(need[target] * HEADROOM / size), least)}{unit}'"
+            for target, name, unit, size, least in _DIRECTIVES
             if target in need
         ]
         if settings:

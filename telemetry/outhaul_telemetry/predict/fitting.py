@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from math import ceil
+from collections.abc import Sequence
+from math import ceil, inf
 from statistics import median
 
 import numpy as np
@@ -15,12 +15,10 @@ from outhaul_telemetry.predict.formulas import Array
 from outhaul_telemetry.predict.model import (
     MAX_LEVELS,
     Category,
-    Formula,
     Input,
     Predictor,
     Quantity,
     Scale,
-    amounts,
     encode,
 )
 from outhaul_telemetry.predict.rows import Row, label
@@ -44,20 +42,16 @@ def fit(process: str, target: str, rows: Sequence[Row], names: Sequence[str], *,
     inputs = [found for name in names if (found := _describe(name, rows, strict=not choose))]
     if choose:
         inputs = _helpful(inputs, rows, logs)
-    encoded, raw = _matrix(encode, inputs, rows), _matrix(amounts, inputs, rows)
+    encoded, raw = _matrix(inputs, rows), _matrix(inputs, rows, additive=True)
 
-    best: tuple[Formula, Array] | None = None
+    error = inf  # a constant always fits
     for candidate in formulas.CANDIDATES:
         columns = raw if candidate is formulas.additive else encoded
-        misses = _held_out_misses(candidate, columns, logs)
-        if misses is None or (
-            best and np.abs(misses).mean() >= _CLEARLY_BETTER * np.abs(best[1]).mean() - 1e-9
-        ):
+        held_out = _held_out_misses(candidate, columns, logs)
+        if held_out is None or np.abs(held_out).mean() >= _CLEARLY_BETTER * error - 1e-9:
             continue
-        if formula := candidate(columns, logs):
-            best = formula, misses
-    assert best, "a constant always fits"
-    formula, misses = best
+        if fitted := candidate(columns, logs):
+            formula, misses, error = fitted, held_out, np.abs(held_out).mean()
     below, above = _conformal_interval(misses)
     return Predictor(
         process=process,
@@ -105,15 +99,13 @@ def _refuse_damaged_numbers(name: str, values: list[Feature]) -> None:
         raise RequestError(message, "write its numbers as 1234.5, and leave unknown cells empty")
 
 
-def _matrix(
-    columns_of: Callable[[Sequence[Input], Row], list[float]], inputs: Sequence[Input], rows: Sequence[Row]
-) -> Array:
-    return np.array([columns_of(inputs, row) for row in rows], dtype=np.float64)
+def _matrix(inputs: Sequence[Input], rows: Sequence[Row], additive: bool = False) -> Array:
+    return np.array([encode(inputs, row, additive) for row in rows], dtype=np.float64)
 
 
 def _helpful(inputs: list[Input], rows: Sequence[Row], logs: Array) -> list[Input]:
     """Forward selection. Quantities are preferred, since they carry over to inputs never seen."""
-    blocks = {i: _matrix(encode, [feature], rows) for i, feature in enumerate(inputs)}
+    blocks = {i: _matrix([feature], rows) for i, feature in enumerate(inputs)}
     chosen: list[int] = []
     columns: Array = np.empty((len(rows), 0))
 
@@ -130,9 +122,7 @@ def _helpful(inputs: list[Input], rows: Sequence[Row], logs: Array) -> list[Inpu
     return [inputs[i] for i in sorted(chosen)]
 
 
-def _held_out_misses(
-    candidate: Callable[[Array, Array], Formula | None], columns: Array, logs: Array
-) -> Array | None:
+def _held_out_misses(candidate: formulas.Candidate, columns: Array, logs: Array) -> Array | None:
     """log(actual / predicted) for each row, from a fit that did not see it."""
     misses = np.empty(len(logs))
     for fold in range(_FOLDS):

@@ -15,6 +15,7 @@ from sklearn.linear_model import HuberRegressor
 from outhaul_telemetry.predict.model import Formula, TreeNode
 
 Array = NDArray[np.float64]
+Candidate = Callable[[Array, Array], Formula | None]
 
 _TREES = 30
 _LEARNING_RATE = 0.2
@@ -96,14 +97,7 @@ def boosted(columns: Array, logs: Array) -> Formula | None:
 
 
 # Simplest first: a later one must do clearly better to be chosen.
-CANDIDATES: tuple[Callable[[Array, Array], Formula | None], ...] = (
-    constant,
-    power_law,
-    robust_power_law,
-    additive,
-    curved,
-    boosted,
-)
+CANDIDATES: tuple[Candidate, ...] = (constant, power_law, robust_power_law, additive, curved, boosted)
 
 
 def leave_one_out_error(columns: Array, logs: Array) -> float:

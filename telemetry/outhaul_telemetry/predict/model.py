@@ -57,13 +57,14 @@ class Quantity(_Stored):
             return log1p(max(value, 0))
         return log(value if value > 0 else self.low)
 
-    def value(self, row: Row) -> float:
-        value = row.get(self.name, self.median)
-        return self.median if isinstance(value, str) else value
-
-    def columns(self, row: Row) -> list[float]:
+    def columns(self, row: Row, additive: bool) -> list[float]:
+        """An additive formula takes the quantity as it is."""
+        if isinstance(value := row.get(self.name, self.median), str):
+            value = self.median
+        if additive:
+            return [max(value, 0)]
         start = self._scaled(self.low)
-        return [(self._scaled(self.value(row)) - start) / (self._scaled(self.high) - start)]
+        return [(self._scaled(value) - start) / (self._scaled(self.high) - start)]
 
     def doubt(self, row: Row) -> str | None:
         value = row.get(self.name)
@@ -79,7 +80,7 @@ class Category(_Stored):
     name: str
     shares: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(min_length=1, max_length=MAX_LEVELS)
 
-    def columns(self, row: Row) -> list[float]:
+    def columns(self, row: Row, additive: bool) -> list[float]:
         if self.doubt(row):
             return list(self.shares.values())
         found = label(row[self.name])
@@ -94,19 +95,8 @@ class Category(_Stored):
 Input = Annotated[Quantity | Category, Field(discriminator="kind")]
 
 
-def encode(inputs: Sequence[Input], row: Row) -> list[float]:
-    return [column for feature in inputs for column in feature.columns(row)]
-
-
-def amounts(inputs: Sequence[Input], row: Row) -> list[float]:
-    """The columns of an additive model: quantities as they are, beside the levels of categories."""
-    return [
-        column
-        for feature in inputs
-        for column in (
-            [max(feature.value(row), 0)] if isinstance(feature, Quantity) else feature.columns(row)
-        )
-    ]
+def encode(inputs: Sequence[Input], row: Row, additive: bool = False) -> list[float]:
+    return [column for feature in inputs for column in feature.columns(row, additive)]
 
 
 class TreeNode(NamedTuple):
@@ -181,8 +171,7 @@ class Predictor(_Stored):
         return self
 
     def predict(self, row: Row) -> Interval:
-        columns = (amounts if self.formula.kind == "additive" else encode)(self.inputs, row)
-        centre = self.formula.log_value(columns)
+        centre = self.formula.log_value(encode(self.inputs, row, additive=self.formula.kind == "additive"))
         logs = (centre + self.lean, centre + self.below, centre + self.above)
         return Interval(*(max(exp(min(_MAX_LOG, value)) - self.offset, 0.0) for value in logs))
 

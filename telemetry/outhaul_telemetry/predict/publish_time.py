@@ -26,7 +26,7 @@ _USUAL_COSTS, _REQUESTS = 4, 7
 
 
 class Workload(NamedTuple):
-    """A publish to come. `bytes` and `largest_bytes` count only what will be copied."""
+    """The size of a publish. `bytes` and `largest_bytes` count only what will be copied."""
 
     copied: int
     skipped: int = 0
@@ -39,12 +39,7 @@ class Workload(NamedTuple):
 class PastRun(NamedTuple):
     """A publish that ran from start to end in one go."""
 
-    copied: int
-    skipped: int
-    bytes: int
-    largest_bytes: int
-    requests: int | None
-    workers: int
+    work: Workload
     seconds: float
 
 
@@ -54,7 +49,6 @@ class TimeEstimate(NamedTuple):
     seconds: float | None
     reason: str = ""
     runs: int = 0
-    typical_error: float | None = None  # relative, on past runs predicted from the others
 
 
 class _Fit(NamedTuple):
@@ -66,7 +60,7 @@ class _Fit(NamedTuple):
         return sum(coefficient * amounts[cost] for cost, coefficient in self.coefficients.items())
 
 
-def _amounts(work: Workload | PastRun) -> tuple[float, ...]:
+def _amounts(work: Workload) -> tuple[float, ...]:
     workers = max(work.workers, 1)
     return (
         1,  # start-up
@@ -92,27 +86,33 @@ def _bytes_in_series(size_bytes: float, largest_bytes: int) -> float:
 def estimate_seconds(history: Sequence[PastRun], work: Workload) -> TimeEstimate:
     """The time that `work` will take. `history` lists the most recent run first."""
     runs = _usable(history)
+
+    def too_little(why: str) -> TimeEstimate:
+        return TimeEstimate(None, f"too little history: {why}", len(runs))
+
     if len(runs) < MIN_RUNS:
-        return TimeEstimate(None, f"too little history: {len(runs)} of {MIN_RUNS} finished runs", len(runs))
-    # Amounts below these floors take next to no time, so they need no precedent.
-    for what, amount, most, floor in (
-        ("files to copy", work.copied, max(run.copied for run in runs), 0),
-        ("files to skip", work.skipped, max(run.copied + run.skipped for run in runs), 0),
-        ("bytes", work.bytes, max(run.bytes for run in runs), 1 << 20),
+        return too_little(f"{len(runs)} of {MIN_RUNS} finished runs")
+    past = [run.work for run in runs]
+    most_files = max(each.copied + each.skipped for each in past)
+    most_bytes = max(1 << 20, *(each.bytes for each in past))  # less takes no time, so needs no precedent
+    for what, amount, most in (
+        ("files to copy", work.copied, max(each.copied for each in past)),
+        ("files to skip", work.skipped, most_files),
+        ("bytes", work.bytes, most_bytes),
     ):
-        if amount > _MAX_STRETCH * max(most, floor):
-            reason = f"too little history: no past run had even 1/{_MAX_STRETCH} as many {what}"
-            return TimeEstimate(None, reason, len(runs))
-    if work.skipped > work.copied and not any(run.skipped for run in runs):
-        return TimeEstimate(None, "too little history: no past run skipped files", len(runs))
+        if amount > _MAX_STRETCH * most:
+            return too_little(f"no past run had even 1/{_MAX_STRETCH} as many {what}")
+    if work.skipped > work.copied and not any(each.skipped for each in past):
+        return too_little("no past run skipped files")
     fit = _best_fit(runs, use_requests=work.requests is not None)
     if fit.error > 0.5:
-        return TimeEstimate(None, "past runs disagree too much with each other", len(runs), fit.error)
+        return TimeEstimate(None, "past runs disagree too much with each other", len(runs))
     if not (seconds := fit.seconds(work)):
-        return TimeEstimate(None, "too little history: no past run was like this one", len(runs))
-    if set(fit.coefficients) == {0} and _outgrows(work, runs):
-        return TimeEstimate(None, "too little history: past runs were all start-up time", len(runs))
-    return TimeEstimate(seconds, "", len(runs), fit.error)
+        return too_little("no past run was like this one")
+    outgrows = work.copied + work.skipped > 2 * most_files or work.bytes > 2 * most_bytes
+    if set(fit.coefficients) == {0} and outgrows:
+        return too_little("past runs were all start-up time")
+    return TimeEstimate(seconds, "", len(runs))
 
 
 def worker_rate(history: Sequence[PastRun]) -> float | None:
@@ -127,12 +127,7 @@ def worker_rate(history: Sequence[PastRun]) -> float | None:
 
 def _usable(history: Sequence[PastRun]) -> list[PastRun]:
     timed = (run for run in history if isfinite(run.seconds) and run.seconds > 0)
-    return [run for run in timed if run.copied + run.skipped][:MAX_RUNS]
-
-
-def _outgrows(work: Workload, runs: list[PastRun]) -> bool:
-    files, size = max(run.copied + run.skipped for run in runs), max(run.bytes for run in runs)
-    return work.copied + work.skipped > 2 * files or work.bytes > 2 * max(size, 1 << 20)
+    return [run for run in timed if run.work.copied + run.work.skipped][:MAX_RUNS]
 
 
 def _best_fit(runs: list[PastRun], *, use_requests: bool) -> _Fit:
@@ -142,7 +137,7 @@ def _best_fit(runs: list[PastRun], *, use_requests: bool) -> _Fit:
     weights = 0.5 ** (np.arange(len(runs)) / _HALF_LIFE_RUNS)
     roots = np.sqrt(weights)
     # Each run's amounts are divided by its time, so the wanted sum is 1 and residuals are relative.
-    design = np.array([np.divide(_amounts(run), run.seconds) for run in runs]) * roots[:, None]
+    design = np.array([np.divide(_amounts(run.work), run.seconds) for run in runs]) * roots[:, None]
     norms = np.linalg.norm(design, axis=0)
     costs = [cost for cost, norm in enumerate(norms) if norm and (use_requests or cost != _REQUESTS)]
     best, best_score = _Fit({}, inf), inf

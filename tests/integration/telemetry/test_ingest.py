@@ -39,6 +39,12 @@ def test_spot_interruptions_are_kept_and_are_never_a_column(cli, replay, monkeyp
     assert cli("trace", "--fields", "numSpotInterruptions").code == 2
 
 
+def test_a_spot_lookup_that_fails_costs_no_task(cli, replay, monkeypatch):
+    monkeypatch.setattr(spot, "_open_lookup", lambda *_: lambda ids: 1 / 0)
+    assert cli("ingest", replay().trace, "--cloud", "aws").err.count("stay unknown") == 1
+    assert [row["numSpotInterruptions"] for row in jsonl(cli)] == [None] * 3
+
+
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_meta_files_name_each_inputs_maker(cli, replay, standin, point_at, on_s3):
     pipeline = replay(point_at(standin) if on_s3 else None)

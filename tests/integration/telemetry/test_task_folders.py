@@ -209,15 +209,6 @@ def test_outputs_follow_nextflows_rules(patterns, names):
     assert [output.name for output in rules.select(entries)] == names
 
 
-def test_a_spot_lookup_adds_its_count_and_its_failure_costs_no_task(trace, warnings):
-    def count(records):
-        return [record.model_copy(update={"num_spot_interruptions": 2}) for record in records]
-
-    assert [task.record.num_spot_interruptions for task in ingest(trace, enrich=count)] == [2]
-    tasks = ingest(trace, enrich=lambda records: 1 / 0)
-    assert [task.record.num_spot_interruptions for task in tasks] == [None] and len(warnings) == 1
-
-
 def test_a_real_command_trace_is_read_and_a_job_folder_writes_it_back(shared_data):
     content = (shared_data / "traces/command.trace").read_bytes()
     record = TraceRecord(**parse_command_trace(content))

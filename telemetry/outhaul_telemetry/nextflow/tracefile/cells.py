@@ -23,17 +23,23 @@ _MAX_NUMBER = 2**63 - 1
 _MAX_DATE_MS = 253_402_000_000_000  # the year 9999
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
-_NUMBER = re.compile(
-    r"(?P<whole>[+-]?(?:[0-9]+|[1-9][0-9]{0,2}(?P<group>[,.'’ \xa0\u202f])(?:[0-9]{2,3}(?P=group))*[0-9]{3}))"
-    r"(?:(?P<point>[.,])(?P<fraction>[0-9]+))?(?P<exponent>[eE][+-]?[0-9]{1,3})?"
-)
-_EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
-_WITH_UNIT = re.compile(r"[0-9].*[a-zA-Z]|[0-9]+:[0-9]{2}:[0-9]{2}")
+_SPACES = "'’ \xa0\u202f"
+_NUMBERS = {  # by decimal mark
+    mark: re.compile(
+        rf"[+-]?(?:\d+|[1-9]\d{{0,2}}([{group}{_SPACES}])(?:\d{{2,3}}\1)*\d{{3}}|(?=[{mark}]))"
+        rf"(?:[{mark}]\d+)?(?:[eE][+-]?\d{{1,3}})?",
+        re.ASCII,
+    )
+    for mark, group in (".,", ",.")
+}
+_RESPELLINGS = {mark: str.maketrans(mark, ".", group + _SPACES) for mark, group in (".,", ",.")}
 _LOCAL_DATE = re.compile(
     r"(\d{1,4})([/.-])(\d{1,2})\2(\d{1,4}),?[ T]+(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)?\s*([AP]M)?",
     re.I,
 )
 _CLOCK_ONLY = re.compile(r"\d{1,2}:\d\d(:\d\d)?([.,]\d+)?")
+# Whether a size or a duration is in the human form.
+has_unit = re.compile(r"[0-9].*[a-zA-Z]|[0-9]+:[0-9]{2}:[0-9]{2}").fullmatch
 
 
 def parse_feature(text: str) -> Feature:
@@ -43,6 +49,12 @@ def parse_feature(text: str) -> Feature:
     if text.lstrip("+-").isdigit():
         return int(text) if abs(int(text)) <= _MAX_NUMBER else text
     return float(text) if math.isfinite(float(text)) else text
+
+
+def spellings(text: str) -> dict[str, str]:
+    """The number in `text` spelled as 1234.5, under each decimal mark with which it is one."""
+    marks = (mark for mark, shape in _NUMBERS.items() if len(text) < 60 and shape.fullmatch(text))
+    return {mark: text.translate(_RESPELLINGS[mark]) for mark in marks}
 
 
 class CellError(ValueError):
@@ -87,11 +99,7 @@ class CellReader:
             number = parse_feature(text.replace(",", "."))
             return text if isinstance(number, str) else number
         feature = parse_feature(text)
-        if (
-            isinstance(feature, str)
-            and _NUMBER.fullmatch(text)
-            and re.search(r"[, '’\xa0\u202f]|\..*\.", text)
-        ):
+        if isinstance(feature, str) and re.search(rf"[,{_SPACES}]|\..*\.", text) and spellings(text):
             # `1,2` and `100,200` may as well be lists.
             self._notice(column, f"holds {text!r}, which is kept as text: write a number as 1234.5")
         return feature
@@ -126,25 +134,22 @@ class CellReader:
         return int(number)
 
     def _number(self, text: str, whole: bool) -> Decimal:
-        if either := _EITHER_MARK.fullmatch(text):
-            is_decimal = either[1] == self._decimal_mark
-            if is_decimal == whole:
-                raise CellError("could have a decimal mark or a thousands mark")
-            return Decimal(text.replace(either[1], "." if is_decimal else ""))
-        found = _NUMBER.fullmatch(text) if len(text) < 60 else None
-        if not found or (found["point"] and found["point"] == found["group"]):
+        if not (found := spellings(text)):
             raise CellError("is not a number")
-        self._decimal_mark = found["point"] or self._decimal_mark
-        digits = found["whole"].replace(found["group"] or " ", "")
-        number = Decimal(
-            digits + (f".{found['fraction']}" if found["point"] else "") + (found["exponent"] or "")
-        )
+        if len(found) > 1 and "e" in text.lower():  # in 1.772E+12 the mark is a decimal one
+            del found["." if "," in text else ","]
+        if len({*found.values()}) > 1 and (self._decimal_mark in text) == whole:
+            raise CellError("could have a decimal mark or a thousands mark")
+        mark = self._decimal_mark if len(found) > 1 else next(iter(found))
+        if mark in text:
+            self._decimal_mark = mark
+        number = Decimal(found[mark])
         if abs(number) > _MAX_NUMBER:
             raise CellError("is too large")
         return number
 
     def _date(self, column: str, text: str) -> int | None:
-        if _NUMBER.fullmatch(text):
+        if ":" not in text and spellings(text):
             epoch_ms = self._integer(column, text)
             if not 0 <= epoch_ms <= _MAX_DATE_MS:
                 raise CellError("is not a date")
@@ -181,8 +186,3 @@ class CellReader:
         if self._day_first is None and first != second:
             raise CellError("could have the day or the month first")
         return (first, second) if self._day_first else (second, first)
-
-
-def has_unit(text: str) -> bool:
-    """Whether a size or a duration is in the human form."""
-    return bool(_WITH_UNIT.fullmatch(text))

@@ -1,8 +1,7 @@
 """Trace records as Nextflow's trace file, or as JSON Lines."""
 
-import difflib
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
 from typing import IO, Any
@@ -10,6 +9,7 @@ from typing import IO, Any
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import TraceRecord
 from outhaul_core.units import format_duration, format_size
+from outhaul_core.validation import nearest
 from outhaul_telemetry.nextflow.tracefile.columns import (
     COLUMNS,
     DEFAULT_COLUMNS,
@@ -18,7 +18,7 @@ from outhaul_telemetry.nextflow.tracefile.columns import (
     attribute,
 )
 
-Fields = str | Sequence[str] | None  # names, or one text with commas between them
+Fields = str | None  # names, with commas between them
 
 _ATTRIBUTES = {field.alias or name: name for name, field in TraceRecord.model_fields.items()}
 _ALWAYS_IN_JSON = ("gpuMetrics", "numSpotInterruptions", "features")
@@ -42,16 +42,14 @@ def write_jsonl(records: Iterable[TraceRecord], out: IO[str], fields: Fields = N
 
 
 def _chosen(fields: Fields, known: Collection[str]) -> list[str]:
-    listed = fields if isinstance(fields, str) else ",".join(fields or ())
-    names = listed.replace(",", " ").split()
+    names = (fields or "").replace(",", " ").split()
     for name in names:
         if name in known:
             continue
         if name in _ATTRIBUTES:
             raise RequestError(f"{name} is never a column of a trace file", "use --format jsonl")
-        by_lower_case = {candidate.lower(): candidate for candidate in known}
-        nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-        hint = f"did you mean {by_lower_case[nearest[0]]}?" if nearest else f"choose from {', '.join(known)}"
+        near = nearest(name, known)
+        hint = f"did you mean {near}?" if near else f"choose from {', '.join(known)}"
         raise RequestError(f"there is no trace field {name!r}", hint)
     return names
 

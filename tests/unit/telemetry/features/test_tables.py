@@ -6,7 +6,7 @@ import pytest
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.features.joining import join_table
-from outhaul_telemetry.features.tables import export_tables, read_tables
+from outhaul_telemetry.features.tables import export_tables, read_table
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def saved(tmp_path):
     ],
 )
 def test_a_table_with_no_trace_column_reads_the_same_however_it_was_saved(saved, content):
-    assert [record.features for record in read_tables([saved(content)])] == [
+    assert [record.features for record in read_table(saved(content))] == [
         {"sample": "bé", "reads": 1_200_000, "hours": 0.5},
         {"sample": "c", "reads": 900, "hours": 1.25},
     ]
@@ -54,7 +54,7 @@ def test_a_table_with_no_trace_column_reads_the_same_however_it_was_saved(saved,
 )
 def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
     with pytest.raises(RequestError, match=message):
-        read_tables([saved(content)])
+        read_table(saved(content))
 
 
 @pytest.mark.parametrize(
@@ -65,28 +65,28 @@ def test_what_cannot_be_read_for_certain_is_refused(saved, content, message):
     ],
 )
 def test_text_among_numbers_is_pointed_out(saved, content, values, said, warnings):
-    assert [record.features["n"] for record in read_tables([saved(content)])] == values
+    assert [record.features["n"] for record in read_table(saved(content))] == values
     assert said in warnings[0]
 
 
 def test_a_cell_may_hold_quotes_and_line_breaks(saved):
-    records = read_tables([saved('n\tnote\n1\t5" disk\n2\t"a\nb"\n')])
+    records = read_table(saved('n\tnote\n1\t5" disk\n2\t"a\nb"\n'))
     assert [record.features["note"] for record in records] == ['5" disk', "a\nb"]
 
 
 def test_a_total_below_the_rows_is_no_task(saved, warnings):
-    assert len(read_tables([saved("sample,n\na,1\nb,2\nTotal,3\n")])) == 2
+    assert len(read_table(saved("sample,n\na,1\nb,2\nTotal,3\n"))) == 2
     assert "line 4" in warnings[0]
 
 
 def test_trace_fields_in_a_plain_table_are_fields_only_where_they_fit(saved):
-    (record,) = read_tables([saved("Exit,realtime,time,n\n0,1m 30s,1.5,NA\n", "p.SORT.trace.txt")])
+    (record,) = read_table(saved("Exit,realtime,time,n\n0,1m 30s,1.5,NA\n", "p.SORT.trace.txt"))
     assert record == TraceRecord(process="SORT", exit=0, realtime=90_000, features={"time": 1.5})
 
 
 def test_a_gzipped_trace_is_read_as_a_trace(saved):
     content = gzip.compress(b"task_id\tname\trealtime\tn\n1\tA (x)\t2s\t7\n")
-    (record,) = read_tables([saved(content)])
+    (record,) = read_table(saved(content))
     assert (record.realtime, record.features) == (2000, {"n": 7})
 
 
@@ -122,19 +122,19 @@ def test_a_join_that_matches_nothing_is_an_error(saved, key, message):
 
 def test_an_export_has_tesseracts_layout_and_reads_back_the_same(shared_data, tmp_path):
     original = shared_data / "tesseract/kinc.similarity_chunk.trace.txt"
-    records = read_tables([original])
+    records = read_table(original)
     assert export_tables(records, tmp_path, "kinc") == [str(tmp_path / original.name)]
     assert (tmp_path / original.name).read_text().partition("\n")[0] == original.read_text().partition("\n")[
         0
     ]
-    assert read_tables([tmp_path / original.name]) == records
+    assert read_table(tmp_path / original.name) == records
 
 
 def test_exported_names_stay_in_their_folder_and_never_collide(tmp_path):
     processes = ["../../up", "A:B", "A/B", "a_b", "x" * 400]
     written = export_tables([TraceRecord(process=name) for name in processes], tmp_path / "out", "../p")
     assert len({path.name.lower() for path in (tmp_path / "out").iterdir()}) == 5
-    assert sorted(record.process for record in read_tables(written)) == sorted(processes)
+    assert sorted(record.process for path in written for record in read_table(path)) == sorted(processes)
 
 
 def test_exported_cells_stay_text_and_scripts_stay_out(tmp_path):

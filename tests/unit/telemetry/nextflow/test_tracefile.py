@@ -43,7 +43,8 @@ def utc(monkeypatch):
 
 
 def written(records, fields=FIELDS, raw=True, write=write_trace):
-    write(records, out := io.StringIO(), fields, *([raw] if write is write_trace else []))
+    listed = ",".join(fields) if isinstance(fields, list) else fields
+    write(records, out := io.StringIO(), listed, *([raw] if write is write_trace else []))
     return out.getvalue()
 
 
@@ -86,7 +87,7 @@ def test_unknown_and_transient_fields_are_refused_before_anything_is_written():
     with pytest.raises(RequestError, match="did you mean peak_rss"):
         write_trace(RECORDS, out := io.StringIO(), "hash,peakRss")
     with pytest.raises(RequestError, match="never a column"):
-        write_trace(RECORDS, out, ["gpuMetrics"])
+        write_trace(RECORDS, out, "gpuMetrics")
     assert not out.getvalue()
 
 

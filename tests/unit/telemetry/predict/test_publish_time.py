@@ -21,7 +21,7 @@ def workload(rng):
 
 def history(count, rng, **law):
     works = [workload(rng) for _ in range(count)]
-    return [PastRun(*work, true_seconds(work, **law) * rng.lognormvariate(0, 0.04)) for work in works]
+    return [PastRun(work, true_seconds(work, **law) * rng.lognormvariate(0, 0.04)) for work in works]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -34,43 +34,44 @@ def test_new_workloads_are_predicted_within_a_fifth(seed):
 
 def test_three_unlike_runs_settle_start_up_rate_and_bandwidth():
     works = [Workload(10, bytes=GB), Workload(20_000, bytes=GB), Workload(50, bytes=90 * GB)]
-    past, work = [PastRun(*each, true_seconds(each)) for each in works], Workload(9000, bytes=30 * GB)
+    past, work = [PastRun(each, true_seconds(each)) for each in works], Workload(9000, bytes=30 * GB)
     assert estimate_seconds(past, work).seconds == pytest.approx(true_seconds(work), rel=0.01)
 
 
 def test_three_runs_on_one_worker_tell_of_a_larger_run_on_four():
-    past = [PastRun(*(work := Workload(n, bytes=n * 1000)), true_seconds(work)) for n in (500, 2000, 8000)]
+    past = [PastRun(work := Workload(n, bytes=n * 1000), true_seconds(work)) for n in (500, 2000, 8000)]
     work = Workload(100_000, bytes=100_000_000, workers=4)
     assert estimate_seconds(past, work).seconds == pytest.approx(true_seconds(work), rel=0.02)
 
 
 def test_history_can_show_that_more_workers_do_not_help():
     past = [
-        PastRun(n, 0, 0, 0, None, w, 1 + n / 3500) for n, w in [(7000, 1), (9000, 4), (500, 2), (30_000, 2)]
+        PastRun(Workload(n, 0, 0, 0, None, w), 1 + n / 3500)
+        for n, w in [(7000, 1), (9000, 4), (500, 2), (30_000, 2)]
     ]
     assert estimate_seconds(past, Workload(35_000, workers=16)).seconds == pytest.approx(11)
 
 
 def test_recent_runs_outweigh_old_ones():
     def runs(seconds):
-        return [PastRun(9000, 0, 0, 0, None, 1, seconds)] * 12
+        return [PastRun(Workload(9000, 0, 0, 0, None, 1), seconds)] * 12
 
     assert estimate_seconds(runs(13) + runs(10), Workload(9000)).seconds > 11.8
     assert estimate_seconds(runs(10) + runs(13), Workload(9000)).seconds < 10.8
 
 
-SMALL_FILES = [PastRun(n, 0, n * 100, 100, None, 1, 1 + n / 1000) for n in (100, 1000, 5000)]
+SMALL_FILES = [PastRun(Workload(n, 0, n * 100, 100, None, 1), 1 + n / 1000) for n in (100, 1000, 5000)]
 
 
 @pytest.mark.parametrize(
     ("past", "work", "reason"),
     [
         ([], Workload(10), "0 of 3"),
-        ([*SMALL_FILES[:2], PastRun(5, 0, 0, 0, None, 1, 0)], Workload(10), "2 of 3"),
+        ([*SMALL_FILES[:2], PastRun(Workload(5, 0, 0, 0, None, 1), 0)], Workload(10), "2 of 3"),
         (SMALL_FILES, Workload(10, bytes=500 * GB), "as many bytes"),
         (SMALL_FILES, Workload(0, skipped=5000), "no past run skipped"),
-        ([PastRun(n, 0, 0, 0, None, 1, 1.0) for n in (5, 10, 20)], Workload(1500), "start-up"),
-        ([PastRun(10, 0, 0, 0, None, 1, s) for s in (1, 30, 900, 5)], Workload(10), "disagree"),
+        ([PastRun(Workload(n, 0, 0, 0, None, 1), 1.0) for n in (5, 10, 20)], Workload(1500), "start-up"),
+        ([PastRun(Workload(10, 0, 0, 0, None, 1), s) for s in (1, 30, 900, 5)], Workload(10), "disagree"),
     ],
 )
 def test_thin_history_gives_a_reason_and_no_number(past, work, reason):
@@ -92,7 +93,7 @@ def test_it_imports_nothing_heavy():
 
 def test_a_large_file_takes_rounds_of_parts_and_not_a_time_for_each_byte():
     def run(files, size, seconds):
-        return PastRun(files, 0, files * size, size, None, 1, seconds)
+        return PastRun(Workload(files, 0, files * size, size, None, 1), seconds)
 
     # 0.2 s to start, 0.32 s for each round of parts, and 0.1 s to open and complete.
     past = [

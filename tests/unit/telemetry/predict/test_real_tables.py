@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from outhaul_telemetry.features.joining import gather, join_table
-from outhaul_telemetry.features.tables import read_tables
+from outhaul_telemetry.features.joining import join_table
+from outhaul_telemetry.features.tables import read_table
 from outhaul_telemetry.predict.training import evaluate
 
 TABLES = [
@@ -33,8 +33,9 @@ def log_linear_mape(records, features):
 @pytest.mark.parametrize(("table", "features", "rows", "baseline"), TABLES)
 def test_runtime_beats_the_baseline_and_intervals_hold(shared_data, table, features, rows, baseline):
     folder = shared_data / "tesseract"
-    joins = [(folder / "kinc.import_emx.trace.txt", "dataset")] if table.startswith("kinc") else []
-    records = gather(tables=[folder / f"{table}.trace.txt"], joins=joins)
+    records = read_table(folder / f"{table}.trace.txt")
+    if table.startswith("kinc"):
+        records = join_table(records, folder / "kinc.import_emx.trace.txt", "dataset")
 
     score = evaluate(records, "realtime", features.split()).overall
 
@@ -46,7 +47,7 @@ def test_runtime_beats_the_baseline_and_intervals_hold(shared_data, table, featu
 
 def test_minibench_joins_on_node_type_and_names_the_nodes_it_lacks(shared_data, warnings):
     folder = shared_data / "tesseract"
-    records = read_tables([folder / "kinc.similarity_chunk.trace.txt"])
+    records = read_table(folder / "kinc.similarity_chunk.trace.txt")
 
     joined = join_table(records, folder / "minibench.minibench.trace.txt")
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from outhaul_core.trace import TraceRecord
-from outhaul_telemetry.features.tables import read_tables
+from outhaul_telemetry.features.tables import read_table
 from outhaul_telemetry.report import receipt, timeline
 from outhaul_telemetry.report.outcome import RunSummary
 from outhaul_telemetry.report.page import write_report
@@ -57,7 +57,7 @@ def test_a_task_that_a_retry_completed_has_not_failed(text_of):
 
 
 def test_a_real_trace_with_default_columns_is_drawn(text_of, shared_data):
-    text = text_of(read_tables([shared_data / "traces/aws-batch-retries.human.txt"]))
+    text = text_of(read_table(shared_data / "traces/aws-batch-retries.human.txt"))
     assert "Task attempts 1,368 Failed attempts 516" in text
     assert "Tasks by process" in text
 

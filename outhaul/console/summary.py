@@ -182,14 +182,14 @@ def _planned(dry_run: "DryRun") -> Iterator[str]:
     for row in dry_run.receipt():
         verb, why = _action(row)
         yield f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")
-    yield from (f"prune  {url}" for url in _pruned(dry_run))
+    yield from (f"prune  {url}" for url in dry_run.prunable())
 
 
 def _by_folder(dry_run: "DryRun") -> Iterator[str]:
     folders = Folders()
     for row in dry_run.receipt():
         folders.add(row.target, _action(row)[0], (row.size or 0) * (row.status == "pending"))
-    for url in _pruned(dry_run):
+    for url in dry_run.prunable():
         folders.add(url, "prune")
     for group in sorted(folders.fullest(FOLDERS_NAMED), key=lambda group: (group.is_rest, group.folder)):
         actions = [
@@ -206,8 +206,3 @@ def _action(row: ReceiptRow) -> tuple[str, str | None]:
     if why and why.startswith("refused: "):
         return "refuse", why.removeprefix("refused: ")
     return {"pending": "copy", "failed": "fail"}.get(row.status, "skip"), why
-
-
-def _pruned(dry_run: "DryRun") -> Iterator[str]:
-    with Ledger(dry_run._folder) as ledger:
-        yield from (url for url, _, _ in ledger.pruned(ledger.find(dry_run.run)))

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,6 +41,10 @@ class DryRun(Result):
     price_usd: float
     estimated_seconds: float | None
     estimate_note: str
+
+    def prunable(self) -> Iterator[str]:
+        with Ledger(self._folder) as ledger:
+            yield from (url for url, _, _ in ledger.pruned(ledger.find(self.run)))
 
 
 def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings) -> DryRun:

@@ -24,6 +24,7 @@ from outhaul_publisher.ledger.database import FILE_NAME, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
+from outhaul_publisher.planning.collisions import Collisions
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
 from outhaul_telemetry.predict.publish_time import Workload
@@ -53,7 +54,7 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
 
     async def plan_all(stores: PacedStores) -> PacedStores:
         await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
-        planner = Planner(plan, stores, rules_of(settings, stores).parts, tries_archives=False)
+        planner = Planner(Collisions(plan, stores, rules_of(settings, stores).parts, tries_archives=False))
         await planner.plan_all()
         planner.warn_of_unmatched()
         if shortfalls:

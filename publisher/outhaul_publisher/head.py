@@ -19,6 +19,7 @@ from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
 from outhaul_publisher.ledger.rows import Counts, Problem
+from outhaul_publisher.planning.collisions import Collisions
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Rules
 from outhaul_publisher.scheduling.dispatcher import Activity, Dispatcher, EndedAttempt, Placement
@@ -74,6 +75,7 @@ class Hook:
 
 class Head:
     _planner_kind: type[Planner] = Planner
+    _collisions_kind: type[Collisions] = Collisions
 
     def __init__(
         self,
@@ -96,9 +98,10 @@ class Head:
         self._dispatcher = Dispatcher(plan, rules, terms, placement, self._settled, self._attempt_ended)
         self._phase = Phase.CONNECTING
         self.inbox, self._hooks, self._own_files = inbox, hooks, own_files
-        self._planner = self._planner_kind(
+        collisions = self._collisions_kind(
             plan, stores, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
         )
+        self._planner = self._planner_kind(collisions)
         self._shortfalls = shortfalls
         self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
         self._is_held = False  # whether all is planned before anything is sent

@@ -50,26 +50,24 @@ def unfit(target: str) -> str | None:
     return None
 
 
-def selector(options: FileOptions) -> Callable[[str], bool] | None:
+def selector(patterns: Sequence[str], excludes: Sequence[str]) -> Callable[[str], bool] | None:
     """Whether a path under the target is taken. None takes all."""
-    return _selector(options.pattern, options.exclude) if options.pattern or options.exclude else None
+    if not (patterns or excludes):
+        return None
+    wants, leaves_out = matcher(patterns), matcher(excludes)
+    return lambda path: (not patterns or wants(path)) and not leaves_out(path)
 
 
 @lru_cache(maxsize=256)
 def peers_selector(patterns: tuple[str, ...], excludes: tuple[str, ...]) -> Callable[[str], bool] | None:
     """As the AWS CLI and s5cmd would read these globs, if that is otherwise."""
     deep = at_any_depth(patterns), at_any_depth(excludes)
-    return _selector(*deep) if deep != (patterns, excludes) else None
+    return selector(*deep) if deep != (patterns, excludes) else None
 
 
 def at_any_depth(globs: Sequence[str]) -> tuple[str, ...]:
     """A glob with a slash or a double star shows that its writer knows the rule, and is left alone."""
     return tuple(glob if "/" in glob or "**" in glob else _STAR.sub("**", glob) for glob in globs)
-
-
-def _selector(patterns: Sequence[str], excludes: Sequence[str]) -> Callable[[str], bool]:
-    wants, leaves_out = matcher(patterns), matcher(excludes)
-    return lambda path: (not patterns or wants(path)) and not leaves_out(path)
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
@@ -84,7 +82,7 @@ class Namer:
     def __init__(self, target: str, options: FileOptions, save_as: SaveAs | None) -> None:
         self._target = target
         self._root = urls.as_folder(target)
-        self.takes = selector(options)
+        self.takes = selector(options.pattern, options.exclude)
         self._options, self._save_as = options, save_as
 
     def path_of(self, landing: str) -> str:
@@ -106,12 +104,11 @@ class Namer:
 
     def place(self, landing: str) -> str | None:
         """The file's target, or None if `save_as` drops it. Raises `RequestError` for a fault of that."""
-        return self._renamed(landing, self._save_as) if self._save_as else landing
-
-    def _renamed(self, landing: str, save_as: SaveAs) -> str | None:
+        if not self._save_as:
+            return landing
         path = self.path_of(landing)
         try:
-            name = save_as(path)
+            name = self._save_as(path)
             name = name and str(name)
         except Exception as error:
             raise RequestError(f"save_as raised {error!r} for {path!r}") from error
@@ -128,10 +125,6 @@ class Namer:
                 f"save_as gave {target}, on another kind of store than {root}", "publish it apart"
             )
         return target + urls.name(landing) if target.endswith("/") else target
-
-
-def spans_of(source: str, landing: str) -> tuple[Span, Span]:
-    return (source.rstrip("/") + "/", False), (landing.rstrip("/") + "/", True)
 
 
 def overlap(spans: Iterable[Span]) -> bool:

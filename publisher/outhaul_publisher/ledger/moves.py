@@ -7,7 +7,7 @@ from functools import cached_property
 from outhaul_core import urls
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import Copied, Moved, Role
+from outhaul_publisher.ledger.rows import Copied, PlannedRow, RequestRow, Role, Status
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
 
@@ -93,8 +93,8 @@ class EarlierMoves:
     def __init__(self, plan: Plan) -> None:
         self._db = plan.earlier_db
 
-    def between(self, source: str, landing: str, is_move: bool) -> Iterator[Moved]:
-        """Each file that was moved from `source` to `landing`.
+    def done_for(self, request: RequestRow, landing: str) -> Iterator[PlannedRow]:
+        """A row for each file that was moved from the request's source to `landing`.
 
         For a copy, those that were copied there by a run that also moved, as two rules for one output do.
         """
@@ -102,15 +102,17 @@ class EarlierMoves:
             "proven AND run IN (SELECT run FROM options WHERE moves)"
             " AND (run, options) IN (SELECT run, id FROM options WHERE NOT moves)"
         )
-        is_done = "status = 'moved'" if is_move else copied_beside_a_move
+        is_done = "status = 'moved'" if request.options.mode == "move" else copied_beside_a_move
         rows = self._db.each(
             f"SELECT {_DELETED} AS gone, target, size, source_etag, target_etag FROM transfers"
             f" WHERE role = {Role.OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
             " AND (target = ?2 OR target >= ?2 || '/')"
             " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
-            [source.rstrip("/"), landing.rstrip("/")],
+            [request.source.rstrip("/"), landing.rstrip("/")],
         )
-        return map(Moved._make, rows)
+        for source, target, size, source_etag, target_etag in rows:
+            row = request.row(source, target)._replace(status=Status.MOVED, note="already moved")
+            yield row._replace(size=size, source_etag=source_etag, target_etag=target_etag)
 
     def to(self, entries: Iterable[Entry]) -> list[tuple[str, str, str]]:
         """Source, target and target's ETag of each move to these places, finished or not."""

@@ -43,9 +43,9 @@ class RequestRow(NamedTuple):
     save_as: SaveAs | None = None
     link: str | None = None
 
-    def row(self, source: str, target: str, status: Status, role: Role, note: str) -> "PlannedRow":
-        """For what needs no copy, or cannot have one."""
-        return PlannedRow(self.id, source, target, self.options_id, status, role, note=note)
+    def row(self, source: str, target: str) -> "PlannedRow":
+        """For what cannot have a copy."""
+        return PlannedRow(self.id, source, target, self.options_id, Status.FAILED)
 
 
 class PlannedRow(NamedTuple):
@@ -97,14 +97,6 @@ class Copied(NamedTuple):
     target_etag: str
     size: int
     time: float
-
-
-class Moved(NamedTuple):
-    source: str  # or the link that led to it
-    target: str
-    size: int
-    source_etag: str
-    target_etag: str
 
 
 class Published(NamedTuple):

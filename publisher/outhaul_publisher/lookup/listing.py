@@ -12,9 +12,10 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry, Level, Page, Split
 from outhaul_publisher.lookup.objects import branches, ends_in_dots, stem_of
 
@@ -24,14 +25,6 @@ FEW_PAGES = 6  # a chain that seems no longer is not divided, until it proves to
 MOST_LEVEL_PAGES = 100  # they are held in memory together
 STRETCH_ENTRIES = 1000
 _url = itemgetter(0)
-
-
-class Lister(Protocol):
-    def split(self, url: str) -> Split: ...
-
-    async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page: ...
-
-    async def list_level(self, prefix: str, token: object | None = None) -> Level: ...
 
 
 class Stretch(NamedTuple):
@@ -51,15 +44,21 @@ class Stretch(NamedTuple):
         return self.is_exact and is_in_range and url.startswith(self.stem)
 
 
-async def walk(store: Lister, prefix: str) -> AsyncGenerator[Stretch]:
+def walk(store: PacedStore, prefix: str) -> AsyncGenerator[Stretch]:
     """Stretches come in any order, and no faster than they are taken."""
-    if store.split(prefix) is Split.NEVER:
-        page = await store.list(prefix)
-        yield Stretch(page.entries)
-        while page.token is not None:
-            page = await store.list(prefix, token=page.token)
-            yield Stretch(page.entries)
-        return
+    return in_sequence(store, prefix) if store.split(prefix) is Split.NEVER else _in_parallel(store, prefix)
+
+
+async def in_sequence(store: PacedStore, prefix: str, token: object = None) -> AsyncGenerator[Stretch]:
+    """One page after another, to the end."""
+    while True:
+        entries, token = await store.list(prefix, token=token)
+        yield Stretch(entries)
+        if token is None:
+            return
+
+
+async def _in_parallel(store: PacedStore, prefix: str) -> AsyncGenerator[Stretch]:
     steps = _Steps(store, prefix)
     running = steps.running
     try:
@@ -89,7 +88,7 @@ class _Chain(NamedTuple):
 class _Steps:
     """What is left of a walk. Each step gives some stretches, and adds the steps that follow from it."""
 
-    def __init__(self, store: Lister, prefix: str) -> None:
+    def __init__(self, store: PacedStore, prefix: str) -> None:
         self._store, self._prefix = store, prefix
         self.waiting: list[Callable[[], Awaitable[list[Stretch]]]] = [self._begin]
         self.running: set[asyncio.Future[list[Stretch]]] = set()

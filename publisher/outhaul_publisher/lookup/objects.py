@@ -23,6 +23,8 @@ HEADS_FOR_A_LISTING = 8
 HEADS_FOR_A_FULL_PAGE = 32
 DENSE = 4
 AT_ONCE = 64
+LIST_OF_LINKS = ".fusion.symlinks"
+PATH_MAX = 4096  # a link's text is shorter, so no larger object costs a request for its folder's list
 # MinIO takes a prefix for a path, and so refuses the one that `.command.sh` and `.exitcode` share.
 ends_in_dots = re.compile(r"[/\\]\s*\.\.?\s*\Z").search
 
@@ -46,6 +48,15 @@ def exactly(found: Found, url: str) -> Entry | None:
     if isinstance(result, StoreError):
         raise result
     return result if result and result.url == url else None
+
+
+def by_list_of_links(entries: Iterable[Entry]) -> dict[str, list[str]]:
+    """The objects that are small enough to be Fusion's links, by the list that would name them."""
+    small: dict[str, list[str]] = {}
+    for url, size, _, _, _, _ in entries:
+        if 0 < size < PATH_MAX and url[0] != "/":
+            small.setdefault(urls.folder(url) + LIST_OF_LINKS, []).append(url)
+    return {url: named for url, named in small.items() if not urls.key_is_too_long(url)}
 
 
 async def _find(store: PacedStore, probes: list[str], found: Found) -> None:

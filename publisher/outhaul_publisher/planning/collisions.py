@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, StoreError
@@ -12,6 +11,7 @@ from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ARCHIVED, Entry
 from outhaul_publisher import overwrite
 from outhaul_publisher.gate import Gate, both_ends
+from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
 from outhaul_publisher.naming import Namer, landing_of, peers_selector, unfit, with_bytes_escaped
@@ -29,27 +29,16 @@ class File:
     link: str = ""
 
 
-class Listener(Protocol):
-    def entered(self, number: int, row: PlannedRow) -> None:
-        """A row of `row.request`. The same transfer is entered again for each request that repeats it."""
-
-    def planned(self, request: int) -> None: ...
-
-
+@dataclass
 class Collisions:
-    def __init__(
-        self,
-        plan: Plan,
-        stores: PacedStores,
-        parts: PartRule,
-        listener: Listener | None,
-        may_refuse: Callable[[], bool],
-        tries_archives: bool,
-    ) -> None:
-        self.plan, self.stores, self._parts, self._listener = plan, stores, parts, listener
-        self._watches_sources = False
-        self._may_refuse = may_refuse  # while nothing has been written, a refusal stops the whole run
-        self._tries_archives = tries_archives
+    plan: Plan
+    stores: PacedStores
+    parts: PartRule
+    entered: Callable[[], None] = lambda: None  # for whenever files have been committed
+    inbox: Inbox | None = None  # hears of each row, and again for each request that repeats it
+    may_refuse: Callable[[], bool] = lambda: False  # while nothing is written, a refusal stops the whole run
+    tries_archives: bool = True
+    _watches_sources: bool = False
 
     @cached_property
     def _gate(self) -> Gate:
@@ -75,10 +64,11 @@ class Collisions:
                 if error := is_in_doubt and self._gate.objection(row, names[row.source], names[row.target]):
                     self.plan.refuse(number, row, f"refused: {error}")
 
-    def refuse(
-        self, request: RequestRow, source: str, target: str, error: RequestError, role: Role = Role.DUPLICATE
-    ) -> PlannedRow:
-        return self._refused(request.row(source, target, Status.FAILED, role, ""), error, role)
+    def refused(self, row: PlannedRow, error: RequestError, role: Role = Role.DUPLICATE) -> PlannedRow:
+        if self.may_refuse():
+            raise error
+        row = row._replace(status=Status.FAILED, refused=1, note=f"refused: {error}")
+        return row._replace(role=role, in_parts=0, proven=0, target_etag="")
 
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
@@ -95,16 +85,16 @@ class Collisions:
                 for number, row in self.plan.add(group):
                     if not number:
                         self._meet_owner(row)
-                    elif self._listener:
-                        self._listener.entered(number, row)
+                    elif self.inbox:
+                        self.inbox.entered(number, row)
             if planned:
                 self.plan.mark_planned(planned)
-        for request in planned if self._listener else ():
+        for request in planned if self.inbox else ():
             self.announce(request)
 
     def announce(self, request: int) -> None:
-        if self._listener:
-            self._listener.planned(request)
+        if self.inbox:
+            self.inbox.planned(request)
 
     def _row_for(
         self,
@@ -121,8 +111,8 @@ class Collisions:
         )
         if is_source and options.mode == "move":
             error = RequestError(f"{link or source.url} would be moved onto itself, at {target}")
-            return self.refuse(request, source.url, target, error)
-        if is_source and (self._parts.one_s3 or urls.scheme(target) != "s3"):
+            return self.refused(request.row(source.url, target), error)
+        if is_source and (self.parts.one_s3 or urls.scheme(target) != "s3"):
             verdict = Verdict(Status.SKIPPED, "the target is the source")
         elif isinstance(there, StoreError):
             verdict = Verdict(Status.FAILED, str(there))
@@ -138,9 +128,10 @@ class Collisions:
             target_etag = "" if verdict.status == Status.PENDING else there.etag
             if proof and verdict.proven:
                 version, checksum = proof.target_version, proof.checksum
-        if source.trouble and verdict.status == Status.PENDING:
-            verdict = self._despite_trouble(source, verdict)
-        is_large = self._parts.in_parts(source.url, target, source.size)
+        is_hopeless = source.trouble and not (source.trouble == ARCHIVED and self.tries_archives)
+        if is_hopeless and verdict.status == Status.PENDING:
+            verdict = Verdict(Status.FAILED, source.trouble)
+        is_large = self.parts.in_parts(source.url, target, source.size)
         return PlannedRow.__new__(  # calling the class with keywords takes twice as long
             PlannedRow,
             request.id,
@@ -167,11 +158,6 @@ class Collisions:
         """To keep a broken link or a pipe would pass for a file that is there."""
         return urls.is_local(there.url) and not os.path.isfile(there.url)
 
-    def _despite_trouble(self, source: Entry, verdict: Verdict) -> Verdict:
-        if source.trouble != ARCHIVED:
-            return Verdict(Status.FAILED, source.trouble)
-        return verdict if self._tries_archives else Verdict(Status.FAILED, ARCHIVED)
-
     def _without_clashes(self, rows: Sequence[PlannedRow]) -> Iterable[Sequence[PlannedRow]]:
         """Groups of rows. Each must be entered before the next is taken, which is tested against it."""
         if not self._watches_sources:
@@ -192,14 +178,14 @@ class Collisions:
         if found := written_as and self.plan.owner_of(written_as):
             _, writer = found
             if self._gate.replaces(writer, row.source_etag) and writer.source != row.source:
-                if writer.request == row.request and not self._may_refuse() and written_as == row.source:
+                if writer.request == row.request and not self.may_refuse() and written_as == row.source:
                     return []  # a directory that is being copied into itself
                 # In a stream, a file that has been published may well be published onwards.
                 moves = any(self.plan.options.by_id[each.options].mode == "move" for each in (row, writer))
-                if self._may_refuse() or moves or writer.status == Status.PENDING:
+                if self.may_refuse() or moves or writer.status == Status.PENDING:
                     error = both_ends(row.source)
         if error:
-            return [self._refused(row, error)]
+            return [self.refused(row, error)]
         self._gate.claims.add({source: row.source_etag}, {row.target: target})
         return [row]
 
@@ -217,23 +203,17 @@ class Collisions:
             error = RequestError(
                 f"{row.source} is asked for twice at {row.target}, with different options", "ask for it once"
             )
-        elif self._listener and owner.request != row.request and owner.source_etag != row.source_etag:
+        elif self.inbox and owner.request != row.request and owner.source_etag != row.source_etag:
             error = RequestError(
                 f"{row.source} has changed since this run took it", "publish it in a new run"
             )
         else:  # the same request again
-            if self._listener and owner.request != row.request:
-                self._listener.entered(number, owner._replace(request=row.request))
+            if self.inbox and owner.request != row.request:
+                self.inbox.entered(number, owner._replace(request=row.request))
             return
-        [(number, duplicate)] = self.plan.add([self._refused(row, error)])
-        if self._listener:
-            self._listener.entered(number, duplicate)
-
-    def _refused(self, row: PlannedRow, error: RequestError, role: Role = Role.DUPLICATE) -> PlannedRow:
-        if self._may_refuse():
-            raise error
-        row = row._replace(status=Status.FAILED, refused=1, note=f"refused: {error}")
-        return row._replace(role=role, in_parts=0, proven=0, target_etag="")
+        [(number, duplicate)] = self.plan.add([self.refused(row, error)])
+        if self.inbox:
+            self.inbox.entered(number, duplicate)
 
 
 class Placer:
@@ -253,7 +233,8 @@ class Placer:
 
     def whole_row(self, status: Status, note: str) -> PlannedRow:
         """One row for all of the request."""
-        return self.request.row(self.request.source, self.landing, status, Role.WHOLE_REQUEST, note)
+        row = self.request.row(self.request.source, self.landing)
+        return row._replace(status=status, role=Role.WHOLE_REQUEST, note=note)
 
     def place(
         self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
@@ -271,7 +252,7 @@ class Placer:
         try:
             target = self.namer.place(landing)
         except RequestError as error:
-            refused.append(self._collisions.refuse(request, source, landing, error))
+            refused.append(self._collisions.refused(request.row(source, landing), error))
             return
         if target and (unfitness := unfit(target)):
             refused.append(self._failed(source, target, link, unfitness, Role.DUPLICATE))
@@ -286,4 +267,4 @@ class Placer:
 
     def _failed(self, source: str, target: str, via: str, why: str, role: Role) -> PlannedRow:
         source, target, via, why = map(with_bytes_escaped, (source, target, via, why))
-        return self.request.row(source, target, Status.FAILED, role, why)._replace(link=via)
+        return self.request.row(source, target)._replace(role=role, note=why, link=via)

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, Shortfall, StoreError, warn
 from outhaul_core.storage.local.walk import Walk, entries_under
-from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.claims import is_ledger
 from outhaul_publisher.ledger.rows import PlannedRow, RequestRow, Role
-from outhaul_publisher.lookup.listing import CHAINS, Stretch, walk
+from outhaul_publisher.lookup.listing import CHAINS, Stretch, in_sequence, walk
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.planning.collisions import Collisions, File, Placer
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
@@ -24,18 +23,11 @@ _OR_OVERWRITE = "; or publish again with --overwrite true, which needs no look a
 class Expansion(Placer):
     """A request that names a directory, a link, or nothing."""
 
-    def __init__(
-        self, request: RequestRow, collisions: Collisions, links: Links, entered: Callable[[], None]
-    ) -> None:
+    def __init__(self, request: RequestRow, collisions: Collisions, links: Links) -> None:
         super().__init__(request, collisions)
         self.saw_folder = False
         self.target_folder: TargetFolder | None = None
-        self._plan, self._stores, self._links, self._entered = (
-            collisions.plan,
-            collisions.stores,
-            links,
-            entered,
-        )
+        self._plan, self._stores, self._links = collisions.plan, collisions.stores, links
 
     @property
     def landing_folder(self) -> str | None:
@@ -96,7 +88,10 @@ class Expansion(Placer):
             return not self.namer.excludes_all_under(landing + below[len(folder) :])
 
         store = self._stores.source(folder)
-        stretches = _walk_disk(store, folder, enters) if urls.is_local(folder) else walk(store, folder)
+        if urls.is_local(folder):
+            stretches = in_sequence(store, folder, Walk(entries_under(folder, enters)))
+        else:
+            stretches = walk(store, folder)
         async with contextlib.aclosing(stretches), task_group(CHAINS) as tasks:
             async for stretch in stretches:
                 await tasks.start(self._plan_stretch, stretch, folder, landing, via, trail)
@@ -140,7 +135,7 @@ class Expansion(Placer):
         is_own = landing == urls.as_folder(self.landing)
         existing = await self._existing(files, stretch if is_own else None)
         self._collisions.enter(rows + self._collisions.rows_for(files, existing))
-        self._entered()
+        self._collisions.entered()
 
     def _plan_folders(self, entries: list[Entry], folder: str, landing: str, via: str) -> list[PlannedRow]:
         """Note those that are empty, and fail those that could not be read."""
@@ -185,12 +180,3 @@ class Expansion(Placer):
                 raise StoreError(error.fault, error.code, error.message, error.hint + way_out) from None
         # With `true` the listing is only for stale files, so a role that may not list can still publish.
         return {} if is_unconditional else existing
-
-
-async def _walk_disk(
-    store: PacedStore, folder: str, enters: Callable[[str], bool]
-) -> AsyncGenerator[Stretch]:
-    token: object = Walk(entries_under(folder, enters))
-    while token:
-        entries, token = await store.list(folder, token=token)
-        yield Stretch(entries)

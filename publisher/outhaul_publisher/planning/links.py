@@ -9,16 +9,17 @@ from outhaul_core.errors import Fault, RequestError, StoreError
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.lookup.listing import Stretch
-from outhaul_publisher.lookup.objects import Found, exactly, look_up
+from outhaul_publisher.lookup.objects import Found, by_list_of_links, exactly, look_up
 from outhaul_publisher.naming import with_bytes_escaped
 from outhaul_publisher.task_group import for_each
 
-LIST_OF_LINKS = ".fusion.symlinks"
-PATH_MAX = 4096  # a link's text is shorter, so no larger object costs a request here
 MAX_LIST_BYTES = 64 << 20
 MAX_HOPS = 40
 FOLDERS_REMEMBERED = 64
 BROKEN_LINK = "BrokenLink"
+_NOTHING = Stretch([])
+
+LinksFound = dict[str, StoreError | None]
 
 
 def is_bookkeeping(url: str, start: int) -> bool:
@@ -31,22 +32,17 @@ class Links:
         self._stores = stores
         self._names: dict[Entry, frozenset[str]] = {}
 
-    async def among(
-        self, entries: Sequence[Entry], listed: Stretch | None = None
-    ) -> dict[str, StoreError | None]:
+    async def among(self, entries: Sequence[Entry], listed: Stretch = _NOTHING) -> LinksFound:
         """The URLs of those that are links, and with an error, of those that could be and cannot be told."""
-        links: dict[str, StoreError | None] = {entry.url: None for entry in entries if entry.is_link}
-        small: dict[str, list[str]] = {}
-        for url, size, _, _, _, _ in entries:
-            if 0 < size < PATH_MAX and url[0] != "/":
-                small.setdefault(urls.folder(url) + LIST_OF_LINKS, []).append(url)
-        lists: Found = (
-            {entry.url: entry for entry in listed.entries if entry.url in small} if listed and small else {}
-        )
-        if unknown := [
-            url for url in small if not (listed and listed.covers(url)) and not urls.key_is_too_long(url)
-        ]:
-            lists |= await look_up(self._stores.source, unknown)
+        wanted = by_list_of_links(entries)
+        lists = await look_up(self._stores.source, (url for url in wanted if not listed.covers(url)))
+        at_hand = {entry.url: entry for entry in listed.entries if entry.url in wanted}
+        return await self.named_in(at_hand | lists, entries)
+
+    async def named_in(self, lists: Found, entries: Sequence[Entry]) -> LinksFound:
+        """Like `among`, where the entries' lists of links have been looked up."""
+        links: LinksFound = {entry.url: None for entry in entries if entry.is_link}
+        small = by_list_of_links(entries) if lists else {}
 
         async def read(url: str) -> None:
             try:

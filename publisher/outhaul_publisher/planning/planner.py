@@ -3,22 +3,20 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, Shortfall, StoreError, warn
-from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.moves import EarlierMoves
-from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Problem, RequestRow, Role, Status
-from outhaul_publisher.lookup.objects import Found, exactly, look_up
-from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overlap, spans_of
-from outhaul_publisher.planning.collisions import Collisions, File, Listener, Placer
+from outhaul_publisher.lookup.objects import Found, by_list_of_links, exactly, look_up
+from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overlap
+from outhaul_publisher.planning.collisions import Collisions, File, Placer
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
-from outhaul_publisher.scheduling.multipart import PartRule
 from outhaul_publisher.task_group import TaskGroup, task_group
 
 REQUESTS_IN_A_ROUND = 2000
@@ -31,27 +29,19 @@ _RULE = "a glob sees the path under the target, and only ** crosses a slash"
 
 
 class Planner:
-    _collisions_kind: type[Collisions] = Collisions
     _expansion_kind: type[Expansion] = Expansion
 
-    def __init__(
-        self,
-        plan: Plan,
-        stores: PacedStores,
-        parts: PartRule,
-        entered: Callable[[], None] = lambda: None,
-        listener: Listener | None = None,
-        may_refuse: Callable[[], bool] = lambda: False,
-        tries_archives: bool = True,
-    ) -> None:
-        """`entered` is called whenever rows have been committed."""
-        self.collisions = self._collisions_kind(plan, stores, parts, listener, may_refuse, tries_archives)
-        self._plan, self._stores, self._entered = plan, stores, entered
-        self._links = Links(stores)
+    def __init__(self, collisions: Collisions) -> None:
+        self.collisions, self._plan, self._stores = collisions, collisions.plan, collisions.stores
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
         self._after = 0
         self._rounds: dict[asyncio.Task[object], list[Span]] = {}
         self._globs = _GlobTally()
+
+    @cached_property
+    def _links(self) -> Links:
+        """Plain objects have no need of it."""
+        return Links(self._stores)
 
     @cached_property
     def needs_whole_plan(self) -> bool:
@@ -76,12 +66,8 @@ class Planner:
 
     def enter_problems(self, problems: Sequence[Problem]) -> None:
         """Each is a failure that belongs to no request."""
-        self.collisions.enter(
-            [
-                PlannedRow(0, source, "", 0, Status.FAILED, Role.WHOLE_REQUEST, note=why)
-                for source, why in problems
-            ]
-        )
+        row = PlannedRow(0, "", "", 0, Status.FAILED, Role.WHOLE_REQUEST)
+        self.collisions.enter([row._replace(source=source, note=why) for source, why in problems])
 
     def warn_of_unmatched(self) -> None:
         for warning in self._globs.warnings():
@@ -102,9 +88,7 @@ class Planner:
         await (self._plan_in_order if in_order else self._plan_together)(requests, found)
 
     async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
-        return await look_up(
-            self._stores.source, (probe for request in requests for probe in _probes(request))
-        )
+        return await look_up(self._stores.source, chain.from_iterable(map(_probes, requests)))
 
     async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found) -> None:
         """Objects are entered in order as it is. A directory takes time, so what it overlaps must wait."""
@@ -129,12 +113,14 @@ class Planner:
                 else:
                     others.append((request, None))
             except RequestError as error:
-                rows.append(
-                    self.collisions.refuse(request, request.source, placer.landing, error, Role.WHOLE_REQUEST)
-                )
+                row = request.row(request.source, placer.landing)
+                rows.append(self.collisions.refused(row, error, Role.WHOLE_REQUEST))
             except StoreError as error:
                 rows.append(placer.whole_row(Status.FAILED, str(error)))
-        links = await self._links.among([entry for placer, entry in objects if placer.follows_links])
+        entries = [entry for placer, entry in objects if placer.follows_links]
+        lists = await look_up(self._stores.source, by_list_of_links(entries))
+        may_hold_links = lists or any(entry.is_link for entry in entries)
+        links = await self._links.named_in(lists, entries) if may_hold_links else {}
         files: list[File] = []
         for placer, entry in objects:
             if entry.url not in links or not placer.follows_links:
@@ -158,11 +144,11 @@ class Planner:
         existing = await look_up(self._stores.target, targets)
         self.collisions.enter(rows + self.collisions.rows_for(files, existing), planned)
         if rows or files:
-            self._entered()
+            self.collisions.entered()
 
     async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found) -> None:
         """A directory, a link, or nothing."""
-        expansion = self._expansion_kind(request, self.collisions, self._links, self._entered)
+        expansion = self._expansion_kind(request, self.collisions, self._links)
         files: list[File] = []
         rows: list[PlannedRow] = []
         async with self._directories:
@@ -225,25 +211,20 @@ class Planner:
 
     async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
         """A move that is asked for again is done, if the targets are still what it left."""
-        request, is_move = expansion.request, expansion.request.options.mode == "move"
-        rows = EarlierMoves(self._plan).between(request.source, expansion.landing, is_move)
+        request = expansion.request
+        rows = EarlierMoves(self._plan).done_for(request, expansion.landing)
         moved = {row.target: row for row in rows if request.save_as or expansion.namer.selects(row.target)}
         found = await look_up(self._stores.target, moved)
-        if not all((there := exactly(found, url)) and there.etag == moved[url].target_etag for url in moved):
-            return []
-        return [
-            request.row(row.source, row.target, Status.MOVED, Role.OWNER, "already moved")._replace(
-                size=row.size, source_etag=row.source_etag, target_etag=row.target_etag
-            )
-            for row in moved.values()
-        ]
+        if all((there := exactly(found, url)) and there.etag == moved[url].target_etag for url in moved):
+            return list(moved.values())
+        return []
 
 
 def _spans(requests: Sequence[RequestRow]) -> list[Span]:
     spans: list[Span] = []
     for each in requests:
         landing = each.target if each.save_as else landing_of(each.source, each.target, each.options.base)
-        spans += spans_of(each.source, landing)
+        spans += (each.source.rstrip("/") + "/", False), (landing.rstrip("/") + "/", True)
     return sorted(spans)
 
 

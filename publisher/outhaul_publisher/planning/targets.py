@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from outhaul_core.errors import StoreError
 from outhaul_core.storage.paced import PacedStores
-from outhaul_core.storage.store import Page, Split
+from outhaul_core.storage.store import Entry, Page, Split
 from outhaul_publisher.lookup.listing import Stretch, up_to
 from outhaul_publisher.lookup.objects import Found, look_up
 
@@ -37,46 +37,34 @@ class TargetFolder:
     async def existing(self, targets: Sequence[str], stretch: Stretch | None) -> Found:
         """Those of `targets` that exist. `stretch` lists their sources, unless a link led to them."""
         first_page = await asyncio.shield(self._first_page)
-        split = self._store.split(self._folder)
-        if self._whole is not None or _shows_everything(first_page):
-            if self._whole is None:
-                self._whole = {
-                    entry.url: entry for entry in first_page.entries if entry.url[-1] != "/" or entry.size
-                }
+        if self._whole is None and _shows_everything(first_page):
+            self._whole = {each.url: each for each in first_page.entries if each.url[-1] != "/" or each.size}
+        if self._whole is not None:
             found = {url: self._whole[url] for url in targets if url in self._whole} if self._whole else {}
-        elif stretch and stretch.is_exact and stretch.stem and split is not Split.NEVER:
-            found = await self._compare_stem(targets, self._mapped(stretch.stem), first_page)
-        elif stretch and stretch.is_exact and split is Split.BY_RANGE:
-            page = (
-                await self._store.list(self._folder, self._mapped(stretch.after))
-                if stretch.after
-                else first_page
-            )
-            found = await self._compare(targets, page, stretch.last and self._mapped(stretch.last))
         else:
-            self._saw_others = True
-            found = await look_up(self._stores.target, targets)
+            entries, reached = await self._list_beside(stretch, first_page)
+            there = {entry.url: entry for entry in entries}
+            found = {url: there[url] for url in targets if url in there}
+            self._saw_others |= len(there) > len(found) or reached is not None
+            if reached is not None:
+                unseen = [url for url in targets if url > reached and url not in there]
+                found |= await look_up(self._stores.target, unseen)
         self._matched += sum(not isinstance(each, StoreError) for each in found.values())
         return found
 
-    async def _compare(self, targets: Sequence[str], page: Page, last: str | None) -> Found:
-        there = {entry.url: entry for entry in up_to(page.entries, last)}
-        found: Found = {url: there[url] for url in targets if url in there}
-        reached = page.entries[-1].url if page.token is not None else None
-        is_covered = reached is None or (last is not None and reached >= last)
-        self._saw_others |= len(there) > len(found) or not is_covered
-        if reached is not None and not is_covered:
-            found |= await look_up(self._stores.target, [url for url in targets if url > reached])
-        return found
-
-    async def _compare_stem(self, targets: Sequence[str], stem: str, first_page: Page) -> Found:
-        page = first_page if stem == self._folder else await self._store.list(stem)
-        there = {entry.url: entry for entry in page.entries}
-        found: Found = {url: there[url] for url in targets if url in there}
-        self._saw_others |= len(there) > len(found) or page.token is not None
-        if page.token is not None:
-            found |= await look_up(self._stores.target, [url for url in targets if url not in there])
-        return found
+    async def _list_beside(self, stretch: Stretch | None, first_page: Page) -> tuple[list[Entry], str | None]:
+        """What is known to be where the stretch lands, and the key past which there may be more."""
+        store, split = self._store, self._store.split(self._folder)
+        if stretch and stretch.is_exact and stretch.stem and split is not Split.NEVER:
+            stem = self._mapped(stretch.stem)
+            entries, token = first_page if stem == self._folder else await store.list(stem)
+            return entries, None if token is None else ""  # this store's keys may come in any order
+        if stretch and stretch.is_exact and split is Split.BY_RANGE:
+            after, last = (url and self._mapped(url) for url in (stretch.after, stretch.last))
+            entries, token = await store.list(self._folder, after) if after else first_page
+            is_covered = token is None or (last is not None and entries[-1].url >= last)
+            return up_to(entries, last), None if is_covered else entries[-1].url
+        return [], ""
 
     def _mapped(self, source_url: str) -> str:
         return self._folder + source_url[len(self._source_folder) :]

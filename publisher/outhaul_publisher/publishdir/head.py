@@ -18,7 +18,7 @@ from outhaul_publisher.head import INCOMPLETE, Ending, Head
 from outhaul_publisher.inputs.inbox import Inbox, Watcher
 from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.outputs import COPIES, PRUNING, Debt
-from outhaul_publisher.publishdir.planning import OutputPlanner
+from outhaul_publisher.publishdir.planning import OutputCollisions, OutputPlanner
 from outhaul_publisher.publishdir.prune import OutputPruner
 
 FILES_NAMED = 10
@@ -65,7 +65,7 @@ class _Awaited(Watcher):
 
 class OutputHead(Head):
     _planner: OutputPlanner
-    _planner_kind = OutputPlanner
+    _planner_kind, _collisions_kind = OutputPlanner, OutputCollisions
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
@@ -11,12 +12,9 @@ from outhaul_core.request import FileOptions
 from outhaul_core.storage.local.drafts import make_folder
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.versions import content_date
-from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import ANYTHING, Entry, Properties
 from outhaul_publisher import overwrite
-from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.outputs import Outputs
-from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import Found, look_up
@@ -24,26 +22,16 @@ from outhaul_publisher.planning.collisions import Collisions, File
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import BROKEN_LINK
 from outhaul_publisher.planning.planner import Planner
-from outhaul_publisher.publishdir import obstacles
 from outhaul_publisher.publishdir.succession import Succession
-from outhaul_publisher.scheduling.multipart import PartRule
 from outhaul_publisher.task_group import for_each
 
 FOLDERS_AT_ONCE = 32
 
 
+@dataclass
 class OutputCollisions(Collisions):
-    def __init__(
-        self,
-        plan: Plan,
-        stores: PacedStores,
-        parts: PartRule,
-        inbox: Inbox | None,
-        may_refuse: Callable[[], bool],
-        tries_archives: bool,
-    ) -> None:
-        super().__init__(plan, stores, parts, inbox, may_refuse, tries_archives)
-        self.outputs, self.succession = Outputs(plan), Succession(plan, parts, inbox)
+    def __post_init__(self) -> None:
+        self.outputs, self.succession = Outputs(self.plan), Succession(self.plan, self.parts, self.inbox)
         self.cached: set[int] = set()  # the requests that keep a target only because their task was cached
         self.doubtful: set[str] = set()  # targets that those kept, and that seem out of date
         self._removed: set[str] = set()
@@ -67,7 +55,7 @@ class OutputCollisions(Collisions):
 
     def make_way(self, request: RequestRow, target: str, *sources: str) -> bool:
         """Remove what is in the way of a local target. False if it is to be kept instead."""
-        if not (obstacle := obstacles.obstacle_to(target, request.target)):
+        if not (obstacle := _obstacle_to(target, request.target)):
             return True
         if request.options.overwrite == "false":
             return False
@@ -178,7 +166,7 @@ class OutputExpansion(Expansion):
 
 class OutputPlanner(Planner):
     collisions: OutputCollisions
-    _collisions_kind, _expansion_kind = OutputCollisions, OutputExpansion
+    _expansion_kind = OutputExpansion
 
     async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
         """On S3, a file and a folder can share a name. Nextflow deletes the one that it replaces."""
@@ -198,3 +186,18 @@ class OutputPlanner(Planner):
         if expansion.saw_folder:
             return [expansion.whole_row(Status.SKIPPED, "the folder was made, and holds no files")]
         return [expansion.whole_row(Status.FAILED, f"{expansion.request.source} is gone; run its task again")]
+
+
+def _obstacle_to(target: str, landing: str) -> str | None:
+    """A link or a file in a folder's place, or a folder in a file's: the outermost, from `landing` down.
+
+    Nextflow deletes an output's whole target before it copies, so it meets none of these.
+    """
+    for folder in reversed(urls.with_parents(target)[1:]):
+        if len(folder) >= len(landing) and not _is_folder(folder):
+            return folder if os.path.lexists(folder) else None
+    return target if target[-1] != "/" and _is_folder(target) else None
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)

@@ -5,7 +5,7 @@ The planner lists in parallel and skips ahead. This shares none of that, so that
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,15 +14,10 @@ from outhaul_core.errors import OuthaulError, StoreError
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.recount import RecordedFiles, RecordedRequest
+from outhaul_publisher.lookup.listing import in_sequence
+from outhaul_publisher.lookup.objects import LIST_OF_LINKS
 from outhaul_publisher.naming import Namer, matcher, with_bytes_escaped
-from outhaul_publisher.planning.links import (
-    BROKEN_LINK,
-    LIST_OF_LINKS,
-    MAX_HOPS,
-    MAX_LIST_BYTES,
-    Links,
-    is_bookkeeping,
-)
+from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, MAX_LIST_BYTES, Links, is_bookkeeping
 from outhaul_publisher.task_group import for_each
 from outhaul_publisher.verify.local_walk import files_on_disk
 
@@ -113,7 +108,7 @@ class _Recount:
             if not (await self._links.among([entry]) or await self._marks_folder(entry)):
                 self._tell(entry.url, at, is_newer or self._is_newer(entry))
 
-        async for page in self._pages(folder):
+        async for page, *_ in in_sequence(self._stores.source(folder), folder):
             holds_any |= bool(page)
             files = {
                 landing + entry.url[len(folder) :]: entry
@@ -127,14 +122,6 @@ class _Recount:
                 if urls.name(entry.url) == LIST_OF_LINKS and not is_bookkeeping(above, len(folder) - 1):
                     await self._follow_all(entry, landing + above[len(folder) :], (*trail, folder), is_newer)
         return holds_any
-
-    async def _pages(self, folder: str) -> AsyncIterator[list[Entry]]:
-        store, token = self._stores.source(folder), None
-        while True:
-            entries, token = await store.list(folder, token=token)
-            yield entries
-            if token is None:
-                return
 
     async def _follow_all(self, names: Entry, landing: str, trail: tuple[str, ...], is_newer: bool) -> None:
         """Fusion's links in one folder. Those with a row led to files, and need no HEAD."""

@@ -7,10 +7,10 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 
 from azure.batch import BatchClient, models
 from azure.core import exceptions
@@ -22,6 +22,7 @@ from outhaul_core.errors import RequestError, UnreachableError
 from outhaul_core.fleet import FleetBusyError, History, Member, MemberState, Stint
 
 SETUP_TIME = timedelta(minutes=15)  # the life of a job whose head died while adding its tasks
+_ENDED_JOB_STATES = ("terminating", "completed", "deleting")
 _NATIVE_ID = re.compile(r"([\w-]{1,64})/([\w-]{1,64})", re.ASCII)
 
 
@@ -46,15 +47,13 @@ class AzureService:
         by_job = defaultdict(set)
         for found in filter(None, map(_NATIVE_ID.fullmatch, native_ids)):
             by_job[found[1]].add(found[2])
-        histories, sizes = {}, dict[str | None, str | None]({None: None})
+        histories, size_in = {}, cache(self._machine_type)
         for job_id, task_ids in by_job.items():
             with _translated("look up a job"), suppress(exceptions.ResourceNotFoundError):
                 for task in self.client.list_tasks(job_id):
                     if task.id in task_ids:
                         pool_id = task.node_info.pool_id if task.node_info else None
-                        if pool_id not in sizes:
-                            sizes[pool_id] = self._machine_type(str(pool_id))
-                        stints = _stints(task, sizes[pool_id])
+                        stints = _stints(task, pool_id and size_in(pool_id))
                         histories[f"{job_id}/{task.id}"] = History(stints, task.state == "completed", pool_id)
         return histories
 
@@ -64,29 +63,28 @@ class AzureService:
         return None
 
 
-class AzureFleet:
+class AzureFleet(AzureService):
     kind = "azure-batch"
     startup_s = 360.0  # a pool looks at its queue every five minutes at best
     poll_s = 10.0
     warnings: Sequence[str] = ()
 
     def __init__(self, options: FleetOptions, name: str, worker: WorkerSpec) -> None:
+        super().__init__(options.batch_location)
         self.name = name
         self._options, self._worker = options, worker
-        self._service = AzureService(options.batch_location)
         self._ended: dict[str, list[Member]] = {}  # by job
 
     def start(self, count: int) -> None:
-        client, job_id = self._service.client, new_job_name(self.name)
+        client, job_id = self.client, new_job_name(self.name)
         variables = cloud_variables(self._worker, self._options)
+        environment = [models.EnvironmentSetting(name=name, value=value) for name, value in variables.items()]
         with _translated("create a job"):
             job = models.BatchJobCreateOptions(
                 id=job_id,
                 pool_info=models.BatchPoolInfo(pool_id=self._pool_id),
                 constraints=models.BatchJobConstraints(max_wall_clock_time=SETUP_TIME),
-                common_environment_settings=[
-                    models.EnvironmentSetting(name=k, value=v) for k, v in variables.items()
-                ],
+                common_environment_settings=environment,
             )
             client.create_job(job)
             client.create_tasks(job_id, [self._task(index) for index in range(count)])
@@ -110,17 +108,14 @@ class AzureFleet:
     def stop(self) -> None:
         with _translated("terminate a job"):
             for job in self._jobs():
-                if job.state not in ("terminating", "completed", "deleting"):
+                if job.state not in _ENDED_JOB_STATES:
                     with suppress(exceptions.ResourceNotFoundError, exceptions.ResourceExistsError):
-                        self._service.client.begin_terminate_job(job.id)  # unless it ended meanwhile
-
-    def histories(self, native_ids: Collection[str]) -> Mapping[str, History]:
-        return self._service.histories(native_ids)
+                        self.client.begin_terminate_job(job.id)  # unless it ended meanwhile
 
     @cached_property
     def _pool_id(self) -> str:
         try:
-            pool = self._service.client.get_pool(str(self._options.job_queue))
+            pool = self.client.get_pool(str(self._options.job_queue))
         except exceptions.ResourceNotFoundError:
             raise UnreachableError(
                 f"the Batch account has no pool {self._options.job_queue}",
@@ -143,10 +138,10 @@ class AzureFleet:
         )
 
     def _jobs(self) -> list[models.BatchJob]:
-        return list(self._service.client.list_jobs(filter=f"startswith(id, '{job_prefix(self.name)}')"))
+        return list(self.client.list_jobs(filter=f"startswith(id, '{job_prefix(self.name)}')"))
 
     def _members_of(self, job: models.BatchJob) -> list[Member]:
-        tasks = list(self._service.client.list_tasks(job.id))
+        tasks = list(self.client.list_tasks(job.id))
         waits = job.state == "active" and any(task.state == "active" for task in tasks)
         holdup = self._holdup(str(job.pool_info.pool_id)) if waits else ""
         return [_member(job, task, holdup) for task in tasks]
@@ -154,7 +149,7 @@ class AzureFleet:
     def _holdup(self, pool_id: str) -> str:
         """A waiting task has no reason of its own; its pool may."""
         try:
-            pool = self._service.client.get_pool(pool_id)
+            pool = self.client.get_pool(pool_id)
         except exceptions.ResourceNotFoundError:
             return f"the pool {pool_id} is gone"
         errors = [*(pool.resize_errors or ()), pool.auto_scale_run.error if pool.auto_scale_run else None]
@@ -168,7 +163,7 @@ def _member(job: models.BatchJob, task: models.BatchTask, holdup: str) -> Member
         details = "".join(f", {detail.name} {detail.value}" for detail in failure.details or ())
         return Member(native_id, MemberState.FAILED, f"{failure.code}: {failure.message}{details}")
     # A terminated job's waiting tasks stay "active" for good.
-    if task.state == "completed" or job.state in ("terminating", "completed", "deleting"):
+    if task.state == "completed" or job.state in _ENDED_JOB_STATES:
         return Member(native_id, MemberState.DONE)
     if task.state == "running":
         return Member(native_id, MemberState.RUNNING)

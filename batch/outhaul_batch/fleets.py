@@ -1,14 +1,12 @@
 """Open a fleet by name. A cloud's client is imported only when that cloud is asked for."""
 
-from outhaul_batch.secrets import check_reference
+from outhaul_batch.secrets import recognise_reference
 from outhaul_batch.settings import FleetOptions
 from outhaul_batch.spec import WorkerSpec, broker_warnings, cloud_variables
 from outhaul_core.errors import RequestError
 from outhaul_core.extras import require_extra
 from outhaul_core.fleet import Fleet
 from outhaul_core.storage.store import Connection
-
-__all__ = ["WorkerSpec", "find_fleet", "open_fleet"]
 
 # An option that a fleet would ignore is refused instead.
 _SHARED = {"image", "batch_location"}
@@ -62,7 +60,7 @@ def _check(options: FleetOptions, worker: WorkerSpec) -> None:
     if kind == "local":
         return
     for reference in filter(None, (options.broker_secret, options.aws_secret)):
-        check_reference(reference)
+        recognise_reference(reference)
     cloud_variables(worker, options)
     if kind == "aws-batch":
         if bool(options.image) == bool(options.job_definition):

@@ -4,7 +4,7 @@ import os
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property, partial
@@ -41,6 +41,8 @@ _LIVE_JOB_STATES = ("QUEUED", "SCHEDULED", "RUNNING")
 
 
 class GoogleService:
+    reclaim_codes: Collection[int] = (PREEMPTED,)
+
     def __init__(self, location: str | None) -> None:
         if not (found := _LOCATION.fullmatch((location or "").strip().strip("/"))):
             raise RequestError(
@@ -65,9 +67,7 @@ class GoogleService:
             return {int(task.name.rpartition("/")[2]): task.status for task in found}
         return {}
 
-    def histories(
-        self, native_ids: Collection[str], reclaim_codes: Collection[int] = (PREEMPTED,)
-    ) -> dict[str, History]:
+    def histories(self, native_ids: Collection[str]) -> dict[str, History]:
         by_job = defaultdict(list)
         for found in filter(None, map(_NATIVE_ID.fullmatch, native_ids)):
             by_job[found[1]].append(found)
@@ -80,12 +80,10 @@ class GoogleService:
                     # A job's id can be used again once it is deleted; its uid cannot.
                     if found[3] == job.uid and (task := tasks.get(int(found[2] or 0))) is not None:
                         finished = task.state.name in ("SUCCEEDED", "FAILED")
-                        histories[found[0]] = History(self._stints(job, task, reclaim_codes), finished)
+                        histories[found[0]] = History(self._stints(job, task), finished)
         return histories
 
-    def _stints(
-        self, job: batch_v1.Job, task: batch_v1.TaskStatus, reclaim_codes: Collection[int]
-    ) -> list[Stint]:
+    def _stints(self, job: batch_v1.Job, task: batch_v1.TaskStatus) -> list[Stint]:
         group = job.status.task_groups.get("group0")
         machines = [
             *(group.instances if group else ()),
@@ -100,23 +98,24 @@ class GoogleService:
         for event in task.status_events:
             at_ms = round(event.event_time.timestamp() * 1000) if event.event_time else None
             if event.task_execution.exit_code or event.task_state.name in ("SUCCEEDED", "FAILED"):
-                stints.append(stint(began_ms, at_ms, event.task_execution.exit_code in reclaim_codes))
+                stints.append(stint(began_ms, at_ms, event.task_execution.exit_code in self.reclaim_codes))
                 began_ms = None
             elif event.task_state.name == "RUNNING":
                 began_ms = at_ms
         return [*stints, stint(began_ms, None, None)] if began_ms else stints
 
 
-class GoogleFleet:
+class GoogleFleet(GoogleService):
     kind = "google-batch"
     startup_s = 120.0
     poll_s = 10.0
     warnings: Sequence[str] = ()
+    reclaim_codes = (PREEMPTED, RECLAIMED_EXIT_CODE)
 
     def __init__(self, options: FleetOptions, name: str, worker: WorkerSpec) -> None:
+        super().__init__(options.batch_location)
         self.name = name
         self._options, self._worker = options, worker
-        self._service = GoogleService(options.batch_location)
         self._label = job_prefix(name).rstrip("-")
         self._ended: dict[str, list[Member]] = {}  # by job
 
@@ -125,13 +124,13 @@ class GoogleFleet:
             job_id = new_job_name(self.name)
             job = self._job(job_id, min(MAX_PARALLEL_TASKS, count - first))
             request = {
-                "parent": self._service.parent,
+                "parent": self.parent,
                 "job_id": job_id,
                 "job": job,
                 "request_id": str(uuid.uuid4()),
             }
             with _translated("create a job"):
-                self._service.client.create_job(request, **CALL)
+                self.client.create_job(request, **CALL)
 
     def members(self) -> list[Member]:
         members = []
@@ -149,18 +148,15 @@ class GoogleFleet:
             for job in self._jobs():
                 if job.status.state.name in _LIVE_JOB_STATES:
                     with suppress(exceptions.NotFound, exceptions.BadRequest):  # it ended meanwhile
-                        self._service.client.cancel_job(name=job.name, **CALL)
-
-    def histories(self, native_ids: Collection[str]) -> Mapping[str, History]:
-        return self._service.histories(native_ids, (PREEMPTED, RECLAIMED_EXIT_CODE))
+                        self.client.cancel_job(name=job.name, **CALL)
 
     def _jobs(self) -> list[batch_v1.Job]:
-        request = {"parent": self._service.parent, "filter": f'labels.outhaul-fleet="{self._label}"'}
-        listed = self._service.client.list_jobs(request, **CALL)
+        request = {"parent": self.parent, "filter": f'labels.outhaul-fleet="{self._label}"'}
+        listed = self.client.list_jobs(request, **CALL)
         return [job for job in listed if job.labels.get("outhaul-fleet") == self._label]
 
     def _members_of(self, job: batch_v1.Job) -> list[Member]:
-        tasks, job_id = self._service.tasks(job), job.name.rpartition("/")[2]
+        tasks, job_id = self.tasks(job), job.name.rpartition("/")[2]
         return [
             _member(f"{job_id}/{index}/{job.uid}", job.status, tasks.get(index, batch_v1.TaskStatus()))
             for index in range(job.task_groups[0].task_count)
@@ -201,7 +197,7 @@ def _member(native_id: str, job: batch_v1.JobStatus, task: batch_v1.TaskStatus) 
     job_news = job.status_events[-1].description if job.status_events else ""
     if task.state.name == "FAILED" and job.state.name in (*_LIVE_JOB_STATES, "FAILED"):
         last = task.status_events[-1] if task.status_events else batch_v1.StatusEvent()
-        reclaimed = last.task_execution.exit_code in (PREEMPTED, RECLAIMED_EXIT_CODE)
+        reclaimed = last.task_execution.exit_code in GoogleFleet.reclaim_codes
         state = MemberState.RECLAIMED if reclaimed else MemberState.FAILED
         return Member(native_id, state, last.description or job_news)
     if task.state.name != "SUCCEEDED" and job.state.name == "FAILED":
@@ -220,14 +216,10 @@ def _translated(doing: str) -> Iterator[None]:
         yield
     except (exceptions.TooManyRequests, exceptions.ServerError, TransportError, OSError) as error:
         raise FleetBusyError(f"{failed}: {error}") from error
-    except (exceptions.Forbidden, exceptions.Unauthorized) as error:
-        raise UnreachableError(
-            f"{failed}: {error}",
-            "the head node needs roles/batch.jobsEditor and roles/iam.serviceAccountUser",
-        ) from error
-    except GoogleAuthError as error:
-        raise UnreachableError(f"{failed}: {error}", "run `gcloud auth application-default login`") from error
-    except exceptions.GoogleAPIError as error:
-        raise UnreachableError(
-            f"{failed}: {error}", "check --batch-location and the workers' options"
-        ) from error
+    except (exceptions.GoogleAPIError, GoogleAuthError) as error:
+        hint = "check --batch-location and the workers' options"
+        if isinstance(error, exceptions.Forbidden | exceptions.Unauthorized):
+            hint = "the head node needs roles/batch.jobsEditor and roles/iam.serviceAccountUser"
+        elif isinstance(error, GoogleAuthError):
+            hint = "run `gcloud auth application-default login`"
+        raise UnreachableError(f"{failed}: {error}", hint) from error

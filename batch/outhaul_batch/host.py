@@ -23,7 +23,7 @@ POLL_S = 2.0
 def describe_host(environ: Mapping[str, str]) -> dict[str, str]:
     """Fields of a `TraceRecord`. Call it in the worker's main process, whose id names a local worker."""
     get = environ.get
-    found: dict[str, str | None]
+    found: dict[str, str | None] = {}
     if get("OUTHAUL_FLEET") == "local":  # first, since the head may itself be a cloud's job
         found = {"executor": "local", "native_id": str(os.getpid())}
     elif job := get("AWS_BATCH_JOB_ID"):
@@ -39,8 +39,6 @@ def describe_host(environ: Mapping[str, str]) -> dict[str, str]:
             "queue": get("AZ_BATCH_POOL_ID"),
             "price_model": {"true": "standard", "false": "spot"}.get(get("AZ_BATCH_NODE_IS_DEDICATED", "")),
         }
-    else:
-        found = {}
     return {name: value for name, value in found.items() if value}
 
 
@@ -99,9 +97,7 @@ def _probe_for(fleet_kind: str | None, environ: Mapping[str, str]) -> Callable[[
         base = environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or "http://169.254.169.254"
         return partial(_ec2_has_notice, base.rstrip("/"))
     if fleet_kind == "google-batch" and not is_set("NO_GCE_CHECK"):
-        return partial(
-            _gce_has_notice, "http://" + (environ.get("GCE_METADATA_HOST") or "metadata.google.internal")
-        )
+        return partial(_gce_has_notice, environ.get("GCE_METADATA_HOST") or "metadata.google.internal")
     return None
 
 
@@ -111,17 +107,15 @@ def _ec2_has_notice(base: str) -> bool:
     return '"action"' in notice
 
 
-def _gce_has_notice(base: str) -> bool:
-    return (
-        _ask("GET", f"{base}/computeMetadata/v1/instance/preempted", {"Metadata-Flavor": "Google"}) == "TRUE"
-    )
+def _gce_has_notice(host: str) -> bool:
+    url = f"http://{host}/computeMetadata/v1/instance/preempted"
+    return _ask("GET", url, {"Metadata-Flavor": "Google"}) == "TRUE"
 
 
 def _ask(method: str, url: str, headers: dict[str, str]) -> str:
     from urllib.request import ProxyHandler, Request, build_opener
 
     # A proxy would answer for its own machine.
-    with build_opener(ProxyHandler({})).open(
-        Request(url, headers=headers, method=method), timeout=2
-    ) as reply:
+    opener = build_opener(ProxyHandler({}))
+    with opener.open(Request(url, headers=headers, method=method), timeout=2) as reply:
         return str(reply.read(4096).decode().strip())

@@ -11,7 +11,7 @@ import psutil
 
 from outhaul_batch.spec import WorkerSpec, log_folder
 from outhaul_core.errors import UnreachableError
-from outhaul_core.fleet import History, Member, MemberState, Stint
+from outhaul_core.fleet import History, Member, MemberState
 from outhaul_core.urls import without_credentials
 
 COMMAND = [sys.executable, "-P", "-m", "outhaul"]
@@ -59,11 +59,7 @@ class LocalFleet:
         self._wait_for(running, GRACE_S)
 
     def histories(self, native_ids: Collection[str]) -> Mapping[str, History]:
-        return {
-            member.native_id: History([Stint(None, None, reclaimed=False)], finished=not member.is_alive)
-            for member in self.members()
-            if member.native_id in native_ids
-        }
+        return {}  # nothing reclaims this machine
 
     def _spawn(self) -> None:
         log = self._folder / f"worker-{time.time_ns()}.log"

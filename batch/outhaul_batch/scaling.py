@@ -1,7 +1,7 @@
 """The scaling rule: how many more workers to ask for. Pure, with time as an input."""
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from outhaul_core.fleet import Demand
 
@@ -13,16 +13,14 @@ LEAST_GAIN = 0.25  # newcomers helped if each added this share of what an earlie
 BUSY_BACKLOG = 1_000  # for each worker; with less, they are waiting for input and not the other way round
 
 
-@dataclass(frozen=True, slots=True)
-class Capacity:
+class Capacity(NamedTuple):
     running: int
     waiting: int  # asked for, and not yet running
     limit: int
     startup_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class ScalingState:
+class ScalingState(NamedTuple):
     """What the rule carries from one decision to the next."""
 
     size: int = 0  # the largest fleet decided on; losses are made good up to it
@@ -40,10 +38,10 @@ def decide(state: ScalingState, demand: Demand, capacity: Capacity, now_s: float
     worthwhile = 0 if demand.throttled else _worthwhile(state, demand, capacity, now_s)
     wanted = min(capacity.limit, max(least, min(worthwhile, _ceiling(state, demand, now_s))))
     if wanted > max(alive, state.size) and demand.rate and demand.live_workers:
-        state = replace(state, before=(demand.live_workers, demand.rate))
+        state = state._replace(before=(demand.live_workers, demand.rate))
     if wanted > alive:
-        state = replace(state, steady_since_s=None)
-    return max(0, wanted - alive), replace(state, size=max(state.size, wanted, alive))
+        state = state._replace(steady_since_s=None)
+    return max(0, wanted - alive), state._replace(size=max(state.size, wanted, alive))
 
 
 def _observe(state: ScalingState, demand: Demand, capacity: Capacity, now_s: float) -> ScalingState:
@@ -53,8 +51,7 @@ def _observe(state: ScalingState, demand: Demand, capacity: Capacity, now_s: flo
     # A few stragglers, such as replacements, must not keep a large fleet from ever counting as steady.
     steady = demand.live_workers > 0 and capacity.waiting <= capacity.running // 8
     busy = demand.backlog >= BUSY_BACKLOG * max(1, demand.live_workers)
-    return ScalingState(
-        size=state.size,
+    return state._replace(
         before=state.before if demand.backlog else None,
         steady_since_s=since(state.steady_since_s, steady),
         busy_since_s=since(state.busy_since_s, busy),

@@ -15,7 +15,7 @@ Reference = re.Match[str]
 
 def resolve_secret(reference: str) -> str:
     """The value in AWS Secrets Manager, an SSM parameter, Google Secret Manager or Azure Key Vault."""
-    found, fetch = _recognise(reference)
+    found, fetch = recognise_reference(reference)
     try:
         return fetch(found).strip()  # `echo value | gcloud secrets create` stores the newline too
     except OuthaulError:
@@ -28,10 +28,6 @@ def resolve_secret(reference: str) -> str:
         ) from error
 
 
-def check_reference(reference: str) -> None:
-    _recognise(reference)
-
-
 def google_credentials(endpoint: str) -> Any:
     """Google's default credentials, which are never sent over plain HTTP."""
     import google.auth.credentials
@@ -41,7 +37,7 @@ def google_credentials(endpoint: str) -> Any:
     return google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
 
 
-def _recognise(reference: str) -> tuple[Reference, Callable[[Reference], str]]:
+def recognise_reference(reference: str) -> tuple[Reference, Callable[[Reference], str]]:
     for pattern, fetch in _FORMS.items():
         if found := re.fullmatch(pattern, reference.strip(), re.ASCII):
             return found, fetch
@@ -53,20 +49,14 @@ def _recognise(reference: str) -> tuple[Reference, Callable[[Reference], str]]:
     )
 
 
-def _aws_client(service: str, region: str) -> Any:
+def _from_aws(found: Reference) -> str:
     import botocore.session
 
-    return botocore.session.Session().create_client(service, region_name=region)
-
-
-def _from_secrets_manager(found: Reference) -> str:
-    reply = _aws_client("secretsmanager", found["region"]).get_secret_value(SecretId=found[0])
+    client: Any = botocore.session.Session().create_client(found["service"], region_name=found["region"])
+    if found["service"] == "ssm":
+        return str(client.get_parameter(Name=found[0], WithDecryption=True)["Parameter"]["Value"])
+    reply = client.get_secret_value(SecretId=found[0])
     return str(reply.get("SecretString") or reply["SecretBinary"].decode())
-
-
-def _from_parameter_store(found: Reference) -> str:
-    reply = _aws_client("ssm", found["region"]).get_parameter(Name=found[0], WithDecryption=True)
-    return str(reply["Parameter"]["Value"])
 
 
 def _from_secret_manager(found: Reference) -> str:
@@ -104,8 +94,8 @@ def _from_key_vault(found: Reference) -> str:
 
 
 _FORMS = {
-    r"arn:[a-z-]+:secretsmanager:(?P<region>[a-z0-9-]+):\d{12}:secret:[\w/+=.@-]+": _from_secrets_manager,
-    r"arn:[a-z-]+:ssm:(?P<region>[a-z0-9-]+):\d{12}:parameter/[\w/.-]+": _from_parameter_store,
+    r"arn:[a-z-]+:(?P<service>secretsmanager):(?P<region>[a-z0-9-]+):\d{12}:secret:[\w/+=.@-]+": _from_aws,
+    r"arn:[a-z-]+:(?P<service>ssm):(?P<region>[a-z0-9-]+):\d{12}:parameter/[\w/.-]+": _from_aws,
     r"projects/[\w.:-]+/secrets/[\w-]+(?P<version>/versions/[\w-]+)?": _from_secret_manager,
     r"https://[\w-]+\.(?P<domain>[\w.-]+)(:\d+)?/secrets/[\w-]+(/\w+)?": _from_key_vault,
 }

@@ -66,13 +66,10 @@ def broker_warnings(broker: str) -> list[str]:
         host = (parts.hostname or "localhost").rstrip(".")
     except ValueError:
         return []  # whoever connects says what is wrong with it
-    if "socket" in parts.scheme or parts.scheme == "unix":
-        doubt = "is a socket on this machine"
-    elif not (doubt := _doubt_about(host)):
-        return []
-    return [
-        f"the broker's address {doubt}, so cloud workers are unlikely to reach it; use one in their network"
-    ]
+    is_socket = "socket" in parts.scheme or parts.scheme == "unix"
+    doubt = "is a socket on this machine" if is_socket else _doubt_about(host)
+    advice = "so cloud workers are unlikely to reach it; use one in their network"
+    return [f"the broker's address {doubt}, {advice}"] if doubt else []
 
 
 def _doubt_about(host: str) -> str:

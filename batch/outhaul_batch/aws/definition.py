@@ -24,9 +24,12 @@ RETRY_STRATEGY = {
 
 
 def job_definition(
-    image: str, *, job_role: str | None, execution_role: str | None, fargate: bool, fusion: bool
+    image: object, *, job_role: object, execution_role: object, fargate: bool, fusion: bool
 ) -> dict[str, Any]:
-    """RegisterJobDefinition's parameters. The name is a digest of the rest, so runs share one definition."""
+    """RegisterJobDefinition's parameters. The name is a digest of the rest, so runs share one definition.
+
+    The image and the roles are text, or a stack's references to them.
+    """
     if fargate and fusion:
         raise RequestError("Fargate cannot mount Fusion", "use a queue of EC2 machines, or another --engine")
     if fargate and not execution_role:

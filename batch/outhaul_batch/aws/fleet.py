@@ -1,10 +1,10 @@
 """Workers as AWS Batch jobs: an array job for each step up."""
 
 import json
+import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from outhaul_batch.aws import history
 from outhaul_batch.aws.definition import FUSION_PROGRAM, RETRY_STRATEGY, job_definition
@@ -20,11 +20,6 @@ MAX_OVERRIDE_CHARS = 7_000  # ECS allows 8,192, counts what Batch adds, and obje
 LISTING_LAG_S = 30  # how long a submit with no reply is taken to have worked, though no listing shows it
 
 
-class _Unconfirmed(NamedTuple):
-    size: int
-    until_s: float
-
-
 class AwsFleet:
     kind = "aws-batch"
     startup_s = 120.0
@@ -38,14 +33,10 @@ class AwsFleet:
             )
         self.name = name
         self._options, self._worker, self._queue = options, worker, options.job_queue
-        in_arn = (
-            self._queue.split(":")[3]
-            if self._queue.startswith("arn:") and self._queue.count(":") > 4
-            else None
-        )
-        self._service = AwsService(connection, options.batch_location or in_arn)
+        in_arn = re.match(r"arn:[^:]*:[^:]*:([^:]*):[^:]*:", self._queue)
+        self._service = AwsService(connection, options.batch_location or (in_arn[1] if in_arn else None))
         self._jobs: dict[str, Json] = {}  # summaries by id; a listing may lag behind a submit
-        self._unconfirmed: dict[str, _Unconfirmed] = {}  # by job name
+        self._unconfirmed: dict[str, tuple[int, float]] = {}  # by job name: its size, and until when
         self._ended: dict[str, Member] = {}
 
     def start(self, count: int) -> None:
@@ -61,7 +52,7 @@ class AwsFleet:
         try:
             job_id = self._service.call("submit_job", **job)["jobId"]
         except LostReplyError:
-            self._unconfirmed[job["jobName"]] = _Unconfirmed(count, time.monotonic() + LISTING_LAG_S)
+            self._unconfirmed[job["jobName"]] = count, time.monotonic() + LISTING_LAG_S
             raise
         self._jobs[job_id] = {"status": "SUBMITTED", "arrayProperties": job.get("arrayProperties", {})}
 
@@ -69,17 +60,14 @@ class AwsFleet:
         self._list_jobs()
         parents = {child: job for job_id, job in self._jobs.items() for child in _children(job_id, job)}
         described = self._service.describe_jobs(parents.keys() - self._ended.keys())
-        members = []
-        for native_id, parent in parents.items():
-            # An array's children appear a little after it, and never if it is stopped first.
-            member = self._ended.get(native_id) or _member(
-                native_id, described.get(native_id, parent), parent
-            )
-            if not member.is_alive:
-                self._ended[native_id] = member
-            members.append(member)
-        for job_name, job in self._unconfirmed.items():
-            members += [Member(f"{job_name}:{index}", MemberState.QUEUED) for index in range(job.size)]
+        # An array's children appear a little after it, and never if it is stopped first.
+        members = [
+            self._ended.get(native_id) or _member(native_id, described.get(native_id, parent), parent)
+            for native_id, parent in parents.items()
+        ]
+        self._ended = {member.native_id: member for member in members if not member.is_alive}
+        for job_name, (size, _) in self._unconfirmed.items():
+            members += [Member(f"{job_name}:{index}", MemberState.QUEUED) for index in range(size)]
         return members
 
     def stop(self) -> None:
@@ -106,20 +94,17 @@ class AwsFleet:
         for job in self._service.pages("list_jobs", "jobSummaryList", jobQueue=self._queue, filters=named):
             self._jobs[job["jobId"]] = job
             self._unconfirmed.pop(job["jobName"], None)
-        now_s = time.monotonic()
-        self._unconfirmed = {name: job for name, job in self._unconfirmed.items() if job.until_s > now_s}
+        for job_name, (_, until_s) in list(self._unconfirmed.items()):
+            if until_s <= time.monotonic():
+                del self._unconfirmed[job_name]
 
     def _overrides(self) -> Json:
         # Fargate sets a container's region, and EC2 does not.
-        variables = {"AWS_DEFAULT_REGION": self._service.region} | cloud_variables(
-            self._worker, self._options
-        )
+        variables = {"AWS_DEFAULT_REGION": self._service.region}
+        variables |= cloud_variables(self._worker, self._options)
+        program = [FUSION_PROGRAM, "outhaul"] if self._worker.fusion else ["outhaul"]
         overrides = {
-            "command": [
-                *([FUSION_PROGRAM] if self._worker.fusion else []),
-                "outhaul",
-                *self._worker.arguments,
-            ],
+            "command": [*program, *self._worker.arguments],
             "environment": [{"name": name, "value": value} for name, value in variables.items()],
         }
         if len(json.dumps(overrides)) > MAX_OVERRIDE_CHARS:
@@ -144,7 +129,7 @@ class AwsFleet:
 
     def _register(self, fargate: bool) -> str:
         wanted = job_definition(
-            str(self._options.image),
+            self._options.image,
             job_role=self._options.worker_identity,
             execution_role=self._options.execution_role,
             fargate=fargate,
@@ -161,9 +146,8 @@ class AwsFleet:
 
 
 def _check_usable(noun: str, resources: list[Json]) -> None:
-    if resources and all(
-        each.get("state") == "DISABLED" or each.get("status") == "INVALID" for each in resources
-    ):
+    unusable = [each.get("state") == "DISABLED" or each.get("status") == "INVALID" for each in resources]
+    if resources and all(unusable):
         first = resources[0]
         name = first.get("jobQueueName") or first.get("computeEnvironmentName")
         state = "disabled" if first.get("state") == "DISABLED" else f"invalid: {first.get('statusReason')}"
@@ -191,8 +175,5 @@ def _member(native_id: str, job: Json, parent: Json) -> Member:
     container = last.get("container", {})
     exit_code = f"exit {container['exitCode']}" if "exitCode" in container else ""
     log = f"log stream {container['logStreamName']}" if "logStreamName" in container else ""
-    return Member(
-        native_id,
-        MemberState.FAILED,
-        ", ".join(filter(None, [reason, container.get("reason"), exit_code, log])),
-    )
+    facts = filter(None, [reason, container.get("reason"), exit_code, log])
+    return Member(native_id, MemberState.FAILED, ", ".join(facts))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Any
 
 import botocore.session
@@ -26,7 +27,7 @@ class AwsService:
         # The connection's endpoint is S3's alone. AWS_ENDPOINT_URL_BATCH moves this one.
         self._session = botocore.session.Session(profile=connection.profile)
         self._region = region or connection.region
-        self._clients: dict[tuple[str, bool], Any] = {}
+        self._client = cache(self._new_client)
         self._next_call_s = 0.0
 
     @property
@@ -40,7 +41,7 @@ class AwsService:
         self._next_call_s = time.monotonic() + 1 / CALLS_A_SECOND
         action = f"{service}:{operation.title().replace('_', '')}"
         try:
-            reply: Json = getattr(client, operation)(**parameters)
+            return dict(getattr(client, operation)(**parameters))
         except exceptions.ClientError as error:
             raise _sorted(error, action) from error
         except exceptions.ConnectionError as error:
@@ -50,7 +51,6 @@ class AwsService:
         except exceptions.BotoCoreError as error:
             cause = " ".join(str(error).split())
             raise UnreachableError(f"{action} failed: {cause}", "check the AWS credentials") from error
-        return reply
 
     def pages(self, operation: str, key: str, /, **parameters: Any) -> Iterator[Json]:
         while True:
@@ -78,20 +78,17 @@ class AwsService:
         reply = self.call("describe_compute_environments", computeEnvironments=names)
         return found[0], reply["computeEnvironments"]
 
-    def _client(self, service: str, repeatable: bool) -> Any:
-        if (service, repeatable) not in self._clients:
-            retries: Any = {"mode": "standard", "total_max_attempts": 3 if repeatable else 1}
-            config = Config(retries=retries, connect_timeout=10, read_timeout=20)
-            try:
-                client = self._session.create_client(service, region_name=self._region, config=config)
-            except exceptions.NoRegionError:
-                raise RequestError("AWS Batch needs a region", "give --region or --batch-location") from None
-            except (exceptions.BotoCoreError, ValueError) as error:
-                raise RequestError(
-                    f"cannot set up AWS Batch: {error}", "check --profile, --region and --batch-location"
-                ) from error
-            self._clients[service, repeatable] = client
-        return self._clients[service, repeatable]
+    def _new_client(self, service: str, repeatable: bool) -> Any:
+        retries: Any = {"mode": "standard", "total_max_attempts": 3 if repeatable else 1}
+        config = Config(retries=retries, connect_timeout=10, read_timeout=20)
+        try:
+            return self._session.create_client(service, region_name=self._region, config=config)
+        except exceptions.NoRegionError:
+            raise RequestError("AWS Batch needs a region", "give --region or --batch-location") from None
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise RequestError(
+                f"cannot set up AWS Batch: {error}", "check --profile, --region and --batch-location"
+            ) from error
 
 
 def chunks(ids: Collection[str]) -> list[list[str]]:

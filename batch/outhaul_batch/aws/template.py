@@ -229,20 +229,15 @@ def _compute(fargate: bool) -> Json:
 
 
 def _job_definition(fargate: bool, fusion: bool) -> Json:
+    pulls = _arn("ExecutionRole") if fargate else None
     plain = job_definition(
-        "-", job_role=None, execution_role="-" if fargate else None, fargate=fargate, fusion=fusion
+        _ref("Image"), job_role=_arn("WorkerRole"), execution_role=pulls, fargate=fargate, fusion=fusion
     )
-    container = _capitalised(plain["containerProperties"]) | {
-        "Image": _ref("Image"),
-        "JobRoleArn": _arn("WorkerRole"),
-    }
-    if fargate:
-        container["ExecutionRoleArn"] = _arn("ExecutionRole")
     return _resource(
         "Batch::JobDefinition",
         Type="container",
         PlatformCapabilities=plain["platformCapabilities"],
-        ContainerProperties=container,
+        ContainerProperties=_capitalised(plain["containerProperties"]),
         RetryStrategy=_capitalised(RETRY_STRATEGY),
     )
 

@@ -162,7 +162,8 @@ def template(
 
 
 def _find(name: str, settings: Settings) -> "Fleet":
-    from outhaul_batch.fleets import WorkerSpec, find_fleet
+    from outhaul_batch.fleets import find_fleet
+    from outhaul_batch.spec import WorkerSpec
     from outhaul_publisher.ledger.database import state_folder
 
     folder = state_folder(settings.state_dir)

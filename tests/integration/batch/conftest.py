@@ -4,8 +4,9 @@ import pytest
 
 from outhaul_batch import local
 from outhaul_batch.aws import service
-from outhaul_batch.fleets import WorkerSpec, open_fleet
+from outhaul_batch.fleets import open_fleet
 from outhaul_batch.settings import FleetOptions
+from outhaul_batch.spec import WorkerSpec
 from outhaul_core.storage.store import Connection
 from tests.support.command import OUTHAUL
 from tests.support.fakes.aws import FakeAws

@@ -7,9 +7,9 @@ import boto3
 import pytest
 
 from outhaul_batch import host
-from outhaul_batch.fleets import WorkerSpec, open_fleet
+from outhaul_batch.fleets import open_fleet
 from outhaul_batch.settings import FleetOptions
-from outhaul_batch.spec import broker_warnings
+from outhaul_batch.spec import WorkerSpec, broker_warnings
 from outhaul_core.errors import RequestError, UnreachableError
 from outhaul_core.storage.store import Connection
 from tests.support.waiting import until

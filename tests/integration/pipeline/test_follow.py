@@ -2,9 +2,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from outhaul.run.driver import Warnings
 
-from outhaul_core.errors import RequestError, warnings_to
+from outhaul_core.errors import RequestError, Warnings, warnings_to
 from outhaul_core.request import FileOptions, Request
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import Task

@@ -10,7 +10,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -62,9 +62,7 @@ class RetryPolicy(BaseModel):
         except StoreError as error:
             if not _is_transient(error):
                 raise
-            return await self._go_on(attempt, error)
-
-    async def _go_on(self, attempt: Callable[[], Awaitable[T]], first_error: StoreError) -> T:
+            first_error = error
         # tenacity costs as much CPU as a copy does, so it joins in only once there is a failure to replay.
         import tenacity
 
@@ -86,33 +84,14 @@ def _is_transient(error: BaseException) -> bool:
     return isinstance(error, StoreError) and error.fault is Fault.TRANSIENT
 
 
-class Paceable(Protocol):
-    """What a pacer needs of a store."""
-
-    max_requests: int
-
-    async def check(self, url: str) -> None: ...
-
-
-class Caller(Protocol):
-    """Whoever sends a request hears what becomes of it, and may raise to give up."""
-
-    is_urgent: bool  # for a large object, whose requests go ahead of those that wait
-
-    async def sending(self) -> None: ...
-
-    def throttled(self, error: StoreError) -> None: ...
-
-    def waiting_for_endpoint(self, error: StoreError) -> None: ...
-
-
 class Window:
     """A queue that lets `limit` holders in at once, in order of arrival but for the urgent."""
 
-    __slots__ = ("_urgent", "_waiters", "holders", "limit")
+    __slots__ = ("_urgent", "_waiters", "holders", "limit", "prefix")
 
-    def __init__(self, limit: float) -> None:
+    def __init__(self, limit: float, prefix: str = "") -> None:
         self.limit = limit
+        self.prefix = prefix  # of the keys that wait here
         self.holders = 0
         self._waiters: deque[asyncio.Future[None]] = deque()
         self._urgent: deque[asyncio.Future[None]] = deque()
@@ -143,46 +122,45 @@ class Window:
                 waiter.set_result(None)
 
 
-class ThrottledPrefix(Window):
-    """S3 does not say where its partitions lie, so this widens to cover every key that was throttled."""
-
-    __slots__ = ("prefix",)
-
-    def __init__(self, prefix: str) -> None:
-        super().__init__(LEAST_WINDOW)
-        self.prefix = prefix
-
-
 class Pacer:
     """Paces one process's requests to one store. A throttled prefix waits apart and holds no other up."""
 
-    def __init__(self, store: Paceable) -> None:
-        self._store = store
-        self._open = Window(min(FIRST_WINDOW, store.max_requests))
+    def __init__(self, max_requests: int, check: Callable[[str], Awaitable[None]]) -> None:
+        self._most = max_requests
+        self._check = check
+        self._open = Window(min(FIRST_WINDOW, max_requests))
         self._review: asyncio.TimerHandle | None = None
-        self._throttled: dict[str, ThrottledPrefix] = {}
+        self._throttled: dict[str, Window] = {}
         self._probes: dict[str, tuple[asyncio.Task[bool], float]] = {}
 
-    async def send(self, url: str, request: Callable[[], Awaitable[T]], caller: Caller) -> T:
-        """Make `request` when there is room, and again for as long as the whole service is at fault."""
+    async def send(
+        self,
+        url: str,
+        request: Callable[[], Awaitable[T]],
+        held_up: Callable[[StoreError], None],
+        is_urgent: bool,
+    ) -> T:
+        """Make `request` when there is room, and again for as long as the whole service is at fault.
+
+        `held_up` hears of each throttle and of each failed probe, and may raise to give up.
+        """
         pause_s = FIRST_PAUSE_S
         while True:
             window = self._open
-            if caller.is_urgent:  # these are long, so even a full window of them is a modest rate
-                window.limit = min(max(window.limit, window.holders + 1), self._store.max_requests)
-            if self._review is None and window.limit <= window.holders < self._store.max_requests:
+            if is_urgent:  # these are long, so even a full window of them is a modest rate
+                window.limit = min(max(window.limit, window.holders + 1), self._most)
+            if self._review is None and window.limit <= window.holders < self._most:
                 self._review_soon()
-            await window.enter(caller.is_urgent)
+            await window.enter(is_urgent)
             if self._throttled and (prefix := self._prefix_of(url)):
                 window.leave()
-                await (window := prefix).enter(caller.is_urgent)
+                await (window := prefix).enter(is_urgent)
             try:
-                await caller.sending()
                 result = await request()
             except StoreError as raised:
                 error = raised
                 if error.fault is Fault.THROTTLED:
-                    caller.throttled(error)
+                    held_up(error)
                     self._narrow(url, window)
             else:
                 self._widen(url, window)
@@ -193,7 +171,7 @@ class Pacer:
                 await asyncio.sleep(pause_s * (0.5 + random.random()))
             elif error.fault is Fault.TRANSIENT and await self._is_away(url):
                 while await self._is_away(url):
-                    caller.waiting_for_endpoint(error)
+                    held_up(error)
                     await asyncio.sleep(0.5 + random.random())
             else:
                 raise error
@@ -205,15 +183,14 @@ class Pacer:
         for probe, _ in self._probes.values():
             probe.cancel()
 
-    def _prefix_of(self, url: str) -> ThrottledPrefix | None:
+    def _prefix_of(self, url: str) -> Window | None:
         throttled = self._throttled.get(urls.root(url))
         return throttled if throttled and url.startswith(throttled.prefix) else None
 
     def _widen(self, url: str, window: Window) -> None:
-        most = self._store.max_requests
         if window is not self._open:
-            window.limit = min(window.limit + GROWTH_WHEN_THROTTLED, most)
-            if window.limit == most:
+            window.limit = min(window.limit + GROWTH_WHEN_THROTTLED, self._most)
+            if window.limit == self._most:
                 self._throttled.pop(urls.root(url), None)
         elif self._throttled and (prefix := self._prefix_of(url)):
             # Sent before the first throttle and accepted: together these measure what the prefix takes.
@@ -229,7 +206,7 @@ class Pacer:
 
         Past what keeps this thread busy, more would cost only connections and their handshakes.
         """
-        window, most, self._review = self._open, self._store.max_requests, None
+        window, most, self._review = self._open, self._most, None
         busy = (time.thread_time() - since_cpu_s) / max(time.monotonic() - since_s, REVIEW_EVERY_S)
         if window.holders >= window.limit and window.limit < most:
             window.limit = min(most, window.limit * max(1, BUSY_ENOUGH / max(busy, BUSY_ENOUGH / 2)))
@@ -238,7 +215,8 @@ class Pacer:
 
     def _narrow(self, url: str, window: Window) -> None:
         if window is self._open:
-            throttled = self._throttled.setdefault(urls.root(url), ThrottledPrefix(urls.folder(url)))
+            throttled = self._throttled.setdefault(urls.root(url), Window(LEAST_WINDOW, urls.folder(url)))
+            # S3 does not say where its partitions lie, so this widens to cover every throttled key.
             throttled.prefix = urls.folder(os.path.commonprefix([throttled.prefix, url]))
             return
         window.limit = max(LEAST_WINDOW, min(window.limit, window.holders) - 1)
@@ -257,22 +235,10 @@ class Pacer:
 
     async def _probe_fails(self, bucket: str) -> bool:
         try:
-            await self._store.check(bucket)
+            await self._check(bucket)
         except StoreError as error:
             return error.fault is Fault.TRANSIENT
         return False
-
-
-class Pacers(dict[Paceable, Pacer]):
-    """A pacer for each store, made when it is first needed."""
-
-    def __missing__(self, store: Paceable) -> Pacer:
-        self[store] = pacer = Pacer(store)
-        return pacer
-
-    def close(self) -> None:
-        for pacer in self.values():
-            pacer.close()
 
 
 class RateLimit:

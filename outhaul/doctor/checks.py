@@ -21,6 +21,7 @@ from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.s3.config import Credentials
 from outhaul_core.storage.s3.errors import NoReply
 from outhaul_core.storage.s3.http import MAX_CONNECTIONS, connection_limit
+from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import ABSENT, Connection, Entry, Store
 from outhaul_core.storage.stores import endpoint_url, refuse_unsupported
 from outhaul_core.units import format_size
@@ -237,8 +238,7 @@ class _Route:
         return max(files, key=lambda each: each.size, default=entry)
 
     async def _located(self, url: str, store: Store) -> str:
-        s3 = self._paced.stores.s3_behind(store)
-        region = await s3.region_of(url) if s3 else None
+        region = await store.region_of(url) if isinstance(store, S3Store) else None
         return f"{url}, in {region}" if region else url
 
     def _copy_check(self, probe: Probe, failure: Outcome | None, is_here: bool) -> Check:

@@ -24,6 +24,9 @@ class Shelf:
         self.listings = self.looks = 0
         self._chance = random.Random(0)
 
+    async def check(self, url):
+        pass
+
     def split(self, url):
         return Split.BY_RANGE
 
@@ -45,7 +48,7 @@ class Shelf:
         return ObjectInfo(Entry(url, 1, "etag", "")) if self.urls[index : index + 1] == [url] else None
 
     def stores(self):
-        stores = SimpleNamespace(source=lambda _: self, target=lambda _: self, s3_behind=lambda store: store)
+        stores = SimpleNamespace(source=lambda _: self, target=lambda _: self)
         return PacedStores(stores, RetryPolicy())
 
 

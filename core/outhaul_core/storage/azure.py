@@ -10,7 +10,7 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.extras import require_extra
-from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of, upload_gone
+from outhaul_core.storage.cloud import HEADERS, TIMEOUT_S, CloudStore, fault_of
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
@@ -22,6 +22,7 @@ from outhaul_core.storage.store import (
     Upload,
     Written,
     WrittenPart,
+    upload_gone,
 )
 from outhaul_core.threads import checkpoint, pause
 

@@ -4,13 +4,23 @@ import asyncio
 import io
 import re
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, OuthaulError, StoreError
-from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
+from outhaul_core.storage.store import (
+    Entry,
+    ObjectInfo,
+    Page,
+    Part,
+    Properties,
+    Store,
+    Upload,
+    Written,
+    WrittenPart,
+)
 from outhaul_core.threads import Threads
 
 T = TypeVar("T")
@@ -40,10 +50,8 @@ def fault_of(status: int) -> Fault:
     return _FAULTS.get(status, Fault.TRANSIENT if status >= 500 else Fault.PERMANENT)
 
 
-class CloudStore(ABC):
-    engine: str
+class CloudStore(Store):
     max_requests = 64
-    seeks = False
     page_entries = 1000
     hints: Mapping[Fault, str]
 
@@ -86,9 +94,6 @@ class CloudStore(ABC):
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
         action = f"copy {source} to {target}"
         return await self._run(action, self._copy, source, etag, target, expect, properties)
-
-    async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
-        return await self.write_part(upload, part, await self.read(source, etag, part.offset, part.size))
 
     async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         return await self._run(
@@ -184,12 +189,3 @@ class WatchedBytes(io.BytesIO):
     def write(self, data: Any, /) -> int:
         progress.note()
         return super().write(data)
-
-
-def upload_gone(upload: Upload) -> StoreError:
-    return StoreError(
-        Fault.UPLOAD_GONE,
-        "NoSuchUpload",
-        f"the upload to {upload.url} is gone or lacks parts",
-        "begin it again",
-    )

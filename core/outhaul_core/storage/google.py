@@ -24,7 +24,6 @@ from outhaul_core.storage.cloud import (
     CloudStore,
     WatchedBytes,
     fault_of,
-    upload_gone,
 )
 from outhaul_core.storage.local import drafts
 from outhaul_core.storage.store import (
@@ -38,6 +37,7 @@ from outhaul_core.storage.store import (
     Upload,
     Written,
     WrittenPart,
+    upload_gone,
 )
 from outhaul_core.threads import checkpoint
 
@@ -84,9 +84,6 @@ class GoogleStore(CloudStore):
         self._storage = require_extra("google", "google.cloud.storage", "gs://")
         self._errors = require_extra("google", "google.api_core.exceptions", "gs://")
         super().__init__()
-
-    async def tags(self, url: str) -> Mapping[str, str]:
-        return {}
 
     async def open_upload(self, url: str, properties: Properties) -> Upload:
         upload = Upload(url, drafts.new_name(url))

@@ -8,24 +8,23 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
-from outhaul_core.pacer import Pacers, RateLimit, RetryPolicy, WakingClock
-from outhaul_core.storage.local.drafts import DRAFT_NAME
+from outhaul_core.pacer import Pacer, RateLimit, RetryPolicy, WakingClock
+from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import (
     Entry,
     Level,
     ObjectInfo,
     Page,
-    Part,
     Properties,
     Split,
     Store,
     Upload,
     Written,
-    WrittenPart,
 )
 from outhaul_core.storage.stores import Stores
 from outhaul_core.units import format_duration
@@ -38,38 +37,28 @@ LEAST_CONTACT_S = 4  # its four tries take nearly that, and the last one's error
 TICK_S = 0.1
 
 
+@dataclass(slots=True, eq=False)
 class PacedStore:
     """A `Store` whose requests are part of some `Traffic`."""
 
-    __slots__ = ("is_urgent", "store", "throttles", "traffic")
-
-    def __init__(self, traffic: "Traffic", store: Store, is_urgent: bool = False) -> None:
-        self.traffic = traffic
-        self.store = store
-        self.is_urgent = is_urgent
-        self.throttles = 0
+    traffic: "Traffic"
+    store: Store
+    is_urgent: bool  # for a large object, whose requests go ahead of those that wait
+    throttles: int = 0
 
     def ask(self, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
         """Make any one request about `url`."""
         return self.traffic.send(self, url, call)
 
     def split(self, url: str) -> Split:
-        s3 = self.traffic.stores.s3_behind(self.store)
-        return s3.split(url) if s3 else Split.NEVER
+        return self.store.split(url)
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
         return await self._page(prefix, lambda store: store.list(prefix, after, token))
 
     async def list_level(self, prefix: str, token: object | None = None) -> Level:
         """Only for a store whose listings can be split."""
-        s3 = self.traffic.stores.s3_behind(self.store)
-        assert s3
-        level = await self._page(prefix, lambda _: s3.list_level(prefix, token))
-        if s3 is self.store:
-            return level
-        # A mount's own listing hides its drafts too.
-        entries = [entry for entry in level.entries if not DRAFT_NAME.fullmatch(urls.name(entry.url))]
-        return level._replace(entries=entries)
+        return await self._page(prefix, lambda store: cast(S3Store, store).list_level(prefix, token))
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         return await self.ask(url, lambda store: store.stat(url, checksum))
@@ -83,22 +72,6 @@ class PacedStore:
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
         return await self.ask(url, lambda store: store.write(url, data, expect, properties))
 
-    async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
-        return await self.ask(target, lambda store: store.copy(source, etag, target, expect, properties))
-
-    async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
-        return await self.ask(upload.url, lambda store: store.copy_part(upload, part, source, etag))
-
-    async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
-        return await self.ask(upload.url, lambda store: store.write_part(upload, part, data))
-
-    async def complete_upload(
-        self, upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, properties: Properties
-    ) -> Written:
-        return await self.ask(
-            upload.url, lambda store: store.complete_upload(upload, parts, size, expect, properties)
-        )
-
     async def open_uploads(self, url: str, since: float) -> Sequence[Upload]:
         return await self.ask(url, lambda store: store.open_uploads(url, since))
 
@@ -109,6 +82,18 @@ class PacedStore:
         async with self.traffic.listings:
             self.traffic.pages += 1
             return await self.ask(prefix, call)
+
+
+class Pacers(dict[Store, Pacer]):
+    """A pacer for each store, made when it is first needed."""
+
+    def __missing__(self, store: Store) -> Pacer:
+        self[store] = pacer = Pacer(store.max_requests, store.check)
+        return pacer
+
+    def close(self) -> None:
+        for pacer in self.values():
+            pacer.close()
 
 
 class Traffic:
@@ -133,11 +118,36 @@ class Traffic:
         return self._pace(paced, url, call, None)
 
     async def _pace(self, paced: PacedStore, url: str, call: Call[T], wait: "Wait | None") -> T:
-        request = _PacedRequest(paced, wait)
-        try:
-            result = await self.pacers[paced.store].send(url, lambda: call(paced.store), request)
-        finally:
-            request.landed()
+        """Time in a queue is not the store's fault, so `wait` rests meanwhile."""
+
+        async def request() -> T:
+            if self.rate:
+                if wait:
+                    wait.rest()
+                await self.rate.wait()
+            self.permit()
+            self.requests += 1
+            self.in_flight += 1
+            if self.in_flight > self.peak_in_flight:
+                self.peak_in_flight = self.in_flight
+            if wait:
+                wait.begin()
+            try:
+                return await call(paced.store)
+            finally:
+                self.in_flight -= 1
+
+        def held_up(error: StoreError) -> None:
+            if error.fault is Fault.THROTTLED:
+                paced.throttles += 1
+                self.throttles += 1
+                if wait:
+                    wait.rest()
+            elif wait:
+                wait.begin()  # for the pacer's next probe
+            self.note_hold_up(error)
+
+        result = await self.pacers[paced.store].send(url, request, held_up, paced.is_urgent)
         self.note_progress()
         return result
 
@@ -151,50 +161,6 @@ class Traffic:
 
     def note_hold_up(self, error: StoreError) -> None:
         self.waiting_on = error.message
-
-
-class _PacedRequest:
-    """Hears from the pacer about one request. Time in a queue is not the store's fault, so its wait rests."""
-
-    __slots__ = ("_is_in_flight", "_paced", "_traffic", "_wait", "is_urgent")
-
-    def __init__(self, paced: PacedStore, wait: "Wait | None") -> None:
-        self._paced, self._traffic, self._wait = paced, paced.traffic, wait
-        self.is_urgent = paced.is_urgent
-        self._is_in_flight = False
-
-    async def sending(self) -> None:
-        traffic = self._traffic
-        if self._is_in_flight or self._wait:  # an earlier try, or the probes after it
-            self.landed()
-        if traffic.rate:
-            await traffic.rate.wait()
-        traffic.permit()
-        traffic.requests += 1
-        traffic.in_flight += 1
-        if traffic.in_flight > traffic.peak_in_flight:
-            traffic.peak_in_flight = traffic.in_flight
-        self._is_in_flight = True
-        if self._wait:
-            self._wait.begin()
-
-    def throttled(self, error: StoreError) -> None:
-        self._paced.throttles += 1
-        self._traffic.throttles += 1
-        self.landed()
-        self._traffic.note_hold_up(error)
-
-    def waiting_for_endpoint(self, error: StoreError) -> None:
-        self.landed()
-        if self._wait:
-            self._wait.begin()  # for the pacer's next probe
-        self._traffic.note_hold_up(error)
-
-    def landed(self) -> None:
-        self._traffic.in_flight -= self._is_in_flight
-        self._is_in_flight = False
-        if self._wait:
-            self._wait.rest()
 
 
 class PacedStores(Traffic):
@@ -267,21 +233,19 @@ class PacedStores(Traffic):
         return None
 
 
+@dataclass(slots=True, eq=False)
 class Wait:
     """Only the time from `begin` to `rest` counts, and each `begin` starts the count afresh."""
 
-    def __init__(self, clock: Callable[[], float], limit_s: float) -> None:
-        self._clock, self._limit_s = clock, limit_s
-        self._since_s: float | None = None
+    patience: "Patience"
+    limit_s: float
+    ends_s: float = math.inf
 
     def begin(self) -> None:
-        self._since_s = self._clock()
+        self.ends_s = self.patience.now_s + self.limit_s
 
     def rest(self) -> None:
-        self._since_s = None
-
-    def is_over(self, now_s: float) -> bool:
-        return self._since_s is not None and now_s - self._since_s > self._limit_s
+        self.ends_s = math.inf
 
 
 class Patience:
@@ -296,7 +260,7 @@ class Patience:
     @contextlib.asynccontextmanager
     async def up_to(self, limit_s: float) -> AsyncIterator[Wait]:
         """Cancels the block, and raises `TimeoutError`, once its wait is over."""
-        wait = Wait(lambda: self.now_s, limit_s + TICK_S)
+        wait = Wait(self, limit_s + TICK_S)
         async with asyncio.timeout(None) as self._waits[wait]:
             if self._timer is None:
                 self._tick()
@@ -307,6 +271,6 @@ class Patience:
 
     def _tick(self) -> None:
         loop, self.now_s = asyncio.get_running_loop(), self._clock()
-        for wait in [wait for wait in self._waits if wait.is_over(self.now_s)]:
+        for wait in [wait for wait in self._waits if self.now_s > wait.ends_s]:
             self._waits.pop(wait).reschedule(loop.time())
         self._timer = loop.call_later(TICK_S, self._tick) if self._waits else None

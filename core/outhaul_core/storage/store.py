@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
-from outhaul_core.errors import StoreError
+from outhaul_core.errors import Fault, StoreError
 
 # A write's `expect` is the ETag that the target must have, or one of these.
 ABSENT = ""
@@ -127,10 +127,13 @@ class Connection:
 class Store(Protocol):
     engine: str  # its name in receipts
     max_requests: int  # how many requests it can usefully have in flight
-    seeks: bool  # listings take any text as a prefix, and an `after`, which may cost the pages before it
+    seeks: bool = False  # listings take any prefix, and an `after`, which may cost the pages before it
 
     async def check(self, url: str) -> None:
         """Make the cheapest request to the bucket of `url`. A denial passes: the bucket answered."""
+
+    def split(self, url: str) -> Split:
+        return Split.NEVER
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
         """Up to 1,000 objects at any depth. Unless it `seeks`, `prefix` is a folder and `after` is empty."""
@@ -138,7 +141,8 @@ class Store(Protocol):
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         """One object, with its stored checksum if asked. None only if it is surely not there."""
 
-    async def tags(self, url: str) -> Mapping[str, str]: ...
+    async def tags(self, url: str) -> Mapping[str, str]:
+        return {}
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
         """Exactly `size` bytes of the version `etag`."""
@@ -153,6 +157,7 @@ class Store(Protocol):
 
     async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
         """Fill a part inside the store. Only S3 is asked to: the others `copy` any size at once."""
+        return await self.write_part(upload, part, await self.read(source, etag, part.offset, part.size))
 
     async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart: ...
 
@@ -171,6 +176,11 @@ class Store(Protocol):
         """Delete up to 1,000 objects of one bucket, each only at its ETag. Returns those that stay."""
 
     async def close(self) -> None: ...
+
+
+def upload_gone(upload: Upload, why: str = "is gone or lacks parts") -> StoreError:
+    message = f"the upload to {upload.url} {why}"
+    return StoreError(Fault.UPLOAD_GONE, "NoSuchUpload", message, "begin it again")
 
 
 # Amazon's CopyObject carries every kept header over by itself, but this one.

@@ -1,8 +1,10 @@
 """Choosing the store for a URL, and refusing the options that it cannot honour."""
 
 import dataclasses
+import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
@@ -11,9 +13,11 @@ from outhaul_core.storage.digests import ALGORITHMS
 from outhaul_core.storage.s3.config import Credentials, S3Config, has_proxy, resolve
 from outhaul_core.storage.s3.http import Pool
 from outhaul_core.storage.s3.native import NativeTransport
-from outhaul_core.storage.s3.store import S3Store, Transport
+from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import Connection, Engine, Store
 from outhaul_core.urls import is_access_point, is_directory_bucket
+
+T = TypeVar("T")
 
 
 def endpoint_url(connection: Connection) -> str | None:
@@ -53,30 +57,16 @@ class Stores:
             self._source_connection.profile == connection.profile
             and self._configs[self._source_connection].identity == self._configs[connection].identity
         )
-        self._pool: Pool | None = None
         self._warned: set[str] = set()
-        self._credentials: dict[str | None, Credentials] = {}
-        self._transports: dict[tuple[S3Config, float, bool], Transport] = {}
-        self._made: dict[object, Store] = {}
-        self._mounted: dict[Store, Store] = {}
-        # By the URL's root.
-        self._sources: dict[str, Store] = {}
-        self._targets: dict[str, Store] = {}
+        self._stores: dict[object, Store] = {}
+        self._parts: dict[object, Any] = {}  # what S3's stores share
+        self._by_root = functools.cache(self._store)
 
     def source(self, url: str) -> Store:
-        root = urls.root(url)
-        return self._sources.get(root) or self._sources.setdefault(
-            root, self._store(root, self._source_connection)
-        )
+        return self._by_root(urls.root(url), False)
 
     def target(self, url: str) -> Store:
-        root = urls.root(url)
-        return self._targets.get(root) or self._targets.setdefault(root, self._target_store(root))
-
-    def s3_behind(self, store: Store) -> S3Store | None:
-        """The store itself if it is S3, or the S3 that it is a mount of."""
-        behind = self._mounted.get(store, store)
-        return behind if isinstance(behind, S3Store) else None
+        return self._by_root(urls.root(url), True)
 
     def same_store(self, source_url: str, target_url: str) -> bool:
         """Whether the target's store can `copy` the source without its bytes passing through this process."""
@@ -84,67 +74,45 @@ class Stores:
         return scheme == urls.scheme(target_url) and (scheme != "s3" or self._one_s3)
 
     async def close(self) -> None:
-        stores = list(self._made.values())
-        for made in (self._made, self._mounted, self._transports, self._sources, self._targets):
-            made.clear()
-        self._credentials.clear()
-        for store in stores:
+        stores, self._stores, self._parts = self._stores, {}, {}
+        self._by_root.cache_clear()
+        for store in stores.values():
             await store.close()
 
-    def _target_store(self, root: str) -> Store:
-        store = self._store(root, self._target_connection)
-        if self._engine != "fusion" or urls.scheme(root) != "s3":
-            return store
-        from outhaul_core.storage.local.mount import MountStore
-
-        mount = self._once(("fusion", id(store)), lambda: MountStore(store, self._fusion_mount))
-        self._mounted[mount] = store
-        return mount
-
-    def _store(self, root: str, connection: Connection) -> Store:
+    def _store(self, root: str, is_target: bool) -> Store:
         match urls.scheme(root):
             case "s3":
-                return self._s3_store(urls.split(root)[0], connection)
+                return self._s3_store(urls.split(root)[0], is_target)
             case "gs":
                 from outhaul_core.storage.google import GoogleStore
 
-                return self._once("gs", GoogleStore)
+                return _once(self._stores, GoogleStore)
             case "az":
                 from outhaul_core.storage.azure import AzureStore
 
-                return self._once("az", AzureStore)
+                return _once(self._stores, AzureStore)
             case _:
                 from outhaul_core.storage.local.store import FileSystemStore
 
-                return self._once("file", FileSystemStore)
+                return _once(self._stores, FileSystemStore)
 
-    def _once(self, key: object, make: Callable[[], Store]) -> Store:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
+    def _s3_store(self, bucket: str, is_target: bool) -> Store:
+        connection = self._target_connection if is_target else self._source_connection
+        config = self._configs[connection]
+        if self._engine == "boto3" or self._is_beyond_native(bucket, config):
+            from outhaul_core.storage.s3.sdk import SdkTransport
 
-    def _s3_store(self, bucket: str, connection: Connection) -> Store:
-        config, is_directory = self._configs[connection], is_directory_bucket(bucket)
-        on_sdk = self._engine == "boto3" or self._is_beyond_native(bucket, config)
-        transport = self._transport(config, connection.timeout_s, on_sdk)
-        credentials = self._credentials.setdefault(config.profile, Credentials(config.profile))
-        return self._once(
-            (connection, on_sdk, is_directory),
-            lambda: S3Store(transport, credentials, config, connection, is_directory),
-        )
+            transport = _once(self._parts, SdkTransport, config, connection.timeout_s)
+        else:
+            pool = _once(self._parts, Pool)
+            transport = _once(self._parts, NativeTransport, config, connection.timeout_s, pool)
+        credentials = _once(self._parts, Credentials, config.profile)
+        parts = transport, credentials, config, connection, is_directory_bucket(bucket)
+        if is_target and self._engine == "fusion":
+            from outhaul_core.storage.mount import MountStore
 
-    def _transport(self, config: S3Config, timeout_s: float, on_sdk: bool) -> Transport:
-        """One for both sides where it can be, so that they share connections."""
-        key = config, timeout_s, on_sdk
-        if key not in self._transports:
-            if on_sdk:
-                from outhaul_core.storage.s3.sdk import SdkTransport
-
-                self._transports[key] = SdkTransport(config, timeout_s)
-            else:
-                self._pool = self._pool or Pool()
-                self._transports[key] = NativeTransport(config, timeout_s, self._pool)
-        return self._transports[key]
+            return _once(self._stores, MountStore, *parts, self._fusion_mount)
+        return _once(self._stores, S3Store, *parts)
 
     def _is_beyond_native(self, bucket: str, config: S3Config) -> bool:
         if is_directory_bucket(bucket):
@@ -159,6 +127,13 @@ class Stores:
             self._warned.add(what)
             warn(f"the native engine does not cover {what}, so those requests go through the slower boto3")
         return True
+
+
+def _once(made: dict[object, T], make: Callable[..., T], *arguments: Hashable) -> T:
+    """One for equal arguments, so that both sides share connections where they can."""
+    if (key := (make, arguments)) not in made:
+        made[key] = make(*arguments)
+    return made[key]
 
 
 # The values that each option may take; None for any. S3 takes them all.

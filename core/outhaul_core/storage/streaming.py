@@ -25,8 +25,7 @@ async def upload(
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if size <= PART_BYTES:
-        data = file.read()
-        return await paced.ask(url, lambda store: store.write(url, data, expect, properties))
+        return await paced.write(url, file.read(), expect, properties)
     opened = await paced.ask(url, lambda store: store.open_upload(url, properties))
 
     async def write_part(number: int, offset: int) -> WrittenPart:

@@ -4,7 +4,6 @@ import pytest
 
 from outhaul_core.errors import Fault
 from outhaul_core.storage.local import drafts
-from outhaul_core.storage.local.mount import MountStore
 from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties
 from outhaul_core.storage.stores import Stores
 from tests.support.fusion_mount import fusion_mount  # noqa: F401
@@ -30,7 +29,7 @@ class TestMount(StoreContract):
 
     @pytest.fixture
     def make_store(self, mount, moto, root):
-        return lambda: MountStore(Stores(Connection(moto.url)).target(root), mount.path)
+        return lambda: Stores(Connection(moto.url), "fusion", fusion_mount=mount.path).target(root)
 
     @pytest.mark.parametrize("tags", [{}, TAGS])
     def test_a_copy_through_the_mount_gives_what_s3_would(self, store, mount, moto, root, tags):
@@ -60,9 +59,9 @@ class TestMount(StoreContract):
     def test_a_copy_that_never_reaches_s3_is_not_done(self, store, mount, root):
         source, target = store.put(root + "a", b"new"), store.put(root + "b", b"old")
         mount.sync()
-        hasty = MountStore(store.raw, mount.path, patience_s=0.1)
+        store.raw.patience_s = 0.1
         with mount.paused(), fails(Fault.TRANSIENT):
-            store.run(hasty.copy(source.url, source.etag, target.url, ANYTHING, PLAIN))
+            store.copy(source.url, source.etag, target.url, ANYTHING, PLAIN)
         assert store.get(target.url) == b"old"
         assert sorted(path.name for path in mount.path.glob("s3/*/*")) == ["a", "b"]
 
@@ -73,6 +72,7 @@ class TestMount(StoreContract):
         store.abort_upload(upload)
         assert store.stat(draft.url) is None
 
-    def test_a_missing_mount_is_unreachable(self, store, root, tmp_path):
+    def test_a_missing_mount_is_unreachable(self, store, moto, root, tmp_path):
+        unmounted = Stores(Connection(moto.url), "fusion", fusion_mount=tmp_path / "none").target(root)
         with fails(Fault.UNREACHABLE):
-            store.run(MountStore(store.raw, tmp_path).check(root))
+            store.run(unmounted.check(root))

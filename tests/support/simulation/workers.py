@@ -131,9 +131,8 @@ class Attempt:
     def holding(self, size):
         return contextlib.nullcontext()
 
-    async def send(self, url, request, errand):
+    async def send(self, url, request, held_up, is_urgent):
         self.bench.leaving |= self.dispatch.attempt not in self.head.leases
-        await errand.sending()
         return await request()
 
     def _begin(self, step):

@@ -16,7 +16,6 @@ class Service:
     """Answers in 50 ms. Under slow/ it takes `limit` writes a second, and refuses the rest at once."""
 
     max_requests = 1024
-    is_urgent = False
 
     def __init__(self, limit=1000, away_until_s=0):
         self.limit, self.away_until_s = limit, away_until_s
@@ -46,21 +45,13 @@ class Service:
         self.in_flight -= 1
         self.last_done_s[url.split("/")[4]] = time.monotonic()
 
-    async def sending(self):
-        pass
-
-    def throttled(self, error):
-        pass
-
-    waiting_for_endpoint = throttled
-
 
 def send_all(service, urls, workers=1, busy_share=0):
     async def work():
-        pacers = [Pacer(service) for _ in range(workers)]
+        pacers = [Pacer(service.max_requests, service.check) for _ in range(workers)]
         await asyncio.gather(
             *(
-                pacers[index % workers].send(url, lambda url=url: service.write(url), service)
+                pacers[index % workers].send(url, lambda url=url: service.write(url), lambda _: None, False)
                 for index, url in enumerate(urls)
             )
         )
@@ -109,7 +100,7 @@ def test_one_requests_own_fault_is_left_to_the_retry_policy():
         raise StoreError(Fault.TRANSIENT, "InternalError", "it failed")
 
     with pytest.raises(StoreError, match="it failed"):
-        run_in_virtual_time(Pacer(service).send("s3://results/a", fail, service))
+        run_in_virtual_time(Pacer(1, service.check).send("s3://results/a", fail, lambda _: None, False))
 
 
 def test_a_waiter_that_is_cancelled_takes_no_place_with_it():

@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator
-from typing import Literal
+from collections.abc import AsyncIterator, Awaitable
+from typing import Literal, TypeVar
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.jobs import Job, Outcome, Transfer
-from outhaul_core.pacer import Pacers
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.paced import Traffic
+from outhaul_core.storage.paced import Call, Pacers, Traffic
 from outhaul_core.storage.store import Entry, ObjectInfo, Properties, Written
 from outhaul_core.storage.stores import Stores
 
+T = TypeVar("T")
 MEMORY_MIB = 256
 
 
@@ -95,6 +95,10 @@ class StepContext:
     @property
     def is_within_one_store(self) -> bool:
         return self.shared.stores.same_store(self.transfer.source, self.transfer.target)
+
+    def ask(self, call: Call[T]) -> Awaitable[T]:
+        """Make one request about the target."""
+        return self.shared.send(self.target, self.transfer.target, call)
 
     async def planned_source(self, checksum: bool = False) -> ObjectInfo:
         """The source's HEAD. It must still be the version that was planned."""

@@ -17,7 +17,7 @@ from outhaul_core import jobs, progress, urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError
 from outhaul_core.executor import Listener, Lost, Refused
 from outhaul_core.jobs import AttemptId, Job, Opened, Outcome, Report, Result, Step, Terms
-from outhaul_core.pacer import Pacers
+from outhaul_core.storage.paced import Pacers
 from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.trace import TraceRecord, copy_job_gpu_metrics

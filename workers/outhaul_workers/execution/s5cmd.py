@@ -62,7 +62,7 @@ class S5cmd:
         step.engine = "s5cmd"
         try:
             async with self._places:
-                await step.target.ask(transfer.target, lambda _: self._run(transfer, wanted))
+                await step.ask(lambda _: self._run(transfer, wanted))
         except _NotDone:
             step.engine = step.target.store.engine
             return await steps.copy(step)

@@ -43,7 +43,7 @@ async def open_upload(step: StepContext) -> Opened | Outcome:
         asked += 1
         return await store.open_upload(transfer.target, wanted)
 
-    upload = await step.target.ask(transfer.target, ask)
+    upload = await step.ask(ask)
     return Opened(transfer.id, upload.id, asked, step.attempts, step.throttles)
 
 
@@ -52,18 +52,18 @@ async def copy_part(step: StepContext, part_copy: PartCopy) -> PartCopied | Uplo
     upload = Upload(transfer.target, upload_id, step.options.checksum_algorithm)
     try:
         if step.is_within_one_store:
-            written = await step.target.copy_part(upload, part, transfer.source, transfer.etag)
+            done = await step.ask(lambda store: store.copy_part(upload, part, transfer.source, transfer.etag))
         else:
             async with step.shared.memory.holding(part.size):
                 data = await step.read_source(part.offset, part.size)
-                written = await step.target.write_part(upload, part, data)
+                done = await step.ask(lambda store: store.write_part(upload, part, data))
     except StoreError as error:
         if error.fault is Fault.UPLOAD_GONE:
             return UploadGone(transfer.id, upload_id)
         if error.fault in _UNMET_CONDITION:
             await step.planned_source()
         raise
-    return PartCopied(transfer.id, upload_id, written, step.attempts, step.throttles)
+    return PartCopied(transfer.id, upload_id, done, step.attempts, step.throttles)
 
 
 async def complete_upload(step: StepContext, completion: Completion) -> Outcome | UploadGone:
@@ -73,7 +73,9 @@ async def complete_upload(step: StepContext, completion: Completion) -> Outcome 
         # The source is checked once more, for the stores that ignore a part's condition.
         source = await step.planned_source()
         wanted = await properties.wanted_for(step, source)
-        written = await step.target.complete_upload(upload, parts, transfer.size, transfer.expect, wanted)
+        written = await step.ask(
+            lambda store: store.complete_upload(upload, parts, transfer.size, transfer.expect, wanted)
+        )
     except StoreError as error:
         if error.fault not in (Fault.UPLOAD_GONE, *_UNMET_CONDITION):
             raise
@@ -93,7 +95,9 @@ async def _copy_inside(step: StepContext) -> Written:
         info = await step.planned_source()
         if must_spell_out or REDIRECT in info.headers:
             wanted = await properties.wanted_for(step, info)
-    return await step.target.copy(transfer.source, transfer.etag, transfer.target, transfer.expect, wanted)
+    return await step.ask(
+        lambda store: store.copy(transfer.source, transfer.etag, transfer.target, transfer.expect, wanted)
+    )
 
 
 async def _stream(step: StepContext) -> Written:
@@ -115,6 +119,4 @@ async def _link(step: StepContext) -> Written:
         now.entry.is_link or (mode in LINK_MODES and now.entry.etag == transfer.etag)
     )
     expect = now.entry.etag if now and is_link else transfer.expect
-    return await step.target.ask(
-        transfer.target, lambda _: store.link(transfer.source, transfer.etag, transfer.target, expect, mode)
-    )
+    return await step.ask(lambda _: store.link(transfer.source, transfer.etag, transfer.target, expect, mode))

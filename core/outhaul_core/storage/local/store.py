@@ -23,7 +23,17 @@ from outhaul_core.storage.local.versions import (
     status_of,
 )
 from outhaul_core.storage.local.walk import Walk, entries_under
-from outhaul_core.storage.store import Entry, ObjectInfo, Page, Part, Properties, Upload, Written, WrittenPart
+from outhaul_core.storage.store import (
+    Entry,
+    ObjectInfo,
+    Page,
+    Part,
+    Properties,
+    Store,
+    Upload,
+    Written,
+    WrittenPart,
+)
 from outhaul_core.threads import Threads, checkpoint
 
 T = TypeVar("T")
@@ -34,10 +44,9 @@ _BUFFER_BYTES = 1 << 20
 _CHUNKS_TO_A_SYNC = 8
 
 
-class FileSystemStore:
+class FileSystemStore(Store):
     engine = "local"
     max_requests = 32
-    seeks = False
 
     def __init__(self) -> None:
         self._threads = Threads(self.max_requests, self.engine)
@@ -54,9 +63,6 @@ class FileSystemStore:
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         status = await self._run(f"look at {url}", status_of, url)
         return ObjectInfo(entry_of(url, status)) if status and not stat.S_ISDIR(status.st_mode) else None
-
-    async def tags(self, url: str) -> Mapping[str, str]:
-        return {}
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
         """Of a link, this reads its text."""
@@ -76,9 +82,6 @@ class FileSystemStore:
     async def open_upload(self, url: str, properties: Properties) -> Upload:
         algorithm = Digest(properties.checksum_algorithm).algorithm
         return await self._run(f"write {url}", uploads.begin, url, algorithm)
-
-    async def copy_part(self, upload: Upload, part: Part, source: str, etag: str) -> WrittenPart:
-        return await self.write_part(upload, part, await self.read(source, etag, part.offset, part.size))
 
     async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         return await self._run(f"write {upload.url}", uploads.write_part, upload, part, data)

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.versions import status_of
-from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenPart
+from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenPart, upload_gone
 from outhaul_core.threads import checkpoint
 
 
@@ -39,7 +38,7 @@ def complete(
     with _opened(upload, fcntl.LOCK_EX) as file:
         # A part that was never written would read as zeros, so the size alone proves nothing.
         if not _cover(parts, size) or os.fstat(file.fileno()).st_size != size:
-            raise _gone(upload, f"does not hold all its {size:,} bytes")
+            raise upload_gone(upload, f"does not hold all its {size:,} bytes")
         while digest.algorithm and (chunk := file.read(1 << 20)):
             checkpoint()
             digest.update(chunk)
@@ -67,7 +66,7 @@ def _cover(parts: Sequence[WrittenPart], size: int) -> bool:
 def _draft(upload: Upload) -> str:
     # An id comes over the wire. Only a draft's bare name, made for this very target, is ever opened.
     if not drafts.is_draft_of(upload.url, upload.id):
-        raise _gone(upload, "has an id that outhaul did not give it")
+        raise upload_gone(upload, "has an id that outhaul did not give it")
     return urls.folder(upload.url) + upload.id
 
 
@@ -79,18 +78,12 @@ def _opened(upload: Upload, lock: int) -> Iterator[BinaryIO]:
         descriptor = os.open(draft, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-            raise _gone(upload, "is gone") from None
+            raise upload_gone(upload, "is gone") from None
         raise
     with open(descriptor, "r+b") as file:
         with drafts.where_supported():
             fcntl.flock(file, lock)
         status = status_of(draft)
         if status is None or not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-            raise _gone(upload, "is gone")
+            raise upload_gone(upload, "is gone")
         yield file
-
-
-def _gone(upload: Upload, why: str) -> StoreError:
-    return StoreError(
-        Fault.UPLOAD_GONE, "NoSuchUpload", f"the upload to {upload.url} {why}", "begin it again"
-    )

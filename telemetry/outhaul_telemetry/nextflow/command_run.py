@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import dropwhile, groupby
 from typing import NamedTuple
 
 from outhaul_core import urls
@@ -90,16 +91,10 @@ def _commands(script: str) -> Iterator[list[str]]:
         line = line.strip()
         if queued := _QUEUED.fullmatch(line):
             line = " ".join(_words(queued[1]))  # the shell reads these twice
-        command: list[str] = []
-        for word in [*_words(line), ";"]:
-            if word not in ("&&", "||", ";"):
-                command.append(word)
-                continue
-            while command and command[0].endswith("_retry"):
-                del command[0]
-            if command:
+        for is_joint, words in groupby(_words(line), lambda word: word in ("&&", "||", ";")):
+            command = list(dropwhile(lambda word: word.endswith("_retry"), words))
+            if command and not is_joint:
                 yield command
-            command = []
 
 
 def _words(line: str) -> list[str]:

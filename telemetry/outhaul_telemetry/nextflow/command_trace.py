@@ -1,10 +1,9 @@
 """A task's own measurements: `.command.trace`, Fusion's stand-in for it, and `#TRACE` lines in its logs."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from outhaul_core.trace import META_FILE, Feature, Task, TraceRecord
+from outhaul_core.trace import META_FILE, Feature, Task, fusion_blocks
 from outhaul_telemetry.nextflow.tracefile.cells import parse_feature
 from outhaul_telemetry.nextflow.tracefile.columns import attribute
 
@@ -29,17 +28,9 @@ def job_folder_files(task: Task) -> dict[str, bytes]:
     """A copy job's task folder: the content of each file, by its path under the job directory."""
     if task.meta is None:
         raise ValueError("a task folder is named by the hash in the task's meta")
-    folder = f"{task.meta.hash[:2]}/{task.meta.hash[2:]}"
-    return {
-        f"{folder}/{META_FILE}": task.meta.model_dump_json().encode() + b"\n",
-        f"{folder}/{TRACE_FILE}": format_command_trace(task.record),
-    }
-
-
-def format_command_trace(record: TraceRecord) -> bytes:
     lines = [_FIRST_LINE]
     for key in _KEYS:
-        value = getattr(record, attribute(key))
+        value = getattr(task.record, attribute(key))
         if value is None:
             value = ""
         elif key in _TENTHS:
@@ -47,7 +38,11 @@ def format_command_trace(record: TraceRecord) -> bytes:
         elif key in _KIB:
             value = round(value / 1024)
         lines.append(f"{key}={' '.join(str(value).split())}")
-    return "\n".join([*lines, ""]).encode()
+    folder = f"{task.meta.hash[:2]}/{task.meta.hash[2:]}"
+    return {
+        f"{folder}/{META_FILE}": task.meta.model_dump_json().encode() + b"\n",
+        f"{folder}/{TRACE_FILE}": "\n".join([*lines, ""]).encode(),
+    }
 
 
 def parse_command_trace(content: bytes) -> dict[str, Any]:
@@ -67,8 +62,9 @@ def parse_command_trace(content: bytes) -> dict[str, Any]:
     return fields
 
 
-def parse_fusion_trace(blocks: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """`TraceRecord` fields from Fusion's `proc` and `cgroup`. `proc`'s sizes have no sure unit: left out."""
+def parse_fusion_trace(content: bytes) -> dict[str, Any]:
+    """`TraceRecord` fields from Fusion's blocks. The sizes in `proc` have no sure unit, and are left out."""
+    blocks = fusion_blocks(content)
     proc, cgroup = (
         {key: value for key, value in blocks.get(name, {}).items() if _is_measure(value)}
         for name in ("proc", "cgroup")
@@ -81,7 +77,7 @@ def parse_fusion_trace(blocks: Mapping[str, Mapping[str, Any]]) -> dict[str, Any
         fields["pmem"] = round(100 * fields["peak_rss"] / cgroup["memory_limit"], 1)
     if isinstance(cpu_name := blocks.get("proc", {}).get("cpu_name"), str) and cpu_name:
         fields["cpu_model"] = cpu_name
-    return fields
+    return fields | {"gpu_metrics": blocks.get("gpu")}
 
 
 def parse_features(log: bytes) -> dict[str, Feature]:

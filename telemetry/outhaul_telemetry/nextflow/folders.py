@@ -99,7 +99,10 @@ class FolderReader:
                 with open(os.open(url, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                     size = min(limit_bytes, os.fstat(file.fileno()).st_size - start)
                     return os.pread(file.fileno(), size, start) if size > 0 else b""
-            entry = self._last.entries.get(url) or self._stat(url)
+            if not (entry := self._last.entries.get(url)):
+                if not (info := self._run(url, lambda paced: paced.stat(url))):
+                    raise no_such_file(url)
+                entry = info.entry
             size = min(limit_bytes, entry.size - start)
             return self._run(url, lambda paced: paced.read(entry, start, size)) if size > 0 else b""
 
@@ -110,11 +113,6 @@ class FolderReader:
             return
         with explained(url, "write"):
             self._run(url, lambda paced: paced.write(url, content, ANYTHING, Properties()))
-
-    def _stat(self, url: str) -> Entry:
-        if not (info := self._run(url, lambda paced: paced.stat(url))):
-            raise no_such_file(url)
-        return info.entry
 
     def _listing(self, prefix: str) -> list[Entry]:
         last = self._last

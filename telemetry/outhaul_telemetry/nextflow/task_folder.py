@@ -21,7 +21,6 @@ from outhaul_core.trace import (
     TaskOutput,
     TraceRecord,
     folder_of,
-    fusion_blocks,
     hash_in_path,
 )
 from outhaul_telemetry.nextflow.command_run import (
@@ -191,15 +190,11 @@ class TaskFolderReader:
     def _read_details(self, folder: TaskFolder, entries: dict[str, FileInfo]) -> None:
         if self._fusion and FUSION_TRACE in entries:
             with suppress(OuthaulError):
-                blocks = fusion_blocks(
-                    self.folders.read(f"{folder.url}/{FUSION_TRACE}", MAX_FUSION_TRACE_BYTES + 1)
-                )
-                folder.measured |= {**parse_fusion_trace(blocks), "gpu_metrics": blocks.get("gpu")}
+                content = self.folders.read(f"{folder.url}/{FUSION_TRACE}", MAX_FUSION_TRACE_BYTES + 1)
+                folder.measured |= parse_fusion_trace(content)
         if TRACE_FILE in entries:
             with _noting(folder, TRACE_FILE):
-                folder.measured |= parse_command_trace(
-                    self.folders.read(f"{folder.url}/{TRACE_FILE}", LOG_END_BYTES)
-                )
+                folder.measured |= parse_command_trace(self._whole(folder, entries, TRACE_FILE))
         if META_FILE in entries:
             with _noting(folder, META_FILE):
                 folder.stored_meta = TaskMeta.model_validate_json(self._whole(folder, entries, META_FILE))

@@ -1,27 +1,26 @@
 """Training a model, and measuring honestly how good it would be."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, TraceRecord
 from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor
-from outhaul_telemetry.predict.rows import (
-    DEFAULT_TARGETS,
-    Row,
-    by_process,
-    candidate_features,
-    require_columns,
-    row_of,
-    successes,
-    target_column,
-)
+from outhaul_telemetry.predict.rows import FIELDS, Row, by_process, row_of, target_column
 
 MIN_ROWS = 19  # the fewest misses from which a 95% conformal interval follows
 FOLDS = 5
 MIN_EVALUATION_ROWS = 24  # leaves MIN_ROWS when a fold is held out
+DEFAULT_TARGETS = ("realtime", "peak_rss", "write_bytes")
+_KNOWN_BEFOREHAND = ("cpus", "accelerator", "accelerator_type", "machineType", "queue")
+# Results, which would look like excellent predictors and are not there when an estimate is wanted.
+_RESULTS = frozenset({"runtime_hr", "memory_GB", "disk_GB"})
+_COPY_RESULTS = frozenset({"requests", "retries", "throttles", "failed", "concurrency"})
+
+_Trial = tuple[float, Interval, Predictor]  # a held-out value, its estimate, and who made that
 
 
 class Score(NamedTuple):
@@ -97,17 +96,11 @@ def _mention_unused(process: str, named: Sequence[str] | None, used: Sequence[st
         )
 
 
-class _Trial(NamedTuple):
-    actual: float
-    predicted: Interval
-    predictor: Predictor
-
-
 def _trials(dataset: _Dataset) -> Iterator[_Trial]:
     for fold in range(FOLDS):
         predictor = dataset.fit([row for i, row in enumerate(dataset.rows) if i % FOLDS != fold])
         for row in dataset.rows[fold::FOLDS]:
-            yield _Trial(float(row[dataset.target]), predictor.predict(row), predictor)
+            yield float(row[dataset.target]), predictor.predict(row), predictor
 
 
 def _score(trials: list[_Trial]) -> Score:
@@ -120,8 +113,8 @@ def _score(trials: list[_Trial]) -> Score:
         mae=fmean(abs(got.value - actual) for actual, got, _ in trials),
         coverage=fmean(got.low <= actual <= got.high for actual, got, _ in trials),
         interval_ratio=median(ratios) if ratios else None,
-        features=sorted({feature.name for trial in trials for feature in trial.predictor.inputs}),
-        models=sorted({trial.predictor.formula.kind for trial in trials}),
+        features=sorted({feature.name for _, _, predictor in trials for feature in predictor.inputs}),
+        models=sorted({predictor.formula.kind for _, _, predictor in trials}),
     )
 
 
@@ -131,13 +124,13 @@ def _datasets(
     features: Sequence[str] | None,
     min_rows: int,
 ) -> list[_Dataset]:
-    groups = {process: successes(group) for process, group in by_process(records).items()}
+    groups = {process: _successes(group) for process, group in by_process(records).items()}
     tables = {process: [row_of(record) for record in group] for process, group in groups.items()}
     columns = {column for rows in tables.values() for row in rows for column in row}
     if not columns:
         raise RequestError("too little history: no successful task", "name a run or a table that has some")
     wanted = list(dict.fromkeys(target_column(name, columns) for name in targets or ()))
-    require_columns([*wanted, *(features or ())], columns)
+    _require_columns([*wanted, *(features or ())], columns)
     wanted = wanted or [name for name in DEFAULT_TARGETS if name in columns]
     if not wanted:
         raise RequestError(f"no task has any of {', '.join(DEFAULT_TARGETS)}", "name a column with --target")
@@ -148,7 +141,7 @@ def _datasets(
 
     datasets, thin = [], {}
     for process, table in tables.items():
-        names = list(dict.fromkeys(features or candidate_features(process, groups[process])))
+        names = list(dict.fromkeys(features or _candidate_features(process, groups[process])))
         for target in wanted:
             rows: list[Row] = [row for row in table if target in row]
             _require_amounts(process, target, rows)
@@ -166,6 +159,30 @@ def _datasets(
             have = max(counts.values())
             warn(f"too little history for {', '.join(counts)} of {process}: {have} of {min_rows} tasks")
     return datasets
+
+
+def _successes(records: Sequence[TraceRecord]) -> list[TraceRecord]:
+    """The records with exit 0; where none has an exit code, those not marked as failed or unfinished."""
+    if any(record.exit is not None for record in records):
+        return [record for record in records if record.exit == 0]
+    return [record for record in records if record.status in (None, *SUCCEEDED)]
+
+
+def _candidate_features(process: str, records: Sequence[TraceRecord]) -> list[str]:
+    """The columns that are known before a task runs."""
+    names = {name for record in records for name in record.features or ()} - _RESULTS
+    if process == COPY_PROCESS:
+        names -= _COPY_RESULTS
+    return [*sorted(names - set(FIELDS.values())), *_KNOWN_BEFOREHAND]
+
+
+def _require_columns(names: Iterable[str], columns: set[str]) -> None:
+    for name in names:
+        if name not in columns:
+            near = get_close_matches(name, sorted(columns), n=1)
+            known = ", ".join(sorted(columns - set(FIELDS.values()))[:20]) or "none"
+            hint = f"did you mean {near[0]!r}?" if near else f"features here: {known}"
+            raise RequestError(f"no successful task has a value for {name!r}", hint)
 
 
 def _require_amounts(process: str, target: str, rows: list[Row]) -> None:

@@ -13,7 +13,7 @@ from outhaul_core.storage.paced import PacedStores
 from outhaul_publisher.ledger.history import replacements
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.recount import RecordedFiles
-from outhaul_publisher.ledger.rows import Published, RunRow, Status
+from outhaul_publisher.ledger.rows import PlannedRow, RunRow, Status
 from outhaul_publisher.verify.contents import Finding, Kind
 from outhaul_publisher.verify.sources import RecountListener, recount
 from outhaul_publisher.verify.targets import Verification
@@ -97,7 +97,7 @@ class _Collector:
         self._ledger, self._run, self._tell = ledger, run, tell
         self._untold: list[tuple[Discrepancy, bool]] = []
 
-    def note_finding(self, row: Published, finding: Finding) -> None:
+    def note_finding(self, row: PlannedRow, finding: Finding) -> None:
         was_moved = row.status == Status.MOVED
         self._note(Discrepancy(finding.kind, row.source, row.target, finding.detail), was_moved)
 

@@ -98,7 +98,8 @@ class Run:
         """With an `inbox`, its stream goes on where a head that died left it."""
         with self._opening() as ledger:
             # With input to come, a retry would take a number from the input's.
-            plan = Plan.reopened(ledger, ledger.find(self.id), self._options, retries_files=not inbox)
+            plan = Plan(ledger, ledger.find(self.id), self._options)
+            plan.reopen(retries_files=not inbox)
             return self._start(plan, inbox)
 
     def interrupt(self) -> None:

@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
@@ -95,28 +95,18 @@ class Database:
         return bool(self.value(f"SELECT EXISTS ({sql})", values))
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, kind: Literal["IMMEDIATE", "DEFERRED"] = "IMMEDIATE") -> Iterator[None]:
         """Never await inside one: every task on the loop shares the connection."""
         if self._sql.in_transaction:
             yield
             return
-        self.run("BEGIN IMMEDIATE")
+        self.run(f"BEGIN {kind}")
         try:
             yield
             self.run("COMMIT")
         finally:
             if self._sql.in_transaction:
                 self.run("ROLLBACK")
-
-    @contextlib.contextmanager
-    def scratch(self) -> Iterator[None]:
-        """A transaction on temporary tables alone, which holds no other head up."""
-        self.run("BEGIN")
-        try:
-            yield
-        finally:
-            if self._sql.in_transaction:
-                self.run("COMMIT")
 
     def _bring_up_to_date(self) -> None:
         if self._format() == FORMAT:
@@ -155,32 +145,22 @@ class Database:
         except OSError as error:
             raise unusable(self.path.parent, error) from error
         except sqlite3.DatabaseError as error:
-            if explained := self._explain(error):
-                raise explained from error
-            raise
-
-    def _explain(self, error: sqlite3.DatabaseError) -> UnreachableError | None:
-        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
-            case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-                return UnreachableError(
-                    f"cannot write the ledger {self.path}: its disk is full or failing ({error})",
-                    "what it holds is safe; make room, then resume",
-                )
-            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-                return UnreachableError(
-                    f"the ledger {self.path} is damaged ({error}), and was left as it is",
-                    "move its folder aside and publish again: what is already there is not copied twice",
-                )
-            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                return UnreachableError(
-                    f"another process has held the ledger {self.path} for {BUSY_TIMEOUT_S} s",
-                    "end it, then resume",
-                )
-            case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
-                return UnreachableError(
-                    f"cannot open the ledger {self.path} ({error})", "fix its permissions, or use --state-dir"
-                )
-        return None
+            match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+                case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                    fault = f"cannot write the ledger {self.path}: its disk is full or failing ({error})"
+                    fix = "what it holds is safe; make room, then resume"
+                case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                    fault = f"the ledger {self.path} is damaged ({error}), and was left as it is"
+                    fix = "move its folder aside and publish again: what is already there is not copied twice"
+                case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                    fault = f"another process has held the ledger {self.path} for {BUSY_TIMEOUT_S} s"
+                    fix = "end it, then resume"
+                case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+                    fault = f"cannot open the ledger {self.path} ({error})"
+                    fix = "fix its permissions, or use --state-dir"
+                case _:
+                    raise
+            raise UnreachableError(fault, fix) from error
 
 
 # SQLite's write-ahead log needs shared memory and sound locks, which these do not give.

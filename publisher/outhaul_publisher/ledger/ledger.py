@@ -17,7 +17,7 @@ from outhaul_publisher.ledger.rows import (
     Counts,
     IngestSummary,
     JobTotals,
-    Published,
+    PlannedRow,
     ReceiptRow,
     RunRow,
     Status,
@@ -192,9 +192,9 @@ class Ledger:
         """Not the targets that `--overwrite` left alone without proof, which may have come from anywhere."""
         return self._receipt(run, "(status IN ('copied', 'moved') OR status = 'skipped' AND proven)")
 
-    def by_target(self, run: RunRow) -> Iterator[Published]:
-        query = f"SELECT {', '.join(Published._fields)} FROM transfers WHERE run = ? ORDER BY target"
-        return map(Published._make, self.db.each(query, [run.id]))
+    def by_target(self, run: RunRow) -> Iterator[PlannedRow]:
+        query = f"SELECT {', '.join(PlannedRow._fields)} FROM transfers WHERE run = ? ORDER BY target"
+        return map(PlannedRow._make, self.db.each(query, [run.id]))
 
     def moved_sources(self) -> Iterator[tuple[str, int]]:
         """Each file or link that any run has moved away, and its size."""
@@ -233,8 +233,7 @@ class Ledger:
         return rows[0] if rows else None
 
     def job_totals(self, run: RunRow) -> JobTotals:
-        [(largest_bytes, requests, workers, lost_attempts)] = self.db.all(_JOB_TOTALS, [run.id])
-        return JobTotals(largest_bytes, requests, workers, lost_attempts)
+        return JobTotals._make(self.db.all(_JOB_TOTALS, [run.id])[0])
 
     def pruned(self, run: RunRow) -> Iterator[tuple[str, int, str]]:
         """The URL, size and ETag of each file that the run pruned."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.request import FileOptions, Request
-from outhaul_publisher.ledger.database import Database, RunLock
+from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import Role, RunRow
@@ -108,16 +108,13 @@ class Outputs:
         """Each transfer's request, status and note."""
         return self._db.each("SELECT request, status, note FROM transfers WHERE run = ?", [self._run])
 
-    def settle_debts(self) -> None:
-        """Strike out what the run has done, once its work has stopped."""
-        settle_debts(self._db, self._plan.run)
-
     def task_hashes(self) -> set[str]:
         return set(self._db.column("SELECT hash FROM traces WHERE run = ? AND job IS NULL", [self._run]))
 
 
-def settle_debts(db: Database, run: RunRow) -> None:
+def settle_debts(ledger: Ledger, run: RunRow) -> None:
     """Strike out what the run has done. No head may be at work on it."""
+    db = ledger.db
     with db.transaction():
         db.run(
             f"UPDATE requests SET owes = owes & ~{COPIES}"
@@ -138,7 +135,7 @@ def settle_debts_of_dead(ledger: Ledger) -> None:
     for run in ledger.runs():
         if run.is_nextflow and run.id in unended and run.state == "interrupted":
             with RunLock(ledger.folder, run.run):
-                settle_debts(ledger.db, run)
+                settle_debts(ledger, run)
                 ledger.end(run, run.state, run.seconds)
 
 

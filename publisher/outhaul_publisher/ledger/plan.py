@@ -5,7 +5,7 @@ import json
 import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.store import Entry
@@ -14,7 +14,6 @@ from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import (
     PlannedDirectory,
     PlannedRow,
-    PlanTotals,
     Proof,
     RequestRow,
     Role,
@@ -112,14 +111,6 @@ class Plan:
         )
         self.earlier_db = (proofs or ledger).db
         self.state_folder = f"{(proofs or ledger).folder}/"
-
-    @classmethod
-    def reopened(cls, ledger: Ledger, run: RunRow, options: OptionTable, retries_files: bool) -> Self:
-        """A run that another head began. `options` are filled from it."""
-        options.load(ledger.db, run)
-        plan = cls(ledger, run, options)
-        plan._reopen(retries_files)
-        return plan
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
         """Each comes with its number and where it lands."""
@@ -276,13 +267,13 @@ class Plan:
         with self.db.transaction():
             self.db.run_many("INSERT INTO pruned (run, url, size, etag) VALUES (?, ?, ?, ?)", rows)
 
-    def totals(self) -> PlanTotals:
-        [(largest_bytes, in_parts, refused)] = self.db.all(
+    def totals(self) -> tuple[int, int, int]:
+        """The size of the largest pending file, and how many files go in parts and were refused."""
+        return self.db.all(
             "SELECT coalesce(max(size) FILTER (WHERE status = 'pending'), 0),"
             " count(*) FILTER (WHERE in_parts), count(*) FILTER (WHERE refused) FROM transfers WHERE run = ?",
             [self.run.id],
-        )
-        return PlanTotals(largest_bytes, in_parts, refused)
+        )[0]
 
     def without_checksum(self, algorithm: str) -> tuple[int, str | None]:
         """How many published files asked for this checksum and have none, and the first one's target."""
@@ -308,9 +299,10 @@ class Plan:
         query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
         return self.db.exists(f"{query} AND role = {Role.OWNER}", [folder, self.run.id])
 
-    def _reopen(self, retries_files: bool) -> None:
-        """Ready the run for another head: whatever failed is to be planned again from the start."""
+    def reopen(self, retries_files: bool) -> None:
+        """Take over another head's run, with its options. Whatever failed is to be planned again."""
         db, run = self.db, self.run.id
+        self.options.load(db, self.run)
         with db.transaction():
             if self.run.is_finished:
                 self.note("finished")
@@ -381,7 +373,7 @@ class StagedRequests:
                 yield options.request_row(number, request, landing)
 
         self._db.run(f"CREATE TEMP TABLE staged ({_REQUEST_COLUMNS})")
-        with self._db.scratch():
+        with self._db.transaction("DEFERRED"):  # on a temporary table alone, it takes no lock
             self._db.run_many("INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
 
     def source_in_pruned_folder(self) -> tuple[str, str] | None:

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import IO
 
 from outhaul_core.text import spreadsheet_safe
@@ -17,16 +18,9 @@ def write_receipt(rows: Iterable[ReceiptRow], out: IO[str], format: str) -> None
         out.writelines(encode(row._asdict()) + "\n" for row in rows)
         return
     # With \r\n as the ending, the writer quotes a cell that holds either character.
-    table = csv.writer(_UnixLines(out), delimiter="," if format == "csv" else "\t")
+    unix_lines = SimpleNamespace(write=lambda line: out.write(line.removesuffix("\r\n") + "\n"))
+    table = csv.writer(unix_lines, delimiter="," if format == "csv" else "\t")
     table.writerow(ReceiptRow._fields)
     for row in rows:
         cells = *row[:-1], ";".join(row.labels)
         table.writerow(spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in cells)
-
-
-class _UnixLines:
-    def __init__(self, out: IO[str]) -> None:
-        self._out = out
-
-    def write(self, line: str) -> None:
-        self._out.write(line.removesuffix("\r\n") + "\n")

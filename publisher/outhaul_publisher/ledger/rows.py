@@ -99,22 +99,6 @@ class Copied(NamedTuple):
     time: float
 
 
-class Published(NamedTuple):
-    """What `verify` needs to know of one file."""
-
-    source: str
-    target: str
-    status: Status
-    role: Role
-    options: int
-    size: int | None
-    source_etag: str | None
-    target_etag: str | None
-    checksum: str | None
-    proven: int
-    note: str | None
-
-
 class UploadRow(NamedTuple):
     transfer: int
     target: str
@@ -130,12 +114,6 @@ class PlannedDirectory(NamedTuple):
     folder: str  # where it lands
     options: FileOptions
     may_hold_stale_files: bool
-
-
-class PlanTotals(NamedTuple):
-    largest_bytes: int  # of the pending
-    in_parts: int
-    refused: int
 
 
 class JobTotals(NamedTuple):

@@ -17,7 +17,7 @@ from outhaul_publisher.finishing import finish
 from outhaul_publisher.head import INCOMPLETE, Ending, Head
 from outhaul_publisher.inputs.inbox import Inbox, Watcher
 from outhaul_publisher.instructions import Settle
-from outhaul_publisher.ledger.outputs import COPIES, PRUNING, Debt
+from outhaul_publisher.ledger.outputs import COPIES, PRUNING, Debt, settle_debts
 from outhaul_publisher.publishdir.planning import OutputCollisions, OutputPlanner
 from outhaul_publisher.publishdir.prune import OutputPruner
 
@@ -215,7 +215,7 @@ class OutputHead(Head):
     async def _end(self, ending: Ending) -> Ending:
         if self.inbox:
             self._take(self.inbox)
-        self._outputs.settle_debts()
+        settle_debts(self.plan.ledger, self.plan.run)
         if ending.state != "succeeded" and not (self._outputs.recorded() or self._outputs.task_hashes()):
             return self._refuse(ending)  # the pipeline never began, so there is nothing to tell of
         return await super()._end(ending)

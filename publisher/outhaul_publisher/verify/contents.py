@@ -13,7 +13,7 @@ from outhaul_core.storage.digests import ALGORITHMS, Digest
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_core.urls import is_directory_bucket
-from outhaul_publisher.ledger.rows import Published
+from outhaul_publisher.ledger.rows import PlannedRow
 from outhaul_publisher.task_group import for_each
 
 STRETCH_BYTES = 4 << 20
@@ -36,7 +36,7 @@ class Contents:
         self._stores = stores
         self._memory = asyncio.Semaphore(STRETCHES_AT_ONCE)
 
-    async def judge(self, row: Published, target: Entry, is_rewritten: bool) -> Finding:
+    async def judge(self, row: PlannedRow, target: Entry, is_rewritten: bool) -> Finding:
         """By the best evidence left: the source, a checksum, or an ETag that is an MD5. The sizes agree."""
         no_source = "the source is gone or has changed"
         try:
@@ -66,7 +66,7 @@ class Contents:
             return Finding("verified")
         return Finding("changed", "its bytes differ from the source's")
 
-    async def _by_checksum(self, row: Published, target: Entry) -> Finding | None:
+    async def _by_checksum(self, row: PlannedRow, target: Entry) -> Finding | None:
         if not row.checksum:
             return None
         algorithm, kind, _ = row.checksum.split(":")
@@ -84,7 +84,7 @@ class Contents:
             return Finding("changed", f"its {algorithm} is not the receipt's")
         return None
 
-    async def _by_md5(self, row: Published, target: Entry, is_rewritten: bool) -> Finding | None:
+    async def _by_md5(self, row: PlannedRow, target: Entry, is_rewritten: bool) -> Finding | None:
         sides = (row.source, row.source_etag), (row.target, row.target_etag)
         etags = {etag for url, etag in sides if _may_be_md5(url, etag)}
         if not etags:

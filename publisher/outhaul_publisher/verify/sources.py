@@ -6,6 +6,7 @@ The planner lists in parallel and skips ahead. This shares none of that, so that
 import asyncio
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -47,34 +48,30 @@ async def recount(
             if (bucket := urls.root(request.source)) not in contacts:
                 contacts[bucket] = asyncio.create_task(stores.make_contact([bucket], ()))
             await contacts[bucket]
-            await _Recount(request, recorded, stores, spared, listener).run()
+            one = _Recount(request, recorded, stores, spared, listener)
+            await (one.on_disk() if urls.is_local(request.source) else one.in_a_bucket())
         except OuthaulError as error:
             listener.uncounted(request.source, str(error))
 
     await for_each(recorded.requests(), count, AT_ONCE)
 
 
+@dataclass
 class _Recount:
     """Of one request."""
 
-    def __init__(
-        self,
-        request: RecordedRequest,
-        recorded: RecordedFiles,
-        stores: PacedStores,
-        spared: Sequence[str],
-        listener: RecountListener,
-    ) -> None:
-        self._request, self._recorded, self._stores = request, recorded, stores
-        self._spared, self._listener = spared, listener
-        self._namer = Namer(request.target, request.options, None)
-        self._excludes = matcher(request.options.exclude)
-        self._links = Links(stores)
+    _request: RecordedRequest
+    _recorded: RecordedFiles
+    _stores: PacedStores
+    _spared: Sequence[str]
+    _listener: RecountListener
 
-    async def run(self) -> None:
-        await (self._on_disk() if urls.is_local(self._request.source) else self._in_a_bucket())
+    def __post_init__(self) -> None:
+        self._namer = Namer(self._request.target, self._request.options, None)
+        self._excludes = matcher(self._request.options.exclude)
+        self._links = Links(self._stores)
 
-    async def _on_disk(self) -> None:
+    async def on_disk(self) -> None:
         files = files_on_disk(
             self._request, self._is_excluded, self._recorded.has_under, self._listener.uncounted
         )
@@ -85,7 +82,7 @@ class _Recount:
                     self._tell(path, landing, is_newer)
             await asyncio.sleep(0)  # other requests may be waiting on a store
 
-    async def _in_a_bucket(self) -> None:
+    async def in_a_bucket(self) -> None:
         source, landing, kind = self._request.source, self._request.landing, self._request.options.source_type
         stem = source.removesuffix("/")
         if kind != "object" and await self._walk(urls.as_folder(source), urls.as_folder(landing), (), False):

@@ -3,13 +3,14 @@
 import itertools
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import Published, Role, RunRow, Status
+from outhaul_publisher.ledger.rows import PlannedRow, Role, RunRow, Status
 from outhaul_publisher.lookup.objects import Found, exactly, look_up
 from outhaul_publisher.task_group import for_each
 from outhaul_publisher.verify.contents import Contents, Finding
@@ -18,23 +19,20 @@ ROWS_AT_ONCE = 10_000
 FILES_READ_AT_ONCE = 32
 
 
+@dataclass
 class Verification:
     """Tells each file's verdict once, in flat memory."""
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        run: RunRow,
-        stores: PacedStores,
-        deep: bool,
-        tell: Callable[[Published, Finding], None],
-    ) -> None:
-        self._ledger, self._run, self._stores, self._tell = ledger, run, stores, tell
-        self._contents = Contents(stores) if deep else None
+    _ledger: Ledger
+    _run: RunRow
+    _stores: PacedStores
+    _is_deep: bool
+    _tell: Callable[[PlannedRow, Finding], None]
+
+    def __post_init__(self) -> None:
+        self._contents = Contents(self._stores) if self._is_deep else None
         self._contacted: set[str] = set()
-        self._linking_options = {
-            key for key, options in ledger.options(run).items() if options.mode in ("symlink", "rellink")
-        }
+        self._options = self._ledger.options(self._run)
 
     async def run(self) -> None:
         rows = self._ledger.by_target(self._run)  # so that neighbours share a page of listing
@@ -47,13 +45,13 @@ class Verification:
                     arrived.append(row)
             await self._check(arrived)
 
-    async def _check(self, rows: list[Published]) -> None:
+    async def _check(self, rows: list[PlannedRow]) -> None:
         buckets = {urls.root(row.target) for row in rows} - self._contacted
         await self._stores.make_contact((), buckets)
         self._contacted |= buckets
         found = await look_up(self._stores.target, (row.target for row in rows))
 
-        async def check(row: Published) -> None:
+        async def check(row: PlannedRow) -> None:
             try:
                 self._tell(row, await self._judge(row, found))
             except StoreError as error:
@@ -67,7 +65,7 @@ class Verification:
             for row in rows:
                 await check(row)
 
-    async def _judge(self, row: Published, found: Found) -> Finding:
+    async def _judge(self, row: PlannedRow, found: Found) -> Finding:
         entry = exactly(found, row.target)
         if entry is None:
             return Finding("missing", "nothing is there")
@@ -77,10 +75,10 @@ class Verification:
             return await self._judge_link(row, entry)
         return await self._judge_file(row, entry, row.target_etag)
 
-    async def _judge_link(self, row: Published, link: Entry) -> Finding:
+    async def _judge_link(self, row: PlannedRow, link: Entry) -> Finding:
         if link.etag != row.target_etag:
             return Finding("changed", "it is not the link or file that was published")
-        if row.options not in self._linking_options:
+        if self._options[row.options].mode not in ("symlink", "rellink"):
             return Finding("verified")  # a link that was copied as a link
         real = os.path.realpath(link.url)
         info = await self._stores.target(real).stat(real)
@@ -88,7 +86,7 @@ class Verification:
             return Finding("missing", f"it leads to {real}, which is gone")
         return await self._judge_file(row, info.entry, row.source_etag)
 
-    async def _judge_file(self, row: Published, entry: Entry, published_etag: str | None) -> Finding:
+    async def _judge_file(self, row: PlannedRow, entry: Entry, published_etag: str | None) -> Finding:
         if entry.size != row.size:
             return Finding("changed", f"it has {entry.size:,} bytes, not {row.size or 0:,}")
         if self._contents:

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import math
 import os
 import re
 import tomllib
@@ -14,16 +13,18 @@ from outhaul_core.errors import RequestError, warn
 MAX_LINE_CHARS = 1 << 20
 MAX_TOML_CHARS = 1 << 20
 MAX_KEY_PARTS = 20
-MAX_HELD_BYTES = 64 << 20
+JUDGED_BYTES = 16 << 20
 _PIECE = 1 << 16
 
+_LIKELIEST = "utf_8", "cp1252"
+_WIDE = "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"
 _NOT_TEXT = {
     b"PK\x03\x04": ("a spreadsheet or a zip archive", "save it as CSV UTF-8"),
     b"\xd0\xcf\x11\xe0": ("an Excel workbook", "save it as CSV UTF-8"),
     b"\x1f\x8b": ("compressed with gzip", "unpack it first"),
     b"PAR1\x15": ("a Parquet file", "export it as CSV"),
 }
-UNDECODED = "\udc81"  # stands for bytes of a stream that are not UTF-8
+UNDECODED = "\udc81"  # stands for bytes that are not in the file's encoding
 _TOML_TEXT = re.compile(  # strings of the four kinds, closed or not, and comments
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
     r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
@@ -37,49 +38,38 @@ _PLAIN_NUMBER = re.compile(r"-|-\d+(\.\d+)?([eE][+-]?\d+)?")
 codecs.register_error("outhaul.mark", lambda error: (UNDECODED, getattr(error, "end", 0)))
 
 
-def to_text(data: bytes, name: str) -> str:
-    """The text of a whole file."""
+def _encoding_of(data: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
-    # The library judges prose, and paths are not: shown more than a byte, it takes one short UTF-8 manifest
-    # in fifteen for another encoding. Shown one, it goes by the mark, and by what decodes the whole.
-    match = from_bytes(
-        data,
-        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    ).best()
-    if match is None:
+    # The library judges prose, and paths are not. So only text that is a third NULs is too messy, and its
+    # own ranking, which would misread one short UTF-8 manifest in sixty, only breaks ties.
+    matches = from_bytes(data, cp_isolation=[*_LIKELIEST, *_WIDE], threshold=3, preemptive_behaviour=False)
+    if not matches:
         raise RequestError(f"{name} holds bytes of an unknown encoding", "save the file as UTF-8")
-    if match.encoding == "cp1252":
-        warn(f"{name} is not UTF-8; reading it as Windows-1252, so check its accented names")
-    return str(match)
+    match = max(matches, key=lambda each: [likely in each.could_be_from_charset for likely in _LIKELIEST])
+    if not match.bom and match.encoding != "utf_8":
+        guess = "Windows-1252" if match.encoding == "cp1252" else match.encoding.upper().replace("_", "-")
+        warn(f"{name} is not UTF-8; reading it as {guess}, so check its accented names")
+    return match.encoding
 
 
-def stream_decoder() -> codecs.IncrementalDecoder:
-    return codecs.getincrementaldecoder("utf-8")("outhaul.mark")
+def decoder_of(encoding: str) -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder(encoding)("outhaul.mark")
 
 
 def decode(file: IO[bytes], name: str) -> Iterator[str]:
-    """The text of `file`, in pieces. A pipe, or a file too large to hold, is a stream, and so UTF-8."""
+    """The text of `file`, in pieces. Its start decides the encoding, which in a pipe is what comes first."""
     read = getattr(file, "read1", file.read)  # `read` would wait for a full piece
-    data = file.read(MAX_HELD_BYTES + 1) if file.seekable() else read(_PIECE)
+    start = file.read(JUDGED_BYTES) if file.seekable() else read(_PIECE)
     for magic, (kind, hint) in _NOT_TEXT.items():
-        if data.startswith(magic):
+        if start.startswith(magic):
             raise RequestError(f"{name} is {kind}, not text", hint)
-    if file.seekable():
-        if len(data) <= MAX_HELD_BYTES:
-            text, data = to_text(data, name), b""
-            yield from (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
-            return
-        file.seek(-len(data), os.SEEK_CUR)
-        data = read(_PIECE)
-    decoder = stream_decoder()
-    while data:
+    is_whole = file.seekable() and len(start) < JUDGED_BYTES  # if not, it may end inside a character
+    decoder = decoder_of(_encoding_of(start if is_whole else start.rstrip(bytes(range(128, 256))), name))
+    for at in range(0, len(start), _PIECE):
+        yield decoder.decode(start[at : at + _PIECE])
+    while data := read(_PIECE):
         yield decoder.decode(data)
-        data = read(_PIECE)
     yield decoder.decode(b"", final=True)
 
 

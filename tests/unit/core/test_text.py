@@ -29,33 +29,35 @@ class Trickle:
     [
         ("utf-8", "", None),
         *[(f"utf-{kind}", "\ufeff", None) for kind in ("8", "16-le", "16-be", "32-le", "32-be")],
+        *[(f"utf-{kind}", "", f"UTF-{kind.upper()}") for kind in ("16-le", "16-be", "32-le", "32-be")],
         ("cp1252", "", "Windows-1252"),
     ],
 )
-def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, warnings):
-    file = io.BytesIO((mark + "".join(LINES)).encode(encoding))
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_every_encoding_gives_the_same_lines_and_a_guess_is_named(encoding, mark, guess, is_piped, warnings):
+    data = (mark + "".join(LINES)).encode(encoding)
+    file = Trickle([data]) if is_piped else io.BytesIO(data)
     assert list(read_lines(file, "m")) == LINES
     assert [guess in warning for warning in warnings] == ([True] if guess else [])
 
 
-def test_a_pipe_is_utf8():
+def test_a_pipe_keeps_the_encoding_that_it_began_with():
     with pytest.raises(RequestError, match=r"line 2: .*unknown encoding"):
         list(read_lines(Trickle(["é\n".encode(), b"caf\xe9\n"]), "m"))
 
 
-def test_a_file_too_large_to_hold_is_utf8(monkeypatch):
-    monkeypatch.setattr("outhaul_core.text.MAX_HELD_BYTES", 20)
+@pytest.mark.parametrize("judged", range(24, 38, 2))
+def test_a_long_file_is_judged_by_its_start_wherever_that_ends(judged, monkeypatch):
+    monkeypatch.setattr("outhaul_core.text.JUDGED_BYTES", judged)
     assert list(read_lines(io.BytesIO("".join(LINES).encode()), "m")) == LINES
-    with pytest.raises(RequestError, match=r"line 2: .*unknown encoding"):
-        list(read_lines(io.BytesIO("".join(LINES).encode("cp1252")), "m"))
+    assert list(read_lines(io.BytesIO("".join(LINES).encode("utf-16")), "m")) == LINES
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         ("ok\n東京、".encode("cp932") + b"x\n", "unknown encoding.*save the file as UTF-8"),
-        ("ok\ncut".encode("utf-16")[:-1], "line 1: it holds a NUL"),
-        *[("ok\n".encode(f"utf-{kind}"), "line 1: it holds a NUL") for kind in ("16-le", "16-be", "32-le")],
+        ("ok\ncut".encode("utf-16")[:-1], "unknown encoding"),
         (b"s3://work/a\0s3://work/b\0", "line 1: it holds a NUL"),
         (b"PK\x03\x04\x14\0", "spreadsheet.*save it as CSV"),
         (b"\x1f\x8b\x08\0", "gzip"),

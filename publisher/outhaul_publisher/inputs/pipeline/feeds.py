@@ -8,7 +8,7 @@ from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, warnings_to
 from outhaul_core.files import NoSuchFileError, open_url
 from outhaul_core.storage.store import Connection
-from outhaul_core.text import decode, stream_decoder
+from outhaul_core.text import decode, decoder_of
 from outhaul_core.trace import SUCCEEDED, Task, TraceRecord
 from outhaul_publisher.ledger.rows import Problem
 from outhaul_telemetry.nextflow.lineage import LineageStore, LineageTask
@@ -29,7 +29,7 @@ class TraceFeed:
 
     def _start_again(self) -> None:
         self._parser = TraceParser(self._url)
-        self._decoder = stream_decoder()
+        self._decoder = decoder_of("utf-8")
         self._offset = 0
         self._tail = b""
 

@@ -71,12 +71,15 @@ def test_every_way_of_saving_gives_the_same_requests_by_name_or_by_content(name)
 
 @pytest.mark.parametrize("name", ["plain.csv", "wrapped.json", "plain.jsonl", "plain.yaml"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
-def test_every_encoding_is_read_from_a_file_and_utf8_from_a_pipe(name, ending, encoding, warnings):
+@pytest.mark.parametrize(
+    "encoding",
+    ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"],
+)
+def test_every_encoding_is_read_from_a_file_and_from_a_pipe(name, ending, encoding, warnings):
     text = SAVED[name].replace(B, B + "é").replace("\n", ending)
     data = text.encode(encoding)
     reading, writing = os.pipe()
-    os.write(writing, text.encode("utf-8-sig"))
+    os.write(writing, data)
     os.close(writing)
     with open(reading, "rb") as pipe:
         piped = list(read_manifest(pipe, "-", PLAIN, TO))
@@ -266,7 +269,7 @@ def test_a_pipe_yields_each_line_as_it_arrives_and_outlives_a_bad_one(header, go
 
 @pytest.mark.parametrize(("head", "row"), [("source\n", f"{A}\n"), ("", JSONL), ("", YAML)])
 def test_rows_come_before_a_large_file_has_been_read(head, row, monkeypatch):
-    monkeypatch.setattr("outhaul_core.text.MAX_HELD_BYTES", 100_000)
+    monkeypatch.setattr("outhaul_core.text.JUDGED_BYTES", 65_536)
     file = io.BytesIO((head + row * 50_000).encode())
     assert len(list(itertools.islice(read_manifest(file, "m", PLAIN, TO), 10))) == 10
     assert file.tell() <= 65_536

@@ -235,7 +235,7 @@ def test_a_json_document_without_end_is_refused_at_its_limit(head, piece, monkey
     ("between", "place"), [(",\r\n", "line 2001: .*column 1:"), (",", "line 1: .*column 20064002:")]
 )
 def test_a_long_json_document_is_held_only_as_text_and_knows_its_places(between, place, monkeypatch):
-    monkeypatch.setattr("outhaul_core.text.MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr("outhaul_core.text.JUDGED_BYTES", 1 << 20)
     row = json.dumps({"source": A, "_": "x" * 10_000})
     file = io.BytesIO(f"[{(row + between) * 2000}?]".encode())
     tracemalloc.start()

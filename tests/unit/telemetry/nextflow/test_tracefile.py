@@ -128,7 +128,7 @@ def test_every_real_trace_is_read_whole_and_written_back(shared_data):
         lambda text: text.replace("\n", "\r"),
         lambda text: text.rstrip(),
         lambda text: text.encode("utf-16"),
-        lambda text: ("\ufeff" + text).encode("utf-16-be"),
+        lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("cp1252"),
         lambda text: gzip.compress(text.encode()),

@@ -61,7 +61,8 @@ class PlatformReporter:
             if self._stopped or self._ending:
                 return
             task_id = self._id_of(record)
-            if not self._tally.add(task_id, record):
+            # A cloud tells of spot interruptions only after the task has ended.
+            if not self._tally.add(task_id, record) and record.num_spot_interruptions is None:
                 return
             if task_id not in self._waiting and len(self._waiting) >= self._most_waiting:
                 self._say("Seqera Platform is behind: some tasks are counted there but not listed")

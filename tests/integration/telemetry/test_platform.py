@@ -69,7 +69,7 @@ def report(server, *records, token="s3cret"):
 
 
 def test_a_run_is_created_begun_updated_and_completed(server):
-    running = DONE.model_copy(update={"status": "RUNNING"})
+    running = DONE.model_copy(update={"status": "RUNNING", "num_spot_interruptions": None})
     retry = DONE.model_copy(update={"attempt": 2, "realtime": 11, "tag": "x" * 300, "status": "CACHED"})
     bodies = report(server, running, DONE, running, retry)
     assert list(bodies) == ["create", "begin", "progress", "complete"]
@@ -81,6 +81,12 @@ def test_a_run_is_created_begun_updated_and_completed(server):
     progress, (metrics,) = bodies["complete"]["progress"], bodies["complete"]["metrics"]
     assert [progress[key] for key in ("running", "peakRunning", "succeeded", "cached")] == [0, 1, 1, 1]
     assert (metrics["time"]["q1"], metrics["gpuMemAvg"]["max"], metrics["memUsage"]) == (6.5, 7, None)
+
+
+def test_spot_interruptions_that_are_learnt_late_are_listed_and_the_task_counts_once(server):
+    bodies = report(server, DONE.model_copy(update={"num_spot_interruptions": None}), DONE)
+    assert [task["numSpotInterruptions"] for task in bodies["progress"]["tasks"]] == [2]
+    assert bodies["complete"]["progress"]["succeeded"] == 1
 
 
 def test_keys_and_types_are_those_of_real_payloads(server, shared_data):

@@ -34,7 +34,7 @@ from outhaul.nextflow.outputs import OutputReader, url_of
 from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
 from outhaul.run.advice import resume_command
-from outhaul.run.start import Run, in_thread
+from outhaul.run.start import Run, start_thread
 from outhaul_core.errors import OuthaulError, RequestError, Warnings, warn, warnings_to
 from outhaul_publisher.head import Phase
 from outhaul_publisher.inputs.inbox import Inbox
@@ -86,7 +86,7 @@ class Bridge:
         assert isinstance(head, OutputHead)
         signal.signal(signal.SIGTERM, lambda *_: run.interrupt())
         run.finished.add_done_callback(lambda _: head.answers.put(None))
-        in_thread("plugin", lambda: self._listen(run, head))
+        start_thread("plugin", lambda: self._listen(run, head))
         while answer := head.answers.get():
             if answer is READY:
                 self._say("ready", run=run.id)

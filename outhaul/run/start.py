@@ -59,7 +59,7 @@ def start(settings: Settings, given: Input, warnings: Warnings) -> "Run":
     arrivals, inbox = iter(given.arrivals), Inbox()
     first = list(itertools.islice(arrivals, 1))
     run = Run(settings, warnings).begin_stream(inbox)
-    in_thread("input", lambda: feed(inbox, itertools.chain(first, arrivals)))
+    start_thread("input", lambda: feed(inbox, itertools.chain(first, arrivals)))
     return run
 
 
@@ -142,7 +142,7 @@ class Run:
             kind = OutputHead
         shortfalls = self.warnings.shortfalls if settings.strict and kind is Head else None
         self.head = kind(plan, stores, rules, terms, placement, inbox, self._hooks, spared, shortfalls)
-        in_thread("head", self._drive)
+        start_thread("head", self._drive)
         return self
 
     def _waiting_on_cpu(self) -> int:
@@ -293,7 +293,7 @@ def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
     return hooks
 
 
-def in_thread(name: str, work: Callable[[], object]) -> None:
+def start_thread(name: str, work: Callable[[], object]) -> None:
     """Its warnings go where the caller's do."""
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=[work], name=f"outhaul-{name}", daemon=True).start()

@@ -26,6 +26,7 @@ from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, U
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import ABSENT, ObjectInfo
 from outhaul_core.storage.streaming import download, upload
+from outhaul_core.threads import in_thread
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
 from outhaul_publisher.ledger.export import copy_run, doubt_uploads
@@ -90,7 +91,7 @@ class Checkpoints(Hook):
             ledger=_ledger_mark(self._folder),
             interval=str(round(self._interval_s)),
         )
-        with await asyncio.to_thread(self._packed) as file:
+        with await in_thread(self._packed) as file:
             for is_last_try in False, True:
                 try:
                     self._etag = (await upload(store, self._url, file, properties, self._etag)).etag

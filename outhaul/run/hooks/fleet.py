@@ -10,6 +10,7 @@ from outhaul_batch.spec import WorkerSpec
 from outhaul_core.errors import warn
 from outhaul_core.fleet import Demand
 from outhaul_core.storage.stores import endpoint_url
+from outhaul_core.threads import in_thread
 from outhaul_core.units import format_duration
 from outhaul_publisher.head import Head, Hook, Phase
 from outhaul_publisher.scheduling.multipart import SMALL_PART
@@ -66,15 +67,15 @@ class FleetHook(Hook):
                 throttled=now_s - activity.throttled_at_s < 5,
                 prior_worker_rate=prior,
             )
-            await asyncio.to_thread(self._autoscaler.tick, demand, now_s)
+            await in_thread(self._autoscaler.tick, demand, now_s)
             await asyncio.sleep(1)
 
     async def jobs_ended(self, head: Head) -> None:
-        await asyncio.to_thread(self._autoscaler.close)
+        await in_thread(self._autoscaler.close)
         progress = head.progress
         if self._fleet.kind == "local" or not (kept := progress.records()):
             return
-        annotated = await asyncio.to_thread(self._autoscaler.annotate, [record for _, record in kept])
+        annotated = await in_thread(self._autoscaler.annotate, [record for _, record in kept])
         with head.plan.db.transaction():
             for (attempt, _), record in zip(kept, annotated, strict=True):
                 progress.keep_record(attempt, record)

@@ -1,8 +1,8 @@
 """`--with-tower`: a run's copy jobs, reported to Seqera Platform."""
 
-import asyncio
 import os
 
+from outhaul_core.threads import in_thread
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt
 from outhaul_telemetry.platform.client import PlatformClient
@@ -24,4 +24,4 @@ class PlatformHook(Hook):
             if record.num_spot_interruptions is not None:  # known only now, from the cloud
                 self._reporter.task(record)
         error = str(ending.error) if ending.error else None
-        await asyncio.to_thread(self._reporter.complete, ending.state == "succeeded", error)
+        await in_thread(self._reporter.complete, ending.state == "succeeded", error)

@@ -14,6 +14,7 @@ from outhaul_core.jobs import AttemptId
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.store import Properties
 from outhaul_core.storage.streaming import upload
+from outhaul_core.threads import in_thread
 from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, folder_of, maker_of
 from outhaul_core.units import format_count
 from outhaul_publisher.gate import Gate
@@ -74,7 +75,7 @@ class StoredReceipt(Hook):
         url = self._url
         if _is_a_stream(url):
             with sorted_faults(f"write {url}"):
-                await asyncio.to_thread(_pour, file, url)
+                await in_thread(_pour, file, url)
             return
         Gate(head.plan, head.stores).check_own_file(url, exists=await _may_exist(head, url))
         properties = properties_for(self._settings, url, CONTENT_TYPES[self._format])

@@ -1,12 +1,12 @@
 """The steps that end a run, in order. Each returns at once if the ledger shows nothing for it to do."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 
 from outhaul_core.errors import Shortfall, StoreError, warn
 from outhaul_core.storage.local.drafts import make_folder
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.paced import PacedStores
+from outhaul_core.threads import in_thread
 from outhaul_core.units import format_count
 from outhaul_publisher.finishing.move import Move
 from outhaul_publisher.finishing.prune import Pruner
@@ -25,7 +25,7 @@ async def tidy_up(plan: Plan, stores: PacedStores) -> StoreError | None:
     await abort_uploads(plan.ledger, plan.run, stores)
     # A Nextflow run has made each output's folders before it answered for that output.
     folders = {} if plan.run.is_finished or plan.run.is_nextflow else plan.folders()
-    fault = await asyncio.to_thread(_make_folders, folders) if folders else None
+    fault = await in_thread(_make_folders, folders) if folders else None
     _warn_of_missing_checksums(plan)
     return fault
 

@@ -84,6 +84,32 @@ def test_a_script_that_never_closes_still_publishes_and_deletes_nothing(s3):
     assert s3.keys("results/local/") == s3.keys("results/late/") == ["local.txt"]
 
 
+@pytest.mark.parametrize("engine", ["native", "boto3", "s5cmd", "workers"])
+@pytest.mark.parametrize("owner", ["the script", "a pool's thread", "a child process"])
+def test_an_unclosed_publisher_finishes_with_everything_that_goes_along(s3, request, engine, owner):
+    options = {"receipt": "receipt.csv", "job_dir": "jobs/", "state_url": "s3://results/state/"}
+    if engine == "workers":
+        options |= {"broker": request.getfixturevalue("redis_server").url, "workers": 1}
+    else:
+        options["engine"] = engine
+    ran = script(f"""
+        import multiprocessing, concurrent.futures, outhaul
+
+        def forget_to_close():
+            outhaul.Publisher(**{options}).submit("s3://work/run/", "s3://results/out/")
+
+        if {owner!r} == "the script":
+            forget_to_close()
+        elif {owner!r} == "a child process":
+            multiprocessing.get_context("fork").Process(target=forget_to_close).start()
+        else:
+            concurrent.futures.ThreadPoolExecutor().submit(forget_to_close).result()
+    """)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert s3.compare("work/run/", "results/out/").identical and s3.keys("results/state/")
+    assert Path("receipt.csv").read_text().count("copied") == 3 and any(Path("jobs").iterdir())
+
+
 def test_a_script_publishes_beside_its_own_modules_of_common_names(s3, command):
     for name in "batch", "core", "publisher", "telemetry", "workers":
         Path(f"{name}.py").write_text("raise SystemExit('it ran')")

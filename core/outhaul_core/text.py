@@ -16,8 +16,11 @@ MAX_KEY_PARTS = 20
 JUDGED_BYTES = 16 << 20
 _PIECE = 1 << 16
 
-_LIKELIEST = "utf_8", "cp1252"
-_WIDE = "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"
+_CERTAIN = "utf_8", "utf_16", "utf_32"  # the last two by their byte-order marks
+_GUESSED = {
+    "cp1252": "Windows-1252",
+    **{f"utf_{bits}_{end.lower()}": f"UTF-{bits}-{end}" for bits in (16, 32) for end in ("LE", "BE")},
+}
 _NOT_TEXT = {
     b"PK\x03\x04": ("a spreadsheet or a zip archive", "save it as CSV UTF-8"),
     b"\xd0\xcf\x11\xe0": ("an Excel workbook", "save it as CSV UTF-8"),
@@ -43,14 +46,13 @@ def _encoding_of(data: bytes, name: str) -> str:
 
     # The library judges prose, and paths are not. So only text that is a third NULs is too messy, and its
     # own ranking, which would misread one short UTF-8 manifest in sixty, only breaks ties.
-    matches = from_bytes(data, cp_isolation=[*_LIKELIEST, *_WIDE], threshold=3, preemptive_behaviour=False)
-    if not matches:
+    matches = from_bytes(data, cp_isolation=[*_CERTAIN, *_GUESSED], threshold=3, preemptive_behaviour=False)
+    if not (possible := [encoding for match in matches for encoding in match.could_be_from_charset]):
         raise RequestError(f"{name} holds bytes of an unknown encoding", "save the file as UTF-8")
-    match = max(matches, key=lambda each: [likely in each.could_be_from_charset for likely in _LIKELIEST])
-    if not match.bom and match.encoding != "utf_8":
-        guess = "Windows-1252" if match.encoding == "cp1252" else match.encoding.upper().replace("_", "-")
+    encoding = min(possible, key=lambda each: (each != "utf_8", each != "cp1252"))
+    if guess := _GUESSED.get(encoding):
         warn(f"{name} is not UTF-8; reading it as {guess}, so check its accented names")
-    return match.encoding
+    return encoding
 
 
 def decoder_of(encoding: str) -> codecs.IncrementalDecoder:

@@ -100,7 +100,7 @@ def test_any_utf8_name_is_read_wherever_a_piece_ends(name, step):
     assert list(read_lines(io.BytesIO(data), "m")) == lines[1:]
 
 
-@pytest.mark.parametrize("text", ["é\r\n", "café", "Müller’s\n", "a,n\n€5,1\n"])
+@pytest.mark.parametrize("text", ["é\r\n", "café", "Müller’s\n", "a,n\n€5,1\n", "/data/run1/µg\n"])
 def test_a_few_bytes_of_windows_1252_are_enough(text, warnings):
     assert "".join(read_lines(io.BytesIO(text.encode("cp1252")), "m")) == text
     assert len(warnings) == 1

@@ -106,3 +106,13 @@ class StoreError(OuthaulError):
         super().__init__(message, hint)
         self.fault = fault
         self.code = code
+
+
+@contextlib.contextmanager
+def passing_over(*faults: Fault) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a store's errors of these kinds."""
+    try:
+        yield
+    except StoreError as error:
+        if error.fault not in faults:
+            raise

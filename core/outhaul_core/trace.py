@@ -2,10 +2,7 @@
 
 import json
 import math
-import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -186,18 +183,6 @@ def fusion_blocks(content: bytes) -> dict[str, dict[str, Any]]:
     if not isinstance(document, dict):
         return {}
     return {name: block for name, block in document.items() if block and isinstance(block, dict)}
-
-
-def gpu_metrics(content: bytes) -> dict[str, Any] | None:
-    return fusion_blocks(content).get("gpu")
-
-
-def copy_job_gpu_metrics(environ: Mapping[str, str]) -> dict[str, Any] | None:
-    """For a worker that Fusion launched, which names its folder in FUSION_WORK. Otherwise nothing is read."""
-    if folder := environ.get("FUSION_WORK"):
-        with suppress(OSError), open(os.path.join(folder, FUSION_TRACE), "rb") as file:
-            return gpu_metrics(file.read(MAX_FUSION_TRACE_BYTES + 1))
-    return None
 
 
 def _finite(text: str) -> float | None:

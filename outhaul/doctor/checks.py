@@ -133,7 +133,7 @@ async def _check_broker(settings: Settings) -> list[Check]:
 
     try:
         async with contextlib.aclosing(broker.connect(url)) as client:
-            workers = await leases.count_present(client, settings.queue)
+            workers = len(await leases.present(client, settings.queue))
             memory = {}
             with contextlib.suppress(ResponseError):  # a hosted Redis may forbid INFO
                 memory = await client.info("memory")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from outhaul_core import progress, urls
-from outhaul_core.errors import Fault, OuthaulError, StoreError
+from outhaul_core.errors import Fault, OuthaulError, StoreError, passing_over
 from outhaul_core.storage.store import (
     Entry,
     ObjectInfo,
@@ -61,11 +61,8 @@ class CloudStore(Store):
         self._connected: Any = None
 
     async def check(self, url: str) -> None:
-        try:
+        with passing_over(Fault.DENIED):
             await self._run(f"reach {urls.root(url)}", self._list, urls.folder(url), None, 1)
-        except StoreError as error:
-            if error.fault is not Fault.DENIED:
-                raise
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
         while True:
@@ -75,12 +72,9 @@ class CloudStore(Store):
             token = page.token
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        try:
+        with passing_over(Fault.MISSING):
             return await self._run(f"look at {url}", self._stat, url)
-        except StoreError as error:
-            if error.fault is Fault.MISSING:
-                return None
-            raise
+        return None
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
         data = await self._run(f"read {url}", self._read, url, etag, offset, size) if size else b""

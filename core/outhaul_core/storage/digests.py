@@ -39,10 +39,13 @@ class Digest:
 
 
 async def of_body(algorithm: str, data: bytes) -> str:
-    """In base64. Some of S3's algorithms need a package that may be missing, which is an `ImportError`."""
     is_small = len(data) < HASH_OFF_LOOP_BYTES
-    value = _digest(algorithm, data) if is_small else await in_thread(_digest, algorithm, data)
-    return base64.b64encode(value).decode()
+    return encoded(algorithm, data) if is_small else await in_thread(encoded, algorithm, data)
+
+
+def encoded(algorithm: str, data: bytes) -> str:
+    """In base64. Some of S3's algorithms need a package that may be missing, which is an `ImportError`."""
+    return base64.b64encode(_digest(algorithm, data)).decode()
 
 
 def _digest(algorithm: str, data: bytes) -> bytes:

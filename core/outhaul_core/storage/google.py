@@ -4,7 +4,6 @@ GCS's own resumable uploads take their parts only in order, so a part is a tempo
 and completing composes them.
 """
 
-import base64
 import os
 import threading
 from collections import defaultdict
@@ -17,6 +16,7 @@ from typing import Any
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.extras import require_extra
+from outhaul_core.storage import digests
 from outhaul_core.storage.cloud import (
     HEADERS,
     LARGE_BYTES,
@@ -153,7 +153,7 @@ class GoogleStore(CloudStore):
     def _write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
         blob = self._blob(url, properties)
         # Sent ahead, this makes GCS refuse damaged bytes. The client's own check deletes them afterwards.
-        blob.crc32c = _crc32c(data)
+        blob.crc32c = digests.encoded("CRC32C", data)
         options = {"checksum": None, "if_generation_match": _generation(expect), **_ONCE}
         with self._bucket_needed(url):
             if len(data) <= LARGE_BYTES:
@@ -288,11 +288,6 @@ def _written(url: str, generation: int | str | None) -> Written:
 
 def _generation(expect: str) -> int | None:
     return None if expect == ANYTHING else 0 if expect == ABSENT else int(expect)
-
-
-def _crc32c(data: bytes) -> str:
-    checksum = require_extra("google", "google_crc32c", "gs://").value(bytes(data))
-    return base64.b64encode(checksum.to_bytes(4)).decode()
 
 
 def _home_of_uploads(url: str) -> str:

@@ -115,9 +115,9 @@ class Traffic:
         return PacedStore(self, self.stores.target(url), is_urgent)
 
     def send(self, paced: PacedStore, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
-        return self._pace(paced, url, call, None)
+        return self.pace(paced, url, call, None)
 
-    async def _pace(self, paced: PacedStore, url: str, call: Call[T], wait: "Wait | None") -> T:
+    async def pace(self, paced: PacedStore, url: str, call: Call[T], wait: "Wait | None") -> T:
         """Time in a queue is not the store's fault, so `wait` rests meanwhile."""
 
         async def request() -> T:
@@ -206,7 +206,7 @@ class PacedStores(Traffic):
             async with self._patience.up_to(limit_s) as wait:
                 listening = progress.listener.set(wait.begin)
                 try:
-                    return await self._pace(paced, url, call, wait)
+                    return await self.pace(paced, url, call, wait)
                 finally:
                     progress.listener.reset(listening)
         except TimeoutError:

@@ -2,9 +2,14 @@ import json
 
 import pytest
 
-from outhaul_core.trace import copy_job_gpu_metrics, gpu_metrics
+from outhaul_core.trace import fusion_blocks
+from outhaul_workers.execution import meter
 
 GPU = {"name": "Tesla T4", "pct": 41, "pct_mem": 12.5, "new_key": {"a": [1]}}
+
+
+def gpu_metrics(content):
+    return fusion_blocks(content).get("gpu")
 
 
 def test_the_block_is_passed_on_whole():
@@ -35,10 +40,10 @@ def test_numbers_that_json_cannot_carry_are_unknown():
 
 
 def test_a_copy_job_has_metrics_only_under_fusion(tmp_path, monkeypatch):
-    assert copy_job_gpu_metrics({"FUSION_WORK": str(tmp_path)}) is None
+    assert meter.gpu_metrics({"FUSION_WORK": str(tmp_path)}) is None
     (tmp_path / ".fusion").mkdir()
     (tmp_path / ".fusion/trace.json").write_text(json.dumps({"gpu": GPU}))
     monkeypatch.chdir(tmp_path)
-    assert copy_job_gpu_metrics({"FUSION_WORK": str(tmp_path)}) == GPU
-    assert copy_job_gpu_metrics({}) is None
-    assert copy_job_gpu_metrics({"FUSION_WORK": ""}) is None
+    assert meter.gpu_metrics({"FUSION_WORK": str(tmp_path)}) == GPU
+    assert meter.gpu_metrics({}) is None
+    assert meter.gpu_metrics({"FUSION_WORK": ""}) is None

@@ -78,11 +78,6 @@ def run_key(head: str, what: str) -> str:
     return f"{PREFIX}run:{head}:{what}"
 
 
-def head_key(head: str) -> str:
-    """There for as long as the head is, so its absence means that Redis was wiped."""
-    return run_key(head, "head")
-
-
 def reports_key(head: str) -> str:
     return run_key(head, "reports")
 

@@ -105,13 +105,9 @@ async def present(client: redis.Redis, queue: str) -> frozenset[str]:
     return frozenset(member.decode(errors="replace") for member in members)
 
 
-async def count_present(client: redis.Redis, queue: str) -> int:
-    return len(await present(client, queue))
-
-
 async def stay(client: redis.Redis, head: str) -> bool:
-    """Mark the head as present. False if the mark had gone. As a write, it also shows that Redis is full."""
-    return await client.set(broker.head_key(head), 1, ex=UNATTENDED_S, get=True) is not None
+    """Mark the head as present. False if Redis was wiped. As a write, it also shows that Redis is full."""
+    return await client.set(broker.run_key(head, "head"), 1, ex=UNATTENDED_S, get=True) is not None
 
 
 async def offer(client: redis.Redis, head: str, attempt: str) -> int:

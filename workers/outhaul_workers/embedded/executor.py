@@ -1,15 +1,16 @@
 """The executor that needs no server: jobs run in the head's process, and on more cores once that is busy."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener
 from outhaul_core.jobs import AttemptId, Job
 from outhaul_core.storage.stores import Stores, endpoint_url
 from outhaul_workers.embedded.subprocess import GRACE_S, Subprocess
+from outhaul_workers.execution.meter import cores
 from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
 
 # Another process pays only while this one is busy and enough files remain: it takes half a second to start,
@@ -18,23 +19,16 @@ BUSY_SHARE = 0.75
 WORTHWHILE_BACKLOG, WORTHWHILE_BACKLOG_OVER_TLS = 15_000, 60_000
 
 
+@dataclass(eq=False)
 class EmbeddedExecutor:
-    def __init__(
-        self,
-        config: WorkerConfig,
-        stores: Stores | None = None,
-        processes: int | None = None,
-        backlog: Callable[[], int] = lambda: 0,
-    ) -> None:
-        """With `processes` None, their number follows the `backlog` of files, up to one a core."""
-        self._config = config
-        self._runner = Runner(config, {}, stores)
-        self._processes = processes
-        self._backlog = backlog
+    config: WorkerConfig
+    stores: Stores | None = None
+    processes: int | None = None  # with None, their number follows the `backlog` of files, up to one a core
+    backlog: Callable[[], int] = lambda: 0
 
     async def start(self, listener: Listener) -> None:
         self._listener = listener
-        self._here = InProcess(self._runner, listener)
+        self._here = InProcess(Runner(self.config, {}, self.stores), listener)
         self._subprocesses: list[Subprocess] = []
         self._announce()
         self._growing = asyncio.create_task(self._grow())
@@ -59,25 +53,21 @@ class EmbeddedExecutor:
         self._listener(Capacity(processes, processes * JOBS_PER_WORKER))
 
     async def _grow(self) -> None:
-        most = self._processes or _cores()
+        most = self.processes or cores()
         while (processes := 1 + len(self._subprocesses)) < most:
-            if self._processes or await self._is_busy(processes):
+            if self.processes or await self._is_busy(processes):
                 for _ in range(min(processes, most - processes)):
-                    self._subprocesses.append(Subprocess(self._config, self._listener, self._announce))
+                    self._subprocesses.append(Subprocess(self.config, self._listener, self._announce))
 
     async def _is_busy(self, processes: int) -> bool:
         began_s, cpu_s = time.monotonic(), time.process_time()
         await asyncio.sleep(0.25)
         if time.process_time() - cpu_s < BUSY_SHARE * (time.monotonic() - began_s):
             return False
-        return self._backlog() > self._worthwhile_backlog * processes
+        return self.backlog() > self._worthwhile_backlog * processes
 
     @cached_property
     def _worthwhile_backlog(self) -> int:
         """Kept, since finding the endpoint parses the AWS settings files."""
-        is_plain = (endpoint_url(self._config.connection) or "").startswith("http:")
+        is_plain = (endpoint_url(self.config.connection) or "").startswith("http:")
         return WORTHWHILE_BACKLOG if is_plain else WORTHWHILE_BACKLOG_OVER_TLS
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Literal
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, StoreError
+from outhaul_core.errors import Fault, StoreError, passing_over
 from outhaul_core.jobs import Outcome
 from outhaul_core.storage.store import ANYTHING, ObjectInfo, Properties, Written, WrittenPart
 from outhaul_workers.execution import properties
@@ -34,14 +35,10 @@ async def examine(step: StepContext) -> Outcome | None:
             )
         return None
     wanted = await properties.wanted_for(step, source)
-    try:
-        proven = properties.is_protected_right(target, wanted) and await _looks_right(step, target, wanted)
-    except StoreError as error:
-        if error.fault is not Fault.DENIED:
-            raise
-        proven = False  # a role that may not read tags can still copy
-    if proven:
-        return step.done(_as_written(source, target), "copied" if moving else "skipped", "already published")
+    with passing_over(Fault.DENIED):  # a role that may not read tags can still copy
+        if properties.is_protected_right(target, wanted) and await _looks_right(step, target, wanted):
+            status: Literal["copied", "skipped"] = "copied" if moving else "skipped"
+            return step.done(_as_written(source, target), status, "already published")
     if by_content and not moving:
         return step.done(_as_written(source, target), "skipped", "the target has the same content", proven=0)
     return None
@@ -97,11 +94,8 @@ async def _same_bytes(step: StepContext, source: ObjectInfo, target: ObjectInfo,
         trusted = step.options.overwrite != "sha256" or kind.startswith("SHA256")
         if source.checksum == target.checksum and trusted:
             return True
-        if (
-            source.checksum != target.checksum
-            and kind.endswith("FULL_OBJECT")
-            and target.checksum.startswith(kind)
-        ):
+        is_comparable = kind.endswith("FULL_OBJECT") and target.checksum.startswith(kind)
+        if is_comparable and source.checksum != target.checksum:
             return False
     for offset in range(0, ours.size, COMPARED_BYTES):
         if not await _same_stretch(step, source, target, offset, min(COMPARED_BYTES, ours.size - offset)):

@@ -98,7 +98,7 @@ class StepContext:
 
     def ask(self, call: Call[T]) -> Awaitable[T]:
         """Make one request about the target."""
-        return self.shared.send(self.target, self.transfer.target, call)
+        return self.shared.pace(self.target, self.transfer.target, call, None)
 
     async def planned_source(self, checksum: bool = False) -> ObjectInfo:
         """The source's HEAD. It must still be the version that was planned."""

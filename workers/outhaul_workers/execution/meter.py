@@ -11,9 +11,12 @@ import resource
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from outhaul_core.trace import FUSION_TRACE, MAX_FUSION_TRACE_BYTES, fusion_blocks
 
 _IO_FIELDS = ("rchar", "wchar", "syscr", "syscw", "read_bytes", "write_bytes")
 _SWITCHES = {"vol_ctxt": "ru_nvcsw", "inv_ctxt": "ru_nivcsw"}
@@ -40,7 +43,6 @@ class Meter:
     def __init__(self) -> None:
         self._running: set[Measurement] = set()
         self._last = _Sample({}, {}, {})
-        self._host = _host()
 
     def start(self) -> Measurement:
         self._share_out()
@@ -69,7 +71,10 @@ class Meter:
             "peak_rss": peak_rss,
             "peak_vmem": attempt.peaks.get("vmem"),
             **{key: round(shares[key]) if key in shares else None for key in (*_IO_FIELDS, *_SWITCHES)},
-            **self._host,
+            "gpu_metrics": gpu_metrics(os.environ),
+            "hostname": os.uname().nodename or None,
+            "cpu_model": _cpu_model(),
+            "cpus": cores(),
         }
 
     def _share_out(self) -> None:
@@ -128,13 +133,20 @@ def _proc_fields(path: str) -> dict[str, str]:
     return {key.strip(): value for key, _, value in (line.partition(":") for line in lines)}
 
 
-def _host() -> dict[str, Any]:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return {"hostname": os.uname().nodename or None, "cpu_model": cpu_model(), "cpus": cpus}
+def gpu_metrics(environ: Mapping[str, str]) -> dict[str, Any] | None:
+    """For a worker that Fusion launched, which names its folder in FUSION_WORK. Otherwise nothing is read."""
+    if folder := environ.get("FUSION_WORK"):
+        with suppress(OSError), open(os.path.join(folder, FUSION_TRACE), "rb") as file:
+            return fusion_blocks(file.read(MAX_FUSION_TRACE_BYTES + 1)).get("gpu")
+    return None
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
-def cpu_model() -> str | None:
+def _cpu_model() -> str | None:
     with suppress(Exception):
         if sys.platform != "darwin":
             return _proc_fields("/proc/cpuinfo")["model name"].strip() or None

@@ -11,7 +11,6 @@ from collections.abc import AsyncGenerator, Awaitable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from outhaul_core import jobs, progress, urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError
@@ -20,13 +19,10 @@ from outhaul_core.jobs import AttemptId, Job, Opened, Outcome, Report, Result, S
 from outhaul_core.storage.paced import Pacers
 from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
-from outhaul_core.trace import TraceRecord, copy_job_gpu_metrics
+from outhaul_core.trace import TraceRecord
 from outhaul_workers.execution import steps
 from outhaul_workers.execution.context import AttemptContext, HandedBack, MemoryLimit, StepContext
 from outhaul_workers.execution.meter import Meter
-
-if TYPE_CHECKING:
-    from outhaul_workers.execution.s5cmd import S5cmd
 
 MAX_STORE_VARIANTS = 64
 REPORT_EVERY_S = 0.25
@@ -86,7 +82,7 @@ class Runner:
         """Raises `OuthaulError` for a job that this worker cannot run."""
         stores = self._lent_stores or self._stores_for(job.terms)
         shared = AttemptContext(job, stores, self._pacers, self._memory)
-        return Attempt(shared, self._config, self._s5cmd_for(job))
+        return Attempt(shared, self._config)
 
     async def run(self, attempt: "Attempt") -> AsyncGenerator[Report]:
         """The attempt's reports, from the one that claims it to the one with its trace record."""
@@ -156,22 +152,19 @@ class Runner:
             "start it with the run's --source-endpoint-url and a --source-profile of its own",
         )
 
-    def _s5cmd_for(self, job: Job) -> "S5cmd | None":
-        if job.terms.engine != "s5cmd" or job.kind != "copy":
-            return None
-        from outhaul_workers.execution.s5cmd import S5cmd
-
-        return S5cmd(replace(self._config.connection, request_payer=job.terms.request_payer))
-
 
 class Attempt:
     """One execution of a job: all its steps at once, each with its own retries, reporting as they end."""
 
-    def __init__(self, shared: AttemptContext, config: WorkerConfig, s5cmd: "S5cmd | None") -> None:
+    def __init__(self, shared: AttemptContext, config: WorkerConfig) -> None:
         self.shared = shared
         self.job = shared.job
         self._config = config
-        self._s5cmd = s5cmd
+        self._s5cmd = None
+        if self.job.terms.engine == "s5cmd" and self.job.kind == "copy":
+            from outhaul_workers.execution.s5cmd import S5cmd
+
+            self._s5cmd = S5cmd(replace(config.connection, request_payer=self.job.terms.request_payer))
         self._steps = shared.job.steps
         self._unfinished = len(self._steps)
         self._report = self._blank_report()
@@ -227,7 +220,7 @@ class Attempt:
         }
         status, code = ("FAILED", 1) if self._failed else ("COMPLETED", 0)
         ending = {"status": "ABORTED", "exit": None} if self._unfinished else {"status": status, "exit": code}
-        return {**ending, "features": features, "gpu_metrics": copy_job_gpu_metrics(os.environ)}
+        return {**ending, "features": features}
 
     def _blank_report(self) -> Report:
         return Report.model_construct(attempt=self.job.attempt, outcomes=[], opened=[], parts=[], gone=[])

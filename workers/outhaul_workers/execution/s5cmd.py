@@ -13,7 +13,7 @@ import shlex
 import shutil
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, RequestError, StoreError
+from outhaul_core.errors import Fault, RequestError, StoreError, passing_over
 from outhaul_core.jobs import Outcome, Transfer
 from outhaul_core.storage.store import ABSENT, ANYTHING, REDIRECT, Connection, Properties, Written
 from outhaul_core.storage.stores import endpoint_url
@@ -21,7 +21,7 @@ from outhaul_core.urls import is_access_point, is_directory_bucket
 from outhaul_workers.children import dying_with_parent
 from outhaul_workers.execution import steps
 from outhaul_workers.execution.context import StepContext
-from outhaul_workers.execution.properties import FUSION_TAGS, wanted_for
+from outhaul_workers.execution.properties import FUSION_TAGS
 
 COPIES_AT_ONCE = 128
 _UNSAFE_IN_KEY = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]|/\Z|//|/\.\.?(/|\Z)")
@@ -158,20 +158,14 @@ def _suits(step: StepContext) -> bool:
 
 
 async def _is_safe_now(step: StepContext, wanted: Properties) -> bool:
-    try:
-        if await step.target.stat(step.transfer.target):
+    with passing_over(Fault.DENIED):
+        if await step.target.stat(step.transfer.target) or REDIRECT in (await step.planned_source()).headers:
             return False
-        source = await step.planned_source()
         tags = await step.source.tags(step.transfer.source)
-    except StoreError as error:
-        if error.fault is Fault.DENIED:
-            return False
-        raise
-    if REDIRECT in source.headers:
-        return False
-    if step.options.keep_source_tags:
-        return not any(key in tags for key in FUSION_TAGS) and wanted.tags.items() <= tags.items()
-    return tags == (await wanted_for(step, source)).tags
+        if step.options.keep_source_tags:
+            return not any(key in tags for key in FUSION_TAGS) and wanted.tags.items() <= tags.items()
+        return tags == wanted.tags
+    return False
 
 
 def _line(source: str, target: str, wanted: Properties) -> str:

@@ -184,15 +184,13 @@ class Dialer:
     async def connect(self, protocol: Callable[[], "_Link"]) -> "_Link":
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                *others, last = await self._addresses_in_turn()
-                for address in others:
+                addresses = await self._addresses_in_turn()
+                while True:
                     try:
-                        return await self._connect_to(address, protocol)
-                    except ssl.SSLError:
-                        raise
-                    except OSError:
-                        continue
-                return await self._connect_to(last, protocol)
+                        return await self._connect_to(addresses.pop(0), protocol)
+                    except OSError as error:
+                        if isinstance(error, ssl.SSLError) or not addresses:
+                            raise
         except ssl.SSLCertVerificationError as error:
             raise Untrusted(
                 f"the certificate of {self.name} is not trusted ({error.verify_message})"
@@ -226,6 +224,7 @@ class Dialer:
 
     async def _resolve(self) -> None:
         try:
+            # uvloop resolves on threads of its own, which outlast the main one.
             found = await asyncio.get_running_loop().getaddrinfo(
                 self._host, self._port, type=socket.SOCK_STREAM
             )

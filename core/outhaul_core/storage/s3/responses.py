@@ -117,10 +117,6 @@ def read_error(call: Call, reply: Reply) -> ErrorReply:
     return ErrorReply(reply.status, code, "", region, is_bare=True)
 
 
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
-
-
 def is_absent(reply: Reply) -> bool:
     """Of the reply to HeadObject. MinIO alone says there when it is the bucket that is missing."""
     return reply.status == 404 and reply.header(b"x-minio-error-code") in (None, "NoSuchKey")
@@ -159,11 +155,9 @@ def written(reply: Reply) -> Written:
 
 
 def copied(reply: Reply) -> Written:
-    etag, source_version = (
-        bare_etag(reply.result.get("ETag")),
-        _version(reply, b"x-amz-copy-source-version-id"),
-    )
-    return Written(etag, _version(reply), source_version, _checksum(reply.result))
+    fields, source_version = reply.result, _version(reply, b"x-amz-copy-source-version-id")
+    checksum = None if _CHECKSUM_FIELDS.keys().isdisjoint(fields) else _checksum(fields)  # seldom any
+    return Written(bare_etag(fields.get("ETag")), _version(reply), source_version, checksum)
 
 
 def completed(reply: Reply) -> Written:

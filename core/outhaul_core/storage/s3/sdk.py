@@ -4,9 +4,7 @@ The SDK builds, signs and sends the request and parses the reply, so this is a s
 engine. It also brings proxies, access points and directory buckets.
 """
 
-import base64
 import contextlib
-import hashlib
 import io
 import re
 import threading
@@ -21,6 +19,7 @@ from botocore.config import Config
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault
+from outhaul_core.storage import digests
 from outhaul_core.storage.s3.config import Keys, S3Config, new_session
 from outhaul_core.storage.s3.errors import ON_BUCKET, BadReply, Call, NoReply, Untrusted
 from outhaul_core.storage.s3.http import (
@@ -184,8 +183,7 @@ class SdkTransport:
         del request.headers["Expect"]  # it costs a round trip, or a second where the server ignores it
         if operation_name == "DeleteObjects":  # stores older than the SDK's CRC32 demand an MD5
             del request.headers["x-amz-checksum-crc32"], request.headers["x-amz-sdk-checksum-algorithm"]
-            digest = hashlib.md5(request.body, usedforsecurity=False).digest()
-            request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+            request.headers["Content-MD5"] = digests.encoded("MD5", request.body)
 
     def _after_parsing(self, response: Any, operation: Any, **_: Any) -> int | None:
         """Keeps the reply. Returning 0 has the SDK go round again, and take `mended` in place of sending."""

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
 from outhaul_core import progress, urls
-from outhaul_core.errors import Fault, StoreError
+from outhaul_core.errors import Fault, StoreError, passing_over
 from outhaul_core.storage import digests
 from outhaul_core.storage.s3 import errors, responses
 from outhaul_core.storage.s3.config import Credentials, Keys, S3Config, is_region
@@ -69,9 +69,7 @@ class S3Store:
         self._default_region = config.region
         self._is_aws = config.endpoint is None
         self._is_directory = is_directory
-        self._always: dict[str, str] = {}
-        if connection.request_payer:
-            self._always["RequestPayer"] = "requester"
+        self._always = {"RequestPayer": "requester"} if connection.request_payer else {}
         if connection.expected_bucket_owner:
             self._always["ExpectedBucketOwner"] = connection.expected_bucket_owner
         # By identity. Each entry holds its `Properties`, so that no other can come to have the same id.
@@ -84,11 +82,8 @@ class S3Store:
         self._checksums_parts = True
 
     async def check(self, url: str) -> None:
-        try:
+        with passing_over(Fault.DENIED):
             await self._send(self._call("HeadBucket", urls.root(url)), lambda _: None)
-        except StoreError as error:
-            if error.fault is not Fault.DENIED:
-                raise
 
     async def region_of(self, url: str) -> str | None:
         """The bucket's region, if the store tells it. S3 does so even in a denial."""
@@ -224,11 +219,8 @@ class S3Store:
         return await self._send(call, responses.completed)
 
     async def abort_upload(self, upload: Upload) -> None:
-        try:
+        with passing_over(Fault.UPLOAD_GONE, Fault.MISSING):
             await self._send(self._call("AbortMultipartUpload", upload.url, UploadId=upload.id), _no_content)
-        except StoreError as error:
-            if error.fault not in (Fault.UPLOAD_GONE, Fault.MISSING):
-                raise
 
     async def open_uploads(self, url: str, since: float) -> Sequence[Upload]:
         key, found = urls.split(url)[1], []

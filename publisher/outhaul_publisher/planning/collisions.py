@@ -29,6 +29,9 @@ class File:
     link: str = ""
 
 
+Placed = File | PlannedRow | None  # to be decided, decided already, or left out
+
+
 @dataclass
 class Collisions:
     plan: Plan
@@ -236,28 +239,22 @@ class Placer:
         row = self.request.row(self.request.source, self.landing)
         return row._replace(status=status, role=Role.WHOLE_REQUEST, note=note)
 
-    def place(
-        self, entry: Entry, landing: str, link: str, into: list[File], refused: list[PlannedRow]
-    ) -> None:
-        """Add the file to `into`, unless it is left out or refused."""
+    def place(self, entry: Entry, landing: str, link: str) -> Placed:
         self.seen += 1
         if self.namer.takes and not self._takes(self.namer.path_of(landing), self.namer.takes):
-            return
+            return None
         self.selected += 1
         request, source = self.request, entry.url
         if source[0] == "/" and not urls.is_text(source + landing):
             why = f"the name of {source}, or of a link to it, is not UTF-8; exclude it, or rename it"
-            refused.append(self._failed(source, landing, link, why, Role.DUPLICATE))
-            return
+            return self._failed(source, landing, link, why, Role.DUPLICATE)
         try:
             target = self.namer.place(landing)
         except RequestError as error:
-            refused.append(self._collisions.refused(request.row(source, landing), error))
-            return
+            return self._collisions.refused(request.row(source, landing), error)
         if target and (unfitness := unfit(target)):
-            refused.append(self._failed(source, target, link, unfitness, Role.DUPLICATE))
-        elif target:
-            into.append(File(request, entry, target, link))
+            return self._failed(source, target, link, unfitness, Role.DUPLICATE)
+        return File(request, entry, target, link) if target else None
 
     def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
         is_taken = takes(path)

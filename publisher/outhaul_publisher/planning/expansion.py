@@ -12,7 +12,7 @@ from outhaul_publisher.ledger.claims import is_ledger
 from outhaul_publisher.ledger.rows import PlannedRow, RequestRow, Role
 from outhaul_publisher.lookup.listing import CHAINS, Stretch, in_sequence, walk
 from outhaul_publisher.lookup.objects import Found, look_up
-from outhaul_publisher.planning.collisions import Collisions, File, Placer
+from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
 from outhaul_publisher.planning.targets import TargetFolder
 from outhaul_publisher.task_group import task_group
@@ -22,6 +22,8 @@ _OR_OVERWRITE = "; or publish again with --overwrite true, which needs no look a
 
 class Expansion(Placer):
     """A request that names a directory, a link, or nothing."""
+
+    _defers_folders = True  # the empty ones, to the end of the run
 
     def __init__(self, request: RequestRow, collisions: Collisions, links: Links) -> None:
         super().__init__(request, collisions)
@@ -38,14 +40,12 @@ class Expansion(Placer):
     def may_hold_stale_files(self) -> bool:
         return bool(self.seen and self.target_folder and self.target_folder.may_hold_stale_files)
 
-    async def follow(
-        self, link: Entry, landing: str, via: str, trail: tuple[str, ...] = ()
-    ) -> Entry | PlannedRow | None:
+    async def follow(self, link: Entry, landing: str, via: str, trail: tuple[str, ...] = ()) -> Placed:
         """The object that a link leads to, or its failure. A directory that it leads to is planned here."""
         try:
             end = await self._links.resolve(link)
             if isinstance(end, Entry):
-                return end
+                return self.place(end, landing, via or link.url)
             if len(trail) >= MAX_HOPS or any(url.startswith(end) for url in (*trail, link.url)):
                 raise broken(link.url, "leads to a folder that holds it")
             if trail:
@@ -58,12 +58,11 @@ class Expansion(Placer):
 
     def failure(self, source: str, landing: str, via: str, error: StoreError) -> PlannedRow | None:
         """The row of a file whose link could not be read, unless the file is not wanted anyway."""
-        placed, refused = list[File](), list[PlannedRow]()
-        self.place(Entry(source, 0, "", ""), landing, via, placed, refused)
-        if refused:
-            return refused[0]
+        placed = self.place(Entry(source, 0, "", ""), landing, via)
+        if isinstance(placed, PlannedRow):
+            return placed
         if placed and not self.namer.takes:
-            return self._failed(source, placed[0].target, via, str(error), Role.OWNER)
+            return self._failed(source, placed.target, via, str(error), Role.OWNER)
         if not placed and not self.namer.may_take_under(landing):
             return None
         # It may lead to a directory with wanted files in it, and only the whole request can select them.
@@ -107,23 +106,20 @@ class Expansion(Placer):
             if (entry.size or entry.url[-1] != "/")
             and not ("/.fusion" in entry.url and is_bookkeeping(entry.url, start - 1))
         ]
-        files: list[File] = []
-        rows: list[PlannedRow] = []
+        placed: list[Placed] = []
         if urls.is_local(folder):
             # The ledger is no result, and changes under the copy.
             entries = [entry for entry in entries if not is_ledger(entry.url, self._plan.state_folder)]
-            rows += self._plan_folders(stretch.entries, folder, landing, via)
+            placed += self._plan_folders(stretch.entries, folder, landing, via)
         if urls.is_local(landing) and not urls.is_local(folder):
             entries = await self._without_bare_markers(entries)
         links = await self._links.among(entries, stretch) if self.follows_links else {}
 
         async def follow(link: Entry, at: str) -> None:
-            error = links[link.url]
-            end = self.failure(link.url, at, via, error) if error else await self.follow(link, at, via, trail)
-            if isinstance(end, Entry):
-                self.place(end, at, via or link.url, files, rows)
-            elif end:
-                rows.append(end)
+            if error := links[link.url]:
+                placed.append(self.failure(link.url, at, via, error))
+            else:
+                placed.append(await self.follow(link, at, via, trail))
 
         async with task_group(CHAINS) as tasks:
             for entry in entries:
@@ -131,7 +127,9 @@ class Expansion(Placer):
                 if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
                     await tasks.start(follow, entry, at)
                 else:
-                    self.place(entry, at, via, files, rows)
+                    placed.append(self.place(entry, at, via))
+        files = [each for each in placed if isinstance(each, File)]
+        rows = [each for each in placed if isinstance(each, PlannedRow)]
         is_own = landing == urls.as_folder(self.landing)
         existing = await self._existing(files, stretch if is_own else None)
         self._collisions.enter(rows + self._collisions.rows_for(files, existing))
@@ -154,13 +152,9 @@ class Expansion(Placer):
                     failures.append(self._failed(url, at, via, trouble, Role.WHOLE_REQUEST))
             elif at != urls.as_folder(self.landing) and self.namer.selects(at) and urls.is_text(url + at):
                 empty.append((at, None if via else url))
-        if empty and self._publishes_folders:
+        if empty and self._defers_folders and urls.is_local(self.landing) and not self.request.save_as:
             self._plan.add_folders(empty)
         return failures
-
-    @property
-    def _publishes_folders(self) -> bool:
-        return urls.is_local(self.landing) and not self.request.save_as
 
     async def _without_bare_markers(self, entries: list[Entry]) -> list[Entry]:
         """An empty object `qc` beside keys under `qc/` marks a folder. As a file it would block it."""

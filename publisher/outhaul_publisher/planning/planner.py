@@ -14,7 +14,7 @@ from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.rows import PlannedRow, Problem, RequestRow, Role, Status
 from outhaul_publisher.lookup.objects import Found, by_list_of_links, exactly, look_up
 from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overlap
-from outhaul_publisher.planning.collisions import Collisions, File, Placer
+from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
 from outhaul_publisher.task_group import TaskGroup, task_group
@@ -104,7 +104,7 @@ class Planner:
     async def _plan_together(self, requests: Sequence[RequestRow], found: Found) -> None:
         objects: list[tuple[Placer, Entry]] = []
         others: list[tuple[RequestRow, Entry | None]] = []
-        rows: list[PlannedRow] = []
+        placed: list[Placed] = []
         for request in requests:
             placer = Placer(request, self.collisions)
             try:
@@ -114,32 +114,31 @@ class Planner:
                     others.append((request, None))
             except RequestError as error:
                 row = request.row(request.source, placer.landing)
-                rows.append(self.collisions.refused(row, error, Role.WHOLE_REQUEST))
+                placed.append(self.collisions.refused(row, error, Role.WHOLE_REQUEST))
             except StoreError as error:
-                rows.append(placer.whole_row(Status.FAILED, str(error)))
+                placed.append(placer.whole_row(Status.FAILED, str(error)))
         entries = [entry for placer, entry in objects if placer.follows_links]
         lists = await look_up(self._stores.source, by_list_of_links(entries))
         may_hold_links = lists or any(entry.is_link for entry in entries)
         links = await self._links.named_in(lists, entries) if may_hold_links else {}
-        files: list[File] = []
         for placer, entry in objects:
             if entry.url not in links or not placer.follows_links:
-                placer.place(entry, placer.landing, placer.request.link or "", files, rows)
+                placed.append(placer.place(entry, placer.landing, placer.request.link or ""))
                 self._globs.count(placer)
             elif doubt := links[entry.url]:
-                rows.append(placer.whole_row(Status.FAILED, str(doubt)))
+                placed.append(placer.whole_row(Status.FAILED, str(doubt)))
             else:
                 others.append((placer.request, entry))
         later = {request.id for request, _ in others}
         planned = [request.id for request in requests if request.id not in later]
         async with task_group(len(others) + 1) as tasks:
-            await tasks.start(self._enter_objects, files, rows, planned)
+            await tasks.start(self._enter, placed, planned)
             for request, link in others:
                 await tasks.start(self._plan_other, request, link, found)
 
-    async def _enter_objects(
-        self, files: Sequence[File], rows: list[PlannedRow], planned: Sequence[int]
-    ) -> None:
+    async def _enter(self, placed: Sequence[Placed], planned: Sequence[int]) -> None:
+        files = [each for each in placed if isinstance(each, File)]
+        rows = [each for each in placed if isinstance(each, PlannedRow)]
         targets = [file.target for file in files if file.request.options.overwrite != "true"]
         existing = await look_up(self._stores.target, targets)
         self.collisions.enter(rows + self.collisions.rows_for(files, existing), planned)
@@ -149,27 +148,20 @@ class Planner:
     async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found) -> None:
         """A directory, a link, or nothing."""
         expansion = self._expansion_kind(request, self.collisions, self._links)
-        files: list[File] = []
-        rows: list[PlannedRow] = []
+        placed: list[Placed] = []
+        source = request.source
         async with self._directories:
             try:
-                if not link and (
-                    request.source.endswith("/")
-                    or request.source + "/" in found
-                    or urls.is_local(request.source)
-                ):
+                if link:
+                    placed.append(await expansion.follow(link, expansion.landing, request.link or ""))
+                elif source.endswith("/") or source + "/" in found or urls.is_local(source):
                     await self._expand(expansion)
-                elif link and (end := await expansion.follow(link, expansion.landing, request.link or "")):
-                    if isinstance(end, Entry):
-                        expansion.place(end, expansion.landing, request.link or link.url, files, rows)
-                    else:
-                        rows.append(end)
                 if not expansion.selected:
-                    rows += await self._rows_for_nothing(expansion)
+                    placed += await self._rows_for_nothing(expansion)
             except StoreError as error:
-                rows.append(expansion.whole_row(Status.FAILED, str(error)))
+                placed.append(expansion.whole_row(Status.FAILED, str(error)))
         self._globs.count(expansion)
-        await self._enter_objects(files, rows, ())
+        await self._enter(placed, ())
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
         self.collisions.announce(request.id)
 

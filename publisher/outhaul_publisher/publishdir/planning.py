@@ -105,10 +105,7 @@ class OutputCollisions(Collisions):
 
 class OutputExpansion(Expansion):
     _collisions: OutputCollisions
-
-    @property
-    def _publishes_folders(self) -> bool:
-        return False  # not at the end of the run, but before the output is answered
+    _defers_folders = False  # they are made before the output is answered
 
     @property
     def landing_folder(self) -> str | None:

@@ -4,15 +4,25 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from itertools import islice
 from typing import Any
 
 from outhaul_core.errors import RequestError
 from outhaul_core.tables import PADDING
+from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import shown
-from outhaul_publisher.inputs.manifests.manifest import MAX_DEPTH, Manifest, Row, entry_row, too_deep
+from outhaul_publisher.inputs.manifests.manifest import (
+    MAX_DEPTH,
+    BadNodeError,
+    Manifest,
+    Row,
+    entry_row,
+    too_deep,
+    too_long,
+)
 
-MAX_DOCUMENT_CHARS = 1 << 28
+_SPACE = re.compile(r"[ \t\n\x1a]*")
+_WRAPPER = re.compile(r'\{\s*"files"\s*:\s*(?=\[)')
 
 
 def read_lines(lines: Iterable[tuple[int, str]], manifest: Manifest) -> Iterator[Row]:
@@ -25,7 +35,7 @@ def read_lines(lines: Iterable[tuple[int, str]], manifest: Manifest) -> Iterator
             if text[end:] not in ("", ","):
                 raise json.JSONDecodeError("Expecting one value on a line", text, end)
         except json.JSONDecodeError as error:
-            manifest.refuse(number, _explain(error))
+            manifest.refuse(number, _explain(error, error.colno))
         except RequestError as error:
             manifest.refuse(number, error)
         else:
@@ -34,65 +44,81 @@ def read_lines(lines: Iterable[tuple[int, str]], manifest: Manifest) -> Iterator
 
 def read_document(pieces: Iterator[str], manifest: Manifest) -> Iterator[Row]:
     """A list of rows, `{"files": [...]}`, or one row; or several of those, one after another."""
-    text = ""
-    for piece in map(io.IncrementalNewlineDecoder(None, translate=True).decode, pieces):
-        text += piece
-        if len(text) > MAX_DOCUMENT_CHARS:
-            raise RequestError(f"{manifest.name} is over {MAX_DOCUMENT_CHARS:,} characters", "use JSON Lines")
-    cursor = _Cursor(text)
+    window = _Window(pieces)
     try:
-        while not cursor.take(r"\Z"):
-            is_wrapped = cursor.take(r'\{\s*"files"\s*:\s*(?=\[)')
-            if not cursor.take(r"\["):
-                yield cursor.row()
+        while window.next_char:
+            is_wrapped = window.skip(_WRAPPER)
+            if not window.take("["):
+                yield window.row()
                 continue
-            while not cursor.take("]"):
-                yield cursor.row()
-                cursor.expect(",|(?=])", "Expecting ',' or ']'")
-            if is_wrapped:
-                cursor.expect("}", "Expecting '}', since nothing may stand beside \"files\"")
+            while not window.take("]"):
+                yield window.row()
+                if not window.take(",") and window.next_char != "]":
+                    raise window.error("Expecting ',' or ']'")
+            if is_wrapped and not window.take("}"):
+                raise window.error("Expecting '}', since nothing may stand beside \"files\"")
     except json.JSONDecodeError as error:
-        raise manifest.at(error.lineno, _explain(error)) from None
-    except RequestError as error:
-        raise manifest.at(cursor.line, error) from None
+        window.move_to(error.pos)
+        raise manifest.at(window.line, _explain(error, window.column)) from None
+    except BadNodeError as error:
+        raise manifest.at(window.line, error) from None
 
 
-class _Cursor:
-    """`json.loads` would not tell on which line a row stands, so `json` is given a row at a time."""
+class _Window:
+    """The next few megabytes of a document. `json` reads a row at a time from it, so memory stays flat."""
 
-    def __init__(self, text: str) -> None:
-        self._text, self._at, self.line = text, 0, 1
-        self.take("")
+    def __init__(self, pieces: Iterator[str]) -> None:
+        self._pieces = map(io.IncrementalNewlineDecoder(None, translate=True).decode, pieces)
+        self._text, self._at = "", 0
+        self.line = self.column = 1
+        self._step_to(0)
 
-    def take(self, token: str) -> bool:
-        """If this pattern comes next, step over it and the space after it."""
-        if found := _with_space(token).match(self._text, self._at):
-            self.line += found[0].count("\n")
-            self._at = found.end()
+    def take(self, char: str) -> bool:
+        if is_next := self.next_char == char:
+            self._step_to(self._at + 1)
+        return is_next
+
+    def skip(self, pattern: re.Pattern[str]) -> bool:
+        if found := pattern.match(self._text, self._at):
+            self._step_to(found.end())
         return bool(found)
 
-    def expect(self, token: str, fault: str) -> None:
-        if not self.take(token):
-            raise json.JSONDecodeError(fault, self._text, self._at)
-
     def row(self) -> Row:
-        line, start = self.line, self._at
-        entry, self._at = _decode(self._text, start)
-        self.line += self._text.count("\n", start, self._at)
-        self.take("")
+        line, furthest = self.line, self._at + MAX_LINE_CHARS
+        try:
+            entry, end = _decode(self._text, self._at)
+        except json.JSONDecodeError as error:
+            reached = len(self._text) if error.msg.startswith("Unterminated") else error.pos
+            raise too_long() if reached > furthest else error from None
+        if end > furthest:
+            raise too_long()
+        self._step_to(end)
         return entry_row(line, entry)
 
+    def error(self, message: str) -> json.JSONDecodeError:
+        return json.JSONDecodeError(message, self._text, self._at)
 
-@cache
-def _with_space(token: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:{token})[ \t\n\x1a]*")
+    def move_to(self, end: int) -> None:
+        last = self._text.rfind("\n", self._at, end)
+        self.line += self._text.count("\n", self._at, end)
+        self.column = end - last if last >= 0 else self.column + end - self._at
+        self._at = end
+
+    def _step_to(self, end: int) -> None:
+        """And on to the next token, with room for the longest row after it."""
+        while space := _SPACE.match(self._text, end):
+            self.move_to(space.end())
+            if len(self._text) - self._at > MAX_LINE_CHARS + 16 or not (more := [*islice(self._pieces, 16)]):
+                break
+            self._text, self._at, end = "".join([self._text[self._at :], *more]), 0, 0
+        self.next_char = self._text[self._at : self._at + 1]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     entry = dict(pairs)
     if len(entry) < len(pairs):
         repeated = next(key for (key, _), first in zip(pairs, [*entry, None], strict=False) if key != first)
-        raise RequestError(f"{shown(repeated)} is given twice", "keep one")
+        raise BadNodeError(f"{shown(repeated)} is given twice", "keep one")
     return entry
 
 
@@ -120,7 +146,7 @@ def _check_depth(value: Any, depth: int) -> None:
             _check_depth(member, depth + 1)
 
 
-def _explain(error: json.JSONDecodeError) -> RequestError:
+def _explain(error: json.JSONDecodeError, column: int) -> RequestError:
     found = error.doc[error.pos : error.pos + 1]
     if not found:
         hint = "it ends too soon: is it cut short?"
@@ -137,4 +163,4 @@ def _explain(error: json.JSONDecodeError) -> RequestError:
     else:
         hint = f"look at {found!r}"
     fault = error.msg.removesuffix(" at").removesuffix(" starting")
-    return RequestError(f"not valid JSON at column {error.colno}: {fault[0].lower()}{fault[1:]}", hint)
+    return RequestError(f"not valid JSON at column {column}: {fault[0].lower()}{fault[1:]}", hint)

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, Shortfall, warn
 from outhaul_core.request import FileOptions, Request
+from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import explain, shown
 from outhaul_publisher.inputs.manifests.columns import FIELDS, Columns, field_of, read_columns
 
@@ -181,6 +182,10 @@ def entry_row(line: int, entry: Any) -> Row:
 
 def too_deep() -> BadNodeError:
     return BadNodeError(f"values nest over {MAX_DEPTH} deep", FLAT_ROWS)
+
+
+def too_long() -> BadNodeError:
+    return BadNodeError(f"a row is over {MAX_LINE_CHARS:,} characters", FLAT_ROWS)
 
 
 def _deletes(options: FileOptions) -> bool:

@@ -14,7 +14,6 @@ from outhaul_core.errors import RequestError
 from outhaul_core.text import MAX_LINE_CHARS
 from outhaul_core.validation import one_line, shown
 from outhaul_publisher.inputs.manifests.manifest import (
-    FLAT_ROWS,
     MAX_DEPTH,
     MAX_ENTRIES,
     BadNodeError,
@@ -22,6 +21,7 @@ from outhaul_publisher.inputs.manifests.manifest import (
     Row,
     entry_row,
     too_deep,
+    too_long,
 )
 
 MAX_HELD_VALUES = 1_000_000
@@ -70,7 +70,7 @@ class _Parser:
         if not text.lstrip().startswith("#"):
             self._chars_in_row += len(text)
         if self._chars_in_row > 2 * MAX_LINE_CHARS:  # PyYAML reads a line ahead
-            raise BadNodeError(f"a row is over {MAX_LINE_CHARS:,} characters", FLAT_ROWS)
+            raise too_long()
         return text
 
     def rows(self) -> Iterator[Row]:
@@ -186,5 +186,5 @@ def _merged(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(parents) > MAX_ENTRIES or not all(isinstance(parent, dict) for parent in parents):
         raise BadNodeError("<< does not name a map", "give it an alias of one, such as *defaults")
     if sum(map(len, parents)) > MAX_ENTRIES:
-        raise BadNodeError(f"<< brings in over {MAX_ENTRIES:,} keys", FLAT_ROWS)
+        raise BadNodeError(f"<< brings in over {MAX_ENTRIES:,} keys", "a manifest is a list of flat rows")
     return {key: value for parent in [*reversed(parents), own] for key, value in parent.items()}

@@ -16,7 +16,7 @@ from outhaul.run import inputs
 from outhaul_core.errors import RequestError, Shortfall
 from outhaul_core.request import FileOptions
 from outhaul_core.text import read_toml
-from outhaul_publisher.inputs.manifests import json_rows, yaml_rows
+from outhaul_publisher.inputs.manifests import yaml_rows
 from outhaul_publisher.inputs.manifests.reader import read_manifest
 from tests.support.nextflow.trees import make, on_disk
 
@@ -217,24 +217,25 @@ class Endless(io.RawIOBase):
         return next(self._pieces).encode()  # the 7th megabyte is never asked for
 
 
-@pytest.mark.parametrize(("head", "piece"), [("_x: [\n", "{},\n"), ("- |\n", "  {}\n")])
-def test_a_yaml_row_without_end_is_refused_early(head, piece):
+@pytest.mark.parametrize(
+    ("name", "head", "piece"),
+    [
+        ("m.json", "[[", "[],".ljust(100)),
+        ("m.json", '{"files": [{"source": "', "a"),
+        ("m.yaml", "_x: [\n", f"{'a' * 1000},\n"),
+        ("m.yaml", "- |\n", f"  {'a' * 1000}\n"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_row_without_end_is_refused_early(name, head, piece):
     with pytest.raises(RequestError, match="a row is over 1,048,576 characters"):
-        read(Endless(head, piece.format("a" * 1000)), "m.yaml")
-
-
-@pytest.mark.parametrize(("head", "piece"), [("[[", "[],"), ('{"files": [{"source": "', "a")])
-def test_a_json_document_without_end_is_refused_at_its_limit(head, piece, monkeypatch):
-    assert json_rows.MAX_DOCUMENT_CHARS == 268_435_456
-    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_CHARS", 1_000_000)
-    with pytest.raises(RequestError, match="is over 1,000,000 characters; use JSON Lines"):
-        read(Endless(head, piece), "m.json")
+        read(Endless(head, piece), name)
 
 
 @pytest.mark.parametrize(
     ("between", "place"), [(",\r\n", "line 2001: .*column 1:"), (",", "line 1: .*column 20064002:")]
 )
-def test_a_long_json_document_is_held_only_as_text_and_knows_its_places(between, place, monkeypatch):
+def test_a_long_json_document_is_never_held_and_knows_its_places(between, place, monkeypatch):
     monkeypatch.setattr("outhaul_core.text.JUDGED_BYTES", 1 << 20)
     row = json.dumps({"source": A, "_": "x" * 10_000})
     file = io.BytesIO(f"[{(row + between) * 2000}?]".encode())
@@ -242,7 +243,7 @@ def test_a_long_json_document_is_held_only_as_text_and_knows_its_places(between,
     try:
         with pytest.raises(RequestError, match=place):
             read(file, "m.json")
-        assert tracemalloc.get_traced_memory()[1] < 25e6  # the text is 20 MB
+        assert tracemalloc.get_traced_memory()[1] < 15e6
     finally:
         tracemalloc.stop()
 

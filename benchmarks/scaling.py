@@ -46,7 +46,7 @@ def simulate(world, *, fixed=False, seed=0):
         if now_s % POLL_S == 0:
             backlog = math.ceil(min(left, world.window))
             demand = Demand(backlog, left > world.window, rate or None, running, throttled)
-            supply = scaling.Capacity(running, len(ready_at) - running, world.max_workers, world.startup_s)
+            supply = scaling.FleetSize(running, len(ready_at) - running, world.max_workers, world.startup_s)
             count, memory = scaling.decide(memory, demand, supply, now_s)
             ready_at += [now_s + world.startup_s] * (world.max_workers - len(ready_at) if fixed else count)
         done = min(running * world.worker_rate, world.store_limit)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from outhaul.api.publish import Publisher, publish, resume
     from outhaul.run.result import PublishError, RequestResult, Result
     from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
+    from outhaul_core.receipt import ReceiptRow
     from outhaul_core.trace import TraceRecord
-    from outhaul_publisher.ledger.rows import ReceiptRow
 
 __all__ = [
     "OuthaulError",
@@ -33,7 +33,7 @@ _HOMES = {
     "outhaul.run.result": ("PublishError", "RequestResult", "Result"),
     "outhaul_core.errors": ("OuthaulError", "RequestError", "UnreachableError"),
     "outhaul_core.trace": ("TraceRecord",),
-    "outhaul_publisher.ledger.rows": ("ReceiptRow",),
+    "outhaul_core.receipt": ("ReceiptRow",),
 }
 
 logging.getLogger("outhaul").addHandler(logging.NullHandler())  # or Python would print our warnings

@@ -30,7 +30,6 @@ class Autoscaler:
         self._lock = threading.Lock()  # so that `close` cannot miss workers that a `tick` is starting
         self._closed = False
         self._state = scaling.ScalingState()
-        self._told: set[str] = set()
         self._next_poll_s = self._next_start_s = float("-inf")
         self._busy_since_s: float | None = None
         self._waiting_since_s: dict[str, float] = {}
@@ -49,7 +48,7 @@ class Autoscaler:
             if self._closed or now_s < self._next_poll_s:
                 return
             for warning in self._fleet.warnings:
-                self._tell(warning)
+                warn(warning)
             self._next_poll_s = now_s + self._fleet.poll_s
             try:
                 self._adjust(demand, now_s)
@@ -60,7 +59,7 @@ class Autoscaler:
                 if not demand.live_workers:
                     raise
                 self._next_poll_s = now_s + MAX_PAUSE_S
-                self._tell(f"going on with the workers there are: {error}")
+                warn(f"going on with the workers there are: {error}")
 
     def close(self) -> None:
         """Stop every worker. If the service will not, say how to; idle workers leave by themselves anyway."""
@@ -69,7 +68,7 @@ class Autoscaler:
             try:
                 _WHILE_BUSY(self._fleet.stop)
             except OuthaulError as error:
-                self._tell(
+                warn(
                     f"could not stop the fleet: {error.message}; its workers exit when idle, "
                     f"or run `outhaul fleet down {self._fleet.name} --fleet {self._fleet.kind}` "
                     "with this run's --job-queue and --batch-location, if it had them"
@@ -95,7 +94,7 @@ class Autoscaler:
             count, state = self._max_workers - len(alive), self._state
         else:
             waiting = sum(member.is_waiting for member in alive)
-            capacity = scaling.Capacity(
+            capacity = scaling.FleetSize(
                 len(alive) - waiting, waiting, self._max_workers, self._fleet.startup_s
             )
             count, state = scaling.decide(self._state, demand, capacity, now_s)
@@ -120,19 +119,17 @@ class Autoscaler:
                 MAX_PAUSE_S, self._fleet.poll_s * (2 ** min(self._failed_rounds, 10) - 1)
             )
             self._failed_rounds += 1
-            self._tell(f"a worker of the {self._fleet.kind} fleet failed: {reasons[0]}")
+            warn(f"a worker of the {self._fleet.kind} fleet failed: {reasons[0]}")
 
     def _note_waits(self, members: list[Member], now_s: float) -> None:
         waiting = [member for member in members if member.is_waiting]
         self._waiting_since_s = {m.native_id: self._waiting_since_s.get(m.native_id, now_s) for m in waiting}
         for member in waiting:
             if member.state is MemberState.BLOCKED:
-                self._tell(f"workers cannot leave the {self._fleet.kind} queue: {member.reason}")
+                warn(f"workers cannot leave the {self._fleet.kind} queue: {member.reason}")
             elif now_s - self._waiting_since_s[member.native_id] >= STUCK_S:
                 reason = member.reason or "it gives no reason; look at its capacity and quotas"
-                self._tell(
-                    f"workers have waited over {STUCK_S // 60} minutes on {self._fleet.kind}: {reason}"
-                )
+                warn(f"workers have waited over {STUCK_S // 60} minutes on {self._fleet.kind}: {reason}")
 
     def _give_up_if_hopeless(self, alive: list[Member]) -> None:
         if alive and all(member.state is MemberState.BLOCKED for member in alive):
@@ -152,10 +149,5 @@ class Autoscaler:
         if outage_s >= OUTAGE_S and not self._live_workers:
             raise UnreachableError(error.message, "check the network and the service, then resume") from error
         if outage_s >= MAX_PAUSE_S:
-            self._tell(f"still trying: {error.message}")
+            warn(f"still trying: {error.message}")
         self._next_poll_s = now_s + min(MAX_PAUSE_S, max(self._fleet.poll_s, outage_s))
-
-    def _tell(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            warn(message)

@@ -13,7 +13,7 @@ LEAST_GAIN = 0.25  # newcomers helped if each added this share of what an earlie
 BUSY_BACKLOG = 1_000  # for each worker; with less, they are waiting for input and not the other way round
 
 
-class Capacity(NamedTuple):
+class FleetSize(NamedTuple):
     running: int
     waiting: int  # asked for, and not yet running
     limit: int
@@ -29,7 +29,9 @@ class ScalingState(NamedTuple):
     busy_since_s: float | None = None  # since when the workers have been behind
 
 
-def decide(state: ScalingState, demand: Demand, capacity: Capacity, now_s: float) -> tuple[int, ScalingState]:
+def decide(
+    state: ScalingState, demand: Demand, capacity: FleetSize, now_s: float
+) -> tuple[int, ScalingState]:
     """The number of workers to add now, and the state for the next call."""
     state = _observe(state, demand, capacity, now_s)
     alive = capacity.running + capacity.waiting
@@ -44,7 +46,7 @@ def decide(state: ScalingState, demand: Demand, capacity: Capacity, now_s: float
     return max(0, wanted - alive), state._replace(size=max(state.size, wanted, alive))
 
 
-def _observe(state: ScalingState, demand: Demand, capacity: Capacity, now_s: float) -> ScalingState:
+def _observe(state: ScalingState, demand: Demand, capacity: FleetSize, now_s: float) -> ScalingState:
     def since(began_s: float | None, holds: bool) -> float | None:
         return None if not holds else now_s if began_s is None else began_s
 
@@ -58,7 +60,7 @@ def _observe(state: ScalingState, demand: Demand, capacity: Capacity, now_s: flo
     )
 
 
-def _worthwhile(state: ScalingState, demand: Demand, capacity: Capacity, now_s: float) -> int:
+def _worthwhile(state: ScalingState, demand: Demand, capacity: FleetSize, now_s: float) -> int:
     """The largest fleet in which a worker started now would work for at least half its start-up time."""
     if demand.rate and demand.live_workers and _has_settled(state, now_s):
         worker_rate = demand.rate / demand.live_workers

@@ -20,7 +20,7 @@ from outhaul.settings.fields import INPUT
 from outhaul.settings.load import field_of, load_settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, Warnings, warnings_to
-from outhaul_core.remedies import Remedy, publishing_again
+from outhaul_core.failures import Remedy, publishing_again
 from outhaul_core.request import Request, SaveAs
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.inputs.validation import OptionSets, Validator

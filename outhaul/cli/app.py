@@ -11,7 +11,7 @@ import click
 
 from outhaul.cli.command import Group
 from outhaul.console import terminal
-from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, warnings_to
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, Warnings, warnings_to
 
 HELP = """Publish a pipeline's outputs from bucket to bucket, with a receipt for each.
 
@@ -43,7 +43,7 @@ def run(arguments: Sequence[str]) -> int:
     is_verbose = _asks_for_tracebacks(arguments)
     threading.excepthook = lambda fault: terminal.show_fault(fault.exc_value, is_verbose)
     try:
-        with warnings_to(terminal.warn):
+        with warnings_to(Warnings(terminal.warn)):
             code = _dispatch(list(arguments))
         sys.stdout.flush()
         return code

@@ -1,6 +1,5 @@
 """Waiting for a run, and telling how it or a dry run has ended."""
 
-import dataclasses
 import itertools
 import json
 import os
@@ -14,11 +13,11 @@ from outhaul.run.advice import WHOLE_INPUT_AGAIN, Standing, command, resume_comm
 from outhaul.run.result import Result, source_and_cause
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import OuthaulError
-from outhaul_core.tallies import Causes, Folders
+from outhaul_core.failures import Causes, Folders
+from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.units import format_bytes, format_count, format_duration
 from outhaul_publisher.head import INCOMPLETE
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import ReceiptRow, Summary
 from outhaul_publisher.scheduling.early_stop import EveryFileFails
 
 if TYPE_CHECKING:
@@ -77,13 +76,16 @@ def _stop_on_signals(run: "Run") -> list[int]:
     return signals
 
 
-def as_json(result: Result) -> dict[str, Any]:
-    return {
-        each.name: getattr(result, each.name) for each in dataclasses.fields(result) if each.name[0] != "_"
-    }
+def as_json(run: Summary) -> dict[str, Any]:
+    return {name: value for name, value in vars(run).items() if name[0] != "_"}
 
 
-def counts_in(ledger: Ledger, run: Summary | Result) -> str:
+def tasks_in(statuses: dict[str, int]) -> str:
+    each = ", ".join(f"{count:,} {status.lower()}" for status, count in statuses.items())
+    return format_count(sum(statuses.values()), "task") + (f": {each}" if each else "")
+
+
+def counts_in(ledger: Ledger, run: Summary) -> str:
     moved = ledger.count_moved(ledger.find(run.run))
     arrived = [
         f"{count:,} {how}" for how, count in (("moved", moved), ("copied", run.copied - moved)) if count
@@ -96,7 +98,7 @@ def counts_in(ledger: Ledger, run: Summary | Result) -> str:
     return f"{', '.join(counts)} in {format_duration(run.seconds * 1000)}"
 
 
-def unfinished_files(ledger: Ledger, run: Summary | Result, settings: Settings) -> list[str]:
+def unfinished_files(ledger: Ledger, run: Summary, settings: Settings) -> list[str]:
     """Lines about the failed files, or else the first pending ones. Many failures are counted, not named."""
     status, count = ("failed", run.failed) if run.failed else ("pending", run.pending)
     rows = ledger.receipt(ledger.find(run.run), status=status)
@@ -109,7 +111,7 @@ def unfinished_files(ledger: Ledger, run: Summary | Result, settings: Settings) 
 
 
 def _by_cause(failures: Iterable[ReceiptRow]) -> Iterator[str]:
-    tally = Causes[ReceiptRow]()
+    tally = Causes()
     for row in failures:
         tally.add(row)
     causes = tally.commonest()
@@ -124,13 +126,13 @@ def _by_cause(failures: Iterable[ReceiptRow]) -> Iterator[str]:
         yield f"  {rest:,} failed for other causes"
 
 
-def next_step(ledger: Ledger, run: Summary | Result, settings: Settings) -> str | None:
+def next_step(ledger: Ledger, run: Summary, settings: Settings) -> str | None:
     if run.state not in ("failed", "interrupted"):
         return None
     return Standing.of(ledger, ledger.find(run.run)).next_step(settings)
 
 
-def can_resume(run: Summary | Result) -> bool:
+def can_resume(run: Summary) -> bool:
     """Not where all that is wrong is input that never came."""
     lacks_input = (run.error or "").startswith(INCOMPLETE.message)
     return run.state in ("failed", "interrupted") and bool(run.failed or not lacks_input)

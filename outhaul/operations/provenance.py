@@ -1,13 +1,15 @@
 """Joining a ledger's runs: a publish knows its files, and an ingest knows the tasks that made them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from outhaul_core import urls
+from outhaul_core.receipt import ReceiptRow
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import PublishedFile, Task, hash_in_path
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import latest_bypass
-from outhaul_publisher.ledger.rows import ReceiptRow, RunRow, Status
+from outhaul_publisher.ledger.rows import RunRow, Status
 from outhaul_telemetry.dag.graph import Graph, build_graph
 from outhaul_telemetry.dag.why import Step, why
 
@@ -17,13 +19,11 @@ def graph_of(ledger: Ledger, run: RunRow) -> Graph:
 
 
 def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connection) -> None:
-    from outhaul_telemetry.report.outcome import RunSummary
     from outhaul_telemetry.report.page import write_report
 
-    known, tasks = ledger.summary(run)._asdict(), _tasks_with(ledger, run)
-    summary = RunSummary(**{field: known[field] for field in RunSummary._fields})
+    summary, tasks = ledger.summary(run), _tasks_with(ledger, run)
     if run.kind == "ingest":
-        summary = summary._replace(seconds=None)  # the time to read a trace is not the pipeline's
+        summary = replace(summary, seconds=0)  # the time to read a trace is not the pipeline's
     graph = build_graph(tasks, _published(ledger, run))
     write_report(out, summary, (task.record for task in tasks), ledger.receipt(run), graph, connection)
 

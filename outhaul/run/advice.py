@@ -4,10 +4,11 @@ import shlex
 from dataclasses import dataclass
 
 from outhaul.settings.fields import Settings
-from outhaul_core.remedies import Remedy, publishing_again, remedy_for, remedy_for_error
+from outhaul_core.failures import Remedy, publishing_again, remedy_for, remedy_for_error
+from outhaul_core.receipt import Summary
 from outhaul_publisher.ledger.history import LaterRun, has_files, lacks_renamer, later_run_of
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import RunRow, Status, Summary
+from outhaul_publisher.ledger.rows import RunRow, Status
 
 WHOLE_INPUT_AGAIN = "publish the whole input again; what has arrived is not copied twice"
 

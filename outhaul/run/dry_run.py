@@ -74,7 +74,8 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
             counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * large, workers
         )
         estimate = estimate_time(earlier, plan, work)
-        summary = ledger.summary(plan.run)._replace(
+        summary = replace(
+            ledger.summary(plan.run),
             state="dry-run",
             copied=counts.copied + counts.pending,
             bytes=counts.bytes + counts.pending_bytes,
@@ -83,7 +84,7 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
             error=under_strict(shortfalls) if shortfalls else None,
         )
     return DryRun(
-        **summary._asdict(),
+        **vars(summary),
         warnings=tuple(warnings.kept),
         refused=refused,
         requests=writes + stores.pages + reads,

@@ -6,29 +6,16 @@ from pathlib import Path
 from typing import Literal
 
 from outhaul_core.errors import OuthaulError
+from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.trace import TraceRecord
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.rows import ReceiptRow
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """How a run ended. `copied` counts moves too, and `bytes` are those of the copied."""
+class Result(Summary):
+    """How a run ended."""
 
-    run: str
     state: Literal["succeeded", "failed", "interrupted", "dry-run"]
-    copied: int
-    skipped: int
-    failed: int
-    bytes: int
-    jobs: int
-    seconds: float
-    pending: int
-    pruned: int
-    name: str | None
-    started: str
-    labels: tuple[str, ...]
-    error: str | None
     warnings: tuple[str, ...] = ()
     _folder: Path = field(repr=False, compare=False)
     _scratch: object = field(default=None, repr=False, compare=False)  # keeps a dry run's ledger alive

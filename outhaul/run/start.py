@@ -117,7 +117,7 @@ class Run:
         error = self.finished.result().error
         if error and self.head.snapshot().phase is Phase.REFUSED:
             raise error
-        return Result(**self._summary._asdict(), warnings=tuple(self.warnings.kept), _folder=self.folder)
+        return Result(**vars(self._summary), warnings=tuple(self.warnings.kept), _folder=self.folder)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Ledger]:

@@ -6,9 +6,8 @@ from playwright.sync_api import expect, sync_playwright
 from outhaul_core.trace import PublishedFile, Task, TraceRecord
 from outhaul_telemetry.dag.graph import build_graph
 from outhaul_telemetry.report import receipt
-from outhaul_telemetry.report.outcome import RunSummary
 from outhaul_telemetry.report.page import write_report
-from tests.support.made_up_runs import START_MS, copy_job, copy_jobs, pipeline_tasks, row
+from tests.support.made_up_runs import START_MS, copy_job, copy_jobs, pipeline_tasks, row, summary_of
 
 MARKUP = """</script><!--<img src="x.png" onerror='console.error(1)'>&amp;{{7*7}}"""
 QUIET = [
@@ -47,7 +46,7 @@ def opened(browser, tmp_path):
 
 def test_the_receipt_is_searched_filtered_and_paged(opened):
     rows = [*map(row, range(1200)), row(1200, "failed", "Café.bam", "archived")]
-    page = opened(RunSummary("r", copied=1200, failed=1), copy_jobs(), rows)
+    page = opened(summary_of("r", copied=1200, failed=1), copy_jobs(), rows)
     found, lines = page.locator("#found"), page.locator("#rows tr")
     expect(found).to_have_text("1–50 of 1,201")
     expect(lines.first).to_contain_text("archived")
@@ -62,7 +61,7 @@ def test_the_receipt_is_searched_filtered_and_paged(opened):
 
 
 def test_markup_in_any_name_stays_text(opened):
-    summary = RunSummary(MARKUP, MARKUP, MARKUP, failed=1, error=MARKUP, labels=[MARKUP])
+    summary = summary_of(MARKUP, MARKUP, MARKUP, failed=1, error=MARKUP, labels=[MARKUP])
     task = TraceRecord(process=MARKUP, name=MARKUP, exit=1, start=START_MS, gpu_metrics={"name": MARKUP})
     graph = build_graph([Task(record=task)], [PublishedFile("s3://w/a", f"s3://r/{MARKUP}", job=1)])
     records = [task, copy_job(0, 1, worker=MARKUP, name=MARKUP)]
@@ -77,14 +76,14 @@ def test_markup_in_any_name_stays_text(opened):
 def test_a_long_receipt_keeps_its_last_failure_and_says_what_it_left_out(opened, monkeypatch):
     monkeypatch.setattr(receipt, "MAX_ROWS", 1200)
     rows = (row(n, "failed" if n == 4999 else "copied") for n in range(5000))
-    page = opened(RunSummary("r", copied=4999, failed=1), [], rows)
+    page = opened(summary_of("r", copied=4999, failed=1), [], rows)
     page.fill("#search", "part_4999")
     expect(page.locator("#found")).to_have_text("1–1 of 1 (3,999 rows are not on this page)")
     expect(page.locator("#left-out")).to_contain_text("1,001 of 5,000 rows, among them every failed")
 
 
 def test_it_follows_the_colour_scheme_and_fits_a_phone(opened):
-    page = opened(RunSummary("r", copied=1), [*pipeline_tasks(), *copy_jobs()], [row(0, name="x" * 300)])
+    page = opened(summary_of("r", copied=1), [*pipeline_tasks(), *copy_jobs()], [row(0, name="x" * 300)])
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 19, 25)")

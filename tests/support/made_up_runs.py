@@ -3,11 +3,21 @@
 import random
 from collections import namedtuple
 
+from outhaul_core.receipt import Summary
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 
 START_MS = 1_800_000_000_000
 Row = namedtuple("Row", "source target status size attempts engine job error reason", defaults=[None])
 _PROCESSES = {"FASTQC": (0, 4, 1), "TRIM": (0, 9, 2), "STAR_ALIGN": (12, 35, 31), "DEEPVARIANT": (52, 22, 14)}
+
+
+def summary_of(run, name=None, state="succeeded", **known):
+    nothing = dict.fromkeys(
+        ["copied", "skipped", "failed", "bytes", "jobs", "seconds", "pending", "pruned"], 0
+    )
+    return Summary(
+        run=run, name=name, state=state, **nothing | {"started": "", "labels": (), "error": None} | known
+    )
 
 
 def row(number, status="copied", name=None, error=None):

@@ -12,7 +12,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
@@ -21,12 +21,10 @@ from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.store import copy_bytes
 from outhaul_core.storage.local.versions import changed, status_of
-from outhaul_core.storage.s3.config import Credentials, S3Config
-from outhaul_core.storage.s3.store import S3Store, Transport
+from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import (
     ABSENT,
     ANYTHING,
-    Connection,
     Entry,
     Level,
     ObjectInfo,
@@ -39,22 +37,16 @@ from outhaul_core.threads import Threads
 _MD5 = re.compile(r"[0-9a-f]{32}")
 
 
+@dataclass(eq=False)
 class MountStore(S3Store):
+    _mount: str
     patience_s = 120.0  # how long the mount may lag behind S3, or S3 behind the mount
 
-    def __init__(
-        self,
-        transport: Transport,
-        credentials: Credentials,
-        config: S3Config,
-        connection: Connection,
-        is_directory: bool,
-        mount: str,
-    ) -> None:
-        super().__init__(transport, credentials, config, connection, is_directory)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.engine = "fusion"
         self.max_requests = min(self.max_requests, 64)
-        self._folder = os.path.join(os.path.abspath(mount), "s3", "")
+        self._folder = os.path.join(os.path.abspath(self._mount), "s3", "")
         self._threads = Threads(self.max_requests, self.engine)
 
     async def check(self, url: str) -> None:

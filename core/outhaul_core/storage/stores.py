@@ -57,7 +57,6 @@ class Stores:
             self._source_connection.profile == connection.profile
             and self._configs[self._source_connection].identity == self._configs[connection].identity
         )
-        self._warned: set[str] = set()
         self._stores: dict[object, Store] = {}
         self._parts: dict[object, Any] = {}  # what S3's stores share
         self._by_root = functools.cache(self._store)
@@ -123,9 +122,7 @@ class Stores:
             what = "proxies"
         else:
             return False
-        if what not in self._warned:
-            self._warned.add(what)
-            warn(f"the native engine does not cover {what}, so those requests go through the slower boto3")
+        warn(f"the native engine does not cover {what}, so those requests go through the slower boto3")
         return True
 
 

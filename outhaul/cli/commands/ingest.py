@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from outhaul.cli.command import Command
+from outhaul.cli.commands.runs import json_of
 from outhaul.console import terminal
 from outhaul.settings.load import Flags, load_settings
 
@@ -33,6 +34,7 @@ def ingest(trace: str, fusion: bool, cloud: str | None, write_meta: bool, **flag
       outhaul ingest trace.txt --work-dir s3://lab/work --fusion --cloud aws
       outhaul ingest .lineage --run-name rnaseq --with-tower
     """
+    from outhaul.console.summary import tasks_in
     from outhaul.operations.ingest import keep_as_run, send_to_platform
     from outhaul_batch.spot import spot_lookup
     from outhaul_publisher.ledger.database import state_folder
@@ -54,10 +56,9 @@ def ingest(trace: str, fusion: bool, cloud: str | None, write_meta: bool, **flag
     )
     with Ledger(state_folder(settings.state_dir)) as ledger:
         run = keep_as_run(ledger, tasks, settings, annotate)
-        summary = ledger.ingest_summary(run)
         if settings.as_json:
-            print(json.dumps(summary.as_dict()), flush=True)
+            print(json.dumps(json_of(ledger, run)), flush=True)
         if not settings.quiet:
-            terminal.say(f"{summary.counted} (run {run.run})", "ingested:", terminal.GREEN)
+            terminal.say(f"{tasks_in(ledger.task_counts(run))} (run {run.run})", "ingested:", terminal.GREEN)
         if settings.with_tower and (url := send_to_platform(ledger, run)) and not settings.quiet:
             terminal.say(str(url), "platform:")

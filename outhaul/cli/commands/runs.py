@@ -40,13 +40,19 @@ def runs(**flags: Any) -> None:
 
 
 def json_of(ledger: "Ledger", run: "RunRow") -> dict[str, Any]:
-    return ledger.ingest_summary(run).as_dict() if run.kind == "ingest" else ledger.summary(run)._asdict()
+    summary = vars(ledger.summary(run))
+    if run.kind != "ingest":
+        return summary
+    statuses = ledger.task_counts(run)
+    return summary | {"tasks": sum(statuses.values()), "statuses": statuses}
 
 
 def _cells(ledger: "Ledger", run: "RunRow") -> tuple[str, ...]:
+    from outhaul.console.summary import tasks_in
+
     name = run.name or ""
     if run.kind == "ingest":
-        name = f"{name} ({ledger.ingest_summary(run).counted})".strip()
+        name = f"{name} ({tasks_in(ledger.task_counts(run))})".strip()
         return run.run, "ingested", "-", "-", "-", "-", "-", name
     each = ledger.summary(run)
     counts = (f"{count:,}" for count in (each.copied, each.skipped, each.failed))

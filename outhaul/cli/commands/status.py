@@ -20,14 +20,14 @@ def status(run: str | None, **flags: Any) -> None:
       outhaul status
       outhaul status nightly --json
     """
-    from outhaul.console.summary import counts_in, next_step, unfinished_files
+    from outhaul.console.summary import counts_in, next_step, tasks_in, unfinished_files
 
     with opened(flags) as (ledger, settings):
         found = ledger.find(run)
         if settings.as_json:
             return print(json.dumps(json_of(ledger, found)))
         if found.kind == "ingest":
-            return print(f"ingested: {ledger.ingest_summary(found).counted} (run {found.run})")
+            return print(f"ingested: {tasks_in(ledger.task_counts(found))} (run {found.run})")
         summary = ledger.summary(found)
         lines = [f"{summary.state}: {counts_in(ledger, summary)} (run {summary.run})"]
         lines += unfinished_files(ledger, summary, settings)

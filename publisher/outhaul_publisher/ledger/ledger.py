@@ -10,20 +10,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from outhaul_core.errors import RequestError
+from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.request import FileOptions
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
 from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
-from outhaul_publisher.ledger.rows import (
-    Counts,
-    IngestSummary,
-    JobTotals,
-    PlannedRow,
-    ReceiptRow,
-    RunRow,
-    Status,
-    Summary,
-    UploadRow,
-)
+from outhaul_publisher.ledger.rows import Counts, JobTotals, PlannedRow, RunRow, Status, UploadRow
 
 # Everything but `runs` itself. Each has the run's number as its first column.
 TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed")
@@ -173,9 +164,6 @@ class Ledger:
             labels=tuple(run.settings.get("labels", ())),
             error=run.error,
         )
-
-    def ingest_summary(self, run: RunRow) -> IngestSummary:
-        return IngestSummary(self.summary(run), self.task_counts(run))
 
     def receipt(self, run: RunRow, status: str | None = None) -> Iterator[ReceiptRow]:
         """A row for each file, or for each that has this status."""

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import IO
 
+from outhaul_core.receipt import ReceiptRow
 from outhaul_core.text import spreadsheet_safe
-from outhaul_publisher.ledger.rows import ReceiptRow
 
 CONTENT_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv", "tsv": "text/tab-separated-values"}
 

@@ -5,7 +5,6 @@ from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from outhaul_core.request import FileOptions, SaveAs
-from outhaul_core.units import format_count
 
 
 class Status(StrEnum):
@@ -123,28 +122,6 @@ class JobTotals(NamedTuple):
     lost_attempts: int
 
 
-class ReceiptRow(NamedTuple):
-    """What became of one file."""
-
-    source: str
-    target: str
-    status: str  # copied, moved, skipped, failed or pending
-    size: int | None
-    source_etag: str | None
-    target_etag: str | None
-    source_version: str | None
-    target_version: str | None
-    checksum: str | None
-    attempts: int
-    throttles: int
-    engine: str | None
-    job: int | None
-    error: str | None  # why it failed, or why a move left its source behind
-    reason: str | None  # why no copy was needed
-    task: str | None
-    labels: tuple[str, ...]
-
-
 @dataclass(slots=True)
 class Counts:
     copied: int = 0
@@ -204,38 +181,3 @@ class RunRow(NamedTuple):
     def has_tasks(self) -> bool:
         """Whether it holds a pipeline's tasks."""
         return self.kind == "ingest" or self.is_nextflow
-
-
-class Summary(NamedTuple):
-    """A run, as `--json` prints it."""
-
-    run: str
-    state: str
-    copied: int
-    skipped: int
-    failed: int
-    bytes: int
-    jobs: int
-    seconds: float
-    pending: int
-    pruned: int
-    name: str | None
-    started: str
-    labels: tuple[str, ...]
-    error: str | None
-
-
-class IngestSummary(NamedTuple):
-    """A run that holds a pipeline's tasks, and no files."""
-
-    summary: Summary
-    statuses: dict[str, int]  # how many tasks have each
-
-    @property
-    def counted(self) -> str:
-        total = sum(self.statuses.values())
-        each = ", ".join(f"{count:,} {status.lower()}" for status, count in self.statuses.items())
-        return format_count(total, "task") + (f": {each}" if each else "")
-
-    def as_dict(self) -> dict[str, Any]:
-        return self.summary._asdict() | {"tasks": sum(self.statuses.values()), "statuses": self.statuses}

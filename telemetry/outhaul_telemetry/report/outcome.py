@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from outhaul_core.receipt import Summary
 from outhaul_core.trace import SUCCEEDED, TraceRecord
 from outhaul_core.units import format_count
 from outhaul_telemetry.predict.rows import process_of
@@ -20,24 +21,9 @@ _EXIT_MEANINGS = {
 }
 
 
-class RunSummary(NamedTuple):
-    run: str
-    name: str | None = None
-    state: str = "succeeded"
-    copied: int = 0
-    skipped: int = 0
-    failed: int = 0
-    pending: int = 0
-    bytes: int = 0
-    jobs: int = 0
-    seconds: float | None = None
-    error: str | None = None
-    labels: Sequence[str] = ()
-
-
-class Outcome(NamedTuple):
+class Headline(NamedTuple):
     tone: Literal["good", "bad", "open"]
-    headline: str
+    text: str
     detail: str = ""
 
 
@@ -84,7 +70,7 @@ def _cause(task: TraceRecord) -> str:
     return ": ".join(filter(None, [f"exit {task.exit}", _EXIT_MEANINGS.get(task.exit)]))
 
 
-def outcome_of(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure]) -> Outcome:
+def outcome_of(run: Summary, tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure]) -> Headline:
     files = run.copied + run.skipped + run.failed + run.pending
     lost = sum(len(failure.unrecovered) for failure in failures)
     if not files and tasks:
@@ -94,32 +80,32 @@ def outcome_of(run: RunSummary, tasks: Sequence[TraceRecord], failures: Sequence
     unfinished: Literal["bad", "open"] = "bad" if run.state == "failed" else "open"
     if run.failed:
         waiting = f"{run.pending:,} more had not been copied yet. " if run.pending else ""
-        return Outcome("bad", f"{run.failed:,} of {total} did not arrive", waiting + aside)
+        return Headline("bad", f"{run.failed:,} of {total} did not arrive", waiting + aside)
     if run.pending:
-        return Outcome(unfinished, f"{run.pending:,} of {total} still to come", aside)
+        return Headline(unfinished, f"{run.pending:,} of {total} still to come", aside)
     if run.state != "succeeded":
         headline = "The run failed" if run.state == "failed" else "The run has not finished"
         detail = f"No file has failed among the {files:,} recorded, but there may be others. "
-        return Outcome(unfinished, headline, detail + aside if files else "")
+        return Headline(unfinished, headline, detail + aside if files else "")
     if not files:
-        return Outcome("good", "There was nothing to publish")
+        return Headline("good", "There was nothing to publish")
     if run.skipped:
         detail = f"{run.copied:,} copied, {run.skipped:,} skipped, none failed. "
-        return Outcome("good", f"{_all(files, 'file')} arrived or needed no copy", detail + aside)
-    return Outcome("good", f"{_all(files, 'file')} arrived", aside)
+        return Headline("good", f"{_all(files, 'file')} arrived or needed no copy", detail + aside)
+    return Headline("good", f"{_all(files, 'file')} arrived", aside)
 
 
-def _outcome_of_tasks(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Outcome:
+def _outcome_of_tasks(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Headline:
     done = sum(map(has_succeeded, tasks))
     unsettled = sum(not has_succeeded(task) and not has_failed(task) for task in tasks)
     total = format_count(done + lost + unsettled, "task")
     if lost:
-        return Outcome("bad", f"{lost:,} of {total} failed")
+        return Headline("bad", f"{lost:,} of {total} failed")
     if unsettled:
-        return Outcome("open", f"{unsettled:,} of {total} with no recorded result")
+        return Headline("open", f"{unsettled:,} of {total} with no recorded result")
     retried = sum(failure.attempts for failure in failures)
     detail = f"Retries made up for {format_count(retried, 'failed attempt')}." if retried else ""
-    return Outcome("good", f"{_all(done, 'task')} succeeded", detail)
+    return Headline("good", f"{_all(done, 'task')} succeeded", detail)
 
 
 def _all(number: int, noun: str) -> str:

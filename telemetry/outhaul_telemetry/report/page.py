@@ -1,15 +1,17 @@
 """Putting the page together."""
 
 import base64
+import dataclasses
 import hashlib
 import os
 import shlex
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from outhaul_core.failures import Remedy, publishing_again, remedy_for_error
 from outhaul_core.files import open_url
-from outhaul_core.remedies import Remedy, publishing_again, remedy_for_error
+from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_core.units import format_count
@@ -35,9 +37,9 @@ class _Activity(NamedTuple):
 
 def write_report(
     out: str | os.PathLike[str],
-    summary: outcome.RunSummary,
+    summary: Summary,
     records: Iterable[TraceRecord],
-    receipt_rows: Iterable[Any],
+    receipt_rows: Iterable[ReceiptRow],
     graph: Graph | None = None,
     connection: Connection | None = None,
 ) -> None:
@@ -50,7 +52,7 @@ def write_report(
     rows = receipt.ReceiptSummary(receipt_rows)
     # A live run moves on between its summary and its receipt. The page believes the worse of the two.
     failed, pending = max(summary.failed, rows.counts["failed"]), max(summary.pending, rows.counts["pending"])
-    run = summary._replace(failed=failed, pending=pending)
+    run = dataclasses.replace(summary, failed=failed, pending=pending)
     remedy = max(rows.remedy, remedy_for_error(run.error))
     failures = outcome.task_failures(tasks)
     drawing = to_svg(graph) if graph and graph.nodes else ""

@@ -5,10 +5,10 @@ import gzip
 import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from outhaul_core.remedies import Remedy, remedy_for
-from outhaul_core.tallies import Causes
+from outhaul_core.failures import Causes, Remedy, remedy_for
+from outhaul_core.receipt import ReceiptRow
 from outhaul_telemetry.report.formatting import clip
 
 MAX_PACKED_BYTES = 5_000_000
@@ -65,24 +65,27 @@ class _PackedRows:
 
 
 class ReceiptSummary:
-    """Of rows with a receipt's fields. Memory does not grow with their number."""
+    """Memory does not grow with the number of rows."""
 
-    def __init__(self, rows: Iterable[Any]) -> None:
+    def __init__(self, rows: Iterable[ReceiptRow]) -> None:
         self.counts: Counter[str] = Counter()
         self.remedy = Remedy.RESUME  # that mends every failure
-        causes = Causes[PageRow]()
+        causes = Causes()
         groups = [_PackedRows(), _PackedRows(), _PackedRows()]
         for row in rows:
             self.counts[row.status] += 1
             group = groups[_ORDER.get(row.status, 2)]
             if group.full and row.status != "failed":
                 continue
-            line = _page_row(row)
+            source, target = clip(row.source, _MAX_TEXT), clip(row.target, _MAX_TEXT)
+            error = clip(row.error or row.reason or "", _MAX_TEXT)
             if not group.full:
-                group.add(line)
+                group.add(
+                    PageRow(row.status, source, target, row.size, row.attempts, row.engine, row.job, error)
+                )
             if row.status == "failed":
-                causes.add(line)
-                self.remedy = max(self.remedy, remedy_for(line))
+                causes.add(failure := row._replace(source=source, target=target, error=error))
+                self.remedy = max(self.remedy, remedy_for(failure))
         for group in groups:
             group.pack()
         self.causes = causes.commonest()
@@ -102,9 +105,3 @@ def _that_fit(blocks: list[_Block]) -> list[_Block]:
         if packed > MAX_PACKED_BYTES or rows > MAX_ROWS or unpacked > MAX_UNPACKED_BYTES:
             return blocks[:at]
     return blocks
-
-
-def _page_row(row: Any) -> PageRow:
-    source, target = clip(row.source, _MAX_TEXT), clip(row.target, _MAX_TEXT)
-    error = clip(row.error or row.reason or "", _MAX_TEXT)
-    return PageRow(row.status, source, target, row.size, row.attempts, row.engine, row.job, error)

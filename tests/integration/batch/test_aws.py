@@ -98,7 +98,7 @@ def test_an_outage_ends_only_a_run_that_has_no_worker(aws, warnings):
     scaler = Autoscaler(aws.open(), 2)
     for now_s in range(0, 900, 100):
         scaler.tick(Demand(10**8, live_workers=1), now_s)
-    assert warnings == ["still trying: batch:SubmitJob failed: told to answer 429"]
+    assert set(warnings) == {"still trying: batch:SubmitJob failed: told to answer 429"}
     with pytest.raises(UnreachableError, match="429"):
         scaler.tick(Demand(10**8), 1000)
 

@@ -8,7 +8,7 @@ import pytest
 
 import outhaul
 from outhaul.demo.servers import free_port
-from outhaul_core.tallies import Folders
+from outhaul_core.failures import Folders
 from tests.support.replay import Replay
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.scaling import World, simulate
-from outhaul_batch.scaling import Capacity, ScalingState, decide
+from outhaul_batch.scaling import FleetSize, ScalingState, decide
 from outhaul_core.fleet import Demand
 
 
 def added(demand, running=0, waiting=0, size=0):
-    return decide(ScalingState(size=size), demand, Capacity(running, waiting, limit=50, startup_s=120), 0)[0]
+    return decide(ScalingState(size=size), demand, FleetSize(running, waiting, limit=50, startup_s=120), 0)[0]
 
 
 def test_a_fleet_starts_one_worker_before_any_work_is_known():
@@ -43,7 +43,7 @@ demands = st.builds(Demand, st.integers(0, 10**9), st.booleans(), rates, counts,
 def test_the_fleet_never_passes_its_limit_and_work_never_lacks_a_worker(steps, limit):
     state = ScalingState()
     for step, (demand, running, waiting) in enumerate(steps):
-        count, state = decide(state, demand, Capacity(running, waiting, limit, 120), step * 30)
+        count, state = decide(state, demand, FleetSize(running, waiting, limit, 120), step * 30)
         assert 0 <= count <= max(0, limit - running - waiting)
         assert count + running + waiting > 0 or not demand.backlog
         assert not (demand.throttled and count and running + waiting)

@@ -35,7 +35,7 @@ STALE_WITHIN_S = 2.0
 WRITE_AT_ONCE_BYTES = 64 * 1024
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     head: bytes
     body: bytes
     method: str
@@ -265,7 +265,7 @@ class _Link(asyncio.Protocol):
         self.unsent_bytes = 0
         self.note_progress: Callable[[], None] = lambda: None
 
-    def ask(self, request: Request, timeout_s: float) -> asyncio.Future[Reply]:
+    def ask(self, request: HttpRequest, timeout_s: float) -> asyncio.Future[Reply]:
         if not self.is_open:
             raise NoReply("ConnectionError", "the connection closed with no reply")
         self.reader = ReplyReader(request.method == "HEAD", request.max_reply_bytes)
@@ -341,7 +341,7 @@ class Pool:
         dialer = Dialer(address.host, address.port, self._tls[authorities] if authorities else None)
         return self._dialers.setdefault((address.host, address.port, authorities), dialer)
 
-    async def exchange(self, dialer: Dialer, request: Request, timeout_s: float) -> Reply:
+    async def exchange(self, dialer: Dialer, request: HttpRequest, timeout_s: float) -> Reply:
         await self._turns.acquire()
         idle = self._idle[dialer]
         link = stale = None

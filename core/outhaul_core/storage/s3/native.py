@@ -12,7 +12,7 @@ from outhaul_core import urls
 from outhaul_core.storage import digests
 from outhaul_core.storage.s3.config import Keys, S3Config
 from outhaul_core.storage.s3.errors import ON_BUCKET, Call
-from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, Pool, Reply, Request
+from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, HttpRequest, Pool, Reply
 from outhaul_core.storage.s3.responses import read_body
 from outhaul_core.threads import in_thread
 
@@ -156,7 +156,7 @@ class NativeTransport:
         whole_head = f"{head}{length}user-agent: outhaul\r\n\r\n".encode()
         # A second CreateMultipartUpload could leave an upload that the caller has no reason to look for.
         may_resend = operation != "CreateMultipartUpload"
-        request = Request(whole_head, body, method, MAX_DOCUMENT_BYTES + call.reply_bytes, may_resend)
+        request = HttpRequest(whole_head, body, method, MAX_DOCUMENT_BYTES + call.reply_bytes, may_resend)
         return read_body(operation, await self._pool.exchange(dialer, request, self._timeout_s))
 
     async def close(self) -> None:

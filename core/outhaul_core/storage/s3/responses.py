@@ -32,8 +32,6 @@ METADATA = "x-amz-meta-"
 ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 has_control = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]").search
-_HTTP_DATE = re.compile(r"\w+, (\d\d?) (\w{3}) (\d{4}) (\d\d):(\d\d):(\d\d) (?:GMT|UTC)")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _ALGORITHMS = ("SHA256", "SHA1", "CRC32C", "CRC32", "CRC64NVME", "SHA512", "MD5")
 _XXHASHES = ("XXHASH64", "XXHASH3", "XXHASH128")
 _CHECKSUM_FIELDS = {f"Checksum{name}": name for name in _ALGORITHMS + _XXHASHES}
@@ -222,14 +220,11 @@ def bare_etag(quoted: str | None) -> str:
 
 
 def parse_date(text: str | None) -> datetime | None:
-    if not (found := _HTTP_DATE.fullmatch(text or "")):
-        return None
-    day, month, year, hour, minute, second = found.groups()
+    from email.utils import parsedate_to_datetime
+
     try:
-        return datetime(
-            int(year), _MONTHS.index(month) + 1, int(day), int(hour), int(minute), int(second), 0, UTC
-        )
-    except ValueError:
+        return parsedate_to_datetime(text or "").replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
         return None
 
 

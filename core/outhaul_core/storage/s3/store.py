@@ -4,6 +4,7 @@ import base64
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -52,23 +53,19 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
+@dataclass(eq=False)
 class S3Store:
-    def __init__(
-        self,
-        transport: Transport,
-        credentials: Credentials,
-        config: S3Config,
-        connection: Connection,
-        is_directory: bool,
-    ) -> None:
-        self.engine = transport.engine
-        self.max_requests = transport.max_requests
-        self.seeks = not is_directory
-        self._transport = transport
-        self._credentials = credentials
-        self._default_region = config.region
-        self._is_aws = config.endpoint is None
-        self._is_directory = is_directory
+    _transport: Transport
+    _credentials: Credentials
+    _config: S3Config
+    _connection: Connection
+    _is_directory: bool
+
+    def __post_init__(self) -> None:
+        transport, connection = self._transport, self._connection
+        self.engine, self.max_requests = transport.engine, transport.max_requests
+        self.seeks = not self._is_directory
+        self._is_aws = self._config.endpoint is None
         self._always = {"RequestPayer": "requester"} if connection.request_payer else {}
         if connection.expected_bucket_owner:
             self._always["ExpectedBucketOwner"] = connection.expected_bucket_owner
@@ -364,7 +361,7 @@ class S3Store:
                 raise NoReply("EmptyKey", "the URL names a bucket and no object", Fault.PERMANENT)
             while True:
                 keys = self._credentials.at_hand() or await self._credentials.replace(None)
-                region, offset_s = self._regions.get(call.bucket, self._default_region), self._clock_offset_s
+                region, offset_s = self._regions.get(call.bucket, self._config.region), self._clock_offset_s
                 reply = await self._transport.send(call, region, keys, offset_s)
                 if call.operation in ON_BUCKET and reply.header(b"server") == "AmazonS3":
                     self._on_amazon.add(call.bucket)

@@ -6,17 +6,16 @@ import pytest
 from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.features.tables import read_table
 from outhaul_telemetry.report import receipt, timeline
-from outhaul_telemetry.report.outcome import RunSummary
 from outhaul_telemetry.report.page import write_report
 from outhaul_telemetry.report.throughput import copy_charts
 from outhaul_telemetry.report.time_axis import TimeAxis, spans_of
-from tests.support.made_up_runs import copy_job, pipeline_tasks, row
+from tests.support.made_up_runs import copy_job, pipeline_tasks, row, summary_of
 
 
 @pytest.fixture
 def text_of(tmp_path):
     def render(records=(), rows=(), **summary):
-        write_report(tmp_path / "r.html", RunSummary("run-1", **summary), iter(records), iter(rows))
+        write_report(tmp_path / "r.html", summary_of("run-1", **summary), iter(records), iter(rows))
         body = (tmp_path / "r.html").read_text().partition("<main>")[2].partition("</main>")[0]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
 

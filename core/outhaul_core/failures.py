@@ -1,13 +1,14 @@
-"""Any number of files in a few lines: by folder, and failures by cause too. Memory is flat."""
+"""Any number of failures in a few lines, by cause and folder, and what mends them. Memory is flat."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from enum import IntEnum
 
 from outhaul_core import urls
+from outhaul_core.receipt import ReceiptRow
 
 _MAX_FOLDERS = 2000
 _MAX_CAUSES = 500
@@ -19,6 +20,15 @@ _PARTICULARS = re.compile(
     r"|\b(?=[A-Za-z]*\d)[0-9A-Za-z+/=-]{16,}"  # a request id or an ETag
     r"|\b\d{4,}\b"  # a size; an HTTP status is shorter, and is part of the cause
     r"|(?<=\bline )[\d,]*\d"
+)
+# A ledger keeps a failure as its message, so these go by the words of ours in it.
+_REFUSED = "refused: "
+_UNLISTABLE_TARGET = "needs no look at the target"
+_FAULTS_OF_THE_REQUEST = re.compile(
+    r"^… (does not exist|holds no files|is gone)|^there is no file |\bNoSuch(Bucket|Key|AccessPoint)\b"
+    r"|\bInvalid(BucketName|Tag|StorageClass)\b|--(overwrite|mode|acl|storage-class|checksum-algorithm)\b"
+    r"|; (exclude it|shorten it|choose another target|delete by hand)|holds the source|"
+    r"^the input is incomplete"
 )
 
 
@@ -103,28 +113,14 @@ def _merged(groups: Iterable[FolderSum]) -> FolderSum:
     return merged
 
 
-class Failure(Protocol):
-    @property
-    def source(self) -> str: ...
-
-    @property
-    def target(self) -> str: ...
-
-    @property
-    def error(self) -> str | None: ...
-
-
-F = TypeVar("F", bound=Failure)
-
-
-class Cause(Generic[F]):
+class Cause:
     def __init__(self, text: str) -> None:
         self.text = text
         self.files = 0
-        self.examples: list[F] = []
+        self.examples: list[ReceiptRow] = []
         self._sources, self._targets = Folders(), Folders()
 
-    def add(self, failure: F) -> None:
+    def add(self, failure: ReceiptRow) -> None:
         self.files += 1
         self._sources.add(failure.source)
         self._targets.add(failure.target)
@@ -138,13 +134,13 @@ class Cause(Generic[F]):
         return (self._targets if are_targets_clearer else self._sources).fullest(_FOLDERS_OF_A_CAUSE)
 
 
-class Causes(Generic[F]):
+class Causes:
     """Failures, by what their messages say once the names in them are taken out."""
 
     def __init__(self) -> None:
-        self._causes: dict[str, Cause[F]] = {}
+        self._causes: dict[str, Cause] = {}
 
-    def add(self, failure: F) -> None:
+    def add(self, failure: ReceiptRow) -> None:
         text = without_names(failure) or "no reason was recorded"
         if text not in self._causes:
             text = _PARTICULARS.sub("…", text)
@@ -152,14 +148,41 @@ class Causes(Generic[F]):
                 text = _OTHER_CAUSES
         (self._causes.get(text) or self._causes.setdefault(text, Cause(text))).add(failure)
 
-    def commonest(self) -> list[Cause[F]]:
+    def commonest(self) -> list[Cause]:
         return sorted(self._causes.values(), key=lambda cause: (cause.text == _OTHER_CAUSES, -cause.files))
 
 
-def without_names(failure: Failure) -> str:
+def without_names(failure: ReceiptRow) -> str:
     """Its message, with … for its own source and target, which may hold spaces."""
     text = failure.error or ""
     for name in sorted((failure.source, failure.target), key=len, reverse=True):  # one may begin the other
         if "/" in name:
             text = text.replace(name, "…")
     return text
+
+
+class Remedy(IntEnum):
+    """Each mends what those before it do. A resume keeps the run's input and options, so cannot mend all."""
+
+    RESUME = 0  # once the cause, such as a denial or an outage, has been put right
+    OVERWRITE = 1  # a target cannot be listed
+    CORRECTION = 2  # most likely a slip, though a resume would find a source or a bucket that came later
+    NEW_RUN = 3  # a resume does not even try it again
+
+
+def remedy_for(failure: ReceiptRow) -> Remedy:
+    message = without_names(failure)
+    if not failure.target or message.startswith(_REFUSED):  # only a fault in the input has no target
+        return Remedy.NEW_RUN
+    return Remedy.OVERWRITE if _UNLISTABLE_TARGET in message else remedy_for_error(message)
+
+
+def remedy_for_error(message: str | None) -> Remedy:
+    return Remedy.CORRECTION if _FAULTS_OF_THE_REQUEST.search(message or "") else Remedy.RESUME
+
+
+def publishing_again(remedy: Remedy) -> str:
+    """The next step where a resume is not."""
+    if remedy is Remedy.OVERWRITE:
+        return "publish again with --overwrite true"
+    return "put that right, and publish again; what has arrived is not copied twice"

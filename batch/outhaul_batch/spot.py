@@ -52,8 +52,7 @@ def annotate_copy_jobs(
 
 def _open_lookup(kind: str, cloud: str, connection: Connection, location: str | None) -> Lookup:
     if kind == "aws-batch":
-        from outhaul_batch.aws.history import histories
-        from outhaul_batch.aws.service import AwsService
+        from outhaul_batch.aws.service import AwsService, histories
 
         service = AwsService(connection, location)
         return lambda native_ids: histories(service, native_ids)

@@ -71,7 +71,7 @@ def examine(settings: Settings, paths: tuple[str, str] | None, tell: Callable[[C
             note(check)
         if paths:
             has_workers = any(check[:2] == ("workers", "ok") for check in checks)
-            await _Route(settings, paced, *paths, note).check(has_workers)
+            await _RouteChecks(settings, paced, *paths, note).check(has_workers)
         else:
             note(Check("copy", "skipped", "give a SOURCE and a TARGET to try the buckets and the role"))
 
@@ -160,7 +160,7 @@ def _check_workers(workers: int, settings: Settings) -> Check:
     return Check("workers", "failed", f"{nobody}; start `outhaul worker` on this broker and queue")
 
 
-class _Route:
+class _RouteChecks:
     """From one source to one target: as the head sees them, and then as whoever copies does."""
 
     def __init__(

@@ -6,9 +6,16 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from outhaul_batch.aws import history
 from outhaul_batch.aws.definition import FUSION_PROGRAM, RETRY_STRATEGY, job_definition
-from outhaul_batch.aws.service import AwsService, Json, LostReplyError, resource_type
+from outhaul_batch.aws.service import (
+    ENDED,
+    AwsService,
+    Json,
+    LostReplyError,
+    histories,
+    resource_type,
+    was_reclaimed,
+)
 from outhaul_batch.settings import FleetOptions
 from outhaul_batch.spec import MAX_LIFE_S, WorkerSpec, cloud_variables, job_prefix, new_job_name
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
@@ -77,7 +84,7 @@ class AwsFleet:
         except OuthaulError as error:
             failure = error  # those already known can be stopped even so
         for job_id, job in self._jobs.items():
-            if job["status"] not in history.ENDED:
+            if job["status"] not in ENDED:
                 # CancelJob would pass over whatever has started. An array's children go with it.
                 self._service.call("terminate_job", jobId=job_id, reason=STOP_REASON)
         if failure:
@@ -86,7 +93,7 @@ class AwsFleet:
             raise FleetBusyError("AWS Batch has yet to show whether it took the last job")
 
     def histories(self, native_ids: Collection[str]) -> Mapping[str, History]:
-        return history.histories(self._service, native_ids, of_workers=True)
+        return histories(self._service, native_ids, of_workers=True)
 
     def _list_jobs(self) -> None:
         # With a filter, a listing has jobs in every state, but no array's children.
@@ -163,14 +170,14 @@ def _member(native_id: str, job: Json, parent: Json) -> Member:
     status, reason = job["status"], job.get("statusReason", "")
     if status == "RUNNING":
         return Member(native_id, MemberState.RUNNING)
-    if status not in history.ENDED:
+    if status not in ENDED:
         reason = reason or parent.get("statusReason", "")
         blocked = reason.startswith("MISCONFIGURATION")
         return Member(native_id, MemberState.BLOCKED if blocked else MemberState.QUEUED, reason)
     if status == "SUCCEEDED" or STOP_REASON in (reason, parent.get("statusReason")):
         return Member(native_id, MemberState.DONE)
     last = (job.get("attempts") or [job])[-1]
-    if history.was_reclaimed(last, of_worker=True):
+    if was_reclaimed(last, of_worker=True):
         return Member(native_id, MemberState.RECLAIMED, reason)
     container = last.get("container", {})
     exit_code = f"exit {container['exitCode']}" if "exitCode" in container else ""

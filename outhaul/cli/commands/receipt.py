@@ -28,7 +28,7 @@ def receipt(run: str | None, format: str, status: str | None, pruned: bool, **fl
       outhaul receipt --format csv > receipt.csv
       outhaul receipt nightly --status failed
     """
-    from outhaul_publisher.ledger.receipts import write_receipt
+    from outhaul_publisher.ledger.export import write_receipt
 
     with opened(flags) as (ledger, _):
         found = ledger.find(run, prefer="publish")

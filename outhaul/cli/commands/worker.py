@@ -65,7 +65,7 @@ def worker(**flags: Any) -> int:
 
 
 def _supervise(given: Flags, broker: str, processes: int) -> int:
-    from outhaul_workers.distributed.supervisor import supervise
+    from outhaul_workers.children import supervise
 
     command = [sys.executable, "-P", "-m", "outhaul", "worker", "--processes=1"]
     for field, value in given.items():

@@ -19,8 +19,8 @@ from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, folder_of,
 from outhaul_core.units import format_count
 from outhaul_publisher.gate import Gate
 from outhaul_publisher.head import Ending, Head, Hook
+from outhaul_publisher.ledger.export import CONTENT_TYPES, write_receipt
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.receipts import CONTENT_TYPES, write_receipt
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt, hash_of
 from outhaul_publisher.task_group import for_each
 from outhaul_telemetry.nextflow.command_trace import job_folder_files

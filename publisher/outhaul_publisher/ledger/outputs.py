@@ -5,6 +5,7 @@ task cached and leaves the old target in place. So a request carries a debt unti
 """
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from outhaul_core.request import FileOptions, Request
 from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import Role, RunRow
+from outhaul_publisher.ledger.rows import PlannedRow, Role, RunRow, Status
 
 COPIES, PRUNING, NAMESAKE = 1, 2, 4  # the bits of `owes`
 _FOLDER = "rtrim(target, '/') || '/'"
@@ -24,6 +25,7 @@ _UNFINISHED_TURNS = """
         SELECT request FROM transfers t JOIN options o ON o.run = t.run AND o.id = t.options
         WHERE t.run = ?1 AND (status IN ('pending', 'failed') OR status = 'copied' AND moves)))
 """
+_COLUMNS = ", ".join(f"t.{field}" for field in PlannedRow._fields)
 
 
 class Debt(NamedTuple):
@@ -148,3 +150,64 @@ def latest_bypass(ledger: Ledger, url: str, after_run: int) -> tuple[str, str] |
         [url, json.dumps(urls.with_parents(url)), after_run],
     )
     return rows[0] if rows else None
+
+
+class Duplicate(NamedTuple):
+    turn: int
+    number: int
+    row: PlannedRow
+
+
+class Duplicates:
+    """Files with one target, which wait for it or have lost it. Writes join the caller's transaction."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._db, self._run = plan, plan.db, plan.run.id
+
+    def awaited(self, among: Iterable[str] | None = None) -> list[str]:
+        """The targets that files wait for."""
+        query = "SELECT DISTINCT target FROM transfers INDEXED BY waiting"
+        query += f" WHERE run = ? AND role = {Role.WAITING}"
+        if among is None:
+            return self._db.column(query, [self._run])
+        query += " AND target IN (SELECT value FROM json_each(?))"
+        return self._db.column(query, [self._run, json.dumps(list(among))])
+
+    def at(self, target: str, role: Role) -> list[Duplicate]:
+        """The target's owner, or those that wait for it, in turn."""
+        rows = self._db.all(
+            f"SELECT turn, t.id, {_COLUMNS} FROM transfers t"
+            f" INDEXED BY {'owners' if role == Role.OWNER else 'waiting'}"
+            " JOIN requests r ON r.run = t.run AND r.id = t.request"
+            f" WHERE t.run = ? AND t.target = ? AND role = {role} ORDER BY turn",
+            [self._run, target],
+        )
+        return [Duplicate(turn, number, PlannedRow._make(row)) for turn, number, *row in rows]
+
+    def lose(self, duplicate: Duplicate, note: str) -> None:
+        self._db.run(
+            f"UPDATE transfers SET role = {Role.DUPLICATE}, status = 'skipped', proven = 0, target_etag = '',"
+            " refused = 0, source_left = 0, note = ? WHERE run = ? AND id = ?",
+            [note, self._run, duplicate.number],
+        )
+        self._plan.counts.add(duplicate.row.status, -(duplicate.row.size or 0), -1)
+        self._plan.counts.add(Status.SKIPPED, 0)
+
+    def win(self, duplicate: Duplicate, expect: str, in_parts: bool) -> None:
+        """It gets a new number, since work is taken from the ledger in the order of numbers."""
+        self._plan.last_id += 1
+        self._db.run(
+            f"UPDATE transfers SET role = {Role.OWNER}, id = ?, expect = ?, in_parts = ?, time = ?"
+            " WHERE run = ? AND id = ?",
+            [self._plan.last_id, expect, in_parts, time.time(), self._run, duplicate.number],
+        )
+
+    def contested(self) -> set[str]:
+        """The targets that had more than one source."""
+        targets = self._db.column(
+            "SELECT lost.target FROM transfers lost CROSS JOIN transfers won"
+            f" ON won.target = lost.target AND won.run = lost.run AND won.role = {Role.OWNER}"
+            f" WHERE lost.run = ? AND lost.role = {Role.DUPLICATE} AND lost.source != won.source",
+            [self._run],
+        )
+        return set(targets)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from outhaul_core.storage.store import ABSENT, ANYTHING
 from outhaul_publisher.inputs.inbox import Inbox
-from outhaul_publisher.ledger.duplicates import Duplicate, Duplicates
+from outhaul_publisher.ledger.outputs import Duplicate, Duplicates
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Role, Status
 from outhaul_publisher.scheduling.multipart import PartRule

@@ -80,7 +80,7 @@ def _fixed_parts(glob: str) -> list[list[str]]:
     return [re.split(r"[*?\[\]{}\\]", each) for each in globs]
 
 
-class _Table(BaseModel):
+class _RuleKeys(BaseModel):
     """A rule's keys, less the per-file options."""
 
     model_config = ConfigDict(defer_build=True)
@@ -91,7 +91,7 @@ class _Table(BaseModel):
     enabled: bool = True
 
 
-_KEYS = [key for key in (*_Table.model_fields, *FileOptions.model_fields) if key != "base"]
+_KEYS = [key for key in (*_RuleKeys.model_fields, *FileOptions.model_fields) if key != "base"]
 _BY_SPELLING = {bare_spelling(key): key for key in _KEYS} | {"withname": "process"}
 
 
@@ -136,7 +136,7 @@ def _rule(table: dict[str, Any], label: str, defaults: FileOptions) -> Rule | No
         if value == "":
             raise RequestError(f"{key} is empty", "fill it in, or remove the line")
         given[key] = value
-    own = _Table.model_validate({key: given.pop(key) for key in _Table.model_fields if key in given})
+    own = _RuleKeys.model_validate({key: given.pop(key) for key in _RuleKeys.model_fields if key in given})
     options = defaults.overridden(given)
     rule = Rule(
         label,

@@ -29,7 +29,7 @@ from typing import Any, BinaryIO
 import psutil
 
 from outhaul.console import terminal
-from outhaul.console.summary import can_resume, counts_in
+from outhaul.console.run import can_resume, counts_in
 from outhaul.nextflow.outputs import OutputReader, url_of
 from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of
@@ -43,7 +43,7 @@ from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.outputs import settle_debts_of_dead
 from outhaul_publisher.ledger.rows import RunRow
 from outhaul_publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead
-from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.faults import EveryFileFails
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 PROTOCOL = 1

@@ -11,7 +11,7 @@ from outhaul_core.permissions import Role, Statement
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
-from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.faults import EveryFileFails
 
 PLACES_NAMED = 20  # past this many, the policy names their buckets
 _WHOSE = {"worker": "The workers' role", "head": "The head node's role", "embedded": "This machine's role"}

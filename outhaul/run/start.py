@@ -34,7 +34,7 @@ from outhaul_publisher.ledger.plan import OptionTable, Plan
 from outhaul_publisher.scheduling.batching import BatchRule
 from outhaul_publisher.scheduling.coordinator import Rules
 from outhaul_publisher.scheduling.dispatcher import Placement
-from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.faults import EveryFileFails
 from outhaul_publisher.scheduling.multipart import PartRule
 from outhaul_workers.execution.runner import WorkerConfig
 

@@ -34,7 +34,7 @@ def ingest(trace: str, fusion: bool, cloud: str | None, write_meta: bool, **flag
       outhaul ingest trace.txt --work-dir s3://lab/work --fusion --cloud aws
       outhaul ingest .lineage --run-name rnaseq --with-tower
     """
-    from outhaul.console.summary import tasks_in
+    from outhaul.console.run import tasks_in
     from outhaul.operations.ingest import keep_as_run, send_to_platform
     from outhaul_batch.spot import spot_lookup
     from outhaul_publisher.ledger.database import state_folder

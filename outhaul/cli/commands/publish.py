@@ -29,7 +29,7 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
       outhaul publish --manifest files.csv --broker redis://queue:6379/0
       outhaul publish --from-trace trace.txt --rules publish.toml
     """
-    from outhaul.console.summary import see_through, show_dry_run
+    from outhaul.console.run import see_through
     from outhaul.run.inputs import input_of
     from outhaul.run.start import start
 
@@ -40,6 +40,7 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
         paths = _without_values_of_switches(paths, given)
         to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given)
         if settings.dry_run:
+            from outhaul.console.dry_run import show_dry_run
             from outhaul.run.dry_run import run_dry
 
             return show_dry_run(run_dry(settings, to_publish.requests(), warnings), settings)

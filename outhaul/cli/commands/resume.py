@@ -25,7 +25,7 @@ def resume(run: str | None, **flags: Any) -> int:
       outhaul resume nightly --broker none
       outhaul resume nightly --state-url s3://work/outhaul/
     """
-    from outhaul.console.summary import see_through
+    from outhaul.console.run import see_through
     from outhaul.run.resume import start_again
 
     given = Flags(flags)

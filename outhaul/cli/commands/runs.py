@@ -48,7 +48,7 @@ def json_of(ledger: "Ledger", run: "RunRow") -> dict[str, Any]:
 
 
 def _cells(ledger: "Ledger", run: "RunRow") -> tuple[str, ...]:
-    from outhaul.console.summary import tasks_in
+    from outhaul.console.run import tasks_in
 
     name = run.name or ""
     if run.kind == "ingest":

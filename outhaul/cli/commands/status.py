@@ -20,7 +20,7 @@ def status(run: str | None, **flags: Any) -> None:
       outhaul status
       outhaul status nightly --json
     """
-    from outhaul.console.summary import counts_in, next_step, tasks_in, unfinished_files
+    from outhaul.console.run import counts_in, next_step, tasks_in, unfinished_files
 
     with opened(flags) as (ledger, settings):
         found = ledger.find(run)

@@ -37,9 +37,8 @@ from outhaul_publisher.instructions import (
     Supply,
 )
 from outhaul_publisher.scheduling.batching import FULL_JOB, BatchRule, Waiting
-from outhaul_publisher.scheduling.early_stop import EarlyStop
+from outhaul_publisher.scheduling.faults import EarlyStop, Roster, Trail
 from outhaul_publisher.scheduling.multipart import Multiparts, PartRule
-from outhaul_publisher.scheduling.roster import Roster, Trail
 
 # A job that has lost this many workers is a suspect. Suspects run one at a time, and split at each loss.
 SUSPECT_AFTER = 2

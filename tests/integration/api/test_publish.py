@@ -7,7 +7,7 @@ import pytest
 
 import outhaul
 from outhaul_core.errors import MOST_WARNINGS, Fault, StoreError, Warnings
-from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.faults import EveryFileFails
 
 RUN, OUT = "s3://work/run/", "s3://results/out/"
 

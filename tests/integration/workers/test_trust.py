@@ -108,7 +108,7 @@ def test_a_worker_keeps_to_its_fence_and_refuses_local_paths_other_stores_and_ot
     with pytest.raises(outhaul.PublishError, match=f"may not touch {private}"):
         outhaul.publish(private, site.results + "open/", broker=broker, shared_path=str(tmp_path))
 
-    monkeypatch.setattr("outhaul_publisher.scheduling.early_stop.REFUSED_FOR_S", 0)
+    monkeypatch.setattr("outhaul_publisher.scheduling.faults.REFUSED_FOR_S", 0)
     with pytest.raises(outhaul.UnreachableError, match="planned against other, but this worker uses"):
         site.publish(broker=broker, store_name="other", overwrite=True)
     monkeypatch.setattr("outhaul_workers.distributed.executor.MESSAGE_VERSION", MESSAGE_VERSION + 1)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from outhaul_core.jobs import Completion, PartCopy, transfer_of
 from outhaul_core.storage.store import ANYTHING
 from outhaul_publisher.instructions import Dispatch, EndAttempt, Settle
-from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.faults import EveryFileFails
 from outhaul_publisher.scheduling.multipart import MAX_RESTARTS
 from tests.support.simulation.world import promise
 

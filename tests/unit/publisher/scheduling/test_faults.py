@@ -9,7 +9,7 @@ from outhaul_core.jobs import Outcome, Report
 from outhaul_core.trace import TraceRecord
 from outhaul_publisher.instructions import Cancel, Dispatch, SetAside, Supply
 from outhaul_publisher.scheduling.batching import BatchRule
-from outhaul_publisher.scheduling.roster import ASIDE_FOR_S, MOST_OPINIONS
+from outhaul_publisher.scheduling.faults import ASIDE_FOR_S, MOST_OPINIONS
 from tests.unit.publisher.scheduling.test_races import Run, done, files
 
 

@@ -1,43 +1,47 @@
-"""Waiting for a run, and telling how it or a dry run has ended."""
+"""A run as a person sees it: its progress, live on a terminal or in plain lines, and then how it ended."""
 
+import contextlib
 import itertools
 import json
 import os
 import signal
+import sys
+import time
+from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from outhaul.console import terminal
-from outhaul.console.terminal import printable, say
+from outhaul.console.terminal import is_terminal, say
 from outhaul.run.advice import WHOLE_INPUT_AGAIN, Standing, command, resume_command
 from outhaul.run.result import Result, source_and_cause
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import OuthaulError
-from outhaul_core.failures import Causes, Folders
+from outhaul_core.failures import Causes
 from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.units import format_bytes, format_count, format_duration
-from outhaul_publisher.head import INCOMPLETE
+from outhaul_publisher.head import INCOMPLETE, Phase, Snapshot
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.scheduling.early_stop import EveryFileFails
+from outhaul_publisher.scheduling.faults import EveryFileFails
+from outhaul_publisher.scheduling.multipart import MIB
 
 if TYPE_CHECKING:
-    from outhaul.run.dry_run import DryRun
     from outhaul.run.start import Run
 
-SHORT_WAIT_S = 0.25  # a signal that another thread receives does not end a long one
 FILES_NAMED = {"failed": 10, "pending": 3}
-CAUSES_NAMED, FOLDERS_NAMED = 10, 20
+CAUSES_NAMED = 10
 _COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
+FRAME_S, LINE_S, RATE_OVER_S = 0.25, 10, 10
+BYTES_LIKE_A_FILE = 5 * MIB  # take as long to copy as a request takes to answer
 
 
 def see_through(run: "Run") -> int:
     """Wait for the run, tell how it ended, and give the exit code."""
     settings, signals = run.settings, _stop_on_signals(run)
-    if run.goes_on(SHORT_WAIT_S) and not settings.quiet:
-        from outhaul.console.progress import watch
-
-        watch(run)
-    while run.goes_on(SHORT_WAIT_S):
+    if run.goes_on(FRAME_S) and not settings.quiet:
+        _watch(run)
+    # Short waits, since a signal that another thread receives does not end a long one.
+    while run.goes_on(FRAME_S):
         pass
     if fault := run.finished.exception():
         fault.add_note(_step_after_a_halt(run))
@@ -158,53 +162,96 @@ def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None
         say(step, "next:", terminal.YELLOW)
 
 
-def show_dry_run(dry_run: "DryRun", settings: Settings) -> int:
-    if settings.as_json:
-        terminal.print_lines([json.dumps(as_json(dry_run))])
-    elif not settings.quiet:
-        terminal.print_lines(map(printable, _planned(dry_run)))
-    for line in _by_folder(dry_run):
-        say(line)
-    say(
-        f"would copy {dry_run.copied:,} ({format_bytes(dry_run.bytes)}), skip {dry_run.skipped:,}, "
-        f"refuse {dry_run.refused:,}, fail {dry_run.failed - dry_run.refused:,} "
-        f"and prune {dry_run.pruned:,}, in {format_count(dry_run.jobs, 'job')}; "
-        f"{dry_run.requests:,} requests cost about ${dry_run.price_usd:,.4f} on S3",
-        "dry run:",
-        terminal.YELLOW,
-    )
-    seconds, note = dry_run.estimated_seconds, dry_run.estimate_note
-    say(f"about {format_duration(seconds * 1000)}, {note}" if seconds else note, "time:")
-    if dry_run.error:
-        terminal.show_error(dry_run.error)
-    return 2 if dry_run.refused else int(bool(dry_run.failed or dry_run.error) and settings.fail_on_error)
+class _Moment(NamedTuple):
+    at_s: float
+    files: int
+    size: int
 
 
-def _planned(dry_run: "DryRun") -> Iterator[str]:
-    for row in dry_run.receipt():
-        verb, why = _action(row)
-        yield f"{verb:<6} {row.source} -> {row.target}" + (f"  ({why})" if why else "")
-    yield from (f"prune  {url}" for url in dry_run.prunable())
+class Gauge:
+    def __init__(self, run: "Run") -> None:
+        self._head = run.head
+        self._moments: deque[_Moment] = deque([_moment_of(self._head.snapshot())])
+
+    def read(self) -> tuple[float, list[str]]:
+        """The share that is done, and facts about the run, the most wanted first."""
+        phase, counts, activity = snapshot = self._head.snapshot()
+        now = _moment_of(snapshot)
+        self._moments.append(now)
+        while now.at_s - self._moments[1].at_s > RATE_OVER_S:
+            self._moments.popleft()
+        then, is_whole = self._moments[0], phase >= Phase.COPYING
+        files, size = now.files + counts.pending, counts.bytes + counts.pending_bytes
+        done, total = _work(now.files, now.size), _work(files, size)
+        gained, elapsed_s = done - _work(then.files, then.size), now.at_s - then.at_s
+        facts = [f"{now.files:,}/{files:,}{'' if is_whole else '+'} files", f"{counts.failed:,} failed"]
+        if phase is Phase.FINISHING:
+            facts.append("finishing")
+        elif gained > 0 and is_whole:
+            facts.append(f"ETA {format_duration(1000 * round(1 + (total - done) * elapsed_s / gained))}")
+        facts.append(f"{format_bytes(now.size)}/{format_bytes(size)}")
+        facts.append(f"{(now.files - then.files) / elapsed_s:,.0f} files/s")
+        facts.append(f"{format_bytes(max(0, now.size - then.size) / elapsed_s)}/s")
+        facts.append(format_count(activity.workers, "worker"))
+        return done / total if total else 0, facts
 
 
-def _by_folder(dry_run: "DryRun") -> Iterator[str]:
-    folders = Folders()
-    for row in dry_run.receipt():
-        folders.add(row.target, _action(row)[0], (row.size or 0) * (row.status == "pending"))
-    for url in dry_run.prunable():
-        folders.add(url, "prune")
-    for group in sorted(folders.fullest(FOLDERS_NAMED), key=lambda group: (group.is_rest, group.folder)):
-        actions = [
-            f"{verb} {count:,}" + f" ({format_bytes(group.size)})" * (verb == "copy")
-            for verb in ("copy", "skip", "refuse", "fail", "prune")
-            if (count := group.counts[verb])
-        ]
-        yield f"  {group.where}: {', '.join(actions)}"
+def _moment_of(snapshot: Snapshot) -> _Moment:
+    counts = snapshot.counts
+    in_parts = min(snapshot.activity.bytes_in_parts, counts.pending_bytes)
+    return _Moment(time.monotonic(), counts.copied + counts.skipped + counts.failed, counts.bytes + in_parts)
 
 
-def _action(row: ReceiptRow) -> tuple[str, str | None]:
-    """What would become of a file, and why."""
-    why = row.error or row.reason
-    if why and why.startswith("refused: "):
-        return "refuse", why.removeprefix("refused: ")
-    return {"pending": "copy", "failed": "fail"}.get(row.status, "skip"), why
+def _watch(run: "Run") -> None:
+    """Until the run has finished, or the terminal has gone."""
+    if is_terminal(sys.stderr) and not run.settings.verbose:
+        with contextlib.suppress(OSError):
+            _watch_live(run, Gauge(run))
+    else:
+        _watch_plainly(run, Gauge(run))
+
+
+def packed(facts: list[str], width: int) -> list[str]:
+    """Lines that break between facts, and never inside one."""
+    lines = facts[:1]
+    for fact in facts[1:]:
+        if len(lines[-1]) + 2 + len(fact) <= width:
+            lines[-1] += f"  {fact}"
+        else:
+            lines.append(fact)
+    return lines
+
+
+def _watch_plainly(run: "Run", gauge: Gauge) -> None:
+    is_named, next_line_s = False, time.monotonic() + LINE_S
+    while not run.finished.done():
+        # Until then it may be refused, and not exist.
+        if not is_named and Phase.PLANNING <= run.head.snapshot().phase < Phase.REFUSED:
+            is_named = True
+            say(f"run {run.id} started")
+        if time.monotonic() >= next_line_s:
+            next_line_s = time.monotonic() + LINE_S
+            say(", ".join(gauge.read()[1]))
+        run.goes_on(FRAME_S)
+
+
+def _watch_live(run: "Run", gauge: Gauge) -> None:
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.text import Text
+
+    # With soft_wrap, a warning above the display keeps its URLs whole.
+    console = Console(stderr=True, soft_wrap=True)
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+        while not run.finished.done():
+            share, facts = gauge.read()
+            lines = Text("\n".join(packed([*facts, f"run {run.id}"], console.width)))
+            lines.highlight_regex(r"(?<![\d,])[1-9][\d,]* failed", "bold red")
+            bar = ProgressBar(1, share, width=min(60, console.width))
+            live.update(Group(bar, Text(), lines), refresh=True)
+            run.goes_on(FRAME_S)
+
+
+def _work(files: int, size: int) -> float:
+    return files + size / BYTES_LIKE_A_FILE

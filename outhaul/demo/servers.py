@@ -36,7 +36,7 @@ LOCAL_AWS_ENV = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
 }
-_OF_STORES = "AWS_", "S3_", "BOTO_", "MOTO_", "MINIO_", "RCLONE_", "FSSPEC_", "GOOGLE_", "AZURE_", "AZ_BATCH_"
+_OF_STORES = "AWS_", "S3_", "BOTO_", "MOTO_", "MINIO_", "RCLONE_", "GOOGLE_", "AZURE_", "AZ_BATCH_"
 _OF_PIPELINES = "OUTHAUL_", "CELERY_", "NXF_", "TOWER_", "FUSION_"
 
 

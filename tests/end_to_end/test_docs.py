@@ -1,6 +1,7 @@
 """The manual is held to the code: its commands parse, its links lead somewhere, and its examples run."""
 
 import dataclasses
+import importlib.util
 import re
 import subprocess
 import sys
@@ -98,6 +99,24 @@ def test_a_users_mypy_passes_the_examples_and_catches_mistakes(tmp_path):
     )
     faulty = re.findall(r"^pipeline\.py:(\d+): error", ran.stdout, re.MULTILINE)
     assert [script.splitlines()[int(number) - 1] for number in faulty] == mistakes, ran.stdout + ran.stderr
+
+
+def test_the_architecture_page_names_every_module_on_one_files_way(s3):
+    traced = [
+        sys.executable,
+        "-P",
+        ROOT / "tests/support/way.py",
+        "publish",
+        "s3://work/run/a.bam",
+        "s3://results/out/",
+    ]
+    ran = subprocess.run(traced, capture_output=True, text=True, check=True)
+    page = (ROOT / "docs/design/architecture.md").read_text()
+    way = page.partition("| Stage |")[2].partition("\n\n")[0]
+
+    assert sorted(re.findall(r"\| `([\w.]+)` \|", way)) == ran.stdout.split()
+    for module in re.findall(r"`(outhaul\w*\.[\w.]+)`", page.replace("outhaul.toml", "")):
+        assert importlib.util.find_spec(module), module
 
 
 def test_the_reference_is_current():

@@ -128,4 +128,4 @@ def test_publish_starts_without_the_packages_that_it_does_not_need(s3):
     )
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "pydantic" in imported
-    assert not imported & {"typer", "rich", "boto3", "celery", "redis", "fsspec", "jinja2", "yaml"}
+    assert not imported & {"rich", "boto3", "celery", "redis", "numpy", "jinja2", "yaml"}

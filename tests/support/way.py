@@ -10,7 +10,8 @@ crossed = set()
 
 def note(frame, event, _):
     module = frame.f_globals.get("__name__", "")
-    if event == "call" and module.startswith("outhaul") and module not in crossed and not is_importing(frame):
+    is_written = frame.f_code.co_filename.endswith(".py")  # and not generated, as a dataclass's __init__ is
+    if event == "call" and is_written and module.startswith("outhaul") and not is_importing(frame):
         crossed.add(module)
 
 

@@ -1,26 +1,21 @@
 """A run as a person sees it: its progress, live on a terminal or in plain lines, and then how it ended."""
 
 import contextlib
-import itertools
 import json
 import os
 import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from outhaul.console import terminal
 from outhaul.console.terminal import is_terminal, say
-from outhaul.run.advice import WHOLE_INPUT_AGAIN, Standing, command, resume_command
-from outhaul.run.result import Result, source_and_cause
-from outhaul.settings.fields import Settings
+from outhaul.run.result import Result
 from outhaul_core.errors import OuthaulError
-from outhaul_core.failures import Causes
-from outhaul_core.receipt import ReceiptRow, Summary
+from outhaul_core.receipt import Summary
 from outhaul_core.units import format_bytes, format_count, format_duration
-from outhaul_publisher.head import INCOMPLETE, Phase, Snapshot
+from outhaul_publisher.head import Phase, Snapshot
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.scheduling.faults import EveryFileFails
 from outhaul_publisher.scheduling.multipart import MIB
@@ -28,8 +23,6 @@ from outhaul_publisher.scheduling.multipart import MIB
 if TYPE_CHECKING:
     from outhaul.run.start import Run
 
-FILES_NAMED = {"failed": 10, "pending": 3}
-CAUSES_NAMED = 10
 _COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
 FRAME_S, LINE_S, RATE_OVER_S = 0.25, 10, 10
 BYTES_LIKE_A_FILE = 5 * MIB  # take as long to copy as a request takes to answer
@@ -58,6 +51,8 @@ def see_through(run: "Run") -> int:
 
 def _step_after_a_halt(run: "Run") -> str:
     """Found without the ledger, which may be what has failed."""
+    from outhaul.run.advice import WHOLE_INPUT_AGAIN, resume_command
+
     has_all_input = run.head.plan.run.input_closed or (run.head.inbox and run.head.inbox.closed_cleanly)
     return resume_command(run.id, run.settings) if has_all_input else WHOLE_INPUT_AGAIN
 
@@ -102,46 +97,6 @@ def counts_in(ledger: Ledger, run: Summary) -> str:
     return f"{', '.join(counts)} in {format_duration(run.seconds * 1000)}"
 
 
-def unfinished_files(ledger: Ledger, run: Summary, settings: Settings) -> list[str]:
-    """Lines about the failed files, or else the first pending ones. Many failures are counted, not named."""
-    status, count = ("failed", run.failed) if run.failed else ("pending", run.pending)
-    rows = ledger.receipt(ledger.find(run.run), status=status)
-    listing = command(["receipt", run.run, "--status", status], settings)
-    most = min(count, FILES_NAMED[status])
-    if status == "failed" and count > most:
-        return [*_by_cause(rows), f"  to list them: {listing}"]
-    lines = [f"  {status}: {source_and_cause(row)}" for row in itertools.islice(rows, most)]
-    return [*lines, f"  and {count - most:,} more: {listing}"] if count > most else lines
-
-
-def _by_cause(failures: Iterable[ReceiptRow]) -> Iterator[str]:
-    tally = Causes()
-    for row in failures:
-        tally.add(row)
-    causes = tally.commonest()
-    for cause in causes[:CAUSES_NAMED]:
-        first, folders = cause.examples[0], cause.folders
-        if cause.files == 1:
-            yield f"  1 failed: {source_and_cause(first)}"
-            continue
-        yield f"  {cause.files:,} failed: {cause.text if folders else f'such as {source_and_cause(first)}'}"
-        yield from (f"    {each.files:,} {each.where}, such as {each.example}" for each in folders)
-    if rest := sum(cause.files for cause in causes[CAUSES_NAMED:]):
-        yield f"  {rest:,} failed for other causes"
-
-
-def next_step(ledger: Ledger, run: Summary, settings: Settings) -> str | None:
-    if run.state not in ("failed", "interrupted"):
-        return None
-    return Standing.of(ledger, ledger.find(run.run)).next_step(settings)
-
-
-def can_resume(run: Summary) -> bool:
-    """Not where all that is wrong is input that never came."""
-    lacks_input = (run.error or "").startswith(INCOMPLETE.message)
-    return run.state in ("failed", "interrupted") and bool(run.failed or not lacks_input)
-
-
 def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None:
     if result.state == "succeeded" and run.settings.quiet:
         return
@@ -150,6 +105,8 @@ def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None
         say(f"{counts_in(ledger, result)} (run {result.run})", f"{result.state}:", colour)
         if result.state == "succeeded":
             return
+        from outhaul.console.failures import next_step, unfinished_files
+
         if not isinstance(error, EveryFileFails):
             for line in unfinished_files(ledger, result, run.settings):
                 say(line)

@@ -29,7 +29,8 @@ from typing import Any, BinaryIO
 import psutil
 
 from outhaul.console import terminal
-from outhaul.console.run import can_resume, counts_in
+from outhaul.console.failures import can_resume
+from outhaul.console.run import counts_in
 from outhaul.nextflow.outputs import OutputReader, url_of
 from outhaul.nextflow.settings import settings_and_doubt, use_keys_of
 from outhaul.nextflow.tasks import task_of

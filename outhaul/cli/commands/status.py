@@ -20,7 +20,8 @@ def status(run: str | None, **flags: Any) -> None:
       outhaul status
       outhaul status nightly --json
     """
-    from outhaul.console.run import counts_in, next_step, tasks_in, unfinished_files
+    from outhaul.console.failures import next_step, unfinished_files
+    from outhaul.console.run import counts_in, tasks_in
 
     with opened(flags) as (ledger, settings):
         found = ledger.find(run)

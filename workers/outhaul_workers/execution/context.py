@@ -126,7 +126,8 @@ class StepContext:
         note: str | None = None,
         proven: int = 1,
     ) -> Outcome:
-        return Outcome(
+        return Outcome.__new__(  # calling the class with keywords takes twice as long
+            Outcome,
             self.transfer.id,
             status,
             target_etag=written.etag,

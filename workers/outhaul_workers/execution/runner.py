@@ -183,7 +183,8 @@ class Attempt:
         """Run the job. The last report is `final`. Closing the generator stops every step at once."""
         variables = contextvars.copy_context()
         variables.run(progress.listener.set, self.shared.note_progress)
-        tasks = [asyncio.create_task(self._run(step), context=variables.copy()) for step in self._steps]
+        loop = asyncio.get_running_loop()
+        tasks = [loop.create_task(self._run(step), context=variables.copy()) for step in self._steps]
         try:
             while True:
                 with contextlib.suppress(TimeoutError):

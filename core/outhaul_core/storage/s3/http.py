@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from outhaul_core import progress
+from outhaul_core.pacer import Window
 from outhaul_core.storage.s3.config import Address, S3Config
 from outhaul_core.storage.s3.errors import BadReply, NoReply, Untrusted
 
@@ -326,7 +327,7 @@ class Pool:
 
     def __init__(self, limit: int | None = None) -> None:
         self.limit = limit or connection_limit()
-        self._turns = asyncio.Semaphore(self.limit)
+        self._turns = Window(self.limit)
         self._links: set[_Link] = set()
         self._connecting = 0
         self._idle: defaultdict[Dialer, dict[_Link, None]] = defaultdict(dict)  # the warmest last
@@ -342,7 +343,7 @@ class Pool:
         return self._dialers.setdefault((address.host, address.port, authorities), dialer)
 
     async def exchange(self, dialer: Dialer, request: HttpRequest, timeout_s: float) -> Reply:
-        await self._turns.acquire()
+        await self._turns.enter()
         idle = self._idle[dialer]
         link = stale = None
         try:
@@ -369,7 +370,7 @@ class Pool:
         finally:
             if link:
                 link.drop()
-            self._turns.release()
+            self._turns.leave()
 
     async def close(self) -> None:
         if self._timer:

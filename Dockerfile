@@ -5,7 +5,7 @@ ARG EXTRAS
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/outhaul \
- && /opt/outhaul/bin/pip install --no-cache-dir --constraint requirements.lock ".[${EXTRAS}]"
+ && /opt/outhaul/bin/pip install --no-cache-dir --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}"
 
 # conda-forge's s5cmd and MinIO are single static files. The installer stays behind in this stage.
 FROM build AS programs

@@ -107,3 +107,11 @@ def test_a_head_on_the_host_publishes_through_the_services(services, programs, c
         assert ran.code == 0 and "evicts nothing" in ran.out, ran.out
         monkeypatch.delenv("OUTHAUL_STORE_NAME")
         assert "--store-name" in cli("doctor", "s3://work/docs/", "s3://results/docs/").out
+
+
+@pytest.mark.parametrize(("extras", "wanted"), [("", "."), ("s3fs,azure", ".[s3fs,azure]")])
+def test_the_image_installs_with_or_without_extras(extras, wanted):
+    """pip rejects `.[]`."""
+    requirement = re.search(r'requirements\.lock (".*")', (CHECKOUT / "Dockerfile").read_text())[1]
+    expanded = subprocess.check_output(f"printf %s {requirement}", shell=True, env={"EXTRAS": extras})
+    assert expanded.decode() == wanted

@@ -20,7 +20,6 @@ from benchmarks.race import (
 )
 from benchmarks.standin.client import run_standin
 from benchmarks.tools import RCLONE, S5CMD, outhaul
-from outhaul_core.units import format_size
 
 MIB, GIB = 2**20, 2**30
 
@@ -69,7 +68,7 @@ def huge(options: Options) -> Result:
     with run_standin() as s3:
         s3.seed(SOURCE, {"huge.cram": size})
         runs = race(options, s3, [outhaul(), *RCLONE])  # s5cmd copies nothing over 5 GiB
-    return Result(f"one object of {format_size(size)}", runs, [speedup(runs, "rclone", 1.5, 3)])
+    return Result(f"one object of {size / GIB:.3g} GiB", runs, [speedup(runs, "rclone", 1.5, 3)])
 
 
 def again(options: Options) -> Result:
@@ -98,7 +97,7 @@ def throttled(options: Options) -> Result:
     ours, theirs = best(runs, "outhaul"), best(runs)
     checks = [
         Check("% of the limit", ours and 100 * files / ours.wall_s / limit, 85, 98),
-        Check("% of requests refused", ours and 100 * ours.refused_share, 10, at_most=True),
+        Check("% of requests throttled", ours and 100 * ours.refused_share, 10, at_most=True),
         Check("% of the limit, best peer", theirs and 100 * files / theirs.wall_s / limit),
     ]
     return Result(f"{files:,} files, target limited to {limit:,} writes a second", runs, checks)

@@ -22,7 +22,7 @@ from hypothesis import HealthCheck, settings
 from benchmarks.minio import run_minio
 from outhaul.cli import app
 from outhaul.demo import servers
-from outhaul_core.errors import warnings_to
+from outhaul_core.errors import Warnings, warnings_to
 from tests.support.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -113,6 +113,13 @@ def _no_stray_warnings():
 def warnings(_no_stray_warnings):
     """What the code under test has warned of, outside any run or command."""
     with warnings_to((told := []).append):
+        yield told
+
+
+@pytest.fixture
+def shown(_no_stray_warnings):
+    """The warnings that a user would see: through the listener that every run and command has."""
+    with warnings_to(Warnings((told := []).append)):
         yield told
 
 

@@ -194,7 +194,8 @@ class TaskFolderReader:
                 folder.measured |= parse_fusion_trace(content)
         if TRACE_FILE in entries:
             with _noting(folder, TRACE_FILE):
-                folder.measured |= parse_command_trace(self._whole(folder, entries, TRACE_FILE))
+                content = self.folders.read(f"{folder.url}/{TRACE_FILE}", LOG_END_BYTES)
+                folder.measured |= parse_command_trace(content)
         if META_FILE in entries:
             with _noting(folder, META_FILE):
                 folder.stored_meta = TaskMeta.model_validate_json(self._whole(folder, entries, META_FILE))

@@ -93,12 +93,12 @@ def test_settings_too_long_for_ecs_are_refused_before_the_submit(aws):
     assert not aws.fake.jobs
 
 
-def test_an_outage_ends_only_a_run_that_has_no_worker(aws, warnings):
+def test_an_outage_ends_only_a_run_that_has_no_worker(aws, shown):
     aws.fake.faults = {"submit_job": [429] * 99}
     scaler = Autoscaler(aws.open(), 2)
     for now_s in range(0, 900, 100):
         scaler.tick(Demand(10**8, live_workers=1), now_s)
-    assert set(warnings) == {"still trying: batch:SubmitJob failed: told to answer 429"}
+    assert shown == ["still trying: batch:SubmitJob failed: told to answer 429"]
     with pytest.raises(UnreachableError, match="429"):
         scaler.tick(Demand(10**8), 1000)
 

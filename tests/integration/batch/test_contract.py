@@ -133,19 +133,19 @@ def test_a_lookup_that_is_refused_leaves_the_records_alone(cloud, warnings):
     assert "told to answer 403" in warnings[0]
 
 
-def test_a_long_wait_is_reported_once_in_the_services_words_and_stopping_empties_the_queue(cloud, warnings):
+def test_a_long_wait_is_reported_once_in_the_services_words_and_stopping_empties_the_queue(cloud, shown):
     cloud.fake.has_capacity, cloud.fake.holdup = False, "quota of spot cores reached"
     fleet = cloud.open()
     scaler = Autoscaler(fleet, 4)
     for now_s in (0, 20, 200):
         scaler.tick(Demand(backlog=10**8), now_s)
-    assert (states(fleet), warnings) == (["queued"] * 4, [])
+    assert (states(fleet), shown) == (["queued"] * 4, [])
 
     for now_s in (400, 500):
         scaler.tick(Demand(backlog=10**8), now_s)
     scaler.close()
 
-    assert len(set(warnings)) == 1 and "quota of spot cores reached" in warnings[0]
+    assert len(shown) == 1 and "quota of spot cores reached" in shown[0]
     assert states(fleet) == ["done"] * 4
 
 

@@ -329,7 +329,7 @@ def test_callers_beyond_the_pools_limit_wait(wire, monkeypatch):
 
 
 @native_only
-def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch, warnings):
+def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch, shown):
     wire.store(GOOD)
     [(proxy, _)] = wire.closing
     address = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
@@ -337,5 +337,5 @@ def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch, warni
     stores = Stores(Connection(address))
     wire.closing.append((proxy, stores))
     wire.run(copy(stores.target("s3://bucket/")))
-    assert (stores.source("s3://work/").engine, len(set(warnings))) == ("boto3", 1)
+    assert (stores.source("s3://work/").engine, len(shown)) == ("boto3", 1)
     assert wire.heads[0].startswith(f"PUT {address}/bucket/b ")

@@ -109,11 +109,11 @@ def test_a_wrong_connection_is_refused_at_once(connection):
     assert caught.value.hint and "hunter2" not in str(caught.value)
 
 
-def test_what_the_native_engine_lacks_goes_to_boto3_with_one_warning(warnings):
+def test_what_the_native_engine_lacks_goes_to_boto3_with_one_warning(shown):
     stores = Stores(Connection(), "auto")
     chosen = [stores.source(f"s3://{bucket}/k") for bucket in ("plain", "a--az1--x-s3", "b--az1--x-s3")]
     assert [(store.engine, store.seeks) for store in chosen] == [("native", True), *[("boto3", False)] * 2]
-    assert len(set(warnings)) == 1
+    assert len(shown) == 1
 
 
 def test_only_one_store_copies_within_itself():

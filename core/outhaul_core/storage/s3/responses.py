@@ -223,9 +223,10 @@ def parse_date(text: str | None) -> datetime | None:
     from email.utils import parsedate_to_datetime
 
     try:
-        return parsedate_to_datetime(text or "").replace(tzinfo=UTC)
+        date = parsedate_to_datetime(text or "")
     except (ValueError, OverflowError):
         return None
+    return date if date.tzinfo == UTC else None
 
 
 def began(upload: Mapping[str, Any]) -> float:

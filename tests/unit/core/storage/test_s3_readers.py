@@ -161,3 +161,9 @@ def test_metadata_goes_to_aws_as_ascii_and_comes_back_as_it_was(value):
     known = {b"etag": b"e", b"content-length": b"1", b"last-modified": b"Fri, 02 Jan 2026 03:04:05 GMT"}
     reply = Reply(200, known | {b"x-amz-meta-a": sent.encode()}, b"")
     assert responses.object_info("s3://b/a", reply, is_aws=True).metadata == {"a": value}
+
+
+@pytest.mark.parametrize("zone", ["+0200", "EST", ""])
+def test_a_date_is_read_only_if_it_is_in_gmt(zone):
+    assert responses.parse_date("Sun, 06 Nov 1994 08:49:37 GMT").isoformat() == "1994-11-06T08:49:37+00:00"
+    assert responses.parse_date(f"Sun, 06 Nov 1994 08:49:37 {zone}") is None

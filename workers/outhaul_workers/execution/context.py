@@ -1,10 +1,8 @@
 """What a step works with: its two paced stores, its options, and what its job's steps share."""
 
-import asyncio
-import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Awaitable
 from typing import Literal, TypeVar
 
 from outhaul_core.errors import Fault, StoreError
@@ -12,36 +10,15 @@ from outhaul_core.jobs import Job, Outcome, Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.paced import Call, Pacers, Traffic
 from outhaul_core.storage.s3.errors import may_be_of_every_file
-from outhaul_core.storage.store import Entry, ObjectInfo, Properties, Written
+from outhaul_core.storage.store import ObjectInfo, Properties, Written
 from outhaul_core.storage.stores import Stores
+from outhaul_workers.execution.memory import MemoryLimit
 
 T = TypeVar("T")
-MEMORY_MIB = 256
 
 
 class HandedBack(Exception):
     """The worker is leaving, and starts no more requests."""
-
-
-class MemoryLimit:
-    """Bounds the bytes that a process holds while it streams between unlike stores."""
-
-    def __init__(self) -> None:
-        self._free_mib = asyncio.Semaphore(MEMORY_MIB)
-        self._turn = asyncio.Lock()
-
-    @contextlib.asynccontextmanager
-    async def holding(self, size: int) -> AsyncIterator[None]:
-        held_mib = 0
-        try:
-            async with self._turn:
-                while held_mib < min(1 + (size >> 20), MEMORY_MIB):
-                    await self._free_mib.acquire()
-                    held_mib += 1
-            yield
-        finally:
-            for _ in range(held_mib):
-                self._free_mib.release()
 
 
 class AttemptContext(Traffic):
@@ -115,10 +92,6 @@ class StepContext:
                 "resume publishes the version that is there now",
             )
         return info
-
-    async def read_source(self, offset: int, size: int) -> bytes:
-        planned = Entry(self.transfer.source, self.transfer.size, self.transfer.etag, modified="")
-        return await self.source.read(planned, offset, size) if size else b""
 
     def done(
         self,

@@ -23,7 +23,8 @@ from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.trace import TraceRecord
 from outhaul_workers.execution import steps
-from outhaul_workers.execution.context import AttemptContext, HandedBack, MemoryLimit, StepContext
+from outhaul_workers.execution.context import AttemptContext, HandedBack, StepContext
+from outhaul_workers.execution.memory import MemoryLimit
 from outhaul_workers.execution.meter import Meter
 
 MAX_STORE_VARIANTS = 64

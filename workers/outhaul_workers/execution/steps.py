@@ -27,7 +27,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_workers.execution import compare, properties
+from outhaul_workers.execution import compare, properties, streams
 from outhaul_workers.execution.context import StepContext
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ async def copy(step: StepContext) -> Outcome:
         return outcome
     is_inside = step.is_within_one_store and not (step.transfer.examine and compare.needs_an_upload(step))
     try:
-        return step.done(await (_copy_inside(step) if is_inside else _stream(step)))
+        return step.done(await (_copy_inside(step) if is_inside else streams.whole(step)))
     except StoreError as error:
         if error.fault not in _MAY_BE_THE_CONDITION:
             raise
@@ -136,18 +136,12 @@ async def _instead(step: StepContext, refusal: MustStream, other_way: Awaitable[
 
 async def _fill(step: StepContext, upload: Upload, part: Part) -> WrittenPart:
     if not step.is_within_one_store:
-        return await _stream_part(step, upload, part)
+        return await streams.one_part(step, upload, part)
     source, etag = step.transfer.source, step.transfer.etag
     try:
         return await step.ask(lambda store: store.copy_part(upload, part, source, etag))
     except MustStream as refusal:
-        return await _instead(step, refusal, _stream_part(step, upload, part))
-
-
-async def _stream_part(step: StepContext, upload: Upload, part: Part) -> WrittenPart:
-    async with step.shared.memory.holding(part.size):
-        data = await step.read_source(part.offset, part.size)
-        return await step.ask(lambda store: store.write_part(upload, part, data))
+        return await _instead(step, refusal, streams.one_part(step, upload, part))
 
 
 async def _copy_inside(step: StepContext) -> Written:
@@ -167,17 +161,7 @@ async def _copy_inside(step: StepContext) -> Written:
             lambda store: store.copy(transfer.source, transfer.etag, transfer.target, transfer.expect, wanted)
         )
     except MustStream as refusal:
-        return await _instead(step, refusal, _stream(step))
-
-
-async def _stream(step: StepContext) -> Written:
-    transfer = step.transfer
-    source = await step.planned_source()
-    wanted = await properties.wanted_for(step, source)
-    async with step.shared.memory.holding(transfer.size):
-        data = await step.read_source(0, transfer.size)
-        written = await step.target.write(transfer.target, data, transfer.expect, wanted)
-    return written._replace(source_version=source.version)
+        return await _instead(step, refusal, streams.whole(step))
 
 
 async def _link(step: StepContext) -> Written:

@@ -1,11 +1,14 @@
 """Run a whole command, and take its wall time, CPU time and peak memory."""
 
+import contextlib
 import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 # A child's peak memory starts from its parent's, so a bare interpreter starts the command and waits for it.
 _LAUNCHER = """
@@ -25,27 +28,39 @@ class Run:
     tool: str
     wall_s: float
     cpu_s: float  # with its children's
-    peak_mb: float  # of its largest process
+    peak_mb: float  # of its largest process, or of all together
     output: str
     problem: str = ""  # why the run does not count
     copies: int = 0
     refused_share: float = 0.0
 
 
-def measure(tool: str, command: Sequence[str], env: Mapping[str, str], folder: Path) -> Run:
-    figures = folder / "figures.json"
-    done = subprocess.run(
+def measure(
+    tool: str, command: Sequence[str], env: Mapping[str, str], folder: Path, whole_family: bool = False
+) -> Run:
+    """With `whole_family`, peak memory is of all its processes together, as seen ten times a second."""
+    figures, together_bytes = folder / "figures.json", 0
+    launcher = psutil.Popen(
         [sys.executable, "-I", "-S", "-c", _LAUNCHER, figures, *command],
         env=env,
         cwd=folder,
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
         errors="replace",
     )
-    last_words = done.stderr.strip().rpartition("\n")[2][:200]
-    if done.returncode:
+    while True:
+        try:
+            stdout, stderr = launcher.communicate(timeout=0.1 if whole_family else None)
+            break
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                held = sum(child.memory_info().rss for child in launcher.children(recursive=True))
+                together_bytes = max(together_bytes, held)
+    last_words = stderr.strip().rpartition("\n")[2][:200]
+    if launcher.returncode:
         return Run(tool, 0, 0, 0, "", f"did not start: {last_words}")
     code, wall_s, cpu_s, maxrss = json.loads(figures.read_text())
     problem = f"exit {code}: {last_words}" if code else ""
-    return Run(tool, wall_s, cpu_s, maxrss * _MAXRSS_UNIT_BYTES / 1e6, done.stdout, problem)
+    return Run(tool, wall_s, cpu_s, max(maxrss * _MAXRSS_UNIT_BYTES, together_bytes) / 1e6, stdout, problem)

@@ -43,6 +43,21 @@ def s5cmd(workers: int, verb: str = "cp") -> Tool:
     return Tool(f"s5cmd, {workers:,} workers", command)
 
 
+def s5cmd_in_parts(parts_at_once: int, part_mib: int) -> Tool:
+    def command(source: str, target: str, endpoint: str | None) -> list[str]:
+        *start, sources, target = s5cmd(256).command(source, target, endpoint)
+        return [*start, "--concurrency", str(parts_at_once), "--part-size", str(part_mib), sources, target]
+
+    return Tool(f"s5cmd, {parts_at_once} parts of {part_mib} MiB at once", command)
+
+
+def local_rclone(transfers: int) -> Tool:
+    def command(source: str, target: str, _: str | None) -> list[str]:
+        return [program("rclone"), "copy", "--config", os.devnull, f"--transfers={transfers}", source, target]
+
+    return Tool(f"rclone, {transfers} files at once", command)
+
+
 def rclone(parts_at_once: int) -> Tool:
     def command(source: str, target: str, endpoint: str | None) -> list[str]:
         remote = ["--config", os.devnull, "--s3-env-auth", "--s3-provider", "Other" if endpoint else "AWS"]

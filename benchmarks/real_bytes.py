@@ -1,4 +1,4 @@
-"""Real bytes between this machine's disk and MinIO, or another folder. boto3 and hashlib check each result."""
+"""Real bytes between this machine's disk and MinIO, or another folder. boto3 and hashlib check them."""
 
 import hashlib
 import os

@@ -9,6 +9,11 @@ from outhaul_core.jobs import AttemptId, Job, Report
 JOBS_PER_WORKER = 8
 
 
+def is_trailing(unfinished: int, steps: int) -> bool:
+    """Whether so little is left of a job that another should have its place."""
+    return 8 * unfinished <= steps
+
+
 class Capacity(NamedTuple):
     workers: int
     jobs: int  # how many attempts to keep out at once

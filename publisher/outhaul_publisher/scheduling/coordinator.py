@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from outhaul_core import urls
-from outhaul_core.executor import Capacity, Event, Lost, Refused
+from outhaul_core.executor import Capacity, Event, Lost, Refused, is_trailing
 from outhaul_core.jobs import (
     AttemptId,
     Completion,
@@ -47,6 +47,7 @@ SPLIT_INTO = 8
 ALONE_AFTER = 3
 PAUSE_AFTER_REFUSAL_S = 0.5
 CUT_OFF_AFTER_S = 5  # how long a job waits on one worker's way to the store, if there is another worker
+TRAILING_TO_A_PLACE = 16  # so many jobs with only a few slow steps left count as one
 RATE_FOR_A_JOB = 250  # under --max-rate, one job is kept out for each so many requests a second
 
 _KEEPS_BEING_ABORTED = "its upload keeps being aborted or altered; check lifecycle rules, then resume"
@@ -85,6 +86,7 @@ class _Job:
     answered: int = 0
     claimed_s: float | None = None
     progress_s: float = math.inf
+    is_trailing: bool = False
 
 
 class Coordinator:
@@ -237,8 +239,10 @@ class Coordinator:
             elif job.stalls == 1:
                 self._early_stop.note_catching_up(now_s)
         self._early_stop.waiting_on = report.waiting_on or self._early_stop.waiting_on
-        if report.final:
+        if not job.is_trailing and (report.final or is_trailing(len(job.unfinished), job.size)):
+            job.is_trailing = True
             self._waiting[job.kind].note_duration(job.size, now_s - job.claimed_s)
+        if report.final:
             instructions += self._end(report.attempt, now_s)
         return instructions
 
@@ -360,7 +364,8 @@ class Coordinator:
     def _room(self) -> int:
         """How many more jobs may be out."""
         if not (max_rate := self._rules.max_rate):
-            return self._most_out - len(self._out)
+            trailing = sum(job.is_trailing for job in self._out.values())
+            return self._most_out - len(self._out) + trailing - trailing // TRAILING_TO_A_PLACE
         # Jobs that left when there were fewer workers hold larger shares of the rate.
         share_left = 1 - sum(job.requests_per_s for job in self._out.values()) / max_rate
         return min(self._most_out - len(self._out), math.floor(share_left * self._most_out + 1e-9))

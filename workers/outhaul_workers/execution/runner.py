@@ -14,7 +14,7 @@ from pathlib import PurePath
 
 from outhaul_core import jobs, progress, urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, warn, warnings_to
-from outhaul_core.executor import Listener, Lost, Refused
+from outhaul_core.executor import Listener, Lost, Refused, is_trailing
 from outhaul_core.jobs import AttemptId, Job, Opened, Outcome, Report, Result, Step, Terms
 from outhaul_core.storage.lacks import Lack
 from outhaul_core.storage.paced import Pacers
@@ -187,6 +187,7 @@ class Attempt:
         self._report = self._blank_report()
         self._undelivered: list[Opened] = []
         self._changed = asyncio.Event()
+        self.trails = asyncio.get_running_loop().create_future()  # done once only a few steps are left
         self._leave_by_s = 0.0
         self._failed = self._retries = 0
         self._lacks: set[Lack] = set()
@@ -285,6 +286,8 @@ class Attempt:
         else:
             self._report.gone.append(result)
         self._unfinished -= 1
+        if is_trailing(self._unfinished, len(self._steps)) and not self.trails.done():
+            self.trails.set_result(None)
         if not self._unfinished:
             self._changed.set()
 

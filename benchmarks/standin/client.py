@@ -90,6 +90,7 @@ class Stats:
     by_status: Counter[int]
     in_flight: int  # now, queued and stalled requests included
     stalled: int
+    held: int  # in the tail
     connections: int
     peak_in_flight: int
     peak_by_access_key: dict[str, int]  # served at once, so never above `slots`
@@ -127,6 +128,9 @@ class StandIn(S3Server):
         list_s=0.1              a listing page
         write_s=0.05            a write, which lands when its wait ends
         copy_bytes_per_s=100e6  each copy request's speed, on top of `write_s`
+        tail_share=0            the share of requests that take `tail_s` longer, half of them after landing
+        tail_s=10               which `latency_scale` leaves alone
+        prefix_writes_per_s=None, prefix_reads_per_s=None   what each bucket's top folders take; then 503
         slots=None              requests served at once for each access key; the rest queue
         page_entries=1000       the longest page of any listing
         clock_skew_s=0          the server's clock is this far ahead; past 15 minutes it refuses requests

@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.standin import content, seeding
 from benchmarks.standin.buckets import Bucket, Stored, timestamp
 from benchmarks.standin.connection import Connection
-from benchmarks.standin.faults import Fault, WriteLimit
+from benchmarks.standin.faults import Fault, TokenBucket
 from benchmarks.standin.messages import Reply, Request, S3Error
 from benchmarks.standin.service import Service, Tally
 
@@ -106,7 +106,7 @@ class Server:
         if per_second is None:
             self.service.write_limits.pop((bucket.name, prefix), None)
         else:
-            limit = WriteLimit(per_second, burst or max(1, per_second / 10))
+            limit = TokenBucket(per_second, burst or max(1, per_second / 10))
             self.service.write_limits[bucket.name, prefix] = limit
 
     def do_seed(self, where: str, objects: dict[str, int | str], age_s: float, **options: Any) -> None:
@@ -197,6 +197,7 @@ class Server:
             "answered": [[*labels, number] for labels, number in tally.answered.items()],
             "in_flight": self.service.in_flight,
             "stalled": len(self.service.stalled),
+            "held": tally.held,
             "connections": len(self._connections),
             "peak_in_flight": tally.peak_in_flight,
             "peak_by_access_key": tally.peak_by_access_key,

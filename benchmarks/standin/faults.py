@@ -1,4 +1,4 @@
-"""Rules that make chosen requests fail, and the limit on a prefix's write rate."""
+"""Rules that make chosen requests fail, and the limit on a prefix's rate."""
 
 import random
 import re
@@ -88,9 +88,7 @@ class Fault:
         return S3Error(code, self.message, self.status)
 
 
-class WriteLimit:
-    """A token bucket."""
-
+class TokenBucket:
     def __init__(self, per_second: float, burst: float) -> None:
         self._per_second = per_second
         self._burst = self._tokens = burst

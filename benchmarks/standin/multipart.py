@@ -53,18 +53,23 @@ def _add_part(
     if upload.algorithm and not sent:
         checksum = Checksum(upload.algorithm, content.checksum(upload.algorithm, extents))
     etag = rules.etag_under(upload.traits, content.identity(extents))
-    upload.parts[number] = Stored(content.size_of(extents), etag, extents, account.now(), checksum=checksum)
+    upload.parts[number] = Stored(
+        content.size_of(extents), etag, extents, account.now(), traits=upload.traits, checksum=checksum
+    )
     return upload.parts[number]
 
 
 def upload_part(account: Account, bucket: Bucket, request: Request) -> Reply:
     part = _add_part(account, bucket, request, (request.body,), rules.verified_checksum(request))
-    return Reply(200, f'ETag: "{part.etag}"\r\n{rules.checksum_header(part.checksum)}')
+    return Reply(
+        200, f'ETag: "{part.etag}"\r\n{rules.checksum_header(part.checksum)}{rules.storage_headers(part)}'
+    )
 
 
 def upload_part_copy(account: Account, bucket: Bucket, request: Request) -> Reply:
     part = _add_part(account, bucket, request, content.cut(request.source.content, *request.source_range))
-    return document("CopyPartResult", _describe(part), source_version_header(request.source))
+    headers = source_version_header(request.source) + rules.storage_headers(part)
+    return document("CopyPartResult", _describe(part), headers)
 
 
 def _describe(part: Stored) -> str:

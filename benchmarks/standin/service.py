@@ -2,6 +2,7 @@
 
 import asyncio
 import calendar
+import random
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from functools import partial
 from benchmarks.standin import listing, multipart, objects, rules
 from benchmarks.standin.buckets import Account, Bucket
 from benchmarks.standin.connection import Connection
-from benchmarks.standin.faults import Fault, WriteLimit
+from benchmarks.standin.faults import Fault, TokenBucket
 from benchmarks.standin.messages import COPIES, PROLOG, WRITES, XML_TYPE, Reply, Request, S3Error
 
 MAX_SKEW_S = 15 * 60
@@ -52,6 +53,10 @@ class Settings:
     list_s: float = 0.1
     write_s: float = 0.05
     copy_bytes_per_s: float = 100e6
+    tail_share: float = 0.0
+    tail_s: float = 10.0
+    prefix_writes_per_s: float | None = None
+    prefix_reads_per_s: float | None = None
     slots: int | None = None
     log: bool = False
 
@@ -60,6 +65,7 @@ class Settings:
 class Tally:
     arrived: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # operation, access key, bucket
     answered: Counter[tuple[str, str, str, int]] = field(default_factory=Counter)  # and status
+    held: int = 0
     peak_in_flight: int = 0
     peak_by_access_key: Counter[str] = field(default_factory=Counter)
     log: list[dict[str, object]] = field(default_factory=list)
@@ -72,7 +78,9 @@ class Service:
         self.settings = Settings()
         self.tally = Tally()
         self.faults: dict[int, Fault] = {}
-        self.write_limits: dict[tuple[str, str], WriteLimit] = {}  # by bucket and prefix
+        self.write_limits: dict[tuple[str, str], TokenBucket] = {}  # by bucket and prefix
+        self._prefix_limits: dict[tuple[str, str, float], TokenBucket] = {}
+        self._chance = random.Random(0)
         self.stalled: list[tuple[Connection, Request, Callable[[], None]]] = []
         self.in_flight = 0
         self._serving: Counter[str] = Counter()
@@ -111,6 +119,9 @@ class Service:
             self._later(self._refusal_s(), self._answer, connection, request, error.reply(), fault)
             return
         delay_s = self._latency_s(request)
+        if self.settings.tail_share and not fault and self._chance.random() < self.settings.tail_share:
+            self.tally.held += 1
+            fault = Fault("delay", seconds=self.settings.tail_s, landed=self._chance.random() < 0.5)
         if fault and not fault.landed:
             delay_s, fault = delay_s + fault.seconds, None
         elif fault and fault.kind == "replace_source" and request.source_key:
@@ -129,12 +140,22 @@ class Service:
         if bucket.options.region and request.operation != "GetBucketLocation":
             _check_region(bucket, request)
         rules.check_access(request, bucket, "x-amz-expected-bucket-owner")
-        if self.write_limits and request.operation in WRITES:
-            for (name, prefix), limit in self.write_limits.items():
-                if name == bucket.name and request.key.startswith(prefix) and not limit.admits():
-                    raise S3Error("SlowDown", "Please reduce your request rate.")
+        if not self._is_within_limits(request):
+            raise S3Error("SlowDown", "Please reduce your request rate.")
         if request.operation in COPIES:
             objects.open_source(account, request)
+
+    def _is_within_limits(self, request: Request) -> bool:
+        is_write = request.operation in WRITES
+        for (bucket, prefix), limit in self.write_limits.items() if is_write else ():
+            if bucket == request.bucket and request.key.startswith(prefix) and not limit.admits():
+                return False
+        if not (rate := self.settings.prefix_writes_per_s if is_write else self.settings.prefix_reads_per_s):
+            return True
+        key = request.key or request.query.get("prefix", "")
+        if (where := (request.bucket, key[: key.find("/") + 1], rate)) not in self._prefix_limits:
+            self._prefix_limits[where] = TokenBucket(rate, burst=rate)
+        return self._prefix_limits[where].admits()
 
     def _check_clock(self, request: Request) -> None:
         try:

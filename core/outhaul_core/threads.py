@@ -8,10 +8,11 @@ import asyncio
 import contextvars
 import queue
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import closing
-from functools import partial
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from outhaul_core import progress
@@ -19,70 +20,150 @@ from outhaul_core import progress
 T = TypeVar("T")
 
 ABANDON_AFTER_S = 5
-_cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("cancelled")
+REVIEW_EVERY_S = 0.005
+LONG_CALL_S = 0.0003  # it is spent mostly outside Python, so others can run beside it
+BUSY_SHARE = 0.75  # of one core
+_this_thread = threading.local()
+
+
+@dataclass(slots=True, eq=False)
+class _ThreadCall:
+    answer: asyncio.Future[Any]  # once this is cancelled, the call is to give up
+    context: contextvars.Context
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    has_begun: bool = False
+    has_ended: bool = False
+    ending: asyncio.Future[None] | None = None  # for a cancelled caller to wait on
 
 
 class Threads:
-    def __init__(self, count: int, name: str) -> None:
-        self._most, self._name = count, f"outhaul-{name}"
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
-        self._started = 0
-        self._is_closed = False
+    """Up to `most` calls at once, begun in order, for one event loop at a time.
+
+    Threads that make quick system calls mostly hand the GIL to and fro. So with a `least`, more than that
+    many work only while calls are found to wait, as on a network file system, or to be long.
+    """
+
+    def __init__(self, most: int, name: str, least: int | None = None) -> None:
+        self._most, self._least, self._name = most, least or most, f"outhaul-{name}"
+        self._calls: deque[_ThreadCall] = deque()
+        self._ended: deque[tuple[_ThreadCall, Any, BaseException | None]] = deque()
+        self._turns: queue.SimpleQueue[bool] = queue.SimpleQueue()  # each wakes a thread, or ends one
+        self._lock = threading.Lock()
+        self._wanted = self._least
+        self._started = self._awake = self._answered = 0
+        self._is_under_review = self._is_closed = False
 
     def start(self, call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         """If the future is cancelled, a call that has begun is left behind."""
-        return asyncio.wrap_future(self._queue(contextvars.copy_context().run, call, *arguments))
+        return self._queue(call, arguments).answer
 
     async def run(self, call: Callable[..., T], *arguments: Any) -> T:
         """The result of `call`. If cancelled, it waits a while for the call to end, and to clear up.
 
         A call that outlasts that wait is left behind, and ends at its next `checkpoint`.
         """
-        context, cancelled = contextvars.copy_context(), threading.Event()
-        context.run(_cancelled.set, cancelled)
-        queued: Future[T] = self._queue(context.run, call, *arguments)
-        result = asyncio.wrap_future(queued)
+        queued = self._queue(call, arguments)
         try:
-            return await asyncio.shield(result)
+            result: T = await queued.answer
         except asyncio.CancelledError:
-            cancelled.set()
-            queued.cancel()
-            await asyncio.wait([result], timeout=ABANDON_AFTER_S)
+            if queued.has_begun and not queued.has_ended:
+                queued.ending = asyncio.Future()
+                await wait_a_while(queued.ending)
             raise
-        finally:
-            result.cancel()  # nobody is left to hear of its error
+        return result
 
     def close(self) -> None:
         self._is_closed = True
         for _ in range(self._started):
-            self._calls.put(None)
+            self._turns.put(False)
 
-    def _queue(self, call: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def _queue(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> _ThreadCall:
         if self._is_closed:
             raise RuntimeError("the store is closed")
-        queued = Future[Any]()
-        self._calls.put((queued, partial(call, *arguments)))
-        if not self._idle.acquire(blocking=False) and self._started < self._most:
+        answer = asyncio.get_running_loop().create_future()
+        self._calls.append(call := _ThreadCall(answer, contextvars.copy_context(), function, arguments))
+        if not self._wake_one() and not self._is_under_review and self._least < self._most:
+            self._review_soon()
+        return call
+
+    def _wake_one(self) -> bool:
+        with self._lock:
+            if self._awake >= self._wanted:
+                return False
+            self._awake += 1
+            is_new = self._awake > self._started
+        if is_new:
             self._started += 1
             threading.Thread(target=self._work, name=self._name, daemon=True).start()
-        return queued
+        self._turns.put(True)
+        return True
+
+    def _review_soon(self) -> None:
+        self._is_under_review = True
+        since = time.monotonic(), time.process_time(), time.thread_time(), self._answered
+        asyncio.get_running_loop().call_later(REVIEW_EVERY_S, self._review, *since)
+
+    def _review(self, since_s: float, since_cpu_s: float, since_loop_s: float, answered: int) -> None:
+        """While calls queue: pass on the results so far, and choose how many threads work."""
+        self._is_under_review = False
+        self._answer()
+        if not self._calls or self._is_closed:
+            return
+        passed_s = time.monotonic() - since_s
+        is_idle = time.process_time() - since_cpu_s < BUSY_SHARE * passed_s
+        left_by_loop_s = passed_s - (time.thread_time() - since_loop_s)
+        if is_idle or left_by_loop_s > LONG_CALL_S * (self._answered - answered + 3):
+            self._wanted = min(self._most, 2 * max(self._wanted, self._awake))
+        else:
+            self._wanted = max(self._least, self._wanted - 1)
+        for _ in range(len(self._calls)):
+            if not self._wake_one():
+                break
+        self._review_soon()
+
+    def _answer(self) -> None:
+        while self._ended:
+            call, result, error = self._ended.popleft()
+            call.has_ended = True
+            self._answered += 1
+            if call.ending:
+                call.ending.set_result(None)
+            elif call.answer.cancelled():
+                continue
+            elif error:
+                call.answer.set_exception(error)
+            else:
+                call.answer.set_result(result)
 
     def _work(self) -> None:
-        while self._make_next_call():
-            self._idle.release()
+        while self._turns.get():
+            while self._make_next_call():
+                pass
 
     def _make_next_call(self) -> bool:
         """Apart from the loop, so that an idle thread keeps no call's bytes alive."""
-        if not (taken := self._calls.get()):
-            return False
-        queued, call = taken
-        if queued.set_running_or_notify_cancel():
-            try:
-                queued.set_result(call())
-            except BaseException as error:
-                queued.set_exception(error)
+        with self._lock:
+            if not self._calls or self._awake > self._wanted:
+                self._awake -= 1
+                return False
+            call = self._calls.popleft()
+        call.has_begun, _this_thread.answer = True, call.answer
+        try:
+            pause(0)
+            self._ended.append((call, call.context.run(call.function, *call.arguments), None))
+        except BaseException as error:
+            self._ended.append((call, None, error))
+        _this_thread.answer = None
+        if not (self._calls and self._is_under_review):
+            with suppress(RuntimeError):  # the loop has closed
+                call.answer.get_loop().call_soon_threadsafe(self._answer)
         return True
+
+
+async def wait_a_while(clearing_up: asyncio.Future[Any]) -> None:
+    """For a caller that is cancelled, and must not hang on a dead mount."""
+    await asyncio.wait([clearing_up], timeout=ABANDON_AFTER_S)
 
 
 def in_thread(call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
@@ -92,12 +173,16 @@ def in_thread(call: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
 
 
 def checkpoint() -> None:
-    """Inside `Threads.run`, after each stretch of work: count it as progress, or give up if cancelled."""
+    """Inside a call, after each stretch of work: count it as progress, or give up if cancelled."""
     pause(0)
     progress.note()
 
 
 def pause(wait_s: float) -> None:
-    """Inside `Threads.run`: wait, and give up if the caller is cancelled meanwhile."""
-    if _cancelled.get().wait(wait_s):
-        raise asyncio.CancelledError
+    """Inside a call: wait, and give up if the caller is cancelled meanwhile."""
+    while not _this_thread.answer.cancelled():
+        if wait_s <= 0:
+            return
+        time.sleep(min(wait_s, 0.05))
+        wait_s -= 0.05
+    raise asyncio.CancelledError

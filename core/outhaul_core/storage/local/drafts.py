@@ -2,21 +2,89 @@
 
 import errno
 import hashlib
+import itertools
 import os
 import re
-import secrets
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from outhaul_core import urls
+from outhaul_core.storage.local import syncs
+from outhaul_core.storage.local.syncs import where_supported as where_supported
 from outhaul_core.storage.local.versions import changed, etag_of, not_a_file, status_of
 from outhaul_core.storage.store import ABSENT, ANYTHING
 
+T = TypeVar("T")
+
 # A digest of the target's name, which may itself be too long to extend; the epoch millisecond; a random part.
 DRAFT_NAME = re.compile(r"\.outhaul-([0-9a-f]{16})-([0-9a-f]{12})-[0-9a-f]{12}\.tmp")
-_UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.ENOLCK)
+_NO_FOLDER = "a file or a broken link is where a folder above it should be"
+_numbers = itertools.count()
+
+
+class Draft:
+    """One that is made whole in a single call, by `create` or `create_link`, and left to a `Placer`."""
+
+    __slots__ = ("descriptor", "device", "expect", "is_whole", "number", "path", "target")
+
+    def __init__(self, target: str, expect: str) -> None:
+        self.target, self.expect = target, expect
+        self.path = ""
+        self.descriptor: int | None = None  # open until it is synced, or a failed write may go unheard
+        self.device = self.number = 0
+        self.is_whole = False
+
+    def create(self, mode: int | None = None) -> int:
+        """Its descriptor. Without a `mode`, the umask decides."""
+        flags, bits = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode
+        self.descriptor = descriptor = self._make(lambda path: os.open(path, flags, bits))
+        self.number = next(_numbers)
+        status = os.fstat(descriptor)
+        self.device = status.st_dev
+        if mode is not None and mode != status.st_mode & 0o777:
+            with where_supported():
+                os.fchmod(descriptor, mode)
+        return descriptor
+
+    def create_link(self, make: Callable[[str], None]) -> None:
+        self._make(make)
+        self.device = os.lstat(self.path).st_dev
+
+    def sync(self, how: Callable[[int], T]) -> T:
+        assert self.descriptor is not None
+        return how(self.descriptor)
+
+    def take_place(self) -> str:
+        """The target's ETag."""
+        try:
+            self._close()
+            return _rename(self.path, self.target, self.expect)
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        try:
+            self._close()
+        finally:
+            if self.path:
+                discard(self.path)
+
+    def _close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _make(self, make: Callable[[str], T]) -> T:
+        folder = urls.folder(self.target)
+        self.path = folder + new_name(self.target)
+        try:
+            return make(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            make_folder(folder)
+            return make(self.path)
 
 
 def name_prefix(target: str) -> str:
@@ -25,7 +93,7 @@ def name_prefix(target: str) -> str:
 
 
 def new_name(target: str) -> str:
-    return f"{name_prefix(target)}{time.time_ns() // 10**6:012x}-{secrets.token_hex(6)}.tmp"
+    return f"{name_prefix(target)}{time.time_ns() // 10**6:012x}-{os.urandom(6).hex()}.tmp"
 
 
 def is_draft_of(target: str, name: str, since: float = 0) -> bool:
@@ -41,22 +109,27 @@ def names_in(folder: str) -> list[str]:
 
 def prepare(target: str, expect: str) -> str:
     """The path for a new draft, once its folder exists and nothing forbids the write."""
-    _require_expected(target, expect)
+    require_expected(target, status_of(target), expect)
     make_folder(folder := urls.folder(target))
     return folder + new_name(target)
 
 
 def make_folder(folder: str) -> None:
     """With those above it. `os.makedirs` calls itself for each, and so fails in a deep tree."""
-    absent = []
-    while not os.path.isdir(folder):
-        absent.append(folder.rstrip("/"))
-        folder = os.path.dirname(absent[-1])
-    for path in reversed(absent):
-        with suppress(FileExistsError):
-            os.mkdir(path)
-        if not os.path.isdir(path):
-            raise OSError(errno.ENOTDIR, "a file or a broken link is where a folder above it should be")
+    absent = [folder.rstrip("/") or "/"]
+    while absent:
+        try:
+            os.mkdir(absent[-1])
+        except OSError as error:
+            above = os.path.dirname(absent[-1])
+            if error.errno == errno.ENOENT and not os.path.isdir(above):
+                absent.append(above)
+                continue
+            if not os.path.isdir(absent[-1]):
+                if error.errno not in (errno.EEXIST, errno.ENOTDIR):
+                    raise
+                raise OSError(errno.ENOTDIR, _NO_FOLDER) from None
+        absent.pop()
 
 
 @contextmanager
@@ -74,54 +147,49 @@ def discard(draft: str) -> None:
         os.unlink(draft)
 
 
-def seal(descriptor: int, modified_ns: int | None) -> None:
-    """Date a draft, and get its bytes onto the disk."""
+def date(descriptor: int, modified_ns: int | None) -> None:
     # The kernel's file clock is coarse and inodes are reused, so two quick writes could share an ETag.
     now_ns = time.time_ns()
     with where_supported():
         os.utime(descriptor, ns=(now_ns, now_ns if modified_ns is None else modified_ns))
-    os.fsync(descriptor)
+
+
+def seal(descriptor: int, modified_ns: int | None) -> None:
+    """Date a draft that no `Placer` will take, and get its bytes onto the disk."""
+    date(descriptor, modified_ns)
+    syncs.flush(descriptor)
 
 
 def place(draft: str, target: str, expect: str) -> str:
-    """Give `draft` the target's name, and return its ETag. The caller discards the old name."""
-    etag = etag_of(os.lstat(draft))
-    if expect != ABSENT or not _link_if_absent(draft, target):
-        _require_expected(target, expect)
-        os.replace(draft, target)
-    # A move deletes the source next, so the name must outlast a power cut. A drop folder cannot be opened.
-    with where_supported(), suppress(PermissionError):
-        folder = os.open(urls.folder(target), os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    """Give a sealed draft the target's name for good. Returns its ETag. The caller discards the old name."""
+    etag = _rename(draft, target, expect)
+    syncs.sync_names([target])
     return etag
 
 
-@contextmanager
-def where_supported() -> Iterator[None]:
-    """Pass over a call that this file system does not offer, as FAT, SMB and many FUSE mounts do not."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _UNSUPPORTED:
-            raise
+def _rename(draft: str, target: str, expect: str) -> str:
+    etag = etag_of(os.lstat(draft))
+    if expect != ABSENT or not _link_if_absent(draft, target):
+        require_expected(target, status_of(target), expect)
+        os.replace(draft, target)
+    return etag
 
 
 def _link_if_absent(draft: str, target: str) -> bool:
     """Unlike a rename, a link never replaces. False where there are no hard links."""
     try:
-        with where_supported():
-            os.link(draft, target, follow_symlinks=False)
-            return True
+        os.link(draft, target, follow_symlinks=False)
     except FileExistsError:
         raise changed(target) from None
-    return False
+    except OSError as error:
+        if syncs.is_unsupported(error):
+            return False
+        raise
+    return True
 
 
-def _require_expected(target: str, expect: str) -> None:
-    status = status_of(target)
+def require_expected(target: str, status: os.stat_result | None, expect: str) -> None:
+    """Raises unless what is at `target`, by its `status`, may be replaced."""
     if target.endswith("/") or (status and stat.S_ISDIR(status.st_mode)):
         raise OSError(errno.EISDIR, "the target is a folder")
     if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):

@@ -39,8 +39,12 @@ def sorted_faults(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        number = error.errno or 0
-        fault, hint = _MEANINGS.get(number, (Fault.PERMANENT, ""))
-        code = errno.errorcode.get(number, "OSError")
-        cause = (error.strerror or str(error)).lower()
-        raise StoreError(fault, code, f"cannot {action}: {cause} ({code})", hint) from error
+        raise as_store_error(action, error) from error
+
+
+def as_store_error(action: str, error: OSError) -> StoreError:
+    number = error.errno or 0
+    fault, hint = _MEANINGS.get(number, (Fault.PERMANENT, ""))
+    code = errno.errorcode.get(number, "OSError")
+    cause = (error.strerror or str(error)).lower()
+    return StoreError(fault, code, f"cannot {action}: {cause} ({code})", hint)

@@ -5,13 +5,16 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts, uploads
-from outhaul_core.storage.local.errors import sorted_faults
+from outhaul_core.storage.local.drafts import Draft
+from outhaul_core.storage.local.errors import as_store_error, sorted_faults
+from outhaul_core.storage.local.placer import Placer
 from outhaul_core.storage.local.versions import (
     are_one_file,
     changed,
@@ -23,6 +26,7 @@ from outhaul_core.storage.local.versions import (
     status_of,
 )
 from outhaul_core.storage.local.walk import Walk, entries_under
+from outhaul_core.storage.s3.http import connection_limit
 from outhaul_core.storage.store import (
     Entry,
     ObjectInfo,
@@ -34,7 +38,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_core.threads import Threads, checkpoint
+from outhaul_core.threads import Threads, checkpoint, wait_a_while
 
 T = TypeVar("T")
 
@@ -42,14 +46,19 @@ T = TypeVar("T")
 _KERNEL_CHUNK_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 20
 _CHUNKS_TO_A_SYNC = 8
+_SYNCED_ALONE_BYTES = 1 << 20  # a batch of small files would wait for it
+_THREADS = 32
 
 
 class FileSystemStore(Store):
     engine = "local"
-    max_requests = 32
 
     def __init__(self) -> None:
-        self._threads = Threads(self.max_requests, self.engine)
+        # Enough to fill batches. Each may hold a file open, so they get a part of what S3 leaves.
+        self.max_requests = max(1, connection_limit() // 2)
+        # Apart, so that neither a look nor a finished draft queues behind long copies.
+        self._looks, self._threads, self._placing = (Threads(_THREADS, self.engine, 1) for _ in range(3))
+        self._placer = Placer(self._placing)
         self._next_scans: dict[str, asyncio.Task[Sequence[str]]] = {}
         self._scanning = asyncio.Lock()
 
@@ -58,10 +67,13 @@ class FileSystemStore(Store):
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
         walk = token if isinstance(token, Walk) else Walk(entries_under(prefix))
-        return await self._threads.run(walk.page)
+        return await self._looks.run(walk.page)
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        status = await self._run(f"look at {url}", status_of, url)
+        try:
+            status = await self._looks.run(status_of, url)
+        except OSError as error:
+            raise as_store_error(f"look at {url}", error) from error
         return ObjectInfo(entry_of(url, status)) if status and not stat.S_ISDIR(status.st_mode) else None
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
@@ -69,15 +81,16 @@ class FileSystemStore(Store):
         return await self._run(f"read {url}", _read, url, etag, offset, size)
 
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
-        return await self._run(f"write {url}", _write, url, data, expect, properties)
+        return await self._publish(f"write {url}", Draft(url, expect), _write, data, properties)
 
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
-        digest = Digest(properties.checksum_algorithm)
-        return await self._run(f"copy {source} to {target}", _copy, source, etag, target, expect, digest)
+        draft, digest = Draft(target, expect), Digest(properties.checksum_algorithm)
+        return await self._publish(f"copy {source} to {target}", draft, _copy, source, etag, digest)
 
     async def link(self, source: str, etag: str, target: str, expect: str, mode: str) -> Written:
         """Publish in publishDir's mode link, symlink, rellink or copyNoFollow, in one step."""
-        return await self._run(f"link {target} to {source}", _link, source, etag, target, expect, mode)
+        draft = Draft(target, expect)
+        return await self._publish(f"link {target} to {source}", draft, _link, source, etag, mode)
 
     async def open_upload(self, url: str, properties: Properties) -> Upload:
         algorithm = Digest(properties.checksum_algorithm).algorithm
@@ -109,7 +122,8 @@ class FileSystemStore(Store):
         return await self._threads.run(_delete, entries)
 
     async def close(self) -> None:
-        self._threads.close()
+        for threads in self._looks, self._threads, self._placing:
+            threads.close()
 
     async def _scan(self, folder: str) -> Sequence[str]:
         async with self._scanning:
@@ -117,56 +131,100 @@ class FileSystemStore(Store):
             return await self._run(f"list {folder}", drafts.names_in, folder)
 
     async def _run(self, action: str, call: Callable[..., T], *arguments: Any) -> T:
-        with sorted_faults(action):
+        try:
             return await self._threads.run(call, *arguments)
+        except OSError as error:
+            raise as_store_error(action, error) from error
+
+    async def _publish(
+        self, action: str, draft: Draft, fill: Callable[..., str | None], *arguments: Any
+    ) -> Written:
+        """`fill` makes the draft, and returns its checksum."""
+        try:
+            try:
+                checksum = await self._threads.run(_fill, draft, fill, arguments)
+            except asyncio.CancelledError:
+                if draft.is_whole:
+                    await wait_a_while(self._placing.start(draft.discard))
+                raise
+            return Written(await self._placer.place(draft), None, None, checksum)
+        except OSError as error:
+            raise as_store_error(action, error) from error
 
 
 def _read(path: str, etag: str, offset: int, size: int) -> bytes:
-    if stat.S_ISLNK(require_version(path, etag).st_mode):
+    if stat.S_ISLNK((status := require_version(path, etag)).st_mode):
         data = os.readlink(os.fsencode(path))[offset : offset + size]
         require_version(path, etag)
     else:
-        with open_version(path, etag) as descriptor, open(descriptor, "rb", closefd=False) as file:
-            file.seek(offset)
-            data = file.read(size)
+        with open_version(path, etag, status) as descriptor:
+            data = os.pread(descriptor, size, offset)
+            while len(data) < size and (more := os.pread(descriptor, size - len(data), offset + len(data))):
+                data += more
     if len(data) != size:
         raise StoreError(Fault.PERMANENT, "InvalidRange", f"{path} ends before byte {offset + size:,}")
     return data
 
 
-def _write(target: str, data: bytes, expect: str, properties: Properties) -> Written:
+def _fill(draft: Draft, fill: Callable[..., T], arguments: Sequence[Any]) -> T:
+    try:
+        result = fill(draft, *arguments)
+        checkpoint()
+    except BaseException:
+        draft.discard()
+        raise
+    draft.is_whole = True
+    return result
+
+
+def _write(draft: Draft, data: bytes, properties: Properties) -> str | None:
     digest = Digest(properties.checksum_algorithm)
     digest.update(data)
-    with drafts.drafting(target, expect) as draft:
-        with open(draft, "xb") as file:
-            file.write(data)
-            file.flush()
-            drafts.seal(file.fileno(), properties.modified_ns)
-        checkpoint()
-        return Written(drafts.place(draft, target, expect), checksum=digest.checksum())
+    drafts.require_expected(draft.target, status_of(draft.target), draft.expect)
+    _write_all(writer := draft.create(), data)
+    _finish(writer, len(data), properties.modified_ns)
+    return digest.checksum()
 
 
-def _copy(source: str, etag: str, target: str, expect: str, digest: Digest) -> Written:
+def _copy(draft: Draft, source: str, etag: str, digest: Digest) -> str | None:
     status = require_file(source, etag)
-    _refuse_same_file(source, target)
-    with drafts.drafting(target, expect) as draft:
-        with open_version(source, etag) as reader, open(draft, "xb", buffering=0) as file:
-            with drafts.where_supported():
-                os.fchmod(file.fileno(), status.st_mode & 0o777)
-            if copy_bytes(reader, file.fileno(), digest, _write_behind) != status.st_size:
-                raise changed(source)
-            drafts.seal(file.fileno(), status.st_mtime_ns)
-        checkpoint()
-        return Written(drafts.place(draft, target, expect), checksum=digest.checksum())
+    _require_room(draft, source)
+    with open_version(source, etag, status) as reader:
+        writer = draft.create(status.st_mode & 0o777)
+        if copy_bytes(reader, writer, digest, _write_behind, status.st_size) != status.st_size:
+            raise changed(source)
+        _finish(writer, status.st_size, status.st_mtime_ns)
+    return digest.checksum()
+
+
+def _finish(writer: int, size: int, modified_ns: int | None) -> None:
+    drafts.date(writer, modified_ns)
+    if size > _SYNCED_ALONE_BYTES:
+        os.fsync(writer)
+
+
+def _write_all(writer: int, data: bytes) -> None:
+    written = os.write(writer, data)
+    while written < len(data):
+        written += os.write(writer, memoryview(data)[written:])
 
 
 def copy_bytes(
-    reader: int, writer: int, digest: Digest, after_chunk: Callable[[int, int], None] = lambda *_: None
+    reader: int,
+    writer: int,
+    digest: Digest,
+    after_chunk: Callable[[int, int], None] = lambda *_: None,
+    size: int | None = None,
 ) -> int:
-    """Copy from one descriptor to the other, on one of a store's threads. Returns the number of bytes."""
+    """Copy from one descriptor to the other, on one of a store's threads. Returns the number of bytes.
+
+    A caller that knows the `size`, and would notice it grow, saves the reads that find the end.
+    """
     copied = 0
     for count in _stretches(reader, writer, digest):
         copied += count
+        if copied == size:
+            break
         if copied % _KERNEL_CHUNK_BYTES < count:
             after_chunk(writer, copied // _KERNEL_CHUNK_BYTES)
         checkpoint()
@@ -189,30 +247,27 @@ def _stretches(reader: int, writer: int, digest: Digest) -> Iterator[int]:
                 yield count
     while chunk := os.read(reader, _BUFFER_BYTES):
         digest.update(chunk)
-        count = len(chunk)
-        while chunk:
-            chunk = chunk[os.write(writer, chunk) :]
-        yield count
+        _write_all(writer, chunk)
+        yield len(chunk)
 
 
-def _link(source: str, etag: str, target: str, expect: str, mode: str) -> Written:
-    status = (require_file if mode == "link" else require_version)(source, etag)
+def _link(draft: Draft, source: str, etag: str, mode: str) -> None:
+    status, target = (require_file if mode == "link" else require_version)(source, etag), draft.target
     if mode == "copyNoFollow" and not stat.S_ISLNK(status.st_mode):
-        return _copy(source, etag, target, expect, Digest(None))
-    _refuse_same_file(source, target)
-    with drafts.drafting(target, expect) as draft:
-        if mode == "link":
-            os.link(source, draft, follow_symlinks=False)
-        else:
-            folder = os.path.realpath(urls.folder(target))
-            text = _link_text(source, folder, mode)
-            # A staged input may lead to the very file that it would replace, and that may be the only copy.
-            if os.path.realpath(os.path.join(folder, text)) == os.path.join(folder, urls.name(target)):
-                raise _onto_itself(source, target)
-            os.symlink(text, draft)
-        require_version(source, etag)
-        checkpoint()
-        return Written(drafts.place(draft, target, expect))
+        _copy(draft, source, etag, Digest(None))
+        return
+    _require_room(draft, source)
+
+    def make_symlink(path: str) -> None:
+        folder = os.path.realpath(urls.folder(target))
+        text = _link_text(source, folder, mode)
+        # A staged input may lead to the very file that it would replace, and that may be the only copy.
+        if os.path.realpath(os.path.join(folder, text)) == os.path.join(folder, urls.name(target)):
+            raise _onto_itself(source, target)
+        os.symlink(text, path)
+
+    draft.create_link(partial(os.link, source, follow_symlinks=False) if mode == "link" else make_symlink)
+    require_version(source, etag)
 
 
 def _link_text(source: str, target_folder: str, mode: str) -> str:
@@ -226,10 +281,11 @@ def _link_text(source: str, target_folder: str, mode: str) -> str:
     raise ValueError(f"{mode!r} is not a mode that makes links")
 
 
-def _refuse_same_file(source: str, target: str) -> None:
+def _require_room(draft: Draft, source: str) -> None:
     """A linked folder in the target can lead back to the source, which a move would go on to delete."""
-    if are_one_file(source, target):
-        raise _onto_itself(source, target)
+    if (there := status_of(draft.target)) and are_one_file(source, draft.target):
+        raise _onto_itself(source, draft.target)
+    drafts.require_expected(draft.target, there, draft.expect)
 
 
 def _onto_itself(source: str, target: str) -> StoreError:

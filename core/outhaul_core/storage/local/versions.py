@@ -64,9 +64,13 @@ def require_file(path: str, etag: str) -> os.stat_result:
 
 
 @contextmanager
-def open_version(path: str, etag: str) -> Iterator[int]:
-    """A descriptor on a plain file that has `etag` both before the block and after it."""
-    require_file(path, etag)
+def open_version(path: str, etag: str, status: os.stat_result | None = None) -> Iterator[int]:
+    """A descriptor on a plain file that has `etag` both before the block and after it.
+
+    A caller that has just had its `status` from `require_file` saves a look.
+    """
+    if status is None:
+        require_file(path, etag)
     # Should a pipe take the file's place just now, O_NONBLOCK keeps this from waiting for a writer.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:

@@ -70,7 +70,7 @@ class TestLocalFiles(StoreFixtures):
     def test_a_source_that_changes_during_the_copy_is_not_published(
         self, store, source, tmp_path, monkeypatch
     ):
-        monkeypatch.setattr(file_drafts, "seal", lambda *_: os.truncate(source.url, 1))
+        monkeypatch.setattr(file_drafts, "date", lambda *_: os.truncate(source.url, 1))
         with fails(Fault.PRECONDITION):
             store.copy(source.url, source.etag, f"{tmp_path}/b", ABSENT, PLAIN)
         assert os.listdir(tmp_path) == ["in"]
@@ -79,7 +79,7 @@ class TestLocalFiles(StoreFixtures):
         self, store, source, tmp_path, monkeypatch
     ):
         reached, release = threading.Event(), threading.Event()
-        monkeypatch.setattr(file_drafts, "seal", lambda *_: reached.set() or release.wait())
+        monkeypatch.setattr(file_drafts, "date", lambda *_: reached.set() or release.wait())
 
         async def cancel_midway():
             copy = asyncio.create_task(

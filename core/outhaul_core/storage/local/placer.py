@@ -1,0 +1,99 @@
+"""Drafts take their targets' places in batches, which share their syncs.
+
+The bytes are synced before the names are given, so a power cut leaves each target old or new, and whole. The
+names are synced before any caller hears, since a move deletes the source next.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.local import syncs
+from outhaul_core.storage.local.drafts import Draft
+from outhaul_core.threads import Threads, wait_a_while
+
+T = TypeVar("T")
+_Batch = dict[Draft, asyncio.Future[str]]
+
+
+class Placer:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        # By device, so that a slow mount holds no other up. A batch gathers while the one before is placed.
+        self._next: dict[int, _Batch] = {}
+        self._placing: dict[int, asyncio.Task[None]] = {}
+
+    async def place(self, draft: Draft) -> str:
+        """The target's ETag. The draft is gone afterwards, whatever happens."""
+        device, etag = draft.device, asyncio.get_running_loop().create_future()
+        if device not in self._next:
+            self._next[device] = {}
+            self._placing[device] = asyncio.create_task(self._place_next(device, self._placing.get(device)))
+        self._next[device][draft], placing = etag, self._placing[device]
+        try:
+            return str(await etag)
+        except asyncio.CancelledError:
+            await wait_a_while(placing)
+            raise
+
+    async def _place_next(self, device: int, earlier: asyncio.Task[None] | None) -> None:
+        if earlier and not earlier.done():
+            await asyncio.wait([earlier])
+        batch = self._next.pop(device)
+        try:
+            results = await self._place_all(batch)
+        except Exception as error:  # no thread could be had, and the callers must not wait for ever
+            results = dict.fromkeys(batch, error)
+        for draft, result in results.items():
+            if not (etag := batch[draft]).cancelled():
+                etag.set_exception(result) if isinstance(result, BaseException) else etag.set_result(result)
+
+    async def _place_all(self, batch: _Batch) -> dict[Draft, str | BaseException]:
+        # The first that was opened hears of every write that failed since.
+        files = sorted((draft for draft in batch if draft.descriptor is not None), key=attrgetter("number"))
+        unsynced = await self._sync(files, Draft.sync, len(files))
+
+        def place(draft: Draft) -> str:
+            if error := unsynced.get(draft) or (batch[draft].cancelled() and asyncio.CancelledError()):
+                draft.discard()
+                raise error
+            return draft.take_place()
+
+        results: dict[Draft, str | BaseException] = await self._each(place, [*batch])
+        placed = {draft: draft.target for draft in batch if isinstance(results[draft], str)}
+        folders = syncs.folders_above(placed.values())
+        if failed := await self._sync(folders, syncs.sync_folder, len(placed)):
+            for draft, target in placed.items():
+                if causes := [failed[each] for each in syncs.folders_above([target]) if each in failed]:
+                    results[draft] = _name_not_synced(target, causes[0])
+        return results
+
+    async def _sync(self, items: Sequence[T], sync: Callable[..., Any], files: int) -> dict[T, BaseException]:
+        """The error of each that is not surely on the disk."""
+        if not items:
+            return {}
+        first, may_be_whole = items[0], min(files, len(items)) >= syncs.LEAST_FOR_WHOLE_SYNC
+        try:
+            is_synced = may_be_whole and await self._threads.start(sync, first, syncs.sync_whole)
+            results = {} if is_synced else await self._each(sync, items, os.fsync)
+            errors = {item: error for item, error in results.items() if isinstance(error, BaseException)}
+            for sound in (item for item in items if item not in errors):
+                if await self._threads.start(sync, sound, syncs.flush) is not False:
+                    break
+        except OSError as error:
+            return dict.fromkeys(items, error)
+        return errors
+
+    async def _each(self, call: Callable[..., Any], items: Sequence[T], *arguments: Any) -> dict[T, Any]:
+        """The result or the error for each."""
+        calls = [self._threads.start(call, item, *arguments) for item in items]
+        return dict(zip(items, await asyncio.gather(*calls, return_exceptions=True), strict=True))
+
+
+def _name_not_synced(target: str, cause: BaseException) -> StoreError:
+    """It is not tried again, since that would find the file in place and take it for done."""
+    message = f"{target} was written, but its folder could not be synced: {cause}"
+    return StoreError(Fault.PERMANENT, "NotSynced", message, "check the disk or the mount, then resume")

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, passing_over
+from outhaul_core.hedging import RequestKind
 from outhaul_core.storage import digests
 from outhaul_core.storage.lacks import Lack
 from outhaul_core.storage.s3 import deletes, errors, responses, uploads
@@ -83,6 +84,7 @@ class S3Store:
         self._safeguards = Safeguards(self, self._abilities)
         self._has_refused = self._has_archives = self._lists_only_folders = False
         self._checksums_parts = True
+        self._is_under_kms: dict[str, bool] = {}  # by bucket: whether any part copied there was
 
     async def check(self, url: str) -> None:
         with passing_over(Fault.DENIED), contextlib.suppress(Refusal):
@@ -109,6 +111,14 @@ class S3Store:
         if self._is_directory or self._lists_only_folders:
             return Split.NEVER
         return Split.BY_RANGE if self.server == AMAZON else Split.BY_PREFIX
+
+    def may_hedge(self, url: str, kind: RequestKind) -> bool:
+        """Only Amazon is known for a long tail, and to refuse a late copy. boto3 cannot be hung up on."""
+        if self.engine != "native" or self._has_refused:
+            return False
+        if kind == "part" and self._is_under_kms.get(urls.split(url)[0], True):
+            return False  # a late twin would get another ETag, and spoil the upload
+        return self.server == AMAZON or (self.server is None and kind in ("head", "list"))
 
     async def list(self, prefix: str, after: str = "", token: object | None = None) -> Page:
         while True:
@@ -195,6 +205,8 @@ class S3Store:
         def read(reply: Reply) -> WrittenPart:
             if (part_etag := responses.result_etag(reply)) in ("", EMPTY_MD5):
                 raise Refusal.of_operation(call, "the store takes it for an empty part")
+            is_under_kms = b"kms" in reply.headers.get(b"x-amz-server-side-encryption", b"")
+            self._is_under_kms[call.bucket] = is_under_kms or self._is_under_kms.get(call.bucket, False)
             checksum = reply.result.get(f"Checksum{upload.checksum_algorithm}") or None
             return WrittenPart(part.number, part_etag, checksum)
 

@@ -18,7 +18,7 @@ from outhaul_core.looks import ONLY_TAGS
 from outhaul_core.request import LINK_MODES, FileOptions
 from outhaul_core.storage.local.versions import date_of
 from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
-from outhaul_publisher.ledger.rows import Proof, Status
+from outhaul_publisher.ledger.rows import ALREADY_PUBLISHED, Proof, Status
 
 # An object's date may be this much later than the ledger's record of it: the two clocks differ.
 CLOCK_MARGIN_S = 5
@@ -34,6 +34,8 @@ class Verdict(NamedTuple):
 
 CREATE, REPLACE = Verdict(Status.PENDING, expect=ABSENT), Verdict(Status.PENDING, expect=ANYTHING)
 CREATE_UNSEEN = CREATE._replace(examine=1)
+_UNCHANGED = Verdict(Status.SKIPPED, ALREADY_PUBLISHED, proven=1)
+_TO_BE_DELETED = _UNCHANGED._replace(status=Status.COPIED)
 
 
 def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) -> Verdict:
@@ -44,7 +46,7 @@ def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) 
         return Verdict(Status.SKIPPED, "the target exists")
     # A source's tags can change and leave no trace in its identity.
     if is_proven and not options.keep_source_tags:
-        return Verdict(Status.COPIED if moving else Status.SKIPPED, "already published", proven=1)
+        return _TO_BE_DELETED if moving else _UNCHANGED
     # A link in the target's place holds no bytes of its own, and a link that we make is not compared.
     if target.is_link or options.mode in LINK_MODES or source.is_link:
         return Verdict(Status.PENDING, expect=target.etag)

@@ -7,7 +7,9 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,10 +19,11 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, warn
 from outhaul_publisher.ledger.rows import Role, Status
 
-FORMAT = 3
+FORMAT = 4
 APPLICATION_ID = 0x4F484C47  # "OHLG"
 FILE_NAME = "ledger.sqlite"
 BUSY_TIMEOUT_S = 120
+ROWS_IN_A_STATEMENT = 32
 
 Row = tuple[Any, ...]
 Values = Sequence[object]
@@ -72,6 +75,32 @@ class Database:
     def run_many(self, sql: str, rows: Iterable[Values]) -> int:
         with self._explained():
             return self._sql.executemany(sql, rows).rowcount
+
+    def run_by_column(self, sql: str, columns: Mapping[str, Sequence[object]]) -> int:
+        """Like `run_many`, in half the time: rows share a statement, and a value that all have is bound once.
+
+        In `sql`, `{rows}` is the table of them, and each column's name in braces is its value.
+        """
+        count = max(map(len, columns.values()))  # a column of one value is that of every row
+        shared = {
+            name: each[0]
+            for name, each in columns.items()
+            if count > 1 and each[0] == each[-1] and each.count(each[0]) == len(each)
+        }
+        own = [name for name in columns if name not in shared]
+        names = {name: f"?{number}" for number, name in enumerate(shared, 1)}
+        names |= {name: f"column{number}" for number, name in enumerate(own, 1)}
+        values = list(chain.from_iterable(zip(*(columns[name] for name in own), strict=True)))
+        changed = done = 0
+        for size in ROWS_IN_A_STATEMENT, 1:
+            step = size * len(own)
+            if starts := range(done, len(values) - step + 1, step):
+                statement = sql.format(rows=_table(len(shared), len(own), size), **names)
+                changed += self.run_many(
+                    statement, ([*shared.values(), *values[i : i + step]] for i in starts)
+                )
+                done += len(starts) * step
+        return changed
 
     def all(self, sql: str, values: Values = ()) -> list[Row]:
         with self._explained():
@@ -161,6 +190,14 @@ class Database:
                 case _:
                     raise
             raise UnreachableError(fault, fix) from error
+
+
+@cache
+def _table(taken: int, width: int, rows: int) -> str:
+    """Of parameters, numbered after those that are `taken`."""
+    numbers = iter(range(taken + 1, taken + 1 + width * rows))
+    cells = (", ".join(f"?{next(numbers)}" for _ in range(width)) for _ in range(rows))
+    return f"(VALUES ({'), ('.join(cells)}))"
 
 
 # SQLite's write-ahead log needs shared memory and sound locks, which these do not give.

@@ -11,6 +11,7 @@ from outhaul_core.receipt import ReceiptRow
 from outhaul_core.text import spreadsheet_safe
 from outhaul_publisher.ledger.database import FILE_NAME, Database
 from outhaul_publisher.ledger.ledger import TABLES, Ledger
+from outhaul_publisher.ledger.repeats import files_of
 
 CONTENT_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv", "tsv": "text/tab-separated-values"}
 
@@ -48,10 +49,10 @@ def copy_run(run: str, origin: Path, destination: Path) -> None:
             ]
             for table in TABLES:
                 columns = _columns_after_first(db, table)
-                db.run(
-                    f"INSERT INTO main.{table} SELECT ?, {columns} FROM origin.{table} WHERE run = ?",
-                    numbers,
+                rows = (
+                    files_of(db, numbers[1], schema="origin") if table == "transfers" else f"origin.{table}"
                 )
+                db.run(f"INSERT INTO main.{table} SELECT ?, {columns} FROM {rows} WHERE run = ?", numbers)
 
 
 def doubt_uploads(ledger: Ledger, run: str) -> None:

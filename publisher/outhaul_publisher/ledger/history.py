@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.repeats import files_of, is_owner_in, repeats_row
 from outhaul_publisher.ledger.rows import Role, RunRow
 
 _AMONG = "IN (SELECT value FROM json_each(?2))"
@@ -19,14 +20,18 @@ _REPEATER = f"""(
     SELECT max(run) FROM asked_later
     WHERE source = r.source AND reach = r.reach AND selection IN ({_SELECTION}, {_SELECTS_ALL})
 )"""
+_LATER_RUN = f"""coalesce(
+    (SELECT max(rep.run) FROM repeats rep WHERE {repeats_row("later")} AND +rep.run {_AMONG}),
+    iif(later.run {_AMONG}, later.run, NULL)
+)"""
 # For each file or request that is open: the later run that has published its target, or else its request.
 _MADE_UP_FOR = f"""
     SELECT count(*), count(run), max(run), max(run) FILTER (WHERE is_other) FROM (
         SELECT {_REPEATER} AS run, 0 AS is_other FROM {_REQUESTS} WHERE r.run = ?1 AND NOT planned
         UNION ALL
-        SELECT coalesce(later.run, {_REPEATER}), later.source != t.source AND t.role = {Role.OWNER}
+        SELECT coalesce({_LATER_RUN}, {_REPEATER}), later.source != t.source AND t.role = {Role.OWNER}
         FROM transfers t CROSS JOIN {_REQUESTS} LEFT JOIN transfers later INDEXED BY owners
-            ON later.target = t.target AND later.role = {Role.OWNER} AND +later.run {_AMONG}
+            ON later.target = t.target AND later.role = {Role.OWNER} AND {_LATER_RUN}
             AND (later.status != 'skipped' OR later.proven OR later.source = t.source)
         WHERE t.run = ?1 AND t.status IN ('failed', 'pending') AND t.role != {Role.DUPLICATE}
             AND r.run = ?1 AND r.id = t.request
@@ -35,10 +40,11 @@ _MADE_UP_FOR = f"""
 # By time where there is one, since an earlier run may have been resumed, or have gone on for longer.
 _REPLACEMENTS = f"""
     SELECT url, runs.run, how FROM (
-        SELECT t.target AS url, t.run, 'replaced' AS how FROM json_each(?2) wanted
+        SELECT t.target AS url, coalesce(rep.run, t.run) AS run, 'replaced' AS how FROM json_each(?2) wanted
         CROSS JOIN transfers t ON t.target = wanted.value AND t.role = {Role.OWNER}
-        LEFT JOIN transfers ours ON ours.target = t.target AND ours.run = ?1 AND ours.role = {Role.OWNER}
-        WHERE t.run != ?1 AND coalesce(t.time > ours.time, t.run > ?1)
+        LEFT JOIN transfers ours ON ours.target = t.target AND {is_owner_in("?1", "ours")}
+        LEFT JOIN repeats rep ON {repeats_row("t")} AND t.target_etag IS NOT ours.target_etag
+        WHERE coalesce(coalesce(rep.at, t.time) > ours.time, coalesce(rep.run, t.run) > ?1)
             AND (t.status IN ('copied', 'moved') OR t.status = 'skipped' AND t.proven)
             AND t.target_etag IS NOT ours.target_etag
         UNION ALL
@@ -67,7 +73,7 @@ class Replacement(NamedTuple):
 
 def has_files(ledger: Ledger, run: RunRow) -> bool:
     """Whether the run got as far as planning a file."""
-    return ledger.db.exists(f"SELECT 1 FROM transfers WHERE run = ? AND role = {Role.OWNER}", [run.id])
+    return ledger.db.exists(f"SELECT 1 FROM {files_of(ledger.db, run.id)} WHERE role = {Role.OWNER}")
 
 
 def lacks_renamer(ledger: Ledger, run: RunRow) -> bool:

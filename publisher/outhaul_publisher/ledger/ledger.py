@@ -14,9 +14,11 @@ from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.request import FileOptions
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
 from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
+from outhaul_publisher.ledger.repeats import drop_unrepeated, files_of, repeats_row
 from outhaul_publisher.ledger.rows import Counts, JobTotals, PlannedRow, RunRow, Status, UploadRow
 
-# Everything but `runs` itself. Each has the run's number as its first column.
+# Everything but `runs` itself, and `repeats`, which mean nothing in another ledger.
+# Each has the run's number as its first column.
 TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed")
 
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
@@ -27,7 +29,16 @@ _RECEIPT = """
         CASE WHEN status = 'failed' OR source_left THEN note END,
         CASE WHEN status != 'failed' AND NOT source_left THEN nullif(note, '') END,
         task
-    FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
+    FROM {files} t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request WHERE {where} ORDER BY t.id
+"""
+_LATEST_COPY = f"""
+    SELECT runs.run, number FROM (
+        SELECT run, id AS number, status = 'skipped' AS is_skip, time FROM transfers
+        WHERE target = ?1 AND role = 1 AND proven
+        UNION ALL
+        SELECT rep.run, t.id - of_id + rep.id, 1, at FROM transfers t CROSS JOIN repeats rep
+        ON {repeats_row("t")} WHERE target = ?1 AND role = 1 AND proven
+    ) copy JOIN runs ON runs.id = copy.run ORDER BY is_skip, time DESC LIMIT 1
 """
 _JOB_TOTALS = """
     SELECT coalesce(max(json_extract(record, '$.features.largest_bytes')), 0),
@@ -120,9 +131,15 @@ class Ledger:
 
     def forget(self, run: RunRow) -> None:
         with self.db.transaction():
-            for table in TABLES:
+            query = (
+                "SELECT DISTINCT of_run FROM repeats WHERE run = ? AND of_run NOT IN (SELECT id FROM runs)"
+            )
+            outlived = self.db.column(query, [run.id])
+            for table in {*TABLES, "repeats"} - {"transfers", "options"}:
                 self.db.run(f"DELETE FROM {table} WHERE run = ?", [run.id])
             self.db.run("DELETE FROM runs WHERE id = ?", [run.id])
+            for forgotten in run.id, *outlived:
+                drop_unrepeated(self.db, forgotten)
 
     def give_space_back(self) -> None:
         """To the disk, once runs have been forgotten."""
@@ -136,6 +153,7 @@ class Ledger:
         [sums] = self.db.all(f"SELECT {columns} FROM transfers WHERE run = ?", [run.id])
         for status, files, size in zip(Status, sums[::2], sums[1::2], strict=True):
             counts.add(status, size or 0, files)
+        counts.skipped += self.db.value("SELECT sum(files) FROM repeats WHERE run = ?", [run.id]) or 0
         return counts
 
     def count_moved(self, run: RunRow) -> int:
@@ -170,19 +188,21 @@ class Ledger:
         return self._receipt(run, "coalesce(status = ?, 1)", status)
 
     def receipt_of(self, run: RunRow, transfers: Iterable[int]) -> Iterator[ReceiptRow]:
-        return self._receipt(run, "t.id IN (SELECT value FROM json_each(?))", json.dumps(list(transfers)))
+        """Of transfers that a job has had."""
+        among = "t.run = ? AND t.id IN (SELECT value FROM json_each(?))"
+        return self._receipt(run, among, run.id, json.dumps(list(transfers)), files="transfers")
 
     def receipt_between(self, run: RunRow, first: int, last: int) -> Iterator[ReceiptRow]:
         """Both transfers are included."""
-        return self._receipt(run, "t.id BETWEEN ? AND ?", first, last)
+        return self._receipt(run, "1", files=files_of(self.db, run.id, first, last))
 
     def published(self, run: RunRow) -> Iterator[ReceiptRow]:
         """Not the targets that `--overwrite` left alone without proof, which may have come from anywhere."""
         return self._receipt(run, "(status IN ('copied', 'moved') OR status = 'skipped' AND proven)")
 
     def by_target(self, run: RunRow) -> Iterator[PlannedRow]:
-        query = f"SELECT {', '.join(PlannedRow._fields)} FROM transfers WHERE run = ? ORDER BY target"
-        return map(PlannedRow._make, self.db.each(query, [run.id]))
+        query = f"SELECT {', '.join(PlannedRow._fields)} FROM {files_of(self.db, run.id)} ORDER BY target"
+        return map(PlannedRow._make, self.db.each(query))
 
     def moved_sources(self) -> Iterator[tuple[str, int]]:
         """Each file or link that any run has moved away, and its size."""
@@ -238,15 +258,10 @@ class Ledger:
 
     def latest_copy(self, target: str) -> tuple[RunRow, ReceiptRow] | None:
         """The last transfer known to have put its source at `target`, in any run."""
-        found = self.db.all(
-            "SELECT runs.run, t.id FROM transfers t JOIN runs ON runs.id = t.run"
-            " WHERE target = ? AND role = 1 AND proven ORDER BY status != 'skipped' DESC, time DESC LIMIT 1",
-            [target],
-        )
-        if not found:
-            return None
-        run = self.find(found[0][0])
-        return run, next(self.receipt_of(run, [found[0][1]]))
+        for name, number in self.db.all(_LATEST_COPY, [target]):
+            run = self.find(name)
+            return run, next(self.receipt_between(run, number, number))
+        return None
 
     def trace(self, run: RunRow) -> Iterator[TraceRecord]:
         return (task.record for task in self.tasks(run))
@@ -299,9 +314,10 @@ class Ledger:
                 ],
             )
 
-    def _receipt(self, run: RunRow, where: str, *values: object) -> Iterator[ReceiptRow]:
+    def _receipt(self, run: RunRow, where: str, *values: object, files: str = "") -> Iterator[ReceiptRow]:
         labels = tuple(run.settings.get("labels", ()))
-        for row in self.db.each(f"{_RECEIPT} WHERE t.run = ? AND {where} ORDER BY t.id", [run.id, *values]):
+        query = _RECEIPT.format(files=files or files_of(self.db, run.id), where=where)
+        for row in self.db.each(query, values):
             yield ReceiptRow._make((*row, labels))
 
     def _place_of(self, task_hash: str) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ from functools import cached_property
 from outhaul_core import urls
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.repeats import repeats_row
 from outhaul_publisher.ledger.rows import Copied, PlannedRow, RequestRow, Role, Status
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
@@ -99,7 +100,8 @@ class EarlierMoves:
         For a copy, those that were copied there by a run that also moved, as two rules for one output do.
         """
         copied_beside_a_move = (
-            "proven AND run IN (SELECT run FROM options WHERE moves)"
+            "proven AND (run IN (SELECT run FROM options WHERE moves) OR EXISTS (SELECT 1 FROM repeats rep"
+            f" WHERE {repeats_row('transfers')} AND +rep.run IN (SELECT run FROM options WHERE moves)))"
             " AND (run, options) IN (SELECT run, id FROM options WHERE NOT moves)"
         )
         is_done = "status = 'moved'" if request.options.mode == "move" else copied_beside_a_move

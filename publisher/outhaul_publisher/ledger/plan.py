@@ -1,8 +1,6 @@
 """One run's plan in the ledger: its requests, and the transfers that they turn into."""
 
-import itertools
 import json
-import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,11 +8,12 @@ from typing import Any
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.database import Database, Row
+from outhaul_publisher.ledger.earlier import EarlierRows, Numbered
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.repeats import COLUMNS, files_of, is_owner_in, repeats_row
 from outhaul_publisher.ledger.rows import (
     PlannedDirectory,
     PlannedRow,
-    Proof,
     RequestRow,
     Role,
     RunRow,
@@ -25,17 +24,19 @@ _PLANNED_COLUMNS = ", ".join(PlannedRow._fields)
 # Two columns keep their released names: `reach` is a request's landing, and `strangers` says that the folder
 # where it lands may hold stale files.
 _REQUEST_COLUMNS = "id, source, target, reach, options, task, renamed"
+_INSERTED = "run", "time", "id", *PlannedRow._fields
 _INSERT = (
-    f"INSERT OR IGNORE INTO transfers (run, id, time, {_PLANNED_COLUMNS})"
-    f" VALUES ({', '.join('?' * (3 + len(PlannedRow._fields)))})"
+    f"INSERT OR IGNORE INTO transfers ({', '.join(_INSERTED)})"
+    f" SELECT {', '.join(f'{{{name}}}' for name in _INSERTED)} FROM {{rows}}"
 )
-_PROOF = f"""
-    SELECT target, proven, source, source_etag, source_modified, fingerprint, target_etag,
-        coalesce(target_version, ''), coalesce(checksum, ''), max(time)
-    FROM json_each(?) wanted CROSS JOIN transfers t ON target = wanted.value AND role = {Role.OWNER}
-    JOIN options o ON o.run = t.run AND o.id = t.options
-    WHERE proven OR status != 'skipped'
-    GROUP BY wanted.key
+_OWNERS = "transfers t INDEXED BY owners"
+_IS_OURS = is_owner_in("?1", "t")
+_OWNER = f"""
+    SELECT id, {_PLANNED_COLUMNS} FROM transfers WHERE target = ?2 AND run = ?1 AND role = {Role.OWNER}
+    UNION ALL
+    SELECT {", ".join(COLUMNS[name] for name in ("id", *PlannedRow._fields))}
+    FROM {_OWNERS} CROSS JOIN repeats rep INDEXED BY repeated_in_run ON rep.run = ?1 AND {repeats_row("t")}
+    WHERE target = ?2 AND {_IS_OURS}
 """
 
 
@@ -46,6 +47,8 @@ class OptionTable:
         """`stores` names the endpoints, so that proof from one is no proof on another."""
         self.by_id: dict[int, FileOptions] = {}
         self.fingerprints: dict[int, str] = {}
+        self.moving: set[int] = set()
+        self.has_prunes = False
         self._stores = stores
         self._by_json: dict[str, int] = {}
         self._last: tuple[FileOptions | None, int] = None, 0
@@ -53,11 +56,7 @@ class OptionTable:
 
     @property
     def has_moves(self) -> bool:
-        return any(options.mode == "move" for options in self.by_id.values())
-
-    @property
-    def has_prunes(self) -> bool:
-        return any(options.prune for options in self.by_id.values())
+        return bool(self.moving)
 
     def ids_where(self, test: Callable[[FileOptions], bool]) -> str:
         """As a list in SQL."""
@@ -92,6 +91,9 @@ class OptionTable:
     def _keep(self, number: int, text: str, options: FileOptions) -> int:
         self.by_id[number], self._by_json[text] = options, number
         self.fingerprints[number] = f"{options.fingerprint} {self._stores}"
+        self.has_prunes |= options.prune
+        if options.mode == "move":
+            self.moving.add(number)
         return number
 
 
@@ -107,10 +109,15 @@ class Plan:
         self.last_id: int = self.db.value(
             # An upload outlasts a failed transfer's row, so its number is not used again.
             "SELECT max((SELECT coalesce(max(id), 0) FROM transfers WHERE run = ?1),"
+            " coalesce((SELECT id + files - 1 FROM repeats WHERE run = ?1 ORDER BY id DESC), 0),"
             " (SELECT coalesce(max(transfer), 0) FROM uploads WHERE run = ?1))",
             [run.id],
         )
         self.earlier_db = (proofs or ledger).db
+        self._earlier = EarlierRows(self.earlier_db)
+        self.proofs = self._earlier.proofs
+        # A Nextflow run's files may yet lose their targets, for which they need rows of their own.
+        self._may_repeat = not (proofs or run.is_nextflow)
         self.state_folder = f"{(proofs or ledger).folder}/"
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
@@ -189,26 +196,47 @@ class Plan:
     def has_unplanned(self) -> bool:
         return self.db.exists("SELECT 1 FROM requests WHERE run = ? AND NOT planned", [self.run.id])
 
-    def add(self, rows: Sequence[PlannedRow]) -> list[tuple[int, PlannedRow]]:
+    def add(self, rows: Sequence[PlannedRow]) -> list[Numbered]:
         """Insert, inside a transaction. Gives each row its number, or 0 if its target has an owner."""
-        run, now_s, first = self.run.id, time.time(), self.last_id + 1
-        numbered = list(enumerate(rows, first))
-        heads = zip(itertools.repeat(run), itertools.count(first), itertools.repeat(now_s))
+        run, first = self.run.id, self.last_id + 1
         self.last_id += len(rows)
-        if self.db.run_many(_INSERT, map(operator.add, heads, rows)) < len(rows):
-            kept = set(self.db.column("SELECT id FROM transfers WHERE run = ? AND id >= ?", [run, first]))
-            numbered = [(number if number in kept else 0, row) for number, row in numbered]
+        numbered = new = kept = list(enumerate(rows, first))
+        is_repeating = self._may_repeat and self._earlier.has_any
+        if is_repeating or self.db.exists("SELECT 1 FROM repeats WHERE run = ?", [run]):
+            new = kept = self._without_owned(numbered)  # the index of owners holds no repeats
+        if is_repeating:
+            new = self._earlier.repeat(run, kept, self.options.moving)
+        if self._insert(new) < len(new) or len(kept) < len(rows):
+            numbers = set(self.db.column(f"SELECT id FROM {files_of(self.db, run, first)}"))
+            numbered = [(number if number in numbers else 0, row) for number, row in numbered]
         for status in {row.status for row in rows}:
             sizes = [row.size or 0 for number, row in numbered if number and row.status == status]
             self.counts.add(status, sum(sizes), len(sizes))
         return numbered
 
-    def owner_of(self, target: str) -> tuple[int, PlannedRow] | None:
-        rows = self.db.all(
-            f"SELECT id, {_PLANNED_COLUMNS} FROM transfers"
-            f" WHERE target = ? AND run = ? AND role = {Role.OWNER}",
-            [target, self.run.id],
-        )
+    def _without_owned(self, files: list[Numbered]) -> list[Numbered]:
+        """Of several that would own one target, the first is kept."""
+        targets = [row.target for _, row in files]
+        owned = self.owned(targets)
+        if not owned and len(set(targets)) == len(targets):
+            return files
+        kept = []
+        for number, row in files:
+            if row.role != Role.OWNER or row.target not in owned:
+                kept.append((number, row))
+            if row.role == Role.OWNER:
+                owned.add(row.target)
+        return kept
+
+    def _insert(self, files: list[Numbered]) -> int:
+        if not files:
+            return 0
+        numbers, rows = zip(*files, strict=True)
+        columns: list[Sequence[object]] = [[self.run.id], [time.time()], numbers, *zip(*rows, strict=True)]
+        return self.db.run_by_column(_INSERT, dict(zip(_INSERTED, columns, strict=True)))
+
+    def owner_of(self, target: str) -> Numbered | None:
+        rows = self.db.all(_OWNER, [self.run.id, target])
         return (rows[0][0], PlannedRow._make(rows[0][1:])) if rows else None
 
     def pending(self) -> Iterator[dict[int, PlannedRow]]:
@@ -218,12 +246,11 @@ class Plan:
             yield {number: PlannedRow._make(row) for number, *row in rows}
 
     def batches(self, columns: str, where: str, size: int) -> Iterator[list[Row]]:
-        """Transfers, of whose `columns` the first is `id`. The ledger may be written between batches."""
-        query = f"SELECT {columns} FROM transfers WHERE run = ? AND id > ? AND {where} ORDER BY id LIMIT ?"
-        after = 0
-        while rows := self.db.all(query, [self.run.id, after, size]):
-            after = rows[-1][0]
-            yield rows
+        """Transfers, up to `size` at a time. The ledger may be written between batches."""
+        for first in range(1, self.last_id + 1, size):
+            files = files_of(self.db, self.run.id, first, first + size - 1)
+            if rows := self.db.all(f"SELECT {columns} FROM {files} WHERE {where} ORDER BY id"):
+                yield rows
 
     def refuse(self, number: int, row: PlannedRow, note: str) -> None:
         """For a pending transfer that no job has."""
@@ -233,17 +260,8 @@ class Plan:
 
     def owned(self, targets: Iterable[str]) -> set[str]:
         """Those of `targets` that are this run's."""
-        owned = self.db.column(
-            "SELECT target FROM json_each(?) wanted CROSS JOIN transfers"
-            f" ON target = wanted.value AND run = ? AND role = {Role.OWNER}",
-            [json.dumps(list(targets)), self.run.id],
-        )
-        return set(owned)
-
-    def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
-        """For each target whose latest record is proof. A later write that may have landed voids it."""
-        rows = self.earlier_db.all(_PROOF, [json.dumps(targets)]) if targets else []
-        return {row[0]: Proof._make(row[2:]) for row in rows if row[1]}
+        query = f"SELECT target FROM json_each(?2) CROSS JOIN {_OWNERS} ON target = value AND {_IS_OURS}"
+        return set(self.db.column(query, [self.run.id, json.dumps(list(targets))]))
 
     def add_folders(self, folders: Iterable[tuple[str, str | None]]) -> None:
         """Empty folders to be made. Each comes with its source, if a move is to remove that."""
@@ -280,9 +298,9 @@ class Plan:
         """How many published files asked for this checksum and have none, and the first one's target."""
         asking = self.options.ids_where(lambda options: options.checksum_algorithm == algorithm)
         [found] = self.db.all(
-            f"SELECT count(*), min(target) FROM transfers WHERE run = ? AND role = {Role.OWNER} AND proven"
-            f" AND options IN {asking} AND coalesce(checksum, '') NOT LIKE ? || ':%'",
-            [self.run.id, algorithm],
+            f"SELECT count(*), min(target) FROM {files_of(self.db, self.run.id)} WHERE role = {Role.OWNER}"
+            f" AND proven AND options IN {asking} AND coalesce(checksum, '') NOT LIKE ? || ':%'",
+            [algorithm],
         )
         return found
 
@@ -297,8 +315,8 @@ class Plan:
 
     def owns_under(self, folder: str) -> bool:
         """Whether any of this run's targets lies in `folder`, which has no final slash."""
-        query = "SELECT 1 FROM transfers WHERE target >= ?1 || '/' AND target < ?1 || '0' AND run = ?2"
-        return self.db.exists(f"{query} AND role = {Role.OWNER}", [folder, self.run.id])
+        query = f"SELECT 1 FROM {_OWNERS} WHERE target >= ?2 || '/' AND target < ?2 || '0' AND {_IS_OURS}"
+        return self.db.exists(query, [self.run.id, folder])
 
     def reopen(self, retries_files: bool) -> None:
         """Take over another head's run, with its options. Whatever failed is to be planned again."""
@@ -342,19 +360,23 @@ class Plan:
         db, run = self.db, self.run.id
         failed = f"t.run = ?1 AND status = 'failed' AND role = {Role.OWNER}"
         last = db.value("SELECT coalesce(max(id), 0) FROM requests WHERE run = ?", [run])
-        for number in db.column(f"SELECT DISTINCT options FROM transfers t WHERE {failed}", [run]):
-            exact = {"pattern": (), "exclude": (), "base": None, "optional": False, "prune": False}
-            options = self.options.by_id[number].model_copy(update=exact)
-            # A row with no ETag is a link that led nowhere, and it may lead to a directory now.
-            for has_etag, source_type in (True, "object"), (False, None):
-                narrowed = self.options.id_of(options.model_copy(update={"source_type": source_type}))
-                db.run(
-                    f"INSERT INTO requests (run, {_REQUEST_COLUMNS}, link, turn) SELECT ?1, ?2 + t.id,"
-                    " t.source, t.target, t.target, ?3, task, 0, nullif(t.link, ''), turn"
-                    " FROM transfers t JOIN requests r ON r.run = t.run AND r.id = t.request"
-                    f" WHERE {failed} AND t.options = ?4 AND (source_etag != '') = ?5",
-                    [run, last, narrowed, number, has_etag],
-                )
+        exact = {"pattern": (), "exclude": (), "base": None, "optional": False, "prune": False}
+        # A row with no ETag is a link that led nowhere, and it may lead to a directory now.
+        has_etag = "source_etag != ''"
+        db.run("CREATE TEMP TABLE narrowed (old INTEGER, is_object, new, PRIMARY KEY (old, is_object))")
+        kinds = db.all(f"SELECT DISTINCT options, {has_etag} FROM transfers t WHERE {failed}", [run])
+        for number, is_object in kinds:
+            changes = {**exact, "source_type": "object" if is_object else None}
+            narrowed = self.options.id_of(self.options.by_id[number].model_copy(update=changes))
+            db.run("INSERT INTO narrowed VALUES (?, ?, ?)", [number, is_object, narrowed])
+        db.run(
+            f"INSERT INTO requests (run, {_REQUEST_COLUMNS}, link, turn) SELECT ?1, ?2 + t.id,"
+            " t.source, t.target, t.target, new, task, 0, nullif(t.link, ''), turn"
+            " FROM transfers t CROSS JOIN requests r ON r.run = t.run AND r.id = t.request"
+            f" CROSS JOIN narrowed ON old = t.options AND is_object = ({has_etag}) WHERE {failed}",
+            [run, last],
+        )
+        db.run("DROP TABLE narrowed")
         self.options.save(db, self.run)
         db.run(f"DELETE FROM transfers AS t WHERE {failed}", [run])
 

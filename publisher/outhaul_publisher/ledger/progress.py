@@ -1,8 +1,8 @@
 """One run's work in the ledger: what is pending, and what the coordinator has learnt of it."""
 
-import itertools
 import time
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 from outhaul_core.jobs import AttemptId, Outcome, Transfer
@@ -19,7 +19,10 @@ _PENDING = f"""
     WHERE run = ? AND id > ? AND {{which}} AND status = 'pending' AND role = {Role.OWNER} ORDER BY id LIMIT ?
 """
 _SETTLED = [name for name in Outcome._fields if name not in ("id", "cause")]  # each is a column too
-_SETTLE = f"UPDATE transfers SET {' = ?, '.join(_SETTLED)} = ?, job = ?, time = ? WHERE run = ? AND id = ?"
+_SETTLE = (
+    f"UPDATE transfers SET {', '.join(f'{name} = {{{name}}}' for name in (*_SETTLED, 'job', 'time'))}"
+    " FROM {rows} WHERE run = {run} AND id = {id}"
+)
 
 
 class Progress:
@@ -44,9 +47,9 @@ class Progress:
 
     def settle(self, settle: Settle) -> None:
         columns = dict(zip(Outcome._fields, zip(*settle.outcomes, strict=True), strict=True))
-        settled = [_bindable(columns[name]) for name in _SETTLED]
-        shared = map(itertools.repeat, (settle.job, time.time(), self._run))
-        self._db.run_many(_SETTLE, zip(*settled, *shared, columns["id"], strict=False))
+        settled = {name: _bindable(columns[name]) for name in ("id", *_SETTLED)}
+        settled |= {"job": [settle.job], "time": [time.time()], "run": [self._run]}
+        self._db.run_by_column(_SETTLE, settled)
         pairs = list(zip(settle.outcomes, settle.transfers, strict=True))
         for status in set(columns["status"]):
             sizes = [transfer.size for outcome, transfer in pairs if outcome.status == status]
@@ -113,7 +116,8 @@ class Progress:
         if after >= self._plan.last_id or most <= 0:
             return [], after
         rows = self._db.all(_PENDING.format(index=index, which=which), [self._run, after, most])
-        return list(map(Transfer._make, rows)), rows[-1][0] if len(rows) == most else self._plan.last_id
+        transfers: list[Transfer] = list(map(tuple.__new__, repeat(Transfer), rows))
+        return transfers, rows[-1][0] if len(rows) == most else self._plan.last_id
 
     def _saved_upload(self, transfer_id: int) -> SavedUpload | None:
         key = self._run, transfer_id
@@ -130,4 +134,6 @@ class Progress:
 
 def _bindable(column: Sequence[Any]) -> Sequence[Any]:
     """With empty text for None, which SQLite's driver binds several times slower."""
+    if column.count(None) == len(column):
+        return [""]
     return ["" if value is None else value for value in column] if None in column else column

@@ -6,27 +6,29 @@ from typing import NamedTuple
 
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.repeats import files_of, is_owner_in
 from outhaul_publisher.ledger.rows import Role, RunRow
 from outhaul_publisher.naming import with_bytes_escaped
 
+_IS_OURS = is_owner_in("?1", "t")
 # Left aside: a request that has failed or is still to be planned, and one that has proved to be one file.
 _REQUESTS = f"""
     WITH seen AS MATERIALIZED (
         SELECT request, max(status = 'failed' AND role = {Role.WHOLE_REQUEST}) AS has_failed,
             max(min(time, CAST(strftime('%s', source_modified) AS REAL))) AS newest
-        FROM transfers WHERE run = ?1 GROUP BY request
+        FROM {{files}} GROUP BY request
     )
     SELECT source, target, reach, options, renamed, count(request) > 0, max(newest)
     FROM requests r LEFT JOIN seen ON request = r.id
     WHERE run = ?1 AND planned AND has_failed IS NOT 1 AND (source LIKE '%/' OR NOT EXISTS (
         SELECT 1 FROM transfers t
-        WHERE t.target = reach AND t.run = ?1 AND role = {Role.OWNER} AND r.source IN (t.source, t.link)
+        WHERE t.target = reach AND {_IS_OURS} AND r.source IN (t.source, t.link)
     ))
     GROUP BY source, target, reach, options, renamed
 """
 _KNOWN = f"""
     SELECT value FROM json_each(?2) WHERE value IN unowned
-        OR EXISTS (SELECT 1 FROM transfers WHERE target = value AND run = ?1 AND role = {Role.OWNER})
+        OR EXISTS (SELECT 1 FROM transfers t WHERE target = value AND {_IS_OURS})
 """
 
 
@@ -55,7 +57,7 @@ class RecordedFiles:
     def requests(self) -> Iterator[RecordedRequest]:
         started_s = self._run.started
         for source, target, landing, options, renamed, has_rows, newest in self._db.each(
-            _REQUESTS, [self._run.id]
+            _REQUESTS.format(files=files_of(self._db, self._run.id)), [self._run.id]
         ):
             # A stream's request may come hours into the run, but not before the newest file that it found.
             since_s = max(started_s, newest or 0) if self._run.is_stream else started_s
@@ -69,5 +71,5 @@ class RecordedFiles:
 
     def has_under(self, folder: str) -> bool:
         stem = with_bytes_escaped(folder).removesuffix("/")
-        query = "SELECT 1 FROM transfers INDEXED BY owners WHERE target >= ?1 || '/' AND target < ?1 || '0'"
-        return self._db.exists(f"{query} AND run = ?2 AND role = {Role.OWNER}", [stem, self._run.id])
+        query = "SELECT 1 FROM transfers t INDEXED BY owners WHERE target >= ?2 || '/' AND target < ?2 || '0'"
+        return self._db.exists(f"{query} AND {_IS_OURS}", [self._run.id, stem])

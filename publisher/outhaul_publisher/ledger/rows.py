@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from outhaul_core.request import FileOptions, SaveAs
 from outhaul_core.storage.store import ABSENT, ANYTHING
 
+ALREADY_PUBLISHED = "already published"
+
 
 class Status(StrEnum):
     """Of a transfer. The ledger gives back the plain values, so compare with `==`."""
@@ -75,14 +77,21 @@ class PlannedRow(NamedTuple):
 class Proof(NamedTuple):
     """The latest record of a target."""
 
+    target: str
     source: str
     source_etag: str
     source_modified: str
-    fingerprint: str
+    link: str
     target_etag: str
     target_version: str
     checksum: str
+    doubt: str | None  # None for proof, and else the note of a file that was skipped without any
+    fingerprint: str
     time: float  # when it was recorded: a target written later is someone else's
+    run: int  # 0 for a move
+    id: int
+    request: int
+    options: int
 
 
 class Copied(NamedTuple):

@@ -118,3 +118,13 @@ def test_a_checkpoint_of_format_1_is_resumed_and_its_move_finished(command, stan
 
     assert [(row.status, row.error) for row in (gone, left)] == [("moved", None)] * 2
     assert second.error.startswith("refused: ") and standin.keys("work") == ["second"]
+
+
+def test_format_4_gives_the_files_that_repeat_those_of_a_forgotten_run(command):
+    receipt = with_ledger(command, "ledger-4.sqlite.gz")("receipt", "again").rows
+
+    assert [(row["target"], row["status"], row["size"], row["reason"]) for row in receipt] == [
+        ("s3://results/out/a", "skipped", 1, "already published"),
+        ("s3://results/out/ab", "copied", 3, None),
+        ("s3://results/out/b", "skipped", 2, "already published"),
+    ]

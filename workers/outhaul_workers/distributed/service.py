@@ -31,7 +31,7 @@ class Service:
         self._presence: asyncio.Task[None] | None = None
         self._has_arrived = asyncio.Event()
         self._is_leaving = False
-        self._serving = 0
+        self._serving: set[asyncio.Task[None]] = set()
         self._served_s = time.monotonic() + START_UP_S  # a slow start is not idleness
 
     @property
@@ -54,29 +54,39 @@ class Service:
             await leases.depart(self.link.client, self._queue, self.runner.name)
 
     async def close(self) -> None:
+        await asyncio.gather(*self._serving, return_exceptions=True)
         await self.runner.close()
         await self.link.aclose()
 
     async def serve(self, version: object, head: object, name: object, body: object) -> None:
-        """Anyone who can write to the broker chose these four, so none is trusted."""
+        """Anyone who can write to the broker chose these four, so none is trusted.
+
+        It returns once the job trails, so that a few slow steps keep none of Celery's threads.
+        """
         if not (_is_name(head) and _is_name(name)):
             log.warning("message dropped: it names no attempt")
             return
         lease, run = leases.Lease(self.link, head, name), head.partition(".")[0]
         numbers = (int(part) if part.isdecimal() else None for part in name.split("."))
         where = {"run": run, **dict(zip(("job", "attempt"), numbers, strict=False))}
-        self._serving += 1
+        self._served_s = time.monotonic()
         try:
             attempt = self.runner.accept(read_job(version, run, name, body))
         except OuthaulError as error:
             log.warning("job refused", extra={**where, "why": str(error)})
             await lease.report("refused", f"{self.runner.name}: {error}")
-        else:
-            with warnings_to(log.warning):
-                await self._run(attempt, lease, where)
-        finally:
-            self._serving -= 1
-            self._served_s = time.monotonic()
+            return
+        with warnings_to(log.warning):
+            running = asyncio.create_task(self._run(attempt, lease, where))
+        self._serving.add(running)
+        running.add_done_callback(self._note_end)
+        await asyncio.wait([running, attempt.trails], return_when=asyncio.FIRST_COMPLETED)
+
+    def _note_end(self, running: asyncio.Task[None]) -> None:
+        self._serving.remove(running)
+        self._served_s = time.monotonic()
+        if not running.cancelled() and running.exception():
+            log.error("job crashed", exc_info=running.exception())
 
     async def _run(self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, object]) -> None:
         told: tuple[int, bool] = 0, False

@@ -16,9 +16,17 @@ from outhaul_core.errors import OuthaulError
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(rows.small, rows.tls, rows.celery, rows.mixed, rows.huge, rows.again, rows.one_file),
-        *(rows.throttled, rows.scale_out, rows.listing, rows.memory, rows.head_cpu, real_stores.minio),
-        *(real_bytes.upload, real_bytes.download, real_bytes.local_copy),
+        *(rows.small, rows.tls, rows.celery, rows.mixed, rows.huge, rows.tail, rows.tail_huge),
+        *(
+            rows.again,
+            rows.one_file,
+            rows.throttled,
+            rows.scale_out,
+            rows.listing,
+            rows.memory,
+            rows.head_cpu,
+        ),
+        *(real_stores.minio, real_bytes.upload, real_bytes.download, real_bytes.local_copy),
         *(real_bytes.upload_large, real_bytes.download_large),
     )
 }

@@ -32,6 +32,7 @@ class Run:
     output: str
     problem: str = ""  # why the run does not count
     copies: int = 0
+    requests: int = 0  # but for the throttled
     refused_share: float = 0.0
 
 

@@ -121,12 +121,16 @@ def race(
             s3.limit_writes(target, writes_per_s)
             s3.clear_counts()
             run = measure(tool.name, command, environment(s3), folder)
+        s3.wait_until(lambda: not s3.stats().in_flight)  # a request may land after its sender has gone
         stats, found = s3.stats(), s3.compare(SOURCE, target)
         run.copies = stats.by_operation["CopyObject"] + stats.by_operation["UploadPartCopy"]
         run.refused_share = stats.by_status[503] / max(1, stats.by_operation.total())
+        run.requests = stats.by_operation.total() - stats.by_status[503]
         if not found.identical:
             counts = f"{len(found.missing):,} missing, {len(found.wrong):,} wrong, {len(found.extra):,} extra"
             run.problem = f"{counts}; {run.problem or 'exit 0'}"
+        elif twice := s3.writes(target, at_least=2):
+            run.problem = f"{len(twice):,} written twice"
         s3.remove_bucket(target)
         return run
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 
 from benchmarks import tools
 from benchmarks.measure import Run, measure
@@ -18,10 +19,12 @@ from benchmarks.race import (
     scratch,
     speedup,
 )
-from benchmarks.standin.client import run_standin
-from benchmarks.tools import RCLONE, S5CMD, outhaul
+from benchmarks.standin.client import StandIn, run_standin
+from benchmarks.tools import RCLONE, S5CMD, Tool, outhaul
 
 MIB, GIB = 2**20, 2**30
+# One request in 200 takes 10 s longer, and each prefix takes what Amazon says that it does.
+LONG_TAIL = {"tail_share": 1 / 200, "tail_s": 10, "prefix_writes_per_s": 3500, "prefix_reads_per_s": 5500}
 
 
 def small(options: Options) -> Result:
@@ -30,8 +33,8 @@ def small(options: Options) -> Result:
         s3.generate(SOURCE, files)
         runs = race(options, s3, [outhaul(), *S5CMD])
     ours, theirs = best(runs, "outhaul"), best(runs, "s5cmd")
-    cpu = Check("CPU, times s5cmd's", ours and theirs and ours.cpu_s / theirs.cpu_s, 0.4, at_most=True)
-    return Result(f"{files:,} files of 4 KiB", runs, [speedup(runs, "s5cmd", 2.5, 4), cpu])
+    cpu = Check("CPU, times s5cmd's", ours and theirs and ours.cpu_s / theirs.cpu_s, 1 / 3, at_most=True)
+    return Result(f"{files:,} files of 4 KiB", runs, [speedup(runs, "s5cmd", 3, 5), cpu])
 
 
 def tls(options: Options) -> Result:
@@ -71,6 +74,32 @@ def huge(options: Options) -> Result:
     return Result(f"one object of {size / GIB:.3g} GiB", runs, [speedup(runs, "rclone", 1.5, 3)])
 
 
+def tail(options: Options) -> Result:
+    files = options.scaled(5000)
+    with run_standin() as s3:
+        s3.generate(SOURCE, files)
+        runs, added = _race_with_a_tail(options, s3, S5CMD)
+    return Result(f"long tail: {files:,} files of 4 KiB", runs, [speedup(runs, "s5cmd", 2.5, 5), added])
+
+
+def tail_huge(options: Options) -> Result:
+    size = options.scaled(100 * GIB)
+    with run_standin() as s3:
+        s3.seed(SOURCE, {"huge.cram": size})
+        runs, added = _race_with_a_tail(options, s3, RCLONE[1:])
+    workload = f"long tail: one object of {size / GIB:.3g} GiB"
+    return Result(workload, runs, [speedup(runs, "rclone", 2.5, 4), added])
+
+
+def _race_with_a_tail(options: Options, s3: StandIn, peers: Sequence[Tool]) -> tuple[list[Run], Check]:
+    calm = best(race(options, s3, [outhaul()]), "outhaul")
+    s3.configure(**LONG_TAIL)
+    runs = race(options, s3, [outhaul(), *peers])
+    ours = best(runs, "outhaul")
+    added = calm and ours and 100 * (ours.requests / calm.requests - 1)
+    return runs, Check("% more requests than when calm", added, 5, 2, at_most=True)
+
+
 def again(options: Options) -> Result:
     files = options.scaled(100_000)
     with run_standin() as s3:
@@ -78,7 +107,7 @@ def again(options: Options) -> Result:
         peers = [tools.s5cmd(256, "sync"), tools.s5cmd(1024, "sync"), RCLONE[0]]
         runs = race(options, s3, [outhaul(), *peers], again=True)
     ours = best(runs, "outhaul")
-    checks = [speedup(runs, "", 3, 8), Check("copies sent", ours and ours.copies, 0, at_most=True)]
+    checks = [speedup(runs, "", 4, 8), Check("copies sent", ours and ours.copies, 0, at_most=True)]
     return Result(f"{files:,} files, published again", runs, checks)
 
 
@@ -163,5 +192,5 @@ def head_cpu(options: Options) -> Result:
         with celery_workers(options, s3, 1) as head:
             runs = race(options, s3, [head])
     ours = best(runs, "outhaul")
-    check = Check("head's CPU, µs a file", ours and 1e6 * ours.cpu_s / files, 40, 20, at_most=True)
+    check = Check("head's CPU, µs a file", ours and 1e6 * ours.cpu_s / files, 25, 10, at_most=True)
     return Result(f"{files:,} files copied by a worker", runs, [check])

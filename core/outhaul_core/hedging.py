@@ -45,6 +45,7 @@ class _Flight:
     again: Callable[[], Awaitable[Any]]
     like: tuple[RequestKind, int]
     sent_tick: int
+    last_sent_tick: int
     task: asyncio.Task[Any]
     context: contextvars.Context
     hedges: tuple[asyncio.Task[None], ...] = ()
@@ -70,7 +71,7 @@ class Hedger:
         """The first success of `first`, and of any calls of `again`. If all fail, the error of `first`."""
         task, like = asyncio.current_task(), (hedge.kind, (hedge.size >> 20).bit_length())
         assert task
-        flight = _Flight(url, hedge, again, like, self._ticks, task, contextvars.copy_context())
+        flight = _Flight(url, hedge, again, like, self._ticks, self._ticks, task, contextvars.copy_context())
         self._flights[flight] = None
         self._credit += BUDGET
         self._timer = self._timer or task.get_loop().call_later(TICK_S, self._tick)
@@ -105,6 +106,7 @@ class Hedger:
         if self._ticks >= self._rests_until and len(late := self._late()) <= self._credit:
             self._credit -= len(late)
             for flight in late:
+                flight.last_sent_tick = self._ticks
                 flight.hedges += (loop.create_task(self._send_again(flight), context=flight.context.copy()),)
 
     def _late(self) -> list[_Flight]:
@@ -113,7 +115,7 @@ class Hedger:
         return [
             flight
             for flight in old
-            if now - flight.sent_tick > patience(*flight.like) * (1 + len(flight.hedges))
+            if now - flight.last_sent_tick > patience(*flight.like)
             and len(flight.hedges) < MOST_HEDGES
             and self._may_hedge(flight.url, flight.hedge.kind)
         ]

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.hedging import Hedger
 
 T = TypeVar("T")
 UNLIMITED = -1
@@ -125,7 +126,10 @@ class Window:
 class Pacer:
     """Paces one process's requests to one store. A throttled prefix waits apart and holds no other up."""
 
-    def __init__(self, max_requests: int, check: Callable[[str], Awaitable[None]]) -> None:
+    def __init__(
+        self, max_requests: int, check: Callable[[str], Awaitable[None]], hedger: Hedger | None = None
+    ) -> None:
+        self.hedger = hedger
         self._most = max_requests
         self._check = check
         self._open = Window(min(FIRST_WINDOW, max_requests))
@@ -214,6 +218,8 @@ class Pacer:
             self._review_soon()
 
     def _narrow(self, url: str, window: Window) -> None:
+        if self.hedger:
+            self.hedger.rest()
         if window is self._open:
             throttled = self._throttled.setdefault(urls.root(url), Window(LEAST_WINDOW, urls.folder(url)))
             # S3 does not say where its partitions lie, so this widens to cover every throttled key.

@@ -1,4 +1,4 @@
-"""How head and workers reach a store: every request is paced, kept to the rate limit and counted here.
+"""How head and workers reach a store: every request is paced, hedged, rate-limited and counted here.
 
 The head's `PacedStores` also retries each request, and gives up on one that stalls. A worker's `Traffic` does
 neither: the worker retries whole steps, and the head watches it for stalls.
@@ -9,10 +9,12 @@ import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
+from outhaul_core.hedging import Hedge, Hedger
 from outhaul_core.pacer import Pacer, RateLimit, RetryPolicy, WakingClock
 from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import (
@@ -35,6 +37,7 @@ LISTINGS_AT_ONCE = 48  # each holds a page of some 300 kB
 FIRST_CONTACT_S = 10
 LEAST_CONTACT_S = 4  # its four tries take nearly that, and the last one's error says more than a timeout
 TICK_S = 0.1
+_HEAD, _LIST = Hedge("head"), Hedge("list")
 
 
 @dataclass(slots=True, eq=False)
@@ -46,9 +49,9 @@ class PacedStore:
     is_urgent: bool  # for a large object, whose requests go ahead of those that wait
     throttles: int = 0
 
-    def ask(self, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
+    def ask(self, url: str, call: Call[T], hedge: Hedge | None = None) -> Coroutine[Any, Any, T]:
         """Make any one request about `url`."""
-        return self.traffic.send(self, url, call)
+        return self.traffic.send(self, url, call, hedge)
 
     def split(self, url: str) -> Split:
         return self.store.split(url)
@@ -61,10 +64,10 @@ class PacedStore:
         return await self._page(prefix, lambda store: cast(S3Store, store).list_level(prefix, token))
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        return await self.ask(url, lambda store: store.stat(url, checksum))
+        return await self.ask(url, lambda store: store.stat(url, checksum), _HEAD)
 
     async def tags(self, url: str) -> Mapping[str, str]:
-        return await self.ask(url, lambda store: store.tags(url))
+        return await self.ask(url, lambda store: store.tags(url), _HEAD)
 
     async def read(self, entry: Entry, offset: int, size: int) -> bytes:
         return await self.ask(entry.url, lambda store: store.read(entry.url, entry.etag, offset, size))
@@ -81,14 +84,15 @@ class PacedStore:
     async def _page(self, prefix: str, call: Call[T]) -> T:
         async with self.traffic.listings:
             self.traffic.pages += 1
-            return await self.ask(prefix, call)
+            return await self.ask(prefix, call, _LIST)
 
 
 class Pacers(dict[Store, Pacer]):
     """A pacer for each store, made when it is first needed."""
 
     def __missing__(self, store: Store) -> Pacer:
-        self[store] = pacer = Pacer(store.max_requests, store.check)
+        hedger = Hedger(store.may_hedge) if isinstance(store, S3Store) else None
+        self[store] = pacer = Pacer(store.max_requests, store.check, hedger)
         return pacer
 
     def close(self) -> None:
@@ -114,28 +118,14 @@ class Traffic:
     def target(self, url: str, is_urgent: bool = False) -> PacedStore:
         return PacedStore(self, self.stores.target(url), is_urgent)
 
-    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
-        return self.pace(paced, url, call, None)
+    def send(self, paced: PacedStore, url: str, call: Call[T], hedge: Hedge | None) -> Coroutine[Any, Any, T]:
+        return self.pace(paced, url, call, hedge, None)
 
-    async def pace(self, paced: PacedStore, url: str, call: Call[T], wait: "Wait | None") -> T:
+    async def pace(
+        self, paced: PacedStore, url: str, call: Call[T], hedge: Hedge | None, wait: "Wait | None"
+    ) -> T:
         """Time in a queue is not the store's fault, so `wait` rests meanwhile."""
-
-        async def request() -> T:
-            if self.rate:
-                if wait:
-                    wait.rest()
-                await self.rate.wait()
-            self.permit()
-            self.requests += 1
-            self.in_flight += 1
-            if self.in_flight > self.peak_in_flight:
-                self.peak_in_flight = self.in_flight
-            if wait:
-                wait.begin()
-            try:
-                return await call(paced.store)
-            finally:
-                self.in_flight -= 1
+        pacer = self.pacers[paced.store]
 
         def held_up(error: StoreError) -> None:
             if error.fault is Fault.THROTTLED:
@@ -147,9 +137,37 @@ class Traffic:
                 wait.begin()  # for the pacer's next probe
             self.note_hold_up(error)
 
-        result = await self.pacers[paced.store].send(url, request, held_up, paced.is_urgent)
+        request = partial(self._request, paced.store, url, call, wait, pacer.hedger, hedge)
+        result = await pacer.send(url, request, held_up, paced.is_urgent)
         self.note_progress()
         return result
+
+    async def _request(
+        self,
+        store: Store,
+        url: str,
+        call: Call[T],
+        wait: "Wait | None" = None,
+        hedger: Hedger | None = None,
+        hedge: Hedge | None = None,
+    ) -> T:
+        if self.rate:
+            if wait:
+                wait.rest()
+            await self.rate.wait()
+        self.permit()
+        self.requests += 1
+        self.in_flight += 1
+        if self.in_flight > self.peak_in_flight:
+            self.peak_in_flight = self.in_flight
+        if wait:
+            wait.begin()
+        try:
+            if hedger is None or hedge is None:
+                return await call(store)
+            return await hedger.run(url, hedge, call(store), partial(self._request, store, url, call))
+        finally:
+            self.in_flight -= 1
 
     def permit(self) -> None:
         """Called when a request has waited its turn and is about to leave. It may raise to stop it."""
@@ -175,8 +193,8 @@ class PacedStores(Traffic):
         self._patience = Patience()
         self._held_up_since_s = 0.0
 
-    def send(self, paced: PacedStore, url: str, call: Call[T]) -> Coroutine[Any, Any, T]:
-        return self._retry.run(lambda: self._send_once(paced, url, call))
+    def send(self, paced: PacedStore, url: str, call: Call[T], hedge: Hedge | None) -> Coroutine[Any, Any, T]:
+        return self._retry.run(lambda: self._send_once(paced, url, call, hedge))
 
     async def make_contact(self, sources: Iterable[str], targets: Iterable[str]) -> None:
         """Given buckets, raise if any target's is out of reach, or every source's."""
@@ -198,7 +216,7 @@ class PacedStores(Traffic):
         if self._patience.now_s - self._held_up_since_s > self._stall_timeout_s:
             raise self._stalled(f"last seen: {error.message}")
 
-    async def _send_once(self, paced: PacedStore, url: str, call: Call[T]) -> T:
+    async def _send_once(self, paced: PacedStore, url: str, call: Call[T], hedge: Hedge | None) -> T:
         """A store's own timeout is for silence, which a reply that comes a byte at a time never meets."""
         # A disk gives no sign of life in mid-call, so there slow cannot be told from stuck.
         limit_s = math.inf if urls.is_local(url) else self._stall_timeout_s
@@ -206,7 +224,7 @@ class PacedStores(Traffic):
             async with self._patience.up_to(limit_s) as wait:
                 listening = progress.listener.set(wait.begin)
                 try:
-                    return await self.pace(paced, url, call, wait)
+                    return await self.pace(paced, url, call, hedge, wait)
                 finally:
                     progress.listener.reset(listening)
         except TimeoutError:
@@ -221,11 +239,14 @@ class PacedStores(Traffic):
     async def _trouble_with(self, store: Store, bucket: str) -> StoreError | None:
         """A mistyped endpoint is likelier than an outage here, so this gives up within seconds."""
         limit_s = min(FIRST_CONTACT_S, max(self._stall_timeout_s, LEAST_CONTACT_S))
+        hedger, check = self.pacers[store].hedger, partial(store.check, bucket)
         try:
             async with self._patience.up_to(limit_s) as wait:
                 wait.begin()
                 progress.listener.set(wait.begin)  # for this task alone
-                await RetryPolicy(max_attempts=4).run(lambda: store.check(bucket))
+                await RetryPolicy(max_attempts=4).run(
+                    lambda: hedger.run(bucket, _HEAD, check(), check) if hedger else check()
+                )
         except TimeoutError:
             message = f"{bucket} gave no answer in {limit_s:g} s"
             return StoreError(Fault.TRANSIENT, "Timeout", message, "check the endpoint and the network")

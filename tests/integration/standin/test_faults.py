@@ -75,6 +75,21 @@ def test_writes_beyond_a_prefix_s_rate_are_told_to_slow_down(standin, copy, refu
     assert refusal(copy, target="hot/2") == "SlowDown"
 
 
+def test_each_top_folder_has_a_limit_of_its_own(standin, copy, refusal):
+    standin.configure(prefix_writes_per_s=1)
+    copy(target="cold/1")
+    copy(target="hot/a/1")
+    assert refusal(copy, target="hot/b/2") == "SlowDown"
+
+
+def test_the_tail_holds_its_share_of_requests_and_loses_none(standin, copy):
+    standin.configure(tail_share=0.25, tail_s=0.001)
+    for number in range(100):
+        copy(target=str(number))
+    assert 10 < standin.stats().held < 40
+    assert len(standin.keys("results")) == 100
+
+
 def test_a_skewed_clock_refuses_requests(standin, copy, refusal):
     standin.configure(clock_skew_s=1000)
     assert refusal(copy) == "RequestTimeTooSkewed"

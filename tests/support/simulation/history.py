@@ -80,7 +80,7 @@ class History:
             expect, examine = there.etag if there else ABSENT, False
             if self.options.overwrite == "true":
                 expect = ANYTHING
-            elif there:
+            elif there and rng.random() < 0.8:  # else it is written again for its options
                 examine = there.etag == source.etag or self.options.overwrite == "deep"
             if rng.random() < deadly_share:
                 self.deadly.add(number)

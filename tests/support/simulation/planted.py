@@ -1,10 +1,14 @@
-"""The real coordinator with one bug each, to show that the simulation can fail."""
+"""The real coordinator or steps with one bug each, to show that the simulation can fail."""
+
+from contextlib import nullcontext
+from unittest import mock
 
 from outhaul_core.jobs import Outcome
 from outhaul_core.storage.store import ANYTHING
 from outhaul_publisher.instructions import KeepUpload
 from outhaul_publisher.scheduling.coordinator import Coordinator
 from outhaul_publisher.scheduling.multipart import Multiparts
+from outhaul_workers.execution import steps
 from tests.support.simulation.history import History
 from tests.support.simulation.world import Broken
 
@@ -57,14 +61,22 @@ class MixesUploads(Coordinator):
         self._multiparts = _CountsAnyPart(rules.parts)
 
 
-BUGS = TrustsTheLastReport, RetriesWithNoCondition, ForgetsRepeatedAsks, MixesUploads
+class HedgesAnyCopy(Coordinator):
+    """Its workers also hedge a copy whose condition would let it land twice."""
+
+    breaks = "a hedge's loser changes nothing"
+    patch = mock.patch.object(steps, "lands_once", lambda transfer: transfer.expect != ANYTHING)
+
+
+BUGS = TrustsTheLastReport, RetriesWithNoCondition, ForgetsRepeatedAsks, MixesUploads, HedgesAnyCopy
 
 
 def hunt(bug, most):
     """How many histories it takes to see the bug's promise broken, or None."""
     for seed in range(most):
         try:
-            History(seed, bug).run()
+            with getattr(bug, "patch", nullcontext()):
+                History(seed, bug).run()
         except Broken as broken:
             if str(broken) == bug.breaks:
                 return seed + 1

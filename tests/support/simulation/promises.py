@@ -1,6 +1,7 @@
 """The judge. It sees every write, delete and commit, and knows the truth that the head can only be told."""
 
 from collections import defaultdict
+from contextlib import contextmanager
 
 from outhaul_core.jobs import Completion, PartCopy, transfer_of
 from outhaul_core.storage.store import ANYTHING
@@ -18,6 +19,7 @@ class Promises:
         self._committed = {}  # by transfer: its status
         self._spoilt = defaultdict(set)  # by target: uploads that cannot be completed
         self._attempts, self._rates = set(), {}
+        self._is_loser = False
         self.may_fail = set()  # transfers that were given a reason to
         self.may_be_blamed = set()  # transfers that kill workers, or whose worker died by chance
 
@@ -26,13 +28,21 @@ class Promises:
         if target and target.content == source.content:
             self._landed.add(transfer.target)
 
+    @contextmanager
+    def from_a_loser(self):
+        self._is_loser = True
+        yield
+        self._is_loser = False
+
     def written(self, url, old, new):
+        promise(not self._is_loser, "a hedge's loser changes nothing")
         transfer, source = self._planned[url]
         promise(new[:2] == source[:2], "a target holds the version that was planned")
         promise(not (old and old.is_later) or transfer.expect == ANYTHING, "a later write is never undone")
         self._landed.add(url)
 
     def upload_spoilt(self, url, upload_id):
+        promise(not self._is_loser, "a hedge's loser changes nothing")
         self._spoilt[url].add(upload_id)
         if len(self._spoilt[url]) > MAX_RESTARTS:
             self.may_fail.add(self._planned[url][0].id)

@@ -35,10 +35,10 @@ class S3:
         self.objects, self.uploads, self.denied = {}, {}, set()
         self.sweeps = 0
         self._world, self.promises = world, promises
-        self._is_under_kms = world.rng.random() < 0.2  # then equal bytes have unequal ETags
+        self.is_under_kms = world.rng.random() < 0.2  # then equal bytes have unequal ETags
 
     def new_etag(self, content):
-        return md5(self._world.rng.randbytes(8) if self._is_under_kms else content.encode())
+        return md5(self._world.rng.randbytes(8) if self.is_under_kms else content.encode())
 
     def put(self, url, content, size, is_later=False):
         self.objects[url] = Object(content, size, self.new_etag(content), is_later)

@@ -11,6 +11,7 @@ from outhaul_core.jobs import Opened, Outcome, PartCopied, Report, UploadGone, t
 from outhaul_core.trace import TraceRecord
 from outhaul_workers.execution import steps
 from outhaul_workers.execution.context import AttemptContext, HandedBack, StepContext
+from tests.support.simulation.hedges import Hedges
 from tests.support.simulation.s3 import Client
 
 LEASE_S, TRIES = 10, 3
@@ -112,6 +113,7 @@ class Attempt:
         terms = SimpleNamespace(retry=SimpleNamespace(run=self._retry))
         options = {0: history.options}
         job = SimpleNamespace(kind=dispatch.kind, options=options, requests_per_s=None, terms=terms)
+        self.hedger = Hedges(history.world, history.s3)
         self.bench = AttemptContext(job, self, {client: self}, self)
         self._results, self._running = [], len(dispatch.steps)
         self.transfer_ids = {transfer_of(step).id for step in dispatch.steps}

@@ -9,6 +9,7 @@ FAULTS = {
     "request fails": 0.05,
     "reply lost": 0.08,
     "request hangs": 0.01,
+    "request hedged": 0.15,
     "job lost": 0.05,
     "job repeated": 0.1,
     "job refused": 0.05,

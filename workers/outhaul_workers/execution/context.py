@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from typing import Literal, TypeVar
 
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.hedging import Hedge
 from outhaul_core.jobs import Job, Outcome, Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.paced import Call, Pacers, Traffic
@@ -74,9 +75,9 @@ class StepContext:
     def is_within_one_store(self) -> bool:
         return self.shared.stores.same_store(self.transfer.source, self.transfer.target)
 
-    def ask(self, call: Call[T]) -> Awaitable[T]:
+    def ask(self, call: Call[T], hedge: Hedge | None = None) -> Awaitable[T]:
         """Make one request about the target."""
-        return self.shared.pace(self.target, self.transfer.target, call, None)
+        return self.shared.pace(self.target, self.transfer.target, call, hedge, None)
 
     async def planned_source(self, checksum: bool = False) -> ObjectInfo:
         """The source's HEAD. It must still be the version that was planned."""

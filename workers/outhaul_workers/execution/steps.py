@@ -1,10 +1,12 @@
 """The rules of publishing, written once above `Store`: one try at each kind of step."""
 
 from collections.abc import Awaitable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, warn
+from outhaul_core.hedging import Hedge
 from outhaul_core.jobs import (
     MAX_PART_BYTES,
     PROBE,
@@ -13,11 +15,13 @@ from outhaul_core.jobs import (
     Outcome,
     PartCopied,
     PartCopy,
+    Transfer,
     UploadGone,
 )
 from outhaul_core.request import LINK_MODES
 from outhaul_core.storage.lacks import Lack
 from outhaul_core.storage.store import (
+    ABSENT,
     ANYTHING,
     REDIRECT,
     MustStream,
@@ -139,7 +143,9 @@ async def _fill(step: StepContext, upload: Upload, part: Part) -> WrittenPart:
         return await streams.one_part(step, upload, part)
     source, etag = step.transfer.source, step.transfer.etag
     try:
-        return await step.ask(lambda store: store.copy_part(upload, part, source, etag))
+        return await step.ask(
+            lambda store: store.copy_part(upload, part, source, etag), Hedge("part", part.size)
+        )
     except MustStream as refusal:
         return await _instead(step, refusal, streams.one_part(step, upload, part))
 
@@ -158,10 +164,32 @@ async def _copy_inside(step: StepContext) -> Written:
             wanted = await properties.wanted_for(step, info)
     try:
         return await step.ask(
-            lambda store: store.copy(transfer.source, transfer.etag, transfer.target, transfer.expect, wanted)
+            lambda store: store.copy(
+                transfer.source, transfer.etag, transfer.target, transfer.expect, wanted
+            ),
+            Hedge("copy", transfer.size, partial(_landed, step)) if lands_once(transfer) else None,
         )
     except MustStream as refusal:
         return await _instead(step, refusal, streams.whole(step))
+
+
+def lands_once(transfer: Transfer) -> bool:
+    """Whether a copy surely breaks its own condition, so that a late twin of it is refused."""
+    if transfer.expect == ABSENT:
+        return True
+    # A source that was written in parts gives its copy an ETag that may be the target's already.
+    return transfer.expect not in (ANYTHING, transfer.etag) and "-" not in transfer.etag
+
+
+async def _landed(step: StepContext, refusal: StoreError) -> Written:
+    """For a hedge that was refused. It decides nothing else, so it works on a context of its own."""
+    if refusal.fault is Fault.PRECONDITION:
+        found = await compare.own_success(StepContext(step.shared, step.transfer), refusal)
+        if found and found.status == "copied":
+            return Written(
+                found.target_etag or "", found.target_version, found.source_version, found.checksum
+            )
+    raise refusal
 
 
 async def _link(step: StepContext) -> Written:

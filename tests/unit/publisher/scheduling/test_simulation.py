@@ -18,7 +18,7 @@ def test_the_promises_hold_under_every_fault():
             error.add_note(f"seed {seed}")
             raise
     rare = {"job stalled", "run stopped", "worker killed by a file", "source deleted", "skipped", "failed"}
-    assert tally.keys() >= FAULTS.keys() | rare | {"worker set aside"}
+    assert tally.keys() >= FAULTS.keys() | rare | {"worker set aside", "loser landed"}
 
 
 def test_a_seed_gives_one_history():

@@ -24,10 +24,10 @@ class Move:
         self._links, self._gate = Links(stores), Gate(plan, stores)
 
     async def finish(self) -> None:
-        await for_each(self._moves.copied(DELETED_AT_ONCE), self._confirm_targets, BATCHES_AT_ONCE)
+        await for_each(self._moves.copied(DELETED_AT_ONCE, "target"), self._confirm_targets, BATCHES_AT_ONCE)
         self._gate.claims.survey(with_sources=False)
         self._moves.find_needed_sources()
-        await for_each(self._moves.copied(DELETED_AT_ONCE), self._delete, BATCHES_AT_ONCE)
+        await for_each(self._moves.copied(DELETED_AT_ONCE, "source"), self._delete, BATCHES_AT_ONCE)
         self._remove_emptied_folders()
         count, example = self._moves.left_behind()
         if count:

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Literal
 
 from outhaul_core import urls
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.repeats import repeats_row
 from outhaul_publisher.ledger.rows import Copied, PlannedRow, RequestRow, Role, Status
+from outhaul_publisher.ledger.sorting import sorted_batches
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
 
@@ -17,14 +19,17 @@ class Moves:
     """Of one run."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._db, self._run = plan, plan.db, plan.run.id
+        self._db, self._run = plan.db, plan.run.id
         self._is_moving = f"options IN {plan.options.ids_where(lambda options: options.mode == 'move')}"
         self._unlisted: set[str] = set()
 
-    def copied(self, size: int) -> Iterator[list[Copied]]:
-        """In batches."""
-        where = f"status = 'copied' AND role = {Role.OWNER} AND {self._is_moving}"
-        for rows in self._plan.batches(", ".join(Copied._fields), where, size):
+    def copied(self, size: int, by: Literal["source", "target"]) -> Iterator[list[Copied]]:
+        """In batches of neighbours, which share a page of listing."""
+        query = (
+            f"SELECT {', '.join(Copied._fields)} FROM transfers WHERE run = ? AND status = 'copied'"
+            f" AND role = {Role.OWNER} AND {self._is_moving} ORDER BY {_DELETED if by == 'source' else by}"
+        )
+        for rows in sorted_batches(self._db, query, [self._run], size):
             yield list(map(Copied._make, rows))
 
     def fail(self, reasons: Mapping[int, str]) -> None:

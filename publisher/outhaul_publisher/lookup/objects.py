@@ -40,7 +40,7 @@ async def look_up(
     A probe that ends in a slash gives the first object under it.
     """
     found: Found = {}
-    buckets = [list(group) for _, group in itertools.groupby(sorted(set(probes)), urls.root)]
+    buckets = [list(group) for _, group in itertools.groupby(sorted(dict.fromkeys(probes)), urls.root)]
     await for_each(buckets, lambda group: _find(store_of(group[0]), group, found, may_list), AT_ONCE)
     return found
 
@@ -121,10 +121,14 @@ async def _find_by_stem(store: PacedStore, probes: list[str], found: Found) -> l
         rest = [probe for probe in rest if probe not in matches]
         if token is None or not rest:
             return []
-        if _are_far_apart(probes, entries):
-            return _set_apart(rest)
-        spent += HEADS_FOR_A_FULL_PAGE
+        ahead = len(probes) - bisect.bisect_right(probes, entries[-1].url)
+        passed = len(probes) - ahead - bisect.bisect_left(probes, entries[0].url)
+        if passed < DENSE and probes[0] <= entries[len(entries) // 2].url <= probes[-1]:
+            return _set_apart(rest)  # most of a page lies among them, and yet passes hardly any
         groups = branches(rest)
+        if passed >= DENSE and ahead < passed * len(groups):
+            continue  # at this pace it ends in fewer pages than there are groups
+        spent += HEADS_FOR_A_FULL_PAGE
         if sum(min(len(group), HEADS_FOR_A_LISTING) for group in groups) <= spent + HEADS_FOR_A_FULL_PAGE:
             return groups
 
@@ -137,12 +141,6 @@ def _matches(probes: list[str], entries: list[Entry]) -> dict[str, Entry]:
         if (index := bisect.bisect_left(listed, probe)) < len(listed)
         and (listed[index] == probe or (probe[-1] == "/" and listed[index].startswith(probe)))
     }
-
-
-def _are_far_apart(probes: list[str], entries: list[Entry]) -> bool:
-    """Whether most of a page lies among the probes, and yet passes hardly any."""
-    passed = bisect.bisect_right(probes, entries[-1].url) - bisect.bisect_left(probes, entries[0].url)
-    return passed < DENSE and probes[0] <= entries[len(entries) // 2].url
 
 
 async def _find_one(store: PacedStore, probe: str, found: Found, may_list: bool) -> None:

@@ -3,15 +3,18 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, Shortfall, StoreError, warn
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.rows import PlannedRow, Problem, RequestRow, Role, Status
+from outhaul_publisher.ledger.sightings import Seen
 from outhaul_publisher.lookup.objects import (
     Found,
     by_list_of_links,
@@ -24,6 +27,7 @@ from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overl
 from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
+from outhaul_publisher.planning.lookahead import MANY, Lookahead
 from outhaul_publisher.task_group import TaskGroup, task_group
 
 REQUESTS_IN_A_ROUND = 2000
@@ -35,13 +39,30 @@ _Globs = tuple[tuple[str, ...], tuple[str, ...]]  # patterns and excludes
 _RULE = "a glob sees the path under the target, and only ** crosses a slash"
 
 
+class Side(NamedTuple):
+    """The sources of a round of requests, or their targets."""
+
+    store_of: Callable[[str], PacedStore]
+    seen: Seen  # ahead of the round
+
+    async def look_up(self, probes: Iterable[str]) -> Found:
+        wanted, seen = list(probes), self.seen
+        found = await look_up(self.store_of, [url for url in wanted if url not in seen])
+        return found | {url: answer for url in wanted if (answer := seen.get(url))}
+
+
+class Sides(NamedTuple):
+    sources: Side
+    targets: Side
+
+
 class Planner:
     _expansion_kind: type[Expansion] = Expansion
 
     def __init__(self, collisions: Collisions) -> None:
         self.collisions, self._plan, self._stores = collisions, collisions.plan, collisions.stores
         self._directories = asyncio.Semaphore(DIRECTORIES_AT_ONCE)
-        self._after = 0
+        self._after = self._looked_up_to = 0
         self._rounds: dict[asyncio.Task[object], list[Span]] = {}
         self._globs = _GlobTally()
 
@@ -49,6 +70,11 @@ class Planner:
     def _links(self) -> Links:
         """Plain objects have no need of it."""
         return Links(self._stores)
+
+    @cached_property
+    def _lookahead(self) -> Lookahead:
+        """A few requests have no need of it."""
+        return Lookahead(self._plan, self._stores, _probes, self._target_probes)
 
     @cached_property
     def needs_whole_plan(self) -> bool:
@@ -67,6 +93,8 @@ class Planner:
             self.collisions.watch_sources()
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
+        if len(requests) >= MANY and requests[-1].id > self._looked_up_to:
+            self._looked_up_to = await self._lookahead.look_from(requests[0].id)
         if requests:
             await self._start(tasks, requests, in_order)
         return has_moved
@@ -86,29 +114,35 @@ class Planner:
             await asyncio.wait(list(self._rounds), return_when=asyncio.FIRST_COMPLETED)
         if in_the_way := [task for task, theirs in self._rounds.items() if spans and meet(spans, theirs)]:
             await asyncio.wait(in_the_way)
-        task = await tasks.start(self._plan_round, requests, in_order)
+        is_seen = requests[-1].id <= self._looked_up_to
+        sources, targets = self._lookahead.seen_for(requests) if is_seen else ({}, {})
+        sides = Sides(Side(self._stores.source, sources), Side(self._stores.target, targets))
+        task = await tasks.start(self._plan_round, requests, sides, in_order)
         self._rounds[task] = spans
         task.add_done_callback(self._rounds.pop)
 
-    async def _plan_round(self, requests: Sequence[RequestRow], in_order: bool) -> None:
-        found = await self._look_up(requests)
-        await (self._plan_in_order if in_order else self._plan_together)(requests, found)
+    async def _plan_round(self, requests: Sequence[RequestRow], sides: Sides, in_order: bool) -> None:
+        found = await self._look_up(requests, sides)
+        await (self._plan_in_order if in_order else self._plan_together)(requests, found, sides)
 
-    async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
-        return await look_up(self._stores.source, chain.from_iterable(map(_probes, requests)))
+    async def _look_up(self, requests: Sequence[RequestRow], sides: Sides) -> Found:
+        return await sides.sources.look_up(chain.from_iterable(map(_probes, requests)))
 
-    async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found) -> None:
+    def _target_probes(self, request: RequestRow, file: str | None) -> list[str]:
+        return [file] if file and request.options.overwrite != "true" else []
+
+    async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found, sides: Sides) -> None:
         """Objects are entered in order as it is. A directory takes time, so what it overlaps must wait."""
         are_objects = all(
             isinstance(found.get(each.source), Entry) and each.source + "/" not in found for each in requests
         )
         if len(requests) == 1 or are_objects or not overlap(_spans(requests)):
-            return await self._plan_together(requests, found)
+            return await self._plan_together(requests, found, sides)
         middle = len(requests) // 2
-        await self._plan_in_order(requests[:middle], found)
-        return await self._plan_in_order(requests[middle:], found)
+        await self._plan_in_order(requests[:middle], found, sides)
+        return await self._plan_in_order(requests[middle:], found, sides)
 
-    async def _plan_together(self, requests: Sequence[RequestRow], found: Found) -> None:
+    async def _plan_together(self, requests: Sequence[RequestRow], found: Found, sides: Sides) -> None:
         objects: list[tuple[Placer, Entry]] = []
         others: list[tuple[RequestRow, Entry | None]] = []
         placed: list[Placed] = []
@@ -125,7 +159,7 @@ class Planner:
             except StoreError as error:
                 placed.append(placer.whole_row(Status.FAILED, str(error)))
         entries = [entry for placer, entry in objects if placer.follows_links]
-        lists = await look_up(self._stores.source, by_list_of_links(entries))
+        lists = await sides.sources.look_up(by_list_of_links(entries))
         may_hold_links = lists or any(entry.is_link for entry in entries)
         links = await self._links.named_in(lists, entries) if may_hold_links else {}
         for placer, entry in objects:
@@ -139,20 +173,19 @@ class Planner:
         later = {request.id for request, _ in others}
         planned = [request.id for request in requests if request.id not in later]
         async with task_group(len(others) + 1) as tasks:
-            await tasks.start(self._enter, placed, planned)
+            await tasks.start(self._enter, placed, planned, sides.targets)
             for request, link in others:
-                await tasks.start(self._plan_other, request, link, found)
+                await tasks.start(self._plan_other, request, link, found, sides.targets)
 
-    async def _enter(self, placed: Sequence[Placed], planned: Sequence[int]) -> None:
+    async def _enter(self, placed: Sequence[Placed], planned: Sequence[int], targets: Side) -> None:
         files = [each for each in placed if isinstance(each, File)]
         rows = [each for each in placed if isinstance(each, PlannedRow)]
-        targets = [file.target for file in files if file.request.options.overwrite != "true"]
-        existing = await look_up(self._stores.target, targets)
+        existing = await targets.look_up(f.target for f in files if f.request.options.overwrite != "true")
         self.collisions.enter(rows + self.collisions.rows_for(files, existing), planned)
         if rows or files:
             self.collisions.entered()
 
-    async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found) -> None:
+    async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found, targets: Side) -> None:
         """A directory, a link, or nothing."""
         expansion = self._expansion_kind(request, self.collisions, self._links)
         placed: list[Placed] = []
@@ -168,7 +201,7 @@ class Planner:
             except StoreError as error:
                 placed.append(expansion.whole_row(Status.FAILED, str(error)))
         self._globs.count(expansion)
-        await self._enter(placed, ())
+        await self._enter(placed, (), targets)
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
         self.collisions.announce(request.id)
 

@@ -17,11 +17,11 @@ from outhaul_publisher import overwrite
 from outhaul_publisher.ledger.outputs import Outputs
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
 from outhaul_publisher.lookup.listing import Stretch
-from outhaul_publisher.lookup.objects import Found, look_up
+from outhaul_publisher.lookup.objects import Found
 from outhaul_publisher.planning.collisions import Collisions, File
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import BROKEN_LINK
-from outhaul_publisher.planning.planner import Planner
+from outhaul_publisher.planning.planner import Planner, Sides
 from outhaul_publisher.publishdir.succession import Succession
 from outhaul_publisher.task_group import for_each
 
@@ -166,17 +166,19 @@ class OutputPlanner(Planner):
     collisions: OutputCollisions
     _expansion_kind = OutputExpansion
 
-    async def _look_up(self, requests: Sequence[RequestRow]) -> Found:
+    async def _look_up(self, requests: Sequence[RequestRow], sides: Sides) -> Found:
         """On S3, a file and a folder can share a name. Nextflow deletes the one that it replaces."""
-        replacing = [r for r in requests if not urls.is_local(r.target) and r.options.overwrite != "false"]
-        probes = (request.target + end for request in replacing for end in ("", "/"))
-        found, there = await asyncio.gather(super()._look_up(requests), look_up(self._stores.target, probes))
-        for request in replacing:
+        probes = (probe for request in requests for probe in _namesakes(request))
+        found, there = await asyncio.gather(super()._look_up(requests, sides), sides.targets.look_up(probes))
+        for request in filter(_namesakes, requests):
             source = request.source
             is_file = os.path.isfile(source) if urls.is_local(source) else source + "/" not in found
             if isinstance(there.get(request.target + "/" * is_file), Entry):
                 self.collisions.outputs.note_namesake(request.id)
         return found
+
+    def _target_probes(self, request: RequestRow, file: str | None) -> list[str]:
+        return _namesakes(request) or super()._target_probes(request, file)
 
     async def _rows_for_nothing(self, expansion: Expansion) -> list[PlannedRow]:
         if expansion.closed_folders:
@@ -184,6 +186,12 @@ class OutputPlanner(Planner):
         if expansion.saw_folder:
             return [expansion.whole_row(Status.SKIPPED, "the folder was made, and holds no files")]
         return [expansion.whole_row(Status.FAILED, f"{expansion.request.source} is gone; run its task again")]
+
+
+def _namesakes(request: RequestRow) -> list[str]:
+    """The object and the folder that an output would replace on S3."""
+    replaces = not urls.is_local(request.target) and request.options.overwrite != "false"
+    return [request.target, request.target + "/"] if replaces else []
 
 
 def _obstacle_to(target: str, landing: str) -> str | None:

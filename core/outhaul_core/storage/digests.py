@@ -3,10 +3,13 @@
 import base64
 import hashlib
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from importlib import import_module
 
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.threads import in_thread
+from outhaul_core.storage.bodies import Body, Chunk
+from outhaul_core.threads import Threads, checkpoint
 
 ALGORITHMS = ("CRC32", "SHA1", "SHA256")
 HASH_OFF_LOOP_BYTES = 256 * 1024
@@ -38,25 +41,41 @@ class Digest:
         return self.algorithm and f"{self.algorithm}:FULL_OBJECT:{base64.b64encode(value).decode()}"
 
 
-async def of_body(algorithm: str, data: bytes) -> str:
-    is_small = len(data) < HASH_OFF_LOOP_BYTES
-    return encoded(algorithm, data) if is_small else await in_thread(encoded, algorithm, data)
-
-
-def encoded(algorithm: str, data: bytes) -> str:
+async def of_body(algorithm: str, data: bytes | Body) -> str:
     """In base64. Some of S3's algorithms need a package that may be missing, which is an `ImportError`."""
-    return base64.b64encode(_digest(algorithm, data)).decode()
+    if isinstance(data, bytes) and len(data) < HASH_OFF_LOOP_BYTES:
+        return encoded(algorithm, data)
+    with closing(Threads(1, "digest")) as threads:
+        return await threads.run(encoded, algorithm, data)
 
 
-def _digest(algorithm: str, data: bytes) -> bytes:
-    match algorithm:
-        case "CRC32":
-            return zlib.crc32(data).to_bytes(4)
-        case "CRC32C":
-            try:
-                return int(import_module("google_crc32c").value(data)).to_bytes(4)
-            except ImportError:
-                return int(import_module("awscrt.checksums").crc32c(data)).to_bytes(4)
-        case "CRC64NVME":
-            return int(import_module("awscrt.checksums").crc64nvme(data)).to_bytes(8)
-    return hashlib.new(algorithm.lower(), data, usedforsecurity=False).digest()
+def encoded(algorithm: str, data: bytes | Body) -> str:
+    chunks = [data] if isinstance(data, bytes) else _watched(data)
+    if algorithm.startswith("CRC"):
+        extend, crc = _crc(algorithm), 0
+        for chunk in chunks:
+            crc = extend(chunk, crc)
+        digest = crc.to_bytes(8 if algorithm == "CRC64NVME" else 4)
+    else:
+        running = hashlib.new(algorithm.lower(), usedforsecurity=False)
+        for chunk in chunks:
+            running.update(chunk)
+        digest = running.digest()
+    return base64.b64encode(digest).decode()
+
+
+def _watched(body: Body) -> Iterator[Chunk]:
+    for chunk in body.chunks():
+        checkpoint()
+        yield chunk
+
+
+def _crc(algorithm: str) -> Callable[[Chunk, int], int]:
+    if algorithm == "CRC32":
+        return zlib.crc32
+    if algorithm == "CRC32C":
+        with suppress(ImportError):
+            extend = import_module("google_crc32c").extend
+            return lambda chunk, crc: int(extend(crc, bytes(chunk)))
+    crt = getattr(import_module("awscrt.checksums"), algorithm.lower())
+    return lambda chunk, crc: int(crt(chunk, crc))

@@ -12,7 +12,7 @@ MIB = 1 << 20
 LEAST_PART = 5 * MIB
 # One request copies under 100 MB/s, so speed comes from many parts; below this, latency and price dominate.
 SMALL_PART, LARGE_PART = 32 * MIB, 128 * MIB
-STREAMED_PART = 16 * MIB  # these pass through a worker's memory
+STREAMED_PART, HELD_PART = 16 * MIB, 8 * MIB  # through a worker, and through its memory as well
 MOST_HELD = 64 * MIB  # of an object that is not cut into parts
 PARTS_FOR_A_WORKER = 4096  # four rounds of its connections
 MAX_RESTARTS = 3
@@ -37,7 +37,8 @@ class PartRule:
         if self.fixed_size:
             chosen = self.fixed_size
         elif self._is_streamed(source, target):
-            chosen = min(STREAMED_PART, self.threshold)
+            is_held = {urls.scheme(source), urls.scheme(target)} != {"file", "s3"}
+            chosen = min(HELD_PART if is_held else STREAMED_PART, self.threshold)
         else:
             to_fill_workers = size // (max(1, workers) * PARTS_FOR_A_WORKER)
             chosen = min(max(to_fill_workers, min(SMALL_PART, self.threshold)), LARGE_PART)

@@ -1,15 +1,18 @@
 """Both S3 engines keep the contract, on every server that can run here."""
 
+import random
+from operator import attrgetter
 from typing import ClassVar
 
 import pytest
 import uvloop
 
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Properties
+from outhaul_core.storage.bodies import CHUNK_BYTES, Body
+from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Part, Properties
 from outhaul_core.storage.stores import Stores
 from tests.support import fronts
-from tests.support.store_contract import StoreContract, fails
+from tests.support.store_contract import RICH, StoreContract, fails
 
 
 class S3Contract(StoreContract):
@@ -27,6 +30,22 @@ class S3Contract(StoreContract):
     @pytest.fixture(params=["native", "boto3"])
     def make_store(self, request, root):
         return lambda: Stores(Connection(), request.param).target(root)
+
+    def test_bytes_that_are_not_held_go_in_and_come_out(self, store, root):
+        data, poured = random.Random(0).randbytes(CHUNK_BYTES + 7), bytearray()
+        body = Body(len(data), lambda: iter([data[:9], memoryview(data)[9:]]))
+        etag = store.write(root + "a", body, ANYTHING, Properties()).etag
+        upload = store.open_upload(root + "b", Properties())
+        part = store.write_part(upload, Part(1, 0, len(data)), body)
+        store.complete_upload(upload, [part], len(data), ANYTHING, Properties())
+        store.pour(root + "a", etag, 3, len(data) - 5, lambda chunks: [*map(poured.extend, chunks)])
+        assert poured == data[3:-2] and store.get(root + "b") == data
+
+    def test_a_fetch_tells_all_that_a_copy_carries_over(self, store, root):
+        entry = store.put(root + "a", b"data", RICH)
+        info, data = store.fetch(entry.url, entry.etag, 4)
+        carried = attrgetter("entry", "headers", "metadata", "version")
+        assert (carried(info), data) == (carried(store.stat(entry.url)), b"data")
 
 
 class TestMoto(S3Contract):

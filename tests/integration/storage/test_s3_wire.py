@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import re
 import socket
@@ -16,6 +17,7 @@ import trustme
 import uvloop
 
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.bodies import CHUNK_BYTES, Body
 from outhaul_core.storage.s3 import http
 from outhaul_core.storage.store import ABSENT, Connection, Entry, Properties, Upload
 from outhaul_core.storage.stores import Stores
@@ -42,7 +44,7 @@ class Scripted:
     def __init__(self, runner, engine):
         self.run, self.engine = runner.run, engine
         self.steps, self.heads, self.connections, self.hung_up = [], [], 0, 0
-        self.closing = []
+        self.closing, self.reads_bodies = [], True
 
     def store(self, *steps, tls=None, **options):
         self.steps = list(steps)
@@ -61,7 +63,7 @@ class Scripted:
         self.connections += 1
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
             while head := (await reader.readuntil(b"\r\n\r\n")).decode():
-                if length := re.search(r"(?i)content-length: *(\d+)", head):
+                if self.reads_bodies and (length := re.search(r"(?i)content-length: *(\d+)", head)):
                     await reader.readexactly(int(length[1]))
                 self.heads.append(re.sub(r"(?m)^([\w-]+): ?", lambda name: name[1].lower() + ":", head))
                 step = self.steps.pop(0)
@@ -370,3 +372,123 @@ def test_a_proxy_is_used_through_boto3_with_one_warning(wire, monkeypatch, shown
     wire.run(copy(stores.target("s3://bucket/")))
     assert (stores.source("s3://work/").engine, len(shown)) == ("boto3", 1)
     assert wire.heads[0].startswith(f"PUT {address}/bucket/b ")
+
+
+# Bodies that are not held
+
+DATA = bytes(range(251)) * (3 * CHUNK_BYTES // 251)
+WHOLE, STORED = reply(200, DATA, "ETag: e"), reply(200, b"", "ETag: e")
+IN_CHUNKS = b"HTTP/1.1 200 X\r\nETag: e\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n"
+
+
+def pour(store, poured, offset=0):
+    return store.pour("s3://bucket/a", "e", offset, len(DATA), lambda chunks: [*map(poured.extend, chunks)])
+
+
+def flow(store, times=1, properties=Properties()):  # noqa: B008
+    body = Body(times * len(DATA), lambda: iter([DATA] * times))
+    return store.write("s3://bucket/a", body, ABSENT, properties)
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca"))
+    return context
+
+
+@pytest.mark.parametrize(
+    "step",
+    [WHOLE, IN_CHUNKS % (len(DATA), DATA), (b"HTTP/1.1 200 X\r\nETag: e\r\n\r\n" + DATA, HANG_UP)],
+    ids=["stated-length", "in-chunks", "until-closed"],
+)
+def test_a_reply_is_poured_however_it_is_framed(wire, step):
+    wire.run(pour(wire.store(step), poured := bytearray()))
+    assert poured == DATA
+
+
+SPILLS = {  # the reply, the offset, the error, and whether some bytes may be poured
+    "another-version": (reply(200, DATA, "ETag: other"), 0, "PreconditionFailed", False),
+    "another-range": (WHOLE, 1, "BadReply", False),
+    "denied": (error(403, "AccessDenied"), 0, "AccessDenied", False),
+    "too-long": (reply(200, DATA + b"more", "ETag: e"), 0, "BadReply", True),
+    "too-short": (reply(200, DATA[:-1], "ETag: e"), 0, "BadReply", True),
+    "cut-off": ((WHOLE[:-9], HANG_UP), 0, "ConnectionError", True),
+    "reset": ((WHOLE[:-9], RESET), 0, "ConnectionError", True),
+    "stall": ((WHOLE[:-9], STALL), 0, "Timeout", True),
+}
+
+
+@pytest.mark.parametrize("name", SPILLS)
+def test_only_the_bytes_that_were_asked_for_are_poured(wire, name):
+    step, offset, code, may_pour = SPILLS[name]
+    store = wire.store(step, step, timeout_s=0.25 if name == "stall" else 60)
+    assert wire.fails(pour(store, poured := bytearray(), offset)).code == code
+    assert DATA.startswith(poured) and (may_pour or not poured)
+
+
+def test_bytes_flow_both_ways_over_tls(wire, tls):
+    store = wire.store(STORED, WHOLE, tls=tls)
+    assert wire.run(flow(store)).etag == "e"
+    wire.run(pour(store, poured := bytearray()))
+    assert poured == DATA and (wire.engine == "boto3" or wire.connections == 1)
+
+
+def test_no_bytes_flow_to_a_server_that_is_not_trusted(wire, tls, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ca")
+    assert (wire.fails(flow(wire.store(STORED, tls=tls))).code, wire.heads) == ("CertificateError", [])
+
+
+@native_only
+@pytest.mark.parametrize("is_tls", [False, True])
+def test_a_refusal_that_overtakes_its_body_is_heard(wire, tls, is_tls):
+    wire.reads_bodies = False
+    store = wire.store((error(412, "PreconditionFailed"), STALL), tls=tls if is_tls else None)
+    assert wire.fails(flow(store, times=40)).fault is Fault.PRECONDITION
+
+
+def test_a_body_that_fails_says_why_and_never_arrives_whole(wire):
+    def chunks():
+        yield DATA
+        if next(passes):
+            raise StoreError(Fault.PRECONDITION, "Changed", "it has changed")
+        yield b"end"
+
+    store = wire.store(GOOD, STORED)
+    wire.run(copy(store))
+    passes = iter([False] * (2 if wire.engine == "boto3" else 1) + [True])
+    write = store.write("s3://bucket/a", Body(len(DATA) + 3, chunks), ABSENT, Properties())
+    assert (wire.fails(write).code, len(wire.heads)) == ("Changed", 1)
+
+
+@native_only
+def test_cancelling_a_flow_closes_its_connection(wire):
+    async def cancel(store):
+        task = asyncio.create_task(pour(store, poured := bytearray()))
+        while not poured:
+            await asyncio.sleep(0.01)
+        task.cancel()
+        while not wire.hung_up:
+            await asyncio.sleep(0.01)
+
+    store = wire.store((WHOLE[:-9], STALL), STORED)
+    wire.run(asyncio.wait_for(cancel(store), 20))
+    assert (wire.run(flow(store)).etag, wire.connections) == ("e", 2)
+
+
+@native_only
+def test_a_flow_that_meets_a_closed_connection_takes_a_new_one(wire):
+    store = wire.store((STORED, HANG_UP), STORED, HANG_UP, STORED)
+    assert [wire.run(flow(store)).etag for _ in range(3)] == ["e"] * 3
+
+
+@native_only
+def test_a_body_is_signed_as_well_only_until_the_store_is_known_to_check_its_md5(wire):
+    store = wire.store(*[STORED] * 3)
+    for properties in Properties(), Properties(), Properties(checksum_algorithm="SHA256"):
+        wire.run(flow(store, properties=properties))
+    signed = hashlib.sha256(DATA).hexdigest()
+    sent = [(re.search(r"content-sha256:(\S+)", head)[1], "content-md5;" in head) for head in wire.heads]
+    assert sent == [(signed, True), ("UNSIGNED-PAYLOAD", True), (signed, False)]

@@ -15,7 +15,7 @@ from outhaul_workers.execution.context import StepContext
 T = TypeVar("T")
 READ_BYTES = 8 << 20
 HASHED_BYTES = 128 << 20
-AT_ONCE = 12  # so many pairs of stretches leave some of a worker's memory to its other steps
+AT_ONCE = 12
 
 
 def have_one_etag(source: Entry, target: Entry) -> bool:

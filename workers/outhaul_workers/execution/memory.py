@@ -2,27 +2,39 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import AsyncIterator
 
-MEMORY_MIB = 256
+MEMORY_BYTES = 96 << 20
 
 
 class MemoryLimit:
-    """Bounds the bytes that a process holds while it streams between unlike stores."""
+    """Bounds the bytes that a process holds while it streams between unlike stores, in order of arrival."""
 
     def __init__(self) -> None:
-        self._free_mib = asyncio.Semaphore(MEMORY_MIB)
-        self._turn = asyncio.Lock()
+        self._free_bytes = MEMORY_BYTES
+        self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     @contextlib.asynccontextmanager
     async def holding(self, size: int) -> AsyncIterator[None]:
-        held_mib = 0
+        """What is more than the limit is held alone."""
+        size, turn = min(size, MEMORY_BYTES), asyncio.get_running_loop().create_future()
+        self._waiters.append((size, turn))
+        self._admit()
         try:
-            async with self._turn:
-                while held_mib < min(1 + (size >> 20), MEMORY_MIB):
-                    await self._free_mib.acquire()
-                    held_mib += 1
+            await turn
             yield
         finally:
-            for _ in range(held_mib):
-                self._free_mib.release()
+            if not turn.cancelled():
+                self._free_bytes += size
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._waiters:
+            size, turn = self._waiters[0]
+            if not turn.cancelled():
+                if size > self._free_bytes:
+                    return
+                self._free_bytes -= size
+                turn.set_result(None)
+            self._waiters.popleft()

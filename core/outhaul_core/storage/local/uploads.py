@@ -4,16 +4,20 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
 from outhaul_core import urls
+from outhaul_core.storage.bodies import Chunk
 from outhaul_core.storage.digests import Digest
-from outhaul_core.storage.local import drafts
+from outhaul_core.storage.local import drafts, syncs
+from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.versions import status_of
 from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenPart, upload_gone
 from outhaul_core.threads import checkpoint
+
+_WRITE_BEHIND_BYTES = 2 << 20
 
 
 def begin(url: str, checksum_algorithm: str | None) -> Upload:
@@ -23,12 +27,30 @@ def begin(url: str, checksum_algorithm: str | None) -> Upload:
 
 
 def write_part(upload: Upload, part: Part, data: bytes) -> WrittenPart:
-    with _opened(upload, fcntl.LOCK_SH) as file:
-        file.seek(part.offset)
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())  # the part is about to be recorded as done
-    return WrittenPart(part.number, f"{part.offset}+{len(data)}")
+    written = part._replace(size=len(data))
+    fill(upload, written, [data])
+    return filled(written)
+
+
+def fill(upload: Upload, part: Part, chunks: Iterable[Chunk]) -> None:
+    """The lock is given up between chunks, so that a worker which hangs on the network holds nobody up."""
+    with sorted_faults(f"write {upload.url}"), _opened(upload, fcntl.LOCK_UN) as file:
+        behind = offset = file.seek(part.offset)
+        for chunk in chunks:
+            _lock(upload, file, fcntl.LOCK_SH)
+            offset += file.write(chunk)
+            file.flush()
+            with syncs.where_supported():
+                fcntl.flock(file, fcntl.LOCK_UN)
+            if offset - behind >= _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
+                # Starts the writing and does not wait, so that the disk works while the network does.
+                os.posix_fadvise(file.fileno(), behind, offset - behind, os.POSIX_FADV_DONTNEED)
+                behind = offset
+        syncs.flush(file.fileno())  # the part is about to be recorded as done
+
+
+def filled(part: Part) -> WrittenPart:
+    return WrittenPart(part.number, f"{part.offset}+{part.size}")
 
 
 def complete(
@@ -72,7 +94,6 @@ def _draft(upload: Upload) -> str:
 
 @contextmanager
 def _opened(upload: Upload, lock: int) -> Iterator[BinaryIO]:
-    """The draft, locked so that a late, repeated part cannot touch it once it has become the target."""
     draft = _draft(upload)
     try:
         descriptor = os.open(draft, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -81,9 +102,14 @@ def _opened(upload: Upload, lock: int) -> Iterator[BinaryIO]:
             raise upload_gone(upload, "is gone") from None
         raise
     with open(descriptor, "r+b") as file:
-        with drafts.where_supported():
-            fcntl.flock(file, lock)
-        status = status_of(draft)
-        if status is None or not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-            raise upload_gone(upload, "is gone")
+        _lock(upload, file, lock)
         yield file
+
+
+def _lock(upload: Upload, file: BinaryIO, lock: int) -> None:
+    """So that a late, repeated part cannot touch the draft once it has become the target."""
+    with syncs.where_supported():
+        fcntl.flock(file, lock)
+    status = status_of(urls.folder(upload.url) + upload.id)
+    if status is None or not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+        raise upload_gone(upload, "is gone")

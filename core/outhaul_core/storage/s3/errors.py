@@ -1,11 +1,12 @@
 """S3's errors, sorted by what to do next and worded for the person who must fix them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from outhaul_core import denials
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.bodies import Body, Chunk
 
 # For these, `Call.key` is not sent. It only tells messages what was asked about.
 ON_BUCKET = frozenset({"HeadBucket", "ListObjects", "ListObjectsV2", "ListMultipartUploads", "DeleteObjects"})
@@ -106,10 +107,13 @@ class Call(NamedTuple):
     key: str
     params: dict[str, Any]
     source: str = ""  # the URL of what is copied
-    body: bytes = b""
+    body: bytes | Body = b""
     # The object's own headers and metadata, as text: boto3's parameters would alter or refuse some.
     headers: Mapping[str, str] = {}
     reply_bytes: int = 0  # how much of the object it asks for
+    # Called on the request's thread with a good `Reply`, as soon as its headers have come, and its body.
+    take: Callable[[Any, Iterable[Chunk]], None] | None = None
+    is_guarded: bool = False  # the store is known to check the body against its digest
 
     @property
     def url(self) -> str:

@@ -7,8 +7,9 @@ import resource
 import socket
 import ssl
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +17,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from outhaul_core import progress
 from outhaul_core.pacer import Window
+from outhaul_core.storage.bodies import Body, Chunk
 from outhaul_core.storage.s3.config import Address, S3Config
 from outhaul_core.storage.s3.errors import BadReply, NoReply, Untrusted
 
@@ -40,10 +42,11 @@ PROBE_EVERY_S = 5
 
 class HttpRequest(NamedTuple):
     head: bytes
-    body: bytes
+    body: bytes | Body
     method: str
     max_reply_bytes: int
     may_resend: bool
+    take: Callable[["Reply", Iterable[Chunk]], None] | None = None
 
 
 @dataclass(slots=True)
@@ -76,13 +79,13 @@ class ReplyReader:
         self._is_head = is_head
         self._room = max_body_bytes + MAX_HEAD_BYTES
         self._note_progress = progress.listener.get()  # `feed` is not called in the asker's context
-        self._status = self._unnoted = 0
+        self.status = self._unnoted = 0
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
         self._reply: Reply | None = None
         self._parser = HttpResponseParser(self)
 
-    def feed(self, data: bytes) -> Reply | None:
+    def feed(self, data: Chunk) -> Reply | None:
         """The reply, once it is whole. After that, or an error, the reader is spent."""
         self.begun = True
         try:
@@ -106,10 +109,17 @@ class ReplyReader:
 
     def end(self) -> Reply:
         """The server has closed the connection, which ends only a reply that states no length."""
-        if self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
-            return Reply(self._status, self._headers, b"".join(self._body))
+        if self.status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
+            return Reply(self.status, self._headers, b"".join(self._body))
         when = "in mid-reply" if self.begun else "with no reply"
         raise NoReply("ConnectionError", f"the connection closed {when}")
+
+    def so_far(self, least_bytes: int = 0) -> Reply | None:
+        """Once the headers and so much of the body have come. That much is then no longer kept."""
+        if not self.status or sum(map(len, self._body)) < least_bytes:
+            return None
+        body, self._body = b"".join(self._body), []
+        return Reply(self.status, self._headers, body)
 
     # The parser calls these.
 
@@ -119,13 +129,13 @@ class ReplyReader:
         self._headers = {}
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._status:  # a trailer is not a header
+        if not self.status:  # a trailer is not a header
             self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200:  # 100 Continue and its like come before the real reply
-            self._status = status
+            self.status = status
             if self._is_head:
                 self.on_message_complete()
 
@@ -134,8 +144,8 @@ class ReplyReader:
         self._body.append(data)
 
     def on_message_complete(self) -> None:
-        if self._status and self._reply is None:
-            self._reply = Reply(self._status, self._headers, b"".join(self._body))
+        if self.status and self._reply is None:
+            self._reply = Reply(self.status, self._headers, b"".join(self._body))
             self.reusable = self._parser.should_keep_alive()
 
 
@@ -184,13 +194,13 @@ class Dialer:
         self._turn = 0
         self._wants_session = tls is not None
 
-    async def connect(self, protocol: Callable[[], "_Link"]) -> "_Link":
+    async def connect(self) -> "Link":
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 addresses = await self._addresses_in_turn()
                 while True:
                     try:
-                        return await self._connect_to(addresses.pop(0), protocol)
+                        return await self._connect_to(addresses.pop(0))
                     except OSError as error:
                         if isinstance(error, ssl.SSLError) or not addresses:
                             raise
@@ -204,21 +214,17 @@ class Dialer:
             cause = error.strerror or type(error).__name__
             raise NoReply("ConnectionError", f"cannot connect to {self.name} ({cause})") from None
 
-    def keep_session(self, transport: asyncio.Transport) -> None:
+    def keep_session(self, link: "Link") -> None:
         """Called after a connection's first reply, by when a TLS 1.3 server has sent its ticket."""
-        if self._wants_session and self._tls and (tls := transport.get_extra_info("ssl_object")):
-            self._tls.sessions[self._host] = tls.session
+        if self._wants_session and self._tls and (session := link.session()):
+            self._tls.sessions[self._host] = session
             self._wants_session = False
 
-    async def _connect_to(self, address: str, protocol: Callable[[], "_Link"]) -> "_Link":
+    async def _connect_to(self, address: str) -> "Link":
         transport, connected = await asyncio.get_running_loop().create_connection(
-            protocol, address, self._port, ssl=self._tls, server_hostname=self._host if self._tls else None
+            _LoopLink, address, self._port, ssl=self._tls, server_hostname=self._host if self._tls else None
         )
-        with contextlib.suppress(OSError, AttributeError):  # closed already, or not on Linux
-            wire = transport.get_extra_info("socket")
-            wire.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_EVERY_S)
-            wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_EVERY_S)
+        keep_alive(transport.get_extra_info("socket"))
         return connected
 
     async def _addresses_in_turn(self) -> list[str]:
@@ -244,6 +250,13 @@ class Dialer:
         self._wants_session = self._tls is not None
 
 
+def keep_alive(wire: socket.socket) -> None:
+    with contextlib.suppress(OSError, AttributeError):  # closed already, or not on Linux
+        wire.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_EVERY_S)
+        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_EVERY_S)
+
+
 def connection_limit() -> int:
     """Half of the open-file limit at most, once that is raised as far as is useful and allowed."""
     wanted = 4 * MAX_CONNECTIONS
@@ -256,22 +269,55 @@ def connection_limit() -> int:
     return max(1, min(MAX_CONNECTIONS, soft // 2))
 
 
-class _Link(asyncio.Protocol):
+class Link(ABC):
     """One connection."""
 
-    transport: asyncio.Transport
     reader: ReplyReader
 
-    def __init__(self, links: set["_Link"], idle: dict["_Link", None]) -> None:
-        self._links = links
-        self._idle = idle
-        self._new_future = asyncio.get_running_loop().create_future
-        self.answer: asyncio.Future[Reply] | None = None
+    def __init__(self) -> None:
+        self.homes: tuple[dict[Link, None], ...] = ()  # where the pool keeps it
+        self.answer: object = None  # None while it is idle
         self.is_open = True
         self.silent_s = 0.0
         self.timeout_s = MAX_IDLE_S
-        self.unsent_bytes = 0
-        self.note_progress: Callable[[], None] = lambda: None
+
+    @abstractmethod
+    def ask(self, request: HttpRequest, timeout_s: float) -> Awaitable[Reply]: ...
+
+    @abstractmethod
+    def session(self) -> ssl.SSLSession | None: ...
+
+    def drop(self, error: NoReply | None = None) -> None:
+        self.answer = None
+        for home in self.homes:
+            home.pop(self, None)
+
+    def tick(self) -> None:
+        """Silence is counted in ticks, so a process that was frozen or busy does not blame the server."""
+        if self.silent_s >= self.timeout_s:
+            self.drop(self.timeout())
+        else:
+            self.silent_s += TICK_S
+
+    def timeout(self) -> NoReply:
+        return NoReply("Timeout", f"the server was silent for {self.timeout_s:g} s")
+
+    def was_stale(self, error: NoReply) -> bool:
+        """Whether the server seems to have closed the connection while it lay idle."""
+        return error.code == "ConnectionError" and not self.reader.begun and self.silent_s < STALE_WITHIN_S
+
+
+class _LoopLink(Link, asyncio.Protocol):
+    """One that the event loop serves, for bodies that are held whole."""
+
+    transport: asyncio.Transport
+    answer: asyncio.Future[Reply] | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._new_future = asyncio.get_running_loop().create_future
+        self._unsent_bytes = 0
+        self._note_progress: Callable[[], None] = lambda: None
 
     def ask(self, request: HttpRequest, timeout_s: float) -> asyncio.Future[Reply]:
         if not self.is_open:
@@ -280,31 +326,39 @@ class _Link(asyncio.Protocol):
         self.answer = answer = self._new_future()
         self.silent_s = 0.0
         self.timeout_s = timeout_s
-        if len(request.body) <= WRITE_AT_ONCE_BYTES:
-            self.transport.write(request.head + request.body)
+        body: bytes = request.body  # type: ignore[assignment]
+        if len(body) <= WRITE_AT_ONCE_BYTES:
+            self.transport.write(request.head + body)
         else:
-            self.note_progress = progress.listener.get()
+            self._note_progress = progress.listener.get()
             self.transport.write(request.head)
-            self.transport.write(request.body)
+            self.transport.write(body)
         return answer
+
+    def session(self) -> ssl.SSLSession | None:
+        tls: ssl.SSLObject | None = self.transport.get_extra_info("ssl_object")
+        return tls.session if tls else None
 
     def drop(self, error: NoReply | None = None) -> None:
         if error and self.answer and not self.answer.done():
             self.answer.set_exception(error)
-        self.answer = None
-        self._idle.pop(self, None)
-        self._links.discard(self)
+        super().drop()
         if self.is_open:
             self.is_open = False
             self.transport.abort()
 
-    def was_stale(self, error: NoReply) -> bool:
-        """Whether the server seems to have closed the connection while it lay idle."""
-        return error.code == "ConnectionError" and not self.reader.begun and self.silent_s < STALE_WITHIN_S
+    def tick(self) -> None:
+        unsent_bytes = self.transport.get_write_buffer_size() if self.answer else 0
+        # The kernel takes a body in pieces far larger than a trickle's.
+        if unsent_bytes < self._unsent_bytes:
+            self._note_progress()
+        if unsent_bytes != self._unsent_bytes:
+            self._unsent_bytes, self.silent_s = unsent_bytes, 0.0
+        else:
+            super().tick()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._links.add(self)
 
     def data_received(self, data: bytes) -> None:
         if self.answer is None or self.answer.done():
@@ -335,19 +389,19 @@ class Pool:
     def __init__(self, limit: int | None = None) -> None:
         self.limit = limit or connection_limit()
         self._turns = Window(self.limit)
-        self._links: set[_Link] = set()
+        self._links: dict[Link, None] = {}
         self._connecting = 0
-        self._idle: defaultdict[Dialer, dict[_Link, None]] = defaultdict(dict)  # the warmest last
-        self._dialers: dict[tuple[str, int, str | None], Dialer] = {}
+        self._idle: defaultdict[Dialer, dict[Link, None]] = defaultdict(dict)  # the warmest last
+        self._dialers: dict[tuple[object, ...], Dialer] = {}
         self._tls: dict[str, ResumingContext] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def dialer(self, address: Address, config: S3Config) -> Dialer:
+    def dialer(self, address: Address, config: S3Config, kind: type[Dialer] = Dialer) -> Dialer:
         authorities = config.trusted_certificates() if address.scheme == "https" else None
         if authorities and authorities not in self._tls:
             self._tls[authorities] = tls_context(authorities)
-        dialer = Dialer(address.host, address.port, self._tls[authorities] if authorities else None)
-        return self._dialers.setdefault((address.host, address.port, authorities), dialer)
+        dialer = kind(address.host, address.port, self._tls[authorities] if authorities else None)
+        return self._dialers.setdefault((kind, address.host, address.port, authorities), dialer)
 
     async def exchange(self, dialer: Dialer, request: HttpRequest, timeout_s: float) -> Reply:
         await self._turns.enter()
@@ -365,7 +419,7 @@ class Pool:
             if link is None:
                 link = await self._connect(dialer)
                 reply = await link.ask(request, timeout_s)
-                dialer.keep_session(link.transport)
+                dialer.keep_session(link)
             # A reply that overtook its request leaves the rest of the body on the way.
             if link.is_open and link.reader.reusable and not (request.body and reply.status >= 300):
                 link.answer, link.timeout_s = None, MAX_IDLE_S
@@ -387,28 +441,20 @@ class Pool:
             link.drop(NoReply("Closed", "the store was closed") if link.answer else None)
         await asyncio.sleep(0)  # transports give up their sockets on the loop's next turn
 
-    async def _connect(self, dialer: Dialer) -> _Link:
+    async def _connect(self, dialer: Dialer) -> Link:
         if len(self._links) + self._connecting >= self.limit and (spare := max(self._idle.values(), key=len)):
             next(iter(spare)).drop()
         self._connecting += 1
         try:
-            link = await dialer.connect(lambda: _Link(self._links, self._idle[dialer]))
+            link = await dialer.connect()
         finally:
             self._connecting -= 1
+        link.homes = self._links, self._idle[dialer]
+        self._links[link] = None
         self._timer = self._timer or asyncio.get_running_loop().call_later(TICK_S, self._tick)
         return link
 
     def _tick(self) -> None:
-        # Silence is counted in ticks, so a process that was frozen or busy does not blame the server.
         for link in list(self._links):
-            unsent_bytes = link.transport.get_write_buffer_size() if link.answer else 0
-            # The kernel takes a body in pieces far larger than a trickle's.
-            if unsent_bytes < link.unsent_bytes:
-                link.note_progress()
-            if unsent_bytes != link.unsent_bytes:
-                link.unsent_bytes, link.silent_s = unsent_bytes, 0.0
-            elif link.silent_s >= link.timeout_s:
-                link.drop(NoReply("Timeout", f"the server was silent for {link.timeout_s:g} s"))
-            else:
-                link.silent_s += TICK_S
+            link.tick()
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick) if self._links else None

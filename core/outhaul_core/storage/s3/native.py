@@ -1,5 +1,6 @@
 """The native transport: a request is one string, signed as it is built and written to a pooled connection."""
 
+import base64
 import hashlib
 import hmac
 import re
@@ -10,12 +11,12 @@ from urllib.parse import quote
 
 from outhaul_core import urls
 from outhaul_core.storage import digests
+from outhaul_core.storage.bodies import Body
 from outhaul_core.storage.s3.config import S3Config
 from outhaul_core.storage.s3.errors import ANNOTATION_DIRECTIVE, ON_BUCKET, Call
 from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, HttpRequest, Pool, Reply
 from outhaul_core.storage.s3.keys import Keys
 from outhaul_core.storage.s3.responses import read_body
-from outhaul_core.threads import in_thread
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 _needs_quoting = re.compile(r"[^A-Za-z0-9/_.~-]").search
@@ -155,23 +156,17 @@ class NativeTransport:
             route = self._routes[bucket, region] = self._route(bucket, region, keys)
         dialer, host, path, is_tls, signer = route
         method, query, headers, body = _in_http(call)
-        if operation == "DeleteObjects":  # which demands a digest
-            headers["content-md5"] = await digests.of_body("MD5", body)
-        if not body:
-            sha256 = EMPTY_SHA256
-        elif len(body) < digests.HASH_OFF_LOOP_BYTES:
-            sha256 = hashlib.sha256(body).hexdigest()
-        elif is_tls and "content-md5" in headers:
-            sha256 = "UNSIGNED-PAYLOAD"  # the signed MD5 guards the body, as with boto3
-        else:
-            sha256 = (await in_thread(hashlib.sha256, body)).hexdigest()
+        sha256 = await _payload_hash(call, headers, body, is_tls) if body else EMPTY_SHA256
+        if call.take or isinstance(body, Body):
+            dialer = self._bulk_dialer(bucket, region)
         path = (path or "/") if operation in ON_BUCKET else f"{path}/{quote_key(call.key)}"
         head = signer.head(method, host, path, query, headers, sha256, time.time() + clock_offset_s)
         length = f"content-length: {len(body)}\r\n" if method in ("PUT", "POST") else ""
         whole_head = f"{head}{length}user-agent: outhaul\r\n\r\n".encode()
         # A second CreateMultipartUpload could leave an upload that the caller has no reason to look for.
         may_resend = operation != "CreateMultipartUpload"
-        request = HttpRequest(whole_head, body, method, MAX_DOCUMENT_BYTES + call.reply_bytes, may_resend)
+        most_bytes = MAX_DOCUMENT_BYTES + call.reply_bytes
+        request = HttpRequest(whole_head, body, method, most_bytes, may_resend, call.take)
         return read_body(operation, await self._pool.exchange(dialer, request, self._timeout_s))
 
     async def close(self) -> None:
@@ -183,6 +178,22 @@ class NativeTransport:
         signer = (Signer if keys.access_key else _NoSigner)(keys, region)
         return _Route(dialer, address.authority, address.path, address.scheme == "https", signer)
 
+    def _bulk_dialer(self, bucket: str, region: str) -> Dialer:
+        from outhaul_core.storage.s3.bulk import BulkDialer
+
+        return self._pool.dialer(self._config.address(bucket, region), self._config, BulkDialer)
+
+
+async def _payload_hash(call: Call, headers: dict[str, str], body: bytes | Body, is_tls: bool) -> str:
+    """A digest in the headers is signed with them, so the signature need not cover the body again."""
+    if call.operation == "DeleteObjects":  # which demands a digest
+        headers["content-md5"] = await digests.of_body("MD5", body)
+    elif "content-md5" in headers and (is_tls or call.is_guarded):
+        return "UNSIGNED-PAYLOAD"
+    return base64.b64decode(
+        headers.get("x-amz-checksum-sha256") or await digests.of_body("SHA256", body)
+    ).hex()
+
 
 def quote_key(key: str) -> str:
     return quote(key) if _needs_quoting(key) else key
@@ -193,7 +204,7 @@ def query_string(parameters: dict[str, str]) -> str:
     return "&".join([f"{name}={quote(value, safe='')}" for name, value in sorted(parameters.items())])
 
 
-def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes]:
+def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes | Body]:
     """The method, the query, the headers and the body."""
     method, query = _OPERATIONS[call.operation]
     headers, body = {**call.headers}, call.body

@@ -1,12 +1,13 @@
 """Looks that stand in for what a store refuses, and that find out what it accepts and then ignores."""
 
-import hashlib
+import base64
 import re
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, warn
+from outhaul_core.storage import digests
 from outhaul_core.storage.lacks import Lack
 from outhaul_core.storage.s3 import errors
 from outhaul_core.storage.s3.abilities import CHANGES, ON_TARGET, Abilities, Trial, kind_of
@@ -178,7 +179,9 @@ class Safeguards:
     async def _check_object(self, call: Call, written: Written, size: int | None) -> ObjectInfo:
         info = await self._store.stat(call.url)
         if info and not written.etag and size is None:  # a write whose reply has none
-            digest = hashlib.md5(call.body, usedforsecurity=False).hexdigest()
+            digest = base64.b64decode(
+                call.params.get("ContentMD5") or await digests.of_body("MD5", call.body)
+            ).hex()
             is_ours = info.entry.etag.startswith((digest, MADE_UP)) and info.entry.size == len(call.body)
             info = info if is_ours else None
         if info is None:

@@ -8,6 +8,7 @@ import contextlib
 import io
 import re
 import threading
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -19,8 +20,9 @@ from botocore.config import Config
 from botocore.handlers import set_list_objects_encoding_type_url, validate_bucket_name
 
 from outhaul_core import progress, urls
-from outhaul_core.errors import Fault
+from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage import digests
+from outhaul_core.storage.bodies import CHUNK_BYTES, Body, Chunk
 from outhaul_core.storage.s3.config import S3Config, new_session
 from outhaul_core.storage.s3.errors import ANNOTATION_DIRECTIVE, ON_BUCKET, BadReply, Call, NoReply, Untrusted
 from outhaul_core.storage.s3.http import (
@@ -68,6 +70,31 @@ class _ShiftedContext(dict[str, Any]):
         super().__setitem__(name, value)
 
 
+class _BodyFile:
+    """A body as a file, which the SDK reads from its start to its end, perhaps twice."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self.seek(0)
+
+    def __len__(self) -> int:
+        return len(self._body)
+
+    def seek(self, offset: int) -> None:
+        assert offset == 0
+        self._offset, self._chunks = 0, self._body.chunks()
+
+    def tell(self) -> int:
+        return self._offset
+
+    def read(self, size: int = -1) -> bytes:
+        """A whole chunk, whatever the size that is asked for."""
+        chunk = bytes(next(self._chunks, b""))
+        self._offset += len(chunk)
+        progress.note()
+        return chunk
+
+
 class SdkTransport:
     engine = "boto3"
 
@@ -101,7 +128,6 @@ class SdkTransport:
         # A server that refused a body may hang up unannounced, as MinIO does. Only closing a client drops a
         # connection, so each thread sends bodies through a client of its own.
         owner = threading.get_ident() if call.operation in _WITH_BODY else None
-        # botocore's own words are left out of these: they quote URLs, and a proxy's may hold a password.
         try:
             client = self._client(region, owner, keys)
             return self._operate(client, call)
@@ -109,17 +135,12 @@ class SdkTransport:
             if owner:
                 client.close()
             return done.reply
-        except _TIMEOUTS:
-            raise NoReply("Timeout", "the server did not answer in time") from None
         except _BROKEN as error:
-            if isinstance(error, exceptions.SSLError) and _is_bad_bundle(str(error)):
-                raise Untrusted("the CA bundle is not readable") from None
-            if _is_distrust(str(error)):
-                raise Untrusted("the certificate is not trusted") from None
-            raise NoReply("ConnectionError", f"the connection failed with {type(error).__name__}") from None
+            of_the_body = error.__context__  # the SDK wraps what a file raises
+            raise (of_the_body if isinstance(of_the_body, StoreError) else _broken(error)) from None
         except exceptions.BotoCoreError as error:  # boto3 will not address this bucket
             raise NoReply(type(error).__name__, " ".join(str(error).split()), Fault.UNREACHABLE) from None
-        except NoReply:
+        except (NoReply, StoreError):
             raise
         except Exception:  # its parser raises all sorts, and a field may be missing from what it gives
             raise BadReply("boto3 cannot read the reply") from None
@@ -135,11 +156,16 @@ class SdkTransport:
             bucket, key = urls.split(call.source)
             params["CopySource"] = {"Bucket": bucket.replace(":accesspoint:", ":accesspoint/"), "Key": key}
         if call.body:
-            params["Body"] = call.body
+            params["Body"] = call.body if isinstance(call.body, bytes) else _BodyFile(call.body)
         answer = getattr(client, self._methods[call.operation])(**params)
         reply: Reply = self._current.reply
         if call.operation == "GetObject":
-            reply.body = _content(answer["Body"], call.reply_bytes)
+            with contextlib.closing(answer["Body"]) as stream:
+                chunks = _content(stream, call.reply_bytes)
+                if call.take:
+                    call.take(reply, chunks)
+                else:
+                    reply.body = b"".join(chunks)
         elif call.operation in LISTINGS:
             reply.result = _listing(answer)
         else:
@@ -231,14 +257,31 @@ class SdkTransport:
         return None
 
 
-def _content(stream: Any, size: int) -> bytes:
+def _content(stream: Any, size: int) -> Iterator[Chunk]:
     """Stops soon after `size` bytes, should there be more."""
-    content = bytearray()
-    with contextlib.closing(stream):
-        while len(content) <= size and (chunk := stream.read(PROGRESS_BYTES)):
-            content += chunk
+    chunk = bytearray()
+    try:
+        while size >= 0 and (piece := stream.read(PROGRESS_BYTES)):
+            size -= len(piece)
+            chunk += piece
             progress.note()
-    return bytes(content)
+            if len(chunk) >= CHUNK_BYTES:
+                yield memoryview(chunk)
+                chunk = bytearray()
+    except OSError as error:  # whoever takes the chunks would blame its disk
+        raise _broken(error) from None
+    yield memoryview(chunk)
+
+
+def _broken(error: Exception) -> NoReply:
+    """botocore's own words are left out: they quote URLs, and a proxy's may hold a password."""
+    if isinstance(error, _TIMEOUTS):
+        return NoReply("Timeout", "the server did not answer in time")
+    if isinstance(error, exceptions.SSLError) and _is_bad_bundle(str(error)):
+        return Untrusted("the CA bundle is not readable")
+    if _is_distrust(str(error)):
+        return Untrusted("the certificate is not trusted")
+    return NoReply("ConnectionError", f"the connection failed with {type(error).__name__}")
 
 
 def _listing(answer: dict[str, Any]) -> Listing:

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -13,6 +13,7 @@ from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, passing_over
 from outhaul_core.hedging import RequestKind
 from outhaul_core.storage import digests
+from outhaul_core.storage.bodies import Body, Chunk, Sink
 from outhaul_core.storage.lacks import Lack
 from outhaul_core.storage.s3 import deletes, errors, responses, uploads
 from outhaul_core.storage.s3.abilities import Abilities
@@ -42,6 +43,7 @@ from outhaul_core.storage.store import (
 )
 
 _MAX_REMEMBERED_PROPERTIES = 256
+_OTHER_BYTES = "the reply does not hold the bytes that were asked for"
 _is_name = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
 Result = TypeVar("Result")
@@ -153,22 +155,20 @@ class S3Store:
             raise
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
-        def content(reply: Reply) -> bytes:
-            if responses.etag_of(url, reply) != etag:
-                raise NoReply("PreconditionFailed", "the object is another version", Fault.PRECONDITION)
-            span = reply.header(b"content-range") or "bytes 0-"
-            if size and (len(reply.body) != size or not span.startswith(f"bytes {offset}-")):
-                raise BadReply("the reply does not hold the bytes that were asked for")
-            return reply.body
+        return (await self._get(url, etag, offset, size, None)).body
 
-        # No range can name zero bytes, but the version must be checked all the same.
-        operation = "GetObject" if size else "HeadObject"
-        call = self.call(operation, url, IfMatch=f'"{etag}"', Range=_range(offset, size))
-        return await self.send(call._replace(reply_bytes=size), content)
+    async def fetch(self, url: str, etag: str, size: int) -> tuple[ObjectInfo | None, bytes]:
+        """A whole object, and what a HEAD of it would tell, if the reply tells that too."""
+        reply = await self._get(url, etag, 0, size, None)
+        return self._info(url, reply), reply.body
 
-    async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
+    async def pour(self, url: str, etag: str, offset: int, size: int, sink: Sink) -> ObjectInfo | None:
+        """Like `fetch`, for bytes that are too many to hold. `sink` gets none of any other version."""
+        return self._info(url, await self._get(url, etag, offset, size, sink))
+
+    async def write(self, url: str, data: bytes | Body, expect: str, properties: Properties) -> Written:
         call = self._with_properties(self.call("PutObject", url, **_condition(expect)), properties)
-        call = await _with_body(call, data, properties.checksum_algorithm)
+        call = await self._with_body(call, data, properties.checksum_algorithm)
         return await self._safeguards.confirm(call, await self.send(call, responses.written), properties)
 
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
@@ -231,9 +231,9 @@ class S3Store:
             hint = "this store computes no checksum when it copies: resume, or drop --checksum-algorithm"
             raise StoreError(Fault.UPLOAD_GONE, error.code, error.message, hint) from None
 
-    async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
+    async def write_part(self, upload: Upload, part: Part, data: bytes | Body) -> WrittenPart:
         call = self.call("UploadPart", upload.url, UploadId=upload.id, PartNumber=part.number)
-        call = await _with_body(call, data, upload.checksum_algorithm)
+        call = await self._with_body(call, data, upload.checksum_algorithm)
         etag = await self.send(call, responses.result_etag)
         return WrittenPart(part.number, etag, call.params.get(f"Checksum{upload.checksum_algorithm}"))
 
@@ -265,6 +265,45 @@ class S3Store:
     async def close(self) -> None:
         self._credentials.close()
         await self._transport.close()
+
+    async def _get(self, url: str, etag: str, offset: int, size: int, sink: Sink | None) -> Reply:
+        def check(reply: Reply) -> Reply:
+            if responses.etag_of(url, reply) != etag:
+                raise NoReply("PreconditionFailed", "the object is another version", Fault.PRECONDITION)
+            span = reply.header(b"content-range") or "bytes 0-"
+            if size and not (span.startswith(f"bytes {offset}-") and (sink or len(reply.body) == size)):
+                raise BadReply(_OTHER_BYTES)
+            return reply
+
+        def take(reply: Reply, chunks: Iterable[Chunk]) -> None:
+            check(reply)
+            if sink:
+                sink(_exactly(size, chunks))
+
+        # No range can name zero bytes, but the version must be checked all the same.
+        operation = "GetObject" if size else "HeadObject"
+        call = self.call(operation, url, IfMatch=f'"{etag}"', Range=_range(offset, size))
+        return await self.send(call._replace(reply_bytes=size, take=take if sink else None), check)
+
+    def _info(self, url: str, reply: Reply) -> ObjectInfo | None:
+        try:
+            return responses.object_info(url, reply, self._is_aws)
+        except BadReply:  # a reply in chunks states no length
+            return None
+
+    async def _with_body(self, call: Call, data: bytes | Body, algorithm: str | None) -> Call:
+        """Every body travels with a digest, which buckets under Object Lock demand."""
+        try:
+            digest = await digests.of_body(algorithm or "MD5", data)
+        except ImportError:
+            cause = f"{algorithm} cannot be computed here for bytes that pass through outhaul"
+            raise errors.unanswered(call, NoReply("ChecksumUnavailable", cause, Fault.PERMANENT)) from None
+        proof = (
+            {"ChecksumAlgorithm": algorithm, f"Checksum{algorithm}": digest}
+            if algorithm
+            else {"ContentMD5": digest}
+        )
+        return call._replace(params=call.params | proof, body=data, is_guarded=self.server in (AMAZON, MINIO))
 
     async def _list(self, prefix: str, token: object | None, after: str, whole_depth: bool) -> Level:
         """Some stores have only the first version of ListObjects, and Storj may take only a folder."""
@@ -441,16 +480,10 @@ def _range(offset: int, size: int) -> str | None:
     return f"bytes={offset}-{offset + size - 1}" if size else None
 
 
-async def _with_body(call: Call, data: bytes, algorithm: str | None) -> Call:
-    """Every body travels with a digest, which buckets under Object Lock demand."""
-    try:
-        digest = await digests.of_body(algorithm or "MD5", data)
-    except ImportError:
-        cause = f"{algorithm} cannot be computed here for bytes that pass through outhaul"
-        raise errors.unanswered(call, NoReply("ChecksumUnavailable", cause, Fault.PERMANENT)) from None
-    proof = (
-        {"ChecksumAlgorithm": algorithm, f"Checksum{algorithm}": digest}
-        if algorithm
-        else {"ContentMD5": digest}
-    )
-    return call._replace(params=call.params | proof, body=data)
+def _exactly(size: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if (size := size - len(chunk)) < 0:
+            break
+        yield chunk
+    if size:
+        raise BadReply(_OTHER_BYTES)

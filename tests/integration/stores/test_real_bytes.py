@@ -1,0 +1,160 @@
+"""Bytes that pass through a worker: what they cost in requests and memory, and that they arrive right."""
+
+import asyncio
+import filecmp
+import os
+import random
+import tempfile
+import tracemalloc
+
+import pytest
+
+from outhaul_core.errors import Fault, StoreError
+from outhaul_core.storage.bodies import CHUNK_BYTES
+from outhaul_core.storage.local import stretches, uploads
+from outhaul_core.storage.local.versions import etag_of
+from outhaul_core.storage.store import ABSENT, Part
+from outhaul_workers.execution import memory, streams
+from tests.support import fronts
+from tests.support.scene import IN_PARTS, MIB, counts, errors, plant, publish, tree
+
+ENGINES = pytest.mark.parametrize("engine", ["native", "boto3"])
+SIZES = {"small": 9, "middling": 2 * MIB + 1, "large": 6 * MIB}
+FILES = {name: random.Random(size).randbytes(size) for name, size in SIZES.items()}
+
+
+class Minio(fronts.Front):
+    name = "MinIO"
+
+
+class Damaging(Minio):
+    """Flips a bit in the first try at each body."""
+
+    def __init__(self, behind):
+        super().__init__(behind)
+        self.damaged = set()
+
+    def vet(self, request):
+        place = request.path, request.query.get("partNumber")
+        if request.operation in ("PutObject", "UploadPart") and place not in self.damaged:
+            self.damaged.add(place)
+            request.body = request.body[:-1] + bytes([request.body[-1] ^ 1])
+
+
+class CuttingShort(Minio):
+    def amend(self, request, answer):
+        if request.operation == "GetObject":
+            answer.body = answer.body[:-1]
+
+
+class NoCopies(Minio):
+    def vet(self, request):
+        if request.operation == "CopyObject":
+            raise fronts.Refused
+
+
+def test_a_download_needs_no_head_and_still_has_its_sources_date(place_on, tmp_path):
+    place = place_on(Minio)
+    place.put(place.W, FILES)
+    assert counts(publish(place.W, f"{tmp_path}/out/")) == (3, 0, 0)
+    assert tree(tmp_path / "out") == FILES
+    assert (place.server.sent["GetObject"], place.server.sent["HeadObject"]) == (3, 0)
+    for name in FILES:
+        dated = place.ask("head_object", place.W + name)["LastModified"].timestamp()
+        assert (tmp_path / "out" / name).stat().st_mtime == dated
+
+
+@ENGINES
+def test_a_body_that_is_damaged_on_the_way_is_sent_again(place_on, tmp_path, engine):
+    place = place_on(Damaging)
+    result = publish(f"{plant(tmp_path / 'in', FILES)}/", place.R, engine=engine, **IN_PARTS)
+    assert counts(result) == (3, 0, 0) and place.read(place.R) == FILES
+    assert (place.server.sent["PutObject"], place.server.sent["UploadPart"]) == (4, 4)
+
+
+@ENGINES
+def test_a_download_that_comes_short_leaves_nothing(place_on, tmp_path, engine):
+    place = place_on(CuttingShort)
+    place.put(place.W, FILES)
+    result = publish(place.W, f"{tmp_path}/out/", engine=engine, max_attempts=1, **IN_PARTS)
+    assert counts(result) == (0, 0, 3) and tree(tmp_path / "out") == {}
+
+
+@ENGINES
+def test_no_file_or_part_is_held_on_its_way_up_across_or_down(place_on, tmp_path, engine):
+    place, here = place_on("minio"), plant(tmp_path / "in", {"whole": os.urandom(15 * MIB)})
+    plant(here, {"in-parts": os.urandom(17 * MIB)})
+    across = {"source_endpoint_url": place.server.url.replace("127.0.0.1", "localhost")}
+    ways = (f"{here}/", place.W, {}), (place.W, place.R, across), (place.R, f"{tmp_path}/out/", {})
+    publish(f"{plant(tmp_path / 'warm', {'up': b'the imports'})}/", f"s3://{place.work}/warm/", engine=engine)
+    for source, target, options in ways:
+        tracemalloc.start()
+        try:
+            assert counts(publish(source, target, engine=engine, **options)) == (2, 0, 0)
+            assert tracemalloc.get_traced_memory()[1] < 14 * MIB
+        finally:
+            tracemalloc.stop()
+    assert filecmp.cmpfiles(here, tmp_path / "out", ["whole", "in-parts"], shallow=False)[1:] == ([], [])
+
+
+def test_a_copy_that_must_stream_more_than_fits_in_memory_uses_a_temporary_file(
+    place_on, tmp_path, monkeypatch
+):
+    place = place_on(NoCopies)
+    place.put(place.W, {"large": FILES["large"]}, Metadata={"lane": "7"})
+    monkeypatch.setattr(streams, "MEMORY_BYTES", 5 * MIB)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    (tmp_path / "tmp").touch()
+    assert "set TMPDIR" in errors(publish(place.W, place.R))
+    (tmp_path / "tmp").unlink()
+    (tmp_path / "tmp").mkdir()
+    assert counts(publish(place.W, place.R)) == (1, 0, 0)
+    assert place.read(place.R) == {"large": FILES["large"]} and tree(tmp_path / "tmp") == {}
+    assert place.ask("head_object", place.R + "large")["Metadata"] == {"lane": "7"}
+
+
+@pytest.mark.parametrize("change", ["overwritten", "cut"])
+def test_a_file_that_changes_while_it_is_read_never_gives_its_last_chunk(tmp_path, change):
+    (path := tmp_path / "a").write_bytes(bytes(2 * CHUNK_BYTES))
+    os.utime(path, (1, 1))
+    chunks = stretches.of_file(str(path), etag_of(path.stat()), 0, 2 * CHUNK_BYTES).chunks()
+    next(chunks)
+    with path.open("r+b") as file:
+        file.write(b"new") if change == "overwritten" else file.truncate(9)
+    with pytest.raises(StoreError, check=lambda error: error.fault is Fault.PRECONDITION):
+        next(chunks)
+
+
+def test_a_part_that_hangs_neither_holds_up_its_upload_nor_touches_the_target(tmp_path):
+    upload, part = uploads.begin(str(tmp_path / "a"), None), Part(1, 0, 4)
+
+    def overtaken():
+        yield b"da"
+        uploads.complete(upload, [uploads.write_part(upload, part, b"data")], 4, ABSENT, None)
+        yield b"XX"
+
+    with pytest.raises(StoreError, check=lambda error: error.fault is Fault.UPLOAD_GONE):
+        uploads.fill(upload, part, overtaken())
+    assert tree(tmp_path) == {"a": b"data"}
+
+
+def test_memory_is_given_in_order_and_a_cancelled_waiter_takes_none():
+    limit, held = memory.MemoryLimit(), []
+
+    async def hold(name, share):
+        async with limit.holding(int(share * memory.MEMORY_BYTES)):
+            held.append(name)
+            await asyncio.Event().wait()
+
+    async def main():
+        shares = {"first": 0.5, "too much": 2, "quitter": 0.5, "last": 0.1}
+        tasks = {name: asyncio.create_task(hold(name, share)) for name, share in shares.items()}
+        for name, expected in ("quitter", ["first"]), ("first", ["too much"]), ("too much", ["last"]):
+            await asyncio.sleep(0)
+            tasks[name].cancel()
+            await asyncio.wait([tasks[name]])
+            await asyncio.sleep(0)
+            assert held == expected
+            held.clear()
+
+    asyncio.run(main())

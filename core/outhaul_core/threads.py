@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 ABANDON_AFTER_S = 5
 REVIEW_EVERY_S = 0.005
-LONG_CALL_S = 0.0003  # it is spent mostly outside Python, so others can run beside it
-BUSY_SHARE = 0.75  # of one core
+# More threads pay once the process idles so long for each call, or a call takes so much CPU outside Python.
+IDLE_PER_CALL_S, CPU_PER_CALL_S = 0.0002, 0.001
 _this_thread = threading.local()
 
 
@@ -110,10 +110,10 @@ class Threads:
         self._answer()
         if not self._calls or self._is_closed:
             return
-        passed_s = time.monotonic() - since_s
-        is_idle = time.process_time() - since_cpu_s < BUSY_SHARE * passed_s
-        left_by_loop_s = passed_s - (time.thread_time() - since_loop_s)
-        if is_idle or left_by_loop_s > LONG_CALL_S * (self._answered - answered + 3):
+        cpu_s = time.process_time() - since_cpu_s
+        idle_s, calls_cpu_s = time.monotonic() - since_s - cpu_s, cpu_s - (time.thread_time() - since_loop_s)
+        calls = self._answered - answered + 3  # so that a moment's noise starts no thread
+        if idle_s > calls * IDLE_PER_CALL_S or calls_cpu_s > calls * CPU_PER_CALL_S:
             self._wanted = min(self._most, 2 * max(self._wanted, self._awake))
         else:
             self._wanted = max(self._least, self._wanted - 1)

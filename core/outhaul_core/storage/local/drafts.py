@@ -116,20 +116,27 @@ def prepare(target: str, expect: str) -> str:
 
 def make_folder(folder: str) -> None:
     """With those above it. `os.makedirs` calls itself for each, and so fails in a deep tree."""
-    absent = [folder.rstrip("/") or "/"]
-    while absent:
+    path, absent = folder.rstrip("/") or "/", []
+    while True:
         try:
-            os.mkdir(absent[-1])
-        except OSError as error:
-            above = os.path.dirname(absent[-1])
-            if error.errno == errno.ENOENT and not os.path.isdir(above):
-                absent.append(above)
-                continue
-            if not os.path.isdir(absent[-1]):
-                if error.errno not in (errno.EEXIST, errno.ENOTDIR):
-                    raise
-                raise OSError(errno.ENOTDIR, _NO_FOLDER) from None
-        absent.pop()
+            _make_one_folder(path)
+            break
+        except FileNotFoundError:
+            absent.append(path)
+            path = os.path.dirname(path)
+    for path in reversed(absent):
+        _make_one_folder(path)
+
+
+def _make_one_folder(path: str) -> None:
+    try:
+        os.mkdir(path)
+    except OSError as error:
+        if error.errno != errno.ENOENT and os.path.isdir(path):
+            return
+        if error.errno in (errno.EEXIST, errno.ENOTDIR):
+            raise OSError(errno.ENOTDIR, _NO_FOLDER) from None
+        raise
 
 
 @contextmanager
@@ -150,8 +157,11 @@ def discard(draft: str) -> None:
 def date(descriptor: int, modified_ns: int | None) -> None:
     # The kernel's file clock is coarse and inodes are reused, so two quick writes could share an ETag.
     now_ns = time.time_ns()
-    with where_supported():
+    try:
         os.utime(descriptor, ns=(now_ns, now_ns if modified_ns is None else modified_ns))
+    except OSError as error:
+        if not syncs.is_unsupported(error):
+            raise
 
 
 def seal(descriptor: int, modified_ns: int | None) -> None:

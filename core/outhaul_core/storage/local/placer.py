@@ -7,41 +7,68 @@ names are synced before any caller hears, since a move deletes the source next.
 import asyncio
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.local import syncs
 from outhaul_core.storage.local.drafts import Draft
-from outhaul_core.threads import Threads, wait_a_while
+from outhaul_core.storage.store import Written
+from outhaul_core.threads import Threads, checkpoint, wait_a_while
 
 T = TypeVar("T")
 _Batch = dict[Draft, asyncio.Future[str]]
 
+THREADS = 32
+GATHER_S = 0.1  # the longest that a batch waits for drafts which are being made
+
 
 class Placer:
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, filling: Threads) -> None:
+        """It has threads of its own too, so that a finished draft does not queue behind long copies."""
+        self._filling, self._threads = filling, Threads(THREADS, "placer", 1)
+        self._being_filled = 0
+        self._all_filled = asyncio.Event()
         # By device, so that a slow mount holds no other up. A batch gathers while the one before is placed.
         self._next: dict[int, _Batch] = {}
         self._placing: dict[int, asyncio.Task[None]] = {}
 
-    async def place(self, draft: Draft) -> str:
-        """The target's ETag. The draft is gone afterwards, whatever happens."""
-        device, etag = draft.device, asyncio.get_running_loop().create_future()
-        if device not in self._next:
-            self._next[device] = {}
-            self._placing[device] = asyncio.create_task(self._place_next(device, self._placing.get(device)))
-        self._next[device][draft], placing = etag, self._placing[device]
+    async def publish(self, draft: Draft, fill: Callable[..., str | None], *arguments: Any) -> Written:
+        """`fill` makes the draft on a thread, and returns its checksum. The draft is gone afterwards."""
+        self._being_filled += 1
         try:
-            return str(await etag)
+            checksum = await self._filling.run(_fill, draft, fill, arguments)
+        except asyncio.CancelledError:
+            if draft.is_whole:
+                await wait_a_while(self._threads.start(draft.discard))
+            raise
+        finally:
+            self._being_filled -= 1
+            if not self._being_filled:
+                self._all_filled.set()
+        device, etag = draft.device, asyncio.Future[str]()
+        if (batch := self._next.get(device)) is None:
+            self._next[device] = batch = {}
+            self._placing[device] = asyncio.create_task(self._place_next(device, self._placing.get(device)))
+        batch[draft], placing = etag, self._placing[device]
+        try:
+            return Written(await etag, None, None, checksum)
         except asyncio.CancelledError:
             await wait_a_while(placing)
             raise
 
+    def close(self) -> None:
+        self._threads.close()
+
     async def _place_next(self, device: int, earlier: asyncio.Task[None] | None) -> None:
         if earlier and not earlier.done():
             await asyncio.wait([earlier])
+        if self._being_filled:
+            self._all_filled.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GATHER_S):
+                    await self._all_filled.wait()
         batch = self._next.pop(device)
         try:
             results = await self._place_all(batch)
@@ -89,8 +116,29 @@ class Placer:
 
     async def _each(self, call: Callable[..., Any], items: Sequence[T], *arguments: Any) -> dict[T, Any]:
         """The result or the error for each."""
-        calls = [self._threads.start(call, item, *arguments) for item in items]
-        return dict(zip(items, await asyncio.gather(*calls, return_exceptions=True), strict=True))
+        results: dict[T, Any] = {}
+
+        def call_each(share: Sequence[T]) -> None:
+            for item in share:
+                try:
+                    results[item] = call(item, *arguments)
+                except (Exception, asyncio.CancelledError) as error:
+                    results[item] = error
+
+        shares = (items[first::THREADS] for first in range(min(THREADS, len(items))))
+        await asyncio.gather(*(self._threads.start(call_each, share) for share in shares))
+        return results
+
+
+def _fill(draft: Draft, fill: Callable[..., T], arguments: Sequence[Any]) -> T:
+    try:
+        result = fill(draft, *arguments)
+        checkpoint()
+    except BaseException:
+        draft.discard()
+        raise
+    draft.is_whole = True
+    return result
 
 
 def _name_not_synced(target: str, cause: BaseException) -> StoreError:

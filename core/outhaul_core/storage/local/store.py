@@ -14,7 +14,7 @@ from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts, uploads
 from outhaul_core.storage.local.drafts import Draft
 from outhaul_core.storage.local.errors import as_store_error, sorted_faults
-from outhaul_core.storage.local.placer import Placer
+from outhaul_core.storage.local.placer import THREADS, Placer
 from outhaul_core.storage.local.versions import (
     are_one_file,
     changed,
@@ -38,7 +38,7 @@ from outhaul_core.storage.store import (
     Written,
     WrittenPart,
 )
-from outhaul_core.threads import Threads, checkpoint, wait_a_while
+from outhaul_core.threads import Threads, checkpoint
 
 T = TypeVar("T")
 
@@ -47,7 +47,6 @@ _KERNEL_CHUNK_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 20
 _CHUNKS_TO_A_SYNC = 8
 _SYNCED_ALONE_BYTES = 1 << 20  # a batch of small files would wait for it
-_THREADS = 32
 
 
 class FileSystemStore(Store):
@@ -56,9 +55,9 @@ class FileSystemStore(Store):
     def __init__(self) -> None:
         # Enough to fill batches. Each may hold a file open, so they get a part of what S3 leaves.
         self.max_requests = max(1, connection_limit() // 2)
-        # Apart, so that neither a look nor a finished draft queues behind long copies.
-        self._looks, self._threads, self._placing = (Threads(_THREADS, self.engine, 1) for _ in range(3))
-        self._placer = Placer(self._placing)
+        # Apart, so that a look does not queue behind long copies.
+        self._looks, self._threads = Threads(THREADS, "look", 1), Threads(THREADS, self.engine, 1)
+        self._placer = Placer(self._threads)
         self._next_scans: dict[str, asyncio.Task[Sequence[str]]] = {}
         self._scanning = asyncio.Lock()
 
@@ -122,8 +121,8 @@ class FileSystemStore(Store):
         return await self._threads.run(_delete, entries)
 
     async def close(self) -> None:
-        for threads in self._looks, self._threads, self._placing:
-            threads.close()
+        for each in self._looks, self._threads, self._placer:
+            each.close()
 
     async def _scan(self, folder: str) -> Sequence[str]:
         async with self._scanning:
@@ -139,15 +138,8 @@ class FileSystemStore(Store):
     async def _publish(
         self, action: str, draft: Draft, fill: Callable[..., str | None], *arguments: Any
     ) -> Written:
-        """`fill` makes the draft, and returns its checksum."""
         try:
-            try:
-                checksum = await self._threads.run(_fill, draft, fill, arguments)
-            except asyncio.CancelledError:
-                if draft.is_whole:
-                    await wait_a_while(self._placing.start(draft.discard))
-                raise
-            return Written(await self._placer.place(draft), None, None, checksum)
+            return await self._placer.publish(draft, fill, *arguments)
         except OSError as error:
             raise as_store_error(action, error) from error
 
@@ -164,17 +156,6 @@ def _read(path: str, etag: str, offset: int, size: int) -> bytes:
     if len(data) != size:
         raise StoreError(Fault.PERMANENT, "InvalidRange", f"{path} ends before byte {offset + size:,}")
     return data
-
-
-def _fill(draft: Draft, fill: Callable[..., T], arguments: Sequence[Any]) -> T:
-    try:
-        result = fill(draft, *arguments)
-        checkpoint()
-    except BaseException:
-        draft.discard()
-        raise
-    draft.is_whole = True
-    return result
 
 
 def _write(draft: Draft, data: bytes, properties: Properties) -> str | None:

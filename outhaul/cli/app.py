@@ -1,8 +1,11 @@
 """The command line's frame: which commands there are, and how every one of them ends."""
 
+import contextlib
+import fcntl
 import gc
 import importlib
 import os
+import resource
 import sys
 import threading
 from collections.abc import Sequence
@@ -27,12 +30,14 @@ HEADINGS = {
     "Setting up": ["doctor", "demo", "completion"],
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+MANY_DESCRIPTORS = 2048
 
 
 def main() -> None:
     # pydantic would otherwise read the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     terminal.prepare_streams()
+    make_room_for_descriptors()
     code = run(sys.argv[1:])
     gc.freeze()  # or the interpreter looks for garbage as it exits
     sys.exit(code)
@@ -97,6 +102,13 @@ def _dispatch(typed: list[str]) -> int:
         return 0
     except click.UsageError as error:
         raise _in_one_line(error, f"outhaul {named}" if named in group.commands else "outhaul") from None
+
+
+def make_room_for_descriptors() -> None:
+    """Once there are threads, Linux takes 10 ms or more each time that it doubles their table."""
+    with contextlib.suppress(OSError, ValueError):
+        highest = min(MANY_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) - 1
+        os.close(fcntl.fcntl(2, fcntl.F_DUPFD, highest))
 
 
 def collect_seldom() -> None:

@@ -111,6 +111,17 @@ def test_a_busy_worker_leaves_the_next_job_on_the_queue(site, workers, broker, r
     assert run.result().copied == 2 * JOBS_PER_WORKER
 
 
+def test_a_worker_whose_jobs_each_trail_by_one_file_takes_more(site, workers, broker):
+    workers.add()
+    jobs = 3 * JOBS_PER_WORKER
+    site.s3.seed(site.work, {f"{job:02}/{file}": 1 for job in range(jobs) for file in range(10)})
+    site.stall(regex="/0$")
+    run = site.start(broker=broker, batch_size=10, overwrite=True)
+    site.wait_for_stalled(jobs)
+    site.carry_on(drop=False)
+    assert run.result().copied == 10 * jobs and site.is_published
+
+
 def test_a_worker_leaves_when_told_to_though_redis_is_away(workers, celery_setup):
     worker = workers.add()
     celery_setup.broker.kill()

@@ -9,13 +9,19 @@ from outhaul_core.storage.store import Entry, Page, Split
 from outhaul_publisher.lookup.listing import Stretch, up_to
 from outhaul_publisher.lookup.objects import Found, look_up
 
+PAGES_SHARED = 16
+
+FirstPages = dict[str, Page]  # by folder, for requests that had all come before any of these was listed
+
 
 class TargetFolder:
-    def __init__(self, stores: PacedStores, source_folder: str, folder: str) -> None:
+    def __init__(
+        self, stores: PacedStores, source_folder: str, folder: str, shared: FirstPages | None = None
+    ) -> None:
         self._stores, self._store = stores, stores.target(folder)
         self._source_folder, self._folder = source_folder, folder
         # Asked for beside the source's first page. It is usually empty, and then the only request here.
-        self._first_page = asyncio.ensure_future(self._store.list(folder))
+        self._first_page = asyncio.ensure_future(self._list_first({} if shared is None else shared))
         self._whole: Found | None = None
         self._matched = 0
         self._saw_others = False
@@ -51,6 +57,15 @@ class TargetFolder:
                 found |= await look_up(self._stores.target, unseen)
         self._matched += sum(not isinstance(each, StoreError) for each in found.values())
         return found
+
+    async def _list_first(self, shared: FirstPages) -> Page:
+        """Thousands of small directories may be merged into one folder."""
+        if (page := shared.get(self._folder)) is None:
+            page = await self._store.list(self._folder)
+            if len(shared) >= PAGES_SHARED:
+                del shared[next(iter(shared))]
+            shared[self._folder] = page
+        return page
 
     async def _list_beside(self, stretch: Stretch | None, first_page: Page) -> tuple[list[Entry], str | None]:
         """What is known to be where the stretch lands, and the key past which there may be more."""

@@ -60,10 +60,11 @@ def _of_all_runs(settings: Settings, latest_only: bool) -> list[TraceRecord]:
 def _records_of(ledger: Ledger, runs: Iterable[RunRow]) -> list[TraceRecord]:
     """A resumed pipeline reports its cached tasks again, and each must count once."""
     records: list[TraceRecord] = []
+    known: set[tuple[str | None, str | None]] = set()
     for run in runs:
-        known = {(record.hash, record.name) for record in records} if run.is_nextflow else set()
-        new = (task.record for task in ledger.tasks(run, jobs=not run.has_tasks))
-        records += (record for record in new if (record.hash, record.name) not in known)
+        own = [task.record for task in ledger.tasks(run, jobs=not run.has_tasks)]
+        records += (each for each in own if not (run.is_nextflow and (each.hash, each.name) in known))
+        known.update((each.hash, each.name) for each in own)
     return records
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from outhaul.settings.fields import Settings
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for, remedy_for_error
 from outhaul_core.receipt import Summary
-from outhaul_publisher.ledger.history import LaterRun, has_files, lacks_renamer, later_run_of
+from outhaul_publisher.ledger.history import LaterRun, LaterRuns, has_files, lacks_renamer
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow, Status
 
@@ -22,7 +22,7 @@ class Standing:
     later_run: LaterRun | None
 
     @classmethod
-    def of(cls, ledger: Ledger, run: RunRow) -> "Standing":
+    def of(cls, ledger: Ledger, run: RunRow, later_runs: LaterRuns | None = None) -> "Standing":
         summary = ledger.summary(run)
         remedies = set(map(remedy_for, ledger.receipt(run, status=Status.FAILED) if summary.failed else ()))
         # A broker that is out of reach, or unfit, shows only once the first files have been planned.
@@ -33,7 +33,8 @@ class Standing:
             remedies.add(Remedy.NEW_RUN)
         elif run.error and not summary.failed:
             remedies.add(remedy_for_error(run.error) if has_begun else Remedy.CORRECTION)
-        return cls(run, summary, frozenset(remedies), has_begun, later_run_of(ledger, run))
+        later_run = (later_runs or LaterRuns(ledger, run)).of(run)
+        return cls(run, summary, frozenset(remedies), has_begun, later_run)
 
     @property
     def remedy(self) -> Remedy:

@@ -12,6 +12,7 @@ from outhaul.settings.load import field_of, load_settings
 from outhaul_core.errors import RequestError, Warnings, warn
 from outhaul_core.request import FileOptions
 from outhaul_publisher.ledger.database import state_folder
+from outhaul_publisher.ledger.history import LaterRuns
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
 
@@ -50,11 +51,9 @@ def _fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
 
 def _the_unfinished_run(ledger: Ledger) -> RunRow:
     runs = [run for run in ledger.runs() if run.kind == "publish"]
-    stopped = [
-        Standing.of(ledger, run)
-        for run in runs
-        if run.state in ("failed", "interrupted") and not ledger.overtaken_by(run)
-    ]
+    failed = [run for run in runs if run.state in ("failed", "interrupted") and not ledger.overtaken_by(run)]
+    later_runs = LaterRuns(ledger, failed[0]) if failed else None
+    stopped = [Standing.of(ledger, run, later_runs) for run in failed]
     unfinished = [each.run for each in stopped if each.is_unfinished]
     if len(unfinished) > 1:
         listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])

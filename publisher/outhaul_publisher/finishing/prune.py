@@ -25,16 +25,17 @@ class Pruner:
         """`spared` are the run's own files, such as its receipt."""
         self._plan, self._stores = plan, stores
         self._spared, self._gate = spared, Gate(plan, stores)
+        self._has_moves = plan.options.has_moves
         self._sources: set[str] = set()
         self._began = date_of(int(plan.run.started * 10**9))[:23]
-        self._filters: dict[str, list[Namer]] = {}
+        self._filters: dict[str, dict[object, Namer]] = {}  # by folder, and once for all that are alike
         self._to_prune: set[str] = set()
         self._suspect: set[str] = set()
         self._from_buckets: set[str] = set()
         for source, target, folder, options, may_hold_stale_files in plan.directories():
             self._sources.add(urls.as_folder(source))
             if (namer := Namer(target, options, None)).takes:
-                self._filters.setdefault(folder, []).append(namer)
+                self._filters.setdefault(folder, {})[target, options.pattern, options.exclude] = namer
             if options.prune or may_hold_stale_files:
                 (self._to_prune if options.prune else self._suspect).add(folder)
             if not urls.is_local(source):
@@ -132,7 +133,7 @@ class Pruner:
                     yield stale
 
     def _only_copies(self, stale: Sequence[Entry]) -> set[str]:
-        return self._gate.only_copies([e for e in stale if not _is_folder(e)], self._plan.options.has_moves)
+        return self._gate.only_copies([e for e in stale if not _is_folder(e)], self._has_moves)
 
     def _moved_from_our_sources(self, entries: Sequence[Entry]) -> set[tuple[str, str]]:
         """The directory lacks these only because an earlier run moved them, so they are not stale."""
@@ -150,7 +151,7 @@ class Pruner:
             or any(
                 not (namer.may_take_under if is_unseen else namer.selects)(url)
                 for folder in (_folders_above(url) if self._filters else ())
-                for namer in self._filters.get(folder, ())
+                for namer in self._filters.get(folder, {}).values()
             )
         )
 
@@ -159,7 +160,7 @@ class Pruner:
         return (
             not urls.is_local(folder.url)
             or not self._from_buckets.isdisjoint(_folders_above(folder.url))
-            or bool(folder.etag and self._plan.options.has_moves)
+            or bool(folder.etag and self._has_moves)
         )
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from outhaul_publisher.ledger.database import Database
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.repeats import files_of, is_owner_in, repeats_row
 from outhaul_publisher.ledger.rows import Role, RunRow
@@ -13,16 +14,19 @@ _SELECTION = "json_extract(o.json, '$.pattern', '$.exclude')"
 _SELECTS_ALL = "'[null,null]'"
 _REQUESTS = "requests r CROSS JOIN options o ON o.run = r.run AND o.id = r.options"
 _ASKED_LATER = f"""
-    INSERT OR REPLACE INTO asked_later
-    SELECT source, reach, {_SELECTION}, r.run FROM {_REQUESTS} WHERE r.run IN (SELECT value FROM json_each(?))
+    INSERT OR REPLACE INTO asked_later SELECT source, reach, {_SELECTION}, store, r.run
+    FROM succeeded CROSS JOIN {_REQUESTS} WHERE r.run = succeeded.run ORDER BY succeeded.run
 """
+_IS_LATER = "run > ?1 AND store = coalesce(?2, store)"
 _REPEATER = f"""(
     SELECT max(run) FROM asked_later
     WHERE source = r.source AND reach = r.reach AND selection IN ({_SELECTION}, {_SELECTS_ALL})
+        AND {_IS_LATER}
 )"""
 _LATER_RUN = f"""coalesce(
-    (SELECT max(rep.run) FROM repeats rep WHERE {repeats_row("later")} AND +rep.run {_AMONG}),
-    iif(later.run {_AMONG}, later.run, NULL)
+    (SELECT max((SELECT run FROM succeeded WHERE run = rep.run AND {_IS_LATER}))
+        FROM repeats rep WHERE {repeats_row("later")}),
+    (SELECT run FROM succeeded WHERE run = later.run AND {_IS_LATER})
 )"""
 # For each file or request that is open: the later run that has published its target, or else its request.
 _MADE_UP_FOR = f"""
@@ -85,36 +89,46 @@ def lacks_renamer(ledger: Ledger, run: RunRow) -> bool:
     )
 
 
-def later_run_of(ledger: Ledger, run: RunRow) -> LaterRun | None:
-    """A run whose results a resume of this one could only repeat, or would roll back."""
-    later = {
-        each.id: each.run
-        for each in _on_the_same_store(ledger, run)
-        if each.id > run.id and each.state == "succeeded"
-    }
-    if not later:
-        return None
-    db, numbers = ledger.db, json.dumps(list(later))
-    key = "source TEXT, reach TEXT, selection TEXT, run INTEGER, PRIMARY KEY (source, reach, selection)"
-    db.run(f"CREATE TEMP TABLE asked_later ({key}) WITHOUT ROWID")
-    db.run(_ASKED_LATER, [numbers])
-    [(left, done, latest, overtaker)] = db.all(_MADE_UP_FOR, [run.id, numbers])
-    db.run("DROP TABLE asked_later")
-    if left == done > 0:
-        return LaterRun(later[latest], has_done_all=True)
-    return LaterRun(later[overtaker], has_done_all=False) if overtaker else None
+class LaterRuns:
+    """The runs that have succeeded since `first`, read once for however many runs are held against them."""
+
+    def __init__(self, ledger: Ledger, first: RunRow) -> None:
+        self._db = db = ledger.db
+        self._runs = {
+            each.id: each
+            for each in ledger.runs()
+            if each.id > first.id and each.kind == "publish" and each.state == "succeeded"
+        }
+        asked = "source TEXT, reach TEXT, selection TEXT, store TEXT"
+        for table, columns in (
+            ("succeeded", "run INTEGER PRIMARY KEY, store TEXT"),
+            ("asked_later", f"{asked}, run INTEGER, PRIMARY KEY (source, reach, selection, store)"),
+        ):
+            db.run(f"DROP TABLE IF EXISTS temp.{table}")
+            db.run(f"CREATE TEMP TABLE {table} ({columns}) WITHOUT ROWID")
+        stores = [(number, each.settings["stores"][0]) for number, each in self._runs.items()]
+        db.run_many("INSERT INTO succeeded VALUES (?, ?)", stores)
+        db.run(_ASKED_LATER)
+
+    def of(self, run: RunRow) -> LaterRun | None:
+        """A run whose results a resume of this one could only repeat, or would roll back."""
+        if not self._runs:
+            return None
+        [(left, done, latest, overtaker)] = self._db.all(_MADE_UP_FOR, [run.id, _store_of(self._db, run)])
+        if left == done > 0:
+            return LaterRun(self._runs[latest].run, has_done_all=True)
+        return LaterRun(self._runs[overtaker].run, has_done_all=False) if overtaker else None
 
 
 def replacements(ledger: Ledger, run: RunRow, targets: Iterable[str]) -> dict[str, Replacement]:
     """Those of the run's `targets` that another run has since written, pruned or moved away."""
-    peers = [each.id for each in _on_the_same_store(ledger, run)]
+    store, publishes = _store_of(ledger.db, run), (each for each in ledger.runs() if each.kind == "publish")
+    peers = [each.id for each in publishes if store in (None, each.settings["stores"][0])]
     rows = ledger.db.all(_REPLACEMENTS, [run.id, json.dumps(list(targets)), json.dumps(peers)])
     return {url: Replacement(later, how) for url, later, how in rows}
 
 
-def _on_the_same_store(ledger: Ledger, run: RunRow) -> list[RunRow]:
-    """Two endpoints may each have a bucket of one name."""
-    publishes = [each for each in ledger.runs() if each.kind == "publish"]
-    if not ledger.db.exists("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%'", [run.id]):
-        return publishes
-    return [each for each in publishes if each.settings["stores"][0] == run.settings["stores"][0]]
+def _store_of(db: Database, run: RunRow) -> str | None:
+    """Two endpoints may each have a bucket of one name. None if the run has no target on S3."""
+    is_on_s3 = db.exists("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%'", [run.id])
+    return run.settings["stores"][0] if is_on_s3 else None

@@ -13,6 +13,15 @@ from outhaul_publisher.ledger.rows import Copied, PlannedRow, RequestRow, Role, 
 from outhaul_publisher.ledger.sorting import sorted_batches
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
+_WITH_OPTIONS = "transfers t CROSS JOIN options o ON o.run = t.run AND o.id = t.options"
+# What was moved to a place or under it, or was copied there by a run that also moved.
+_LANDED = f"""
+    INSERT INTO landed SELECT ?1, moves, {_DELETED}, target, t.run, size, source_etag, target_etag
+    FROM {_WITH_OPTIONS}
+    WHERE role = {Role.OWNER} AND target >= ?1 AND target < ?1 || '0' AND (target = ?1 OR target >= ?1 || '/')
+    AND iif(moves, status = 'moved', proven AND (+t.run IN moving
+        OR EXISTS (SELECT 1 FROM repeats rep WHERE {repeats_row("t")} AND +rep.run IN moving)))
+"""
 
 
 class Moves:
@@ -104,18 +113,16 @@ class EarlierMoves:
 
         For a copy, those that were copied there by a run that also moved, as two rules for one output do.
         """
-        copied_beside_a_move = (
-            "proven AND (run IN (SELECT run FROM options WHERE moves) OR EXISTS (SELECT 1 FROM repeats rep"
-            f" WHERE {repeats_row('transfers')} AND +rep.run IN (SELECT run FROM options WHERE moves)))"
-            " AND (run, options) IN (SELECT run, id FROM options WHERE NOT moves)"
-        )
-        is_done = "status = 'moved'" if request.options.mode == "move" else copied_beside_a_move
+        if not self._has_any:
+            return
+        # Many requests may have one landing, so what lies there is read once, and kept by source.
+        if self._db.run("INSERT OR IGNORE INTO landings VALUES (?)", [landing := landing.rstrip("/")]):
+            self._db.run(_LANDED, [landing])
         rows = self._db.each(
-            f"SELECT {_DELETED} AS gone, target, size, source_etag, target_etag FROM transfers"
-            f" WHERE role = {Role.OWNER} AND target >= ?2 AND target < ?2 || '0' AND {is_done}"
-            " AND (target = ?2 OR target >= ?2 || '/')"
-            " AND (gone = ?1 OR gone >= ?1 || '/' AND gone < ?1 || '0')",
-            [request.source.rstrip("/"), landing.rstrip("/")],
+            "SELECT gone, target, size, source_etag, target_etag FROM landed"
+            " WHERE landing = ?2 AND moves = ?3 AND gone >= ?1 AND gone < ?1 || '0'"
+            " AND (gone = ?1 OR gone >= ?1 || '/') ORDER BY target, run",
+            [request.source.rstrip("/"), landing, request.options.mode == "move"],
         )
         for source, target, size, source_etag, target_etag in rows:
             row = request.row(source, target)._replace(status=Status.MOVED, note="already moved")
@@ -141,9 +148,19 @@ class EarlierMoves:
         }
 
     @cached_property
+    def _has_any(self) -> bool:
+        """It also makes the tables of `done_for`."""
+        landed = "landing TEXT, moves INTEGER, gone TEXT, target, run, size, source_etag, target_etag"
+        self._db.run(f"CREATE TEMP TABLE landed ({landed})")
+        self._db.run("CREATE INDEX temp.by_source ON landed (landing, moves, gone)")
+        self._db.run("CREATE TEMP TABLE landings (landing TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._db.run("CREATE TEMP TABLE moving (run INTEGER PRIMARY KEY)")
+        return self._db.run("INSERT INTO moving SELECT DISTINCT run FROM options WHERE moves") > 0
+
+    @cached_property
     def _local_etags(self) -> set[str]:
         rows = self._db.each(
-            "SELECT target_etag FROM options o CROSS JOIN transfers t ON t.run = o.run AND t.options = o.id"
-            " WHERE moves AND status IN ('copied', 'moved') AND target LIKE '/%'"
+            f"SELECT target_etag FROM {_WITH_OPTIONS} WHERE t.run IN (SELECT run FROM options WHERE moves)"
+            " AND moves AND status IN ('copied', 'moved') AND target LIKE '/%'"
         )
         return {etag for (etag,) in rows}

@@ -71,12 +71,16 @@ class Outputs:
     def folders_to_prune(self) -> dict[str, set[str]]:
         """By the time since which files are spared. None that holds a failure."""
         folders = defaultdict[str, set[str]](set)
+        self._db.run("DROP TABLE IF EXISTS temp.failed")
+        self._db.run("CREATE TEMP TABLE failed (url TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._db.run(
+            "INSERT OR IGNORE INTO failed SELECT target FROM transfers WHERE run = ? AND status = 'failed'",
+            [self._run],
+        )
         for folder, since in self._db.all(
-            "WITH failed AS MATERIALIZED"
-            " (SELECT target AS url FROM transfers WHERE run = ?1 AND status = 'failed')"
-            f" SELECT {_FOLDER}, max(since) FROM requests WHERE run = ?1 AND owes & {PRUNING}"
-            f" AND (strangers OR owes & {NAMESAKE}) AND NOT EXISTS (SELECT 1 FROM failed"
-            f" WHERE url = target OR url >= {_FOLDER} AND url < rtrim(target, '/') || '0') GROUP BY target",
+            f"SELECT {_FOLDER}, max(since) FROM requests WHERE run = ? AND owes & {PRUNING}"
+            f" AND (strangers OR owes & {NAMESAKE}) AND target NOT IN failed AND NOT EXISTS (SELECT 1"
+            f" FROM failed WHERE url >= {_FOLDER} AND url < rtrim(target, '/') || '0') GROUP BY target",
             [self._run],
         ):
             folders[since].add(folder)

@@ -72,6 +72,10 @@ class Planner:
         return Links(self._stores)
 
     @cached_property
+    def _earlier_moves(self) -> EarlierMoves:
+        return EarlierMoves(self._plan)
+
+    @cached_property
     def _lookahead(self) -> Lookahead:
         """A few requests have no need of it."""
         return Lookahead(self._plan, self._stores, _probes, self._target_probes)
@@ -245,7 +249,7 @@ class Planner:
     async def _moved_before(self, expansion: Expansion) -> list[PlannedRow]:
         """A move that is asked for again is done, if the targets are still what it left."""
         request = expansion.request
-        rows = EarlierMoves(self._plan).done_for(request, expansion.landing)
+        rows = self._earlier_moves.done_for(request, expansion.landing)
         moved = {row.target: row for row in rows if request.save_as or expansion.namer.selects(row.target)}
         found = await look_up(self._stores.target, moved)
         if all((there := exactly(found, url)) and there.etag == moved[url].target_etag for url in moved):

@@ -18,7 +18,7 @@ class OutputPruner(Pruner):
         super().__init__(plan, stores, spared)
         self._outputs = Outputs(plan)
         self._owed = self._outputs.folders_to_prune()
-        self._unpruned: list[str] = []
+        self._unpruned: set[str] = set()
 
     @property
     def is_asked_for(self) -> bool:
@@ -28,13 +28,14 @@ class OutputPruner(Pruner):
         for since, folders in self._owed.items():
             self._began, self._to_prune = since, folders
             await super().prune(for_real)
-            self._outputs.mark_pruned(each for each in folders if not each.startswith(tuple(self._unpruned)))
+            pruned = (each for each in folders if self._unpruned.isdisjoint(urls.with_parents(each[:-1])))
+            self._outputs.mark_pruned(pruned)
 
     async def _prune(self, folder: str, for_real: bool) -> bool:
         if urls.is_local(folder) and os.path.realpath(folder) != folder[:-1]:
             return True  # Nextflow has put a link there since, and it leads into a task's folder
         if not (is_pruned := await super()._prune(folder, for_real)):
-            self._unpruned.append(folder)
+            self._unpruned.add(folder[:-1])
         return is_pruned
 
     async def _stale(self, folder: str) -> AsyncGenerator[list[Entry]]:

@@ -1,12 +1,13 @@
 """Listing and reading work directories and lineage stores, local or remote, from many threads."""
 
+import bisect
 import contextvars
 import dataclasses
 import os
 import re
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -35,6 +36,7 @@ class FileInfo(NamedTuple):
 class _Listing:
     prefix: str | None = None
     entries: Mapping[str, Entry] = {}  # by URL
+    in_order: Sequence[str] = ()
 
 
 class _ThreadListing(_Listing, threading.local):
@@ -60,7 +62,7 @@ class FolderReader:
             self._stores.close()
 
     def forget(self) -> None:
-        self._last.prefix, self._last.entries = None, {}
+        self._last.prefix, self._last.entries, self._last.in_order = None, {}, ()
 
     def names(self, folder: str, start: str = "") -> list[str]:
         """What lies directly in `folder` and begins with `start`."""
@@ -119,7 +121,10 @@ class FolderReader:
         last = self._last
         if last.prefix is None or not prefix.startswith(last.prefix):
             last.prefix, last.entries = prefix, self._run(prefix, lambda paced: _list_all(paced, prefix))
-        if not (listed := [entry for entry in last.entries.values() if entry.url.startswith(prefix)]):
+            last.in_order = sorted(last.entries)
+        start = bisect.bisect_left(last.in_order, prefix)
+        end = bisect.bisect_right(last.in_order, prefix, key=lambda url: url[: len(prefix)])
+        if not (listed := [last.entries[url] for url in last.in_order[start:end]]):
             raise no_such_file(prefix.removesuffix("/"))
         return listed
 

@@ -41,6 +41,17 @@ class Damaging(Minio):
             request.body = request.body[:-1] + bytes([request.body[-1] ^ 1])
 
 
+class DamagingAndDeafToCrcs(Damaging):
+    def vet(self, request):
+        super().vet(request)
+        request.headers.pop("x-amz-checksum-crc32", None)
+
+
+class RefusingCrcs(Minio):
+    def vet(self, request):
+        fronts.refuse_headers(request, "x-amz-checksum-crc32")
+
+
 class CuttingShort(Minio):
     def amend(self, request, answer):
         if request.operation == "GetObject":
@@ -70,6 +81,15 @@ def test_a_body_that_is_damaged_on_the_way_is_sent_again(place_on, tmp_path, eng
     result = publish(f"{plant(tmp_path / 'in', FILES)}/", place.R, engine=engine, **IN_PARTS)
     assert counts(result) == (3, 0, 0) and place.read(place.R) == FILES
     assert (place.server.sent["PutObject"], place.server.sent["UploadPart"]) == (4, 4)
+
+
+@pytest.mark.parametrize("front", [DamagingAndDeafToCrcs, RefusingCrcs])
+def test_a_part_whose_crc_was_not_checked_is_sent_again_with_an_md5(place_on, tmp_path, front):
+    place, large = place_on(front), {"large": FILES["large"]}
+    assert counts(publish(f"{plant(tmp_path / 'in', large)}/", place.R, **IN_PARTS)) == (1, 0, 0)
+    sent = [each for each in place.server.requests if each.operation == "UploadPart"]
+    assert sent[0].has("x-amz-checksum-crc32") and not sent[0].has("content-md5")
+    assert sum(each.has("content-md5") for each in sent) >= 2 and place.read(place.R) == large
 
 
 @ENGINES

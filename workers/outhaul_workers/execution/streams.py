@@ -22,7 +22,7 @@ T = TypeVar("T")
 MOST_HELD_BYTES = 1 << 20
 # What a flow counts for against the worker's memory. It needs less, but 32 at once fill most networks.
 FLOW_BYTES = MEMORY_BYTES // 32
-CONNECTION_BYTES = 128 << 10
+CONNECTION_BYTES = 360 << 10  # with TLS. So about 256 small files travel at once
 
 
 async def whole(step: StepContext) -> Written:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -50,6 +50,7 @@ _OPTIONAL = frozenset(
     }
 )
 _WITH_ETAG = frozenset({"IfMatch", "CopySourceIfMatch"})
+_MADE_UP_ETAG = f'"{MADE_UP}'
 # A refusal may be for the value of any of these.
 _CHOICES = (
     *("StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "ACL", "ChecksumAlgorithm"),
@@ -113,9 +114,11 @@ class Abilities:
                 self.about(call).refusal = Refusal.of_operation(call, "rclone would overlook part of it")
 
     def left_out(self, call: Call, known: Known) -> frozenset[str]:
-        params = call.params
-        made_up = (name for name in _WITH_ETAG if params.get(name, "").startswith(f'"{MADE_UP}'))
-        return known.lacking.union(self.lacking.get(call.operation, ()), made_up).intersection(params)
+        params, lacking = call.params, known.lacking.union(self.lacking.get(call.operation, ()))
+        for name in _WITH_ETAG:
+            if name in params and params[name].startswith(_MADE_UP_ETAG):
+                lacking |= {name}
+        return lacking and lacking.intersection(params)
 
     async def send(self, call: Call, attempt: Attempt[T]) -> T:
         """Raises `Refusal` if the store refuses what was asked for, or the operation itself."""
@@ -126,15 +129,18 @@ class Abilities:
                     return await self._send(call, known, attempt)
         return await self._send(call, known, attempt)
 
-    def _extras(self, call: Call, without: frozenset[str]) -> list[str]:
+    def _extras(self, call: Call, without: Container[str]) -> list[str]:
         return [
             name for name in EXTRAS.get(call.operation, ()) if name in call.params and name not in without
         ]
 
     def _is_new(self, call: Call, known: Known) -> bool:
-        features = self._extras(call, self.left_out(call, known))
-        features += [call.operation] if call.operation in _OPTIONAL else []
-        return not (known.refusal or known.futile or known.passed.issuperset(features))
+        if known.refusal or known.futile:
+            return False
+        if call.operation in _OPTIONAL and call.operation not in known.passed:
+            return True
+        untried = self._extras(call, known.passed)
+        return bool(untried) and not self.left_out(call, known).issuperset(untried)
 
     async def _send(self, call: Call, known: Known, attempt: Attempt[T]) -> T:
         if known.search.locked():

@@ -27,7 +27,7 @@ _ARCHIVED = ("InvalidObjectState", "ObjectNotInActiveTierError")
 _THROTTLED = ("SlowDown", "SlowDownRead", "SlowDownWrite", "ServiceUnavailable", "RequestLimitExceeded")
 _TOO_MANY = ("TooManyRequests", "TooManyRequestsException", "KMS.ThrottlingException")
 _CONFLICT = ("ConditionalRequestConflict", "OperationAborted")
-_DAMAGED_BODY = ("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch")
+_DAMAGED_BODY = ("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch", "XAmzContentChecksumMismatch")
 _NO_BUCKET = ("NoSuchBucket", "InvalidBucketName", "NoSuchAccessPoint")
 _INVALID = ("InvalidRequest", "InvalidArgument", "MalformedXML", "InvalidPartOrder")
 _WRONG_SIZE = ("KeyTooLongError", "MetadataTooLarge", "EntityTooSmall", "EntityTooLarge")
@@ -113,7 +113,7 @@ class Call(NamedTuple):
     reply_bytes: int = 0  # how much of the object it asks for
     # Called on the request's thread with a good `Reply`, as soon as its headers have come, and its body.
     take: Callable[[Any, Iterable[Chunk]], None] | None = None
-    is_guarded: bool = False  # the store is known to check the body against its digest
+    guard: str = ""  # the parameter with a digest that the store is known to check the body against
 
     @property
     def url(self) -> str:

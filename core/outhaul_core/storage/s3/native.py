@@ -188,7 +188,7 @@ async def _payload_hash(call: Call, headers: dict[str, str], body: bytes | Body,
     """A digest in the headers is signed with them, so the signature need not cover the body again."""
     if call.operation == "DeleteObjects":  # which demands a digest
         headers["content-md5"] = await digests.of_body("MD5", body)
-    elif "content-md5" in headers and (is_tls or call.is_guarded):
+    elif call.guard in call.params or (is_tls and "content-md5" in headers):
         return "UNSIGNED-PAYLOAD"
     return base64.b64decode(
         headers.get("x-amz-checksum-sha256") or await digests.of_body("SHA256", body)

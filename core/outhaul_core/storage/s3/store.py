@@ -85,7 +85,7 @@ class S3Store:
             self._abilities.lacking |= dict.fromkeys(("PutObject", "UploadPart"), frozenset({"ContentMD5"}))
         self._safeguards = Safeguards(self, self._abilities)
         self._has_refused = self._has_archives = self._lists_only_folders = False
-        self._checksums_parts = True
+        self._checksums_parts = self._takes_crcs = True
         self._is_under_kms: dict[str, bool] = {}  # by bucket: whether any part copied there was
 
     async def check(self, url: str) -> None:
@@ -159,7 +159,7 @@ class S3Store:
 
     async def fetch(self, url: str, etag: str, size: int) -> tuple[ObjectInfo | None, bytes]:
         """A whole object, and what a HEAD of it would tell, if the reply tells that too."""
-        reply = await self._get(url, etag, 0, size, None)
+        reply = await self._get(url, etag, 0, size, None, is_whole=True)
         return self._info(url, reply), reply.body
 
     async def pour(self, url: str, etag: str, offset: int, size: int, sink: Sink) -> ObjectInfo | None:
@@ -233,6 +233,10 @@ class S3Store:
 
     async def write_part(self, upload: Upload, part: Part, data: bytes | Body) -> WrittenPart:
         call = self.call("UploadPart", upload.url, UploadId=upload.id, PartNumber=part.number)
+        if self.server == MINIO and self._takes_crcs and not upload.checksum_algorithm:
+            if etag := await self._write_with_crc(call, data):
+                return WrittenPart(part.number, etag)
+            self._takes_crcs = False
         call = await self._with_body(call, data, upload.checksum_algorithm)
         etag = await self.send(call, responses.result_etag)
         return WrittenPart(part.number, etag, call.params.get(f"Checksum{upload.checksum_algorithm}"))
@@ -266,7 +270,9 @@ class S3Store:
         self._credentials.close()
         await self._transport.close()
 
-    async def _get(self, url: str, etag: str, offset: int, size: int, sink: Sink | None) -> Reply:
+    async def _get(
+        self, url: str, etag: str, offset: int, size: int, sink: Sink | None, is_whole: bool = False
+    ) -> Reply:
         def check(reply: Reply) -> Reply:
             if responses.etag_of(url, reply) != etag:
                 raise NoReply("PreconditionFailed", "the object is another version", Fault.PRECONDITION)
@@ -282,7 +288,9 @@ class S3Store:
 
         # No range can name zero bytes, but the version must be checked all the same.
         operation = "GetObject" if size else "HeadObject"
-        call = self.call(operation, url, IfMatch=f'"{etag}"', Range=_range(offset, size))
+        # A range is more work for a store, but keeps some from unpacking a compressed object.
+        span = None if is_whole and self.server in (AMAZON, MINIO) else _range(offset, size)
+        call = self.call(operation, url, IfMatch=f'"{etag}"', Range=span)
         return await self.send(call._replace(reply_bytes=size, take=take if sink else None), check)
 
     def _info(self, url: str, reply: Reply) -> ObjectInfo | None:
@@ -290,6 +298,21 @@ class S3Store:
             return responses.object_info(url, reply, self._is_aws)
         except BadReply:  # a reply in chunks states no length
             return None
+
+    async def _write_with_crc(self, call: Call, data: bytes | Body) -> str | None:
+        """A part's ETag, if the store shows that it has checked a CRC, which costs a fifth of an MD5.
+
+        A part that went unchecked can be written again before anyone sees it, as a whole object cannot.
+        """
+        crc = await digests.of_body("CRC32", data)
+
+        def read(reply: Reply) -> str | None:
+            return responses.result_etag(reply) if reply.header(b"x-amz-checksum-crc32") == crc else None
+
+        params = call.params | {"ChecksumCRC32": crc}
+        with contextlib.suppress(Refusal):
+            return await self.exchange(call._replace(params=params, body=data, guard="ChecksumCRC32"), read)
+        return None
 
     async def _with_body(self, call: Call, data: bytes | Body, algorithm: str | None) -> Call:
         """Every body travels with a digest, which buckets under Object Lock demand."""
@@ -303,7 +326,8 @@ class S3Store:
             if algorithm
             else {"ContentMD5": digest}
         )
-        return call._replace(params=call.params | proof, body=data, is_guarded=self.server in (AMAZON, MINIO))
+        guard = "ContentMD5" if self.server in (AMAZON, MINIO) else ""
+        return call._replace(params=call.params | proof, body=data, guard=guard)
 
     async def _list(self, prefix: str, token: object | None, after: str, whole_depth: bool) -> Level:
         """Some stores have only the first version of ListObjects, and Storj may take only a folder."""
@@ -361,7 +385,7 @@ class S3Store:
         """All that a new object gets, but for its checksum."""
         headers = object_headers(properties, self._is_aws)
         optional = {
-            "Tagging": urlencode(properties.tags, quote_via=quote),
+            "Tagging": urlencode(properties.tags, quote_via=quote) if properties.tags else None,
             "StorageClass": properties.storage_class,
             "ServerSideEncryption": properties.sse or (properties.sse_kms_key_id and "aws:kms"),
             "SSEKMSKeyId": properties.sse_kms_key_id,

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import contextvars
 import itertools
+import os
 import resource
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -18,6 +19,7 @@ from outhaul.run.inputs import Input, RunValidator, feed
 from outhaul.run.result import Result
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import with_broker
+from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, Warnings, warn
 from outhaul_core.executor import Executor
 from outhaul_core.jobs import Terms
@@ -36,6 +38,7 @@ from outhaul_publisher.scheduling.coordinator import Rules
 from outhaul_publisher.scheduling.dispatcher import Placement
 from outhaul_publisher.scheduling.faults import EveryFileFails
 from outhaul_publisher.scheduling.multipart import PartRule
+from outhaul_workers.execution.meter import cores
 from outhaul_workers.execution.runner import WorkerConfig
 
 T = TypeVar("T")
@@ -61,6 +64,22 @@ def start(settings: Settings, given: Input, warnings: Warnings) -> "Run":
     run = Run(settings, warnings).begin_stream(inbox)
     start_thread("input", lambda: feed(inbox, itertools.chain(first, arrivals), RunValidator(settings)))
     return run
+
+
+def spare_process(settings: Settings, paths: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+    """For the command to start its run in. A caller's own program is never forked.
+
+    A fork slows the head by some 15 ms. That pays between local folders, where the head's one core sets the
+    pace from the first file. To a bucket, the connections of another process cost more than its start.
+    """
+    is_local = any(map(os.path.isdir, paths[:-1])) and urls.is_local(urls.parse_target(paths[-1]))
+    processes = settings.processes or settings.workers or cores()
+    if not is_local or processes == 1 or settings.broker or settings.broker_secret:
+        return contextlib.nullcontext()
+    from outhaul_workers.embedded.spare import keeping_a_spare
+    from outhaul_workers.embedded.subprocess import serve
+
+    return keeping_a_spare(serve)
 
 
 class Run:

@@ -31,7 +31,7 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
     """
     from outhaul.console.run import see_through
     from outhaul.run.inputs import input_of
-    from outhaul.run.start import start
+    from outhaul.run.start import spare_process, start
 
     given = Flags(flags)
     with warnings_to(warnings := Warnings(terminal.warn)):
@@ -46,7 +46,8 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
             return show_dry_run(run_dry(settings, to_publish.requests(), warnings), settings)
         if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
             terminal.say("type the manifest, and end it with Ctrl-D")
-        return see_through(start(settings, to_publish, warnings))
+        with spare_process(settings, paths):
+            return see_through(start(settings, to_publish, warnings))
 
 
 def _without_values_of_switches(paths: tuple[str, ...], given: Flags) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener
 from outhaul_core.jobs import AttemptId, Job
 from outhaul_core.storage.s3.config import Keyring
 from outhaul_core.storage.stores import Stores, endpoint_url
+from outhaul_workers.embedded.spare import current_spare
 from outhaul_workers.embedded.subprocess import GRACE_S, Subprocess
 from outhaul_workers.execution.meter import cores
 from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
@@ -18,6 +19,8 @@ from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
 # and over TLS another two for its handshakes.
 BUSY_SHARE = 0.75
 WORTHWHILE_BACKLOG, WORTHWHILE_BACKLOG_OVER_TLS = 15_000, 60_000
+WORTHWHILE_BACKLOG_OF_A_SPARE = 500
+FIRST_REVIEW_S, LONGEST_REVIEW_S = 0.01, 0.25
 
 
 @dataclass(eq=False)
@@ -31,6 +34,7 @@ class EmbeddedExecutor:
         self._listener = listener
         self._here = InProcess(Runner(self.config, {}, self.stores), listener)
         self._subprocesses: list[Subprocess] = []
+        self._began_s = time.monotonic()
         self._announce()
         self._growing = asyncio.create_task(self._grow())
 
@@ -65,10 +69,11 @@ class EmbeddedExecutor:
 
     async def _is_busy(self, processes: int) -> bool:
         began_s, cpu_s = time.monotonic(), time.process_time()
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(min(FIRST_REVIEW_S + (began_s - self._began_s) / 10, LONGEST_REVIEW_S))
         if time.process_time() - cpu_s < BUSY_SHARE * (time.monotonic() - began_s):
             return False
-        return self.backlog() > self._worthwhile_backlog * processes
+        least = WORTHWHILE_BACKLOG_OF_A_SPARE if current_spare() else self._worthwhile_backlog
+        return self.backlog() > least * processes
 
     @cached_property
     def _worthwhile_backlog(self) -> int:

@@ -1,17 +1,21 @@
-"""Another process of the embedded executor. Jobs go down its standard input and reports come back up.
+"""Another process of the embedded executor. Jobs go down a socket and reports come back up.
 
-It ends when that input does, so it cannot outlive the head. It has no terminal, so it asks the head for keys.
+It ends when its input does, so it cannot outlive the head. It has no terminal, so it asks the head for keys.
 """
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import json
+import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import uvloop
 from pydantic import TypeAdapter
 
 from outhaul_core.errors import warnings_to
@@ -19,6 +23,9 @@ from outhaul_core.executor import Event, Listener, Lost, Refused
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, AttemptId, Job, Report
 from outhaul_core.storage.s3.config import Keyring, sharing_keys
 from outhaul_core.storage.s3.keys import Grant, Keys, SignIn
+from outhaul_core.threads import in_thread
+from outhaul_core.trace import TraceRecord
+from outhaul_workers.embedded.spare import Spare, current_spare
 from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
 
 GRACE_S = 3
@@ -31,14 +38,16 @@ class Subprocess:
     def __init__(
         self, config: WorkerConfig, keyring: Keyring, listener: Listener, on_change: Callable[[], None]
     ) -> None:
-        self.is_ready = False
+        self.is_ready = self._is_closing = False
         self.attempts: set[AttemptId] = set()
         self._keyring = keyring
         self._lending: set[asyncio.Task[None]] = set()
         self._listener = listener
         self._on_change = on_change
         self._input: asyncio.StreamWriter | None = None
-        self._life = asyncio.create_task(self._live(config))
+        self._life = asyncio.create_task(self._live(config, spare := current_spare()))
+        if spare:
+            spare.is_taken = True
 
     def submit(self, job: Job) -> None:
         self.attempts.add(job.attempt)
@@ -51,36 +60,33 @@ class Subprocess:
 
     async def close(self) -> None:
         if self.is_ready and self._input:
-            self._input.close()
+            self._is_closing = True
+            with contextlib.suppress(OSError, RuntimeError):  # it has just died
+                self._input.write_eof()
         else:
             self._life.cancel()
         with contextlib.suppress(TimeoutError, asyncio.CancelledError, OSError):
             await asyncio.wait_for(self._life, 10)
 
     def _send(self, verb: str, body: str) -> None:
-        if self._input and not self._input.is_closing():
+        if self._input and not (self._is_closing or self._input.is_closing()):
             self._input.write(f"{verb} {body}\n".encode())
 
-    async def _live(self, config: WorkerConfig) -> None:
-        pipe = asyncio.subprocess.PIPE
-        # -P keeps a user's own modules off the path. A session of its own keeps Ctrl-C for the head.
-        command = [sys.executable, "-P", "-m", "outhaul_workers.embedded.subprocess"]
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, limit=MAX_MESSAGE_BYTES, start_new_session=True
-        )
+    async def _live(self, config: WorkerConfig, spare: Spare | None) -> None:
+        process, channel = (spare, spare.channel) if spare else _start_python()
         try:
-            assert process.stdout
-            self._input = process.stdin
+            lines, self._input = await asyncio.open_connection(sock=channel, limit=MAX_MESSAGE_BYTES)
             self._send("config", json.dumps(asdict(config)))
-            while (line := await process.stdout.readline()).endswith(b"\n"):
-                self._hear(line)
+            with contextlib.suppress(ConnectionError):
+                while (line := await lines.readline()).endswith(b"\n"):
+                    self._hear(line)
         finally:
             self.is_ready = False
             for task in self._lending:
                 task.cancel()
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+            process.kill()
+            self._input.transport.abort() if self._input else channel.close()
+            await in_thread(process.wait)
             self._on_change()
             for attempt in self.attempts:
                 self._listener(Lost(attempt, "its process died", worker_died=True))
@@ -98,18 +104,29 @@ class Subprocess:
         elif verb == b"keys":
             self._lending.add(task := asyncio.create_task(self._lend(*json.loads(body))))
             task.add_done_callback(self._lending.discard)
-        elif ending := _ENDINGS.get(verb):  # anything else is noise, as from a sitecustomize that prints
+        else:
             attempt, *rest = json.loads(body)
             self.attempts.discard(AttemptId(*attempt))
-            self._listener(ending(AttemptId(*attempt), *rest))
+            self._listener(_ENDINGS[verb](AttemptId(*attempt), *rest))
 
     async def _lend(self, number: int, sign_in: list[Any], refused: list[str] | None) -> None:
         grant = await self._keyring.grant(SignIn(*sign_in), Keys(*refused) if refused else None)
         self._send("keys", json.dumps([number, *grant]))
 
 
+def _start_python() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    # -P keeps a user's own modules off the path. A session of its own keeps Ctrl-C for the head.
+    command = [sys.executable, "-P", "-m", "outhaul_workers.embedded.subprocess"]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
+        )
+    return process, ours
+
+
 class _HeadsKeyring(Keyring):
-    def __init__(self, output: asyncio.WriteTransport) -> None:
+    def __init__(self, output: asyncio.StreamWriter) -> None:
         super().__init__()
         self._output = output
         self._numbers = itertools.count()
@@ -125,10 +142,17 @@ class _HeadsKeyring(Keyring):
         self._answers.pop(number).set_result(Grant(Keys(*keys) if keys else None, *rest))
 
 
-async def _serve() -> None:
-    loop, lines = asyncio.get_running_loop(), asyncio.StreamReader(MAX_MESSAGE_BYTES)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    output, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
+def serve(channel: socket.socket) -> None:
+    """The other end."""
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 20)  # as in the command
+    # The head's own stores have given the same warnings. If it has gone, there is nobody to tell.
+    with warnings_to(lambda _: None), contextlib.suppress(ConnectionError):
+        uvloop.run(_serve(channel))
+
+
+async def _serve(channel: socket.socket) -> None:
+    lines, output = await asyncio.open_connection(sock=channel, limit=MAX_MESSAGE_BYTES)
 
     def tell(event: Event) -> None:
         if not output.is_closing():
@@ -139,26 +163,22 @@ async def _serve() -> None:
         return
     with sharing_keys(keyring := _HeadsKeyring(output)):
         jobs = InProcess(Runner(TypeAdapter(WorkerConfig).validate_python(json.loads(config)), {}), tell)
-    output.write(b"\nready .\n")
-    while (line := await lines.readline()).endswith(b"\n"):
-        verb, body = line.split(b" ", 1)
-        if verb == b"job":
-            jobs.submit(Job.model_validate_json(body))
-        elif verb == b"keys":
-            keyring.hear(*json.loads(body))
-        else:
-            jobs.cancel(AttemptId(*json.loads(body)))
+    output.write(b"ready .\n")
+    for model in Job, Report, TraceRecord:  # while the head is still on its way to the first job
+        model.model_rebuild()
+    with contextlib.suppress(ConnectionError):
+        while (line := await lines.readline()).endswith(b"\n"):
+            verb, body = line.split(b" ", 1)
+            if verb == b"job":
+                jobs.submit(Job.model_validate_json(body))
+            elif verb == b"keys":
+                keyring.hear(*json.loads(body))
+            else:
+                jobs.cancel(AttemptId(*json.loads(body)))
     await jobs.close(GRACE_S)
-    while output.get_write_buffer_size() and not output.is_closing():
-        await asyncio.sleep(0.01)
+    output.close()
+    await output.wait_closed()
 
 
 if __name__ == "__main__":
-    import gc
-
-    import uvloop
-
-    gc.freeze()
-    gc.set_threshold(200_000, 20, 20)  # as in the command
-    with warnings_to(lambda _: None):  # the head's own stores have said the same
-        uvloop.run(_serve())
+    serve(socket.socket(fileno=0))

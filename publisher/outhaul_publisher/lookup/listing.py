@@ -231,7 +231,8 @@ def cuts(entries: Sequence[Entry], end: str | None, fixed: int, most: int) -> li
         candidates += (last[:place] + turn for turn in turns)
     candidates = [key for key in candidates if end is None or key < end]
     count = min(most, len(candidates))
-    return [candidates[index * len(candidates) // count] for index in range(count)]
+    # Always with the farthest, or a long run of wheels that never turn could take every cut.
+    return [candidates[number * len(candidates) // count - 1] for number in range(1, count + 1)]
 
 
 def _kind(character: str) -> str:

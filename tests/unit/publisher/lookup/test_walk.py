@@ -50,3 +50,9 @@ def test_a_large_prefix_is_listed_by_many_chains_with_little_waste(names):
     chains = sum(stretch.after not in known for stretch in listed if stretch.entries)
     assert chains >= 16
     assert shelf.listings <= 220
+
+
+def test_a_long_run_of_digits_that_never_turn_does_not_take_every_cut():
+    shelf = Shelf((f"run/{index % 256:02x}/{index:030x}/out" for index in range(50_000)), page_size=100)
+    stretches(shelf, ROOT + "run/")
+    assert shelf.listings <= 1200

@@ -50,6 +50,11 @@ def unfit(target: str) -> str | None:
     return None
 
 
+def all_fit(targets: Sequence[str]) -> bool:
+    """Whether their lengths alone show that none is `unfit`. They are of one store."""
+    return not urls.is_local(targets[0]) and max(map(len, targets)) <= urls.MAX_KEY_BYTES // 4
+
+
 def selector(patterns: Sequence[str], excludes: Sequence[str]) -> Callable[[str], bool] | None:
     """Whether a path under the target is taken. None takes all."""
     if not (patterns or excludes):

@@ -91,6 +91,18 @@ def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptio
     )
 
 
+def skips_what_is_proven(options: FileOptions) -> bool:
+    """Between buckets: whether a file is skipped if it has its proof's `identity`, and `is_as_written`."""
+    is_copy = options.mode != "move" and not options.keep_source_tags
+    return is_copy and options.overwrite not in ("true", "false")
+
+
+def identity(source: Entry, link: str, target: Entry) -> str:
+    """All else that `proves` compares between buckets, but for the options, as one text."""
+    url, _, etag, modified, _, _ = source
+    return f"{target.url}\0{target.etag}\0{url}\0{etag}\0{modified[:19]}\0{link}"
+
+
 def is_as_read(source: Entry, recorded: str, record_s: float) -> bool:
     """Whether a source has the date of its record, which was made at `record_s`."""
     if source.url[0] != "/":

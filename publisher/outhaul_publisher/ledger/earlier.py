@@ -6,78 +6,94 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import groupby, islice, repeat
 from operator import attrgetter
 
-from outhaul_publisher.ledger.database import Database
+from outhaul_publisher.ledger.database import Database, Row
 from outhaul_publisher.ledger.repeats import LONGEST_RANGE
 from outhaul_publisher.ledger.rows import ALREADY_PUBLISHED, PlannedRow, Proof, Role, Status
 
-# A target has up to two: its latest skip without proof, which says nothing of it, and the latest of the rest.
+_OPTIONS = "CROSS JOIN options o ON o.run = t.run AND o.id = t.options"
+_LEFT_ALONE = "(status = 'skipped' AND NOT proven)"  # such a row says nothing of its target
 _LATEST = f"""
     SELECT target, source, source_etag, source_modified, link, target_etag,
-        coalesce(target_version, ''), coalesce(checksum, ''),
-        CASE WHEN proven THEN NULL WHEN status = 'skipped' THEN coalesce(note, '') ELSE '' END AS doubt,
+        coalesce(target_version, ''), coalesce(checksum, ''), iif(proven, NULL, coalesce(note, '')),
         fingerprint, max(time), iif(moves, 0, t.run), t.id, request, options
     FROM json_each(?) wanted CROSS JOIN transfers t ON target = wanted.value AND role = {Role.OWNER}
-    JOIN options o ON o.run = t.run AND o.id = t.options
-    GROUP BY wanted.key, proven OR status != 'skipped'
+    {_OPTIONS} WHERE {_LEFT_ALONE} = ? GROUP BY wanted.key
+"""
+# The driver is slow to fetch a column, so the facts come as one: see `overwrite.identity`.
+_IDENTITY = " || ?5 || ".join(("target", "target_etag", "source", "source_etag", "source_modified", "link"))
+_PROVEN = f"""
+    SELECT iif(proven AND NOT moves AND fingerprint = ?4, {_IDENTITY}, NULL),
+        max(time), t.run, t.id, request, options
+    FROM transfers t INDEXED BY owners {_OPTIONS}
+    WHERE role = {Role.OWNER} AND target BETWEEN ?1 AND ?2 AND NOT {_LEFT_ALONE} GROUP BY target LIMIT ?3
 """
 # Another process may have cleaned the rows away by now, and a Nextflow run's may yet lose their targets.
 _REPEAT = """
     INSERT INTO repeats SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8
-    WHERE ?3 = (SELECT count(*) FROM transfers WHERE run = ?4 AND id BETWEEN ?5 AND ?5 + ?3 - 1)
-        AND NOT EXISTS (SELECT 1 FROM requests WHERE run = ?4 AND id = ?9 AND turn IS NOT NULL)
+    FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
+    WHERE t.run = ?4 AND t.id = ?5 AND turn IS NULL
+        AND ?3 = (SELECT count(*) FROM transfers WHERE run = ?4 AND id BETWEEN ?5 AND ?5 + ?3 - 1)
 """
 _FACTS = Proof._fields.index("doubt")
 _facts, _standing = attrgetter(*Proof._fields[:_FACTS]), attrgetter("status", "role", "note")
 _SKIPPED, _OWNER = Status.SKIPPED, Role.OWNER  # a member is slow to find in its class
 
 Numbered = tuple[int, PlannedRow]
+# The run whose row a file repeats, and how much higher the file's number, request and options are.
+Shifts = tuple[int, int, int, int]
 
 
 class EarlierRows:
+    """A move's rows may still change, so none of them repeats another, or is repeated."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
-        # Of the targets that were asked for last, by whether the row is proof.
-        self._latest: tuple[dict[str, Proof], dict[str, Proof]] = {}, {}
-
-    @property
-    def has_any(self) -> bool:
-        return any(self._latest)
+        self._proofs: dict[str, Proof] = {}  # the last that were asked for
 
     def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
         """For each target whose latest record is proof. A later write that may have landed voids it."""
-        found = self._db.all(_LATEST, [json.dumps(targets)]) if targets else []
-        rows: Iterator[Proof] = map(tuple.__new__, repeat(Proof), found)
-        proofs = {row.target: row for row in rows if row.doubt is None}
-        others = map(Proof._make, found if len(proofs) < len(found) else ())
-        self._latest = {row.target: row for row in others if row.doubt}, proofs
-        return proofs
+        self._proofs = {row.target: row for row in self._latest(targets, False) if row.doubt is None}
+        return self._proofs
+
+    def proven_near(self, targets: Sequence[str], fingerprint: str) -> dict[str, Row]:
+        """Proofs with these options, by identity, of as many neighbours as one sweep gives cheaply.
+
+        Each row is that identity, then its time, run, number, request and options.
+        """
+        rows = self._db.all(_PROVEN, [min(targets), max(targets), 2 * len(targets), fingerprint, "\0"])
+        return {row[0]: row for row in rows if row[0]}
 
     def repeat(self, run: int, files: Sequence[Numbered], moving: Container[int]) -> list[Numbered]:
-        """Record the files that were skipped just as an earlier row has them. Gives back the others.
+        """Record the files that were skipped just as an earlier row has them. Gives back the others."""
+        left_alone = [row.target for _, row in files if not row.proven and row.status is _SKIPPED]
+        twins = {row.target: row for row in self._latest(left_alone, True)}, self._proofs
 
-        A move's rows may change, so none of them repeats or is repeated. `moving` are the options of those.
-        """
-
-        def shift(file: Numbered) -> tuple[int, int, int, int] | None:
-            number, row = file
-            twin = self._latest[row.proven].get(row.target)
+        def shifts_of(number: int, row: PlannedRow) -> Shifts | None:
+            twin = twins[row.proven].get(row.target)
             if not (twin and twin.run and twin[:_FACTS] == _facts(row)) or row.options in moving:
                 return None
-            if _standing(row) != (_SKIPPED, _OWNER, twin.doubt or ALREADY_PUBLISHED):
+            if _standing(row) != (_SKIPPED, _OWNER, ALREADY_PUBLISHED if row.proven else twin.doubt):
                 return None
             return twin.run, number - twin.id, row.request - twin.request, row.options - twin.options
 
-        others: list[Numbered] = []
-        for shifts, group in groupby(files, shift):
-            while alike := list(islice(group, LONGEST_RANGE)):
-                if not (shifts and self._add_range(run, alike, *shifts)):
-                    others += alike
+        others = self.add_ranges(run, [number for number, _ in files], [shifts_of(*file) for file in files])
+        return [files[index] for index in others]
+
+    def add_ranges(self, run: int, numbers: Sequence[int], shifts: Sequence[Shifts | None]) -> list[int]:
+        """Record the files of these numbers as repeats. Gives the indexes of those that cannot be."""
+        others: list[int] = []
+        for shared, indexes in groupby(range(len(numbers)), shifts.__getitem__):
+            while alike := list(islice(indexes, LONGEST_RANGE)):
+                first, last = numbers[alike[0]], numbers[alike[-1]]
+                if shared and last - first + 1 == len(alike):
+                    of_run, higher, *rest = shared
+                    if self._db.run(
+                        _REPEAT, [run, first, len(alike), of_run, first - higher, *rest, time.time()]
+                    ):
+                        continue
+                others += alike
         return others
 
-    def _add_range(
-        self, run: int, files: list[Numbered], of_run: int, ids: int, requests: int, options: int
-    ) -> bool:
-        (first, row), (last, _) = files[0], files[-1]
-        values = run, first, len(files), of_run, first - ids, requests, options, time.time()
-        is_unbroken = last - first + 1 == len(files)
-        return is_unbroken and self._db.run(_REPEAT, [*values, row.request - requests]) > 0
+    def _latest(self, targets: Sequence[str], left_alone: bool) -> Iterator[Proof]:
+        rows = self._db.all(_LATEST, [json.dumps(targets), left_alone]) if targets else []
+        return map(tuple.__new__, repeat(Proof), rows)

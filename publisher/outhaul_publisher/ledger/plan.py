@@ -1,5 +1,6 @@
 """One run's plan in the ledger: its requests, and the transfers that they turn into."""
 
+import bisect
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 from outhaul_core.request import FileOptions, Request, SaveAs
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.database import Database, Row
-from outhaul_publisher.ledger.earlier import EarlierRows, Numbered
+from outhaul_publisher.ledger.earlier import EarlierRows, Numbered, Shifts
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.repeats import COLUMNS, files_of, is_owner_in, repeats_row
 from outhaul_publisher.ledger.rows import (
@@ -20,6 +21,7 @@ from outhaul_publisher.ledger.rows import (
     Status,
 )
 
+MOST_SPANS = 10_000
 _PLANNED_COLUMNS = ", ".join(PlannedRow._fields)
 # Two columns keep their released names: `reach` is a request's landing, and `strangers` says that the folder
 # where it lands may hold stale files.
@@ -97,6 +99,22 @@ class OptionTable:
         return number
 
 
+class _Ground:
+    """The spans of names in which a run may have targets. Each stretch of a listing lies outside them."""
+
+    def __init__(self, is_unknown: bool) -> None:
+        self._edges = ["", "~"] if is_unknown else []  # each span's first and last
+
+    def take(self, targets: Sequence[str]) -> bool:
+        """Whether each is sure to be new."""
+        first, last = min(targets), max(targets)
+        start, end = bisect.bisect_left(self._edges, first), bisect.bisect_right(self._edges, last)
+        self._edges[start:end] = [first] * (1 - start % 2) + [last] * (1 - end % 2)
+        if len(self._edges) > 2 * MOST_SPANS:
+            del self._edges[1:-1]
+        return start == end and start % 2 == 0 and len(set(targets)) == len(targets)
+
+
 class Plan:
     def __init__(
         self, ledger: Ledger, run: RunRow, options: OptionTable, proofs: Ledger | None = None
@@ -114,10 +132,11 @@ class Plan:
             [run.id],
         )
         self.earlier_db = (proofs or ledger).db
-        self._earlier = EarlierRows(self.earlier_db)
-        self.proofs = self._earlier.proofs
+        self.earlier = EarlierRows(self.earlier_db)
+        self.proofs = self.earlier.proofs
         # A Nextflow run's files may yet lose their targets, for which they need rows of their own.
-        self._may_repeat = not (proofs or run.is_nextflow)
+        self.may_repeat = not (proofs or run.is_nextflow)
+        self._ground = _Ground(is_unknown=self.last_id > 0)
         self.state_folder = f"{(proofs or ledger).folder}/"
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
@@ -196,35 +215,48 @@ class Plan:
     def has_unplanned(self) -> bool:
         return self.db.exists("SELECT 1 FROM requests WHERE run = ? AND NOT planned", [self.run.id])
 
-    def add(self, rows: Sequence[PlannedRow]) -> list[Numbered]:
+    def add_unchanged(self, targets: Sequence[str], shifts: Sequence[Shifts | None]) -> dict[int, int]:
+        """Record the files that have `shifts`, inside a transaction. Gives the others' numbers by index."""
+        numbers = self._next_numbers(len(targets))
+        others: Sequence[int] = range(len(targets))
+        if self._ground.take(targets):
+            others = self.earlier.add_ranges(self.run.id, numbers, shifts)
+        self.counts.add(Status.SKIPPED, 0, len(targets) - len(others))
+        return {index: numbers[index] for index in others}
+
+    def _next_numbers(self, count: int) -> range:
+        self.last_id += count
+        return range(self.last_id - count + 1, self.last_id + 1)
+
+    def add(self, rows: Sequence[PlannedRow], numbers: Sequence[int] = ()) -> list[Numbered]:
         """Insert, inside a transaction. Gives each row its number, or 0 if its target has an owner."""
-        run, first = self.run.id, self.last_id + 1
-        self.last_id += len(rows)
-        numbered = new = kept = list(enumerate(rows, first))
-        is_repeating = self._may_repeat and self._earlier.has_any
-        if is_repeating or self.db.exists("SELECT 1 FROM repeats WHERE run = ?", [run]):
+        if not rows:
+            return []
+        run, targets = self.run.id, [row.target for row in rows]
+        numbers = numbers or self._next_numbers(len(rows))
+        numbered = new = kept = list(zip(numbers, rows, strict=True))
+        statuses = {row.status for row in rows}
+        is_repeating = self.may_repeat and Status.SKIPPED in statuses
+        may_meet = not self._ground.take(targets)
+        if may_meet and (is_repeating or self.db.exists("SELECT 1 FROM repeats WHERE run = ?", [run])):
             new = kept = self._without_owned(numbered)  # the index of owners holds no repeats
         if is_repeating:
-            new = self._earlier.repeat(run, kept, self.options.moving)
+            new = self.earlier.repeat(run, kept, self.options.moving)
         if self._insert(new) < len(new) or len(kept) < len(rows):
-            numbers = set(self.db.column(f"SELECT id FROM {files_of(self.db, run, first)}"))
-            numbered = [(number if number in numbers else 0, row) for number, row in numbered]
-        for status in {row.status for row in rows}:
+            entered = set(self.db.column(f"SELECT id FROM {files_of(self.db, run, numbers[0])}"))
+            numbered = [(number if number in entered else 0, row) for number, row in numbered]
+        for status in statuses:
             sizes = [row.size or 0 for number, row in numbered if number and row.status == status]
             self.counts.add(status, sum(sizes), len(sizes))
         return numbered
 
     def _without_owned(self, files: list[Numbered]) -> list[Numbered]:
         """Of several that would own one target, the first is kept."""
-        targets = [row.target for _, row in files]
-        owned = self.owned(targets)
-        if not owned and len(set(targets)) == len(targets):
-            return files
-        kept = []
+        owned, kept, owner = self.owned(row.target for _, row in files), [], Role.OWNER
         for number, row in files:
-            if row.role != Role.OWNER or row.target not in owned:
+            if row.role != owner or row.target not in owned:
                 kept.append((number, row))
-            if row.role == Role.OWNER:
+            if row.role == owner:
                 owned.add(row.target)
         return kept
 

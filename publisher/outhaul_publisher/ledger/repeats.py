@@ -46,7 +46,7 @@ def files_of(db: Database, run: int, first: int = 0, last: int = _LAST_ID, schem
 def repeats_row(row: str) -> str:
     """The condition that the range `rep` repeats the row of `transfers` that has this alias."""
     return (
-        f"rep.of_run = {row}.run AND rep.of_id BETWEEN {row}.id - {LONGEST_RANGE} AND {row}.id"
+        f"rep.of_run = +{row}.run AND rep.of_id BETWEEN {row}.id - {LONGEST_RANGE} AND {row}.id"
         f" AND rep.of_id + rep.files > {row}.id"
     )
 
@@ -57,10 +57,11 @@ def is_owner_in(run: str, row: str) -> str:
         f"{end}({run}, coalesce((SELECT {end}(of_run) FROM repeats WHERE run = {run}), {run}))"
         for end in ("min", "max")
     )
+    # One run's ranges never overlap, so only the nearest can hold the row.
     return (
         f"{row}.role = {Role.OWNER} AND {row}.run BETWEEN {least} AND {most}"
-        f" AND ({row}.run = {run} OR EXISTS (SELECT 1 FROM repeats rep INDEXED BY repeated_in_run"
-        f" WHERE rep.run = {run} AND {repeats_row(row)}))"
+        f" AND ({row}.run = {run} OR {row}.id < (SELECT of_id + files FROM repeats rep"
+        f" WHERE rep.run = {run} AND of_run = +{row}.run AND of_id <= {row}.id ORDER BY of_id DESC))"
     )
 
 

@@ -1,9 +1,11 @@
 """Placing files in the plan: one owner for each target, and no target that is another file's source."""
 
+import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
@@ -12,9 +14,11 @@ from outhaul_core.storage.store import ARCHIVED, Entry
 from outhaul_publisher import overwrite
 from outhaul_publisher.gate import Gate, both_ends
 from outhaul_publisher.inputs.inbox import Inbox
+from outhaul_publisher.ledger.earlier import Shifts
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
-from outhaul_publisher.naming import Namer, landing_of, peers_selector, unfit, with_bytes_escaped
+from outhaul_publisher.lookup.objects import Found
+from outhaul_publisher.naming import Namer, all_fit, landing_of, peers_selector, unfit, with_bytes_escaped
 from outhaul_publisher.overwrite import Verdict
 from outhaul_publisher.scheduling.multipart import MOST_HELD, PartRule
 
@@ -22,6 +26,7 @@ _UNSEEN = (
     "the role may not look at some targets, so they are written unseen, and copied again by the next run; "
     "s3:ListBucket and s3:GetObject on them let outhaul skip what is right, and guard against other writers"
 )
+_PENDING, _OWNER = Status.PENDING, Role.OWNER  # a member is slow to find in its class
 
 
 @dataclass(slots=True)
@@ -46,6 +51,7 @@ class Collisions:
     inbox: Inbox | None = None  # hears of each row, and again for each request that repeats it
     may_refuse: Callable[[], bool] = lambda: False  # while nothing is written, a refusal stops the whole run
     tries_archives: bool = True
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # to enter a stretch of some listing
     _watches_sources: bool = False
 
     @cached_property
@@ -86,6 +92,39 @@ class Collisions:
         names = self._gate.claims.names(paths) if local else {}
         return [self._row_for(file, existing.get(file.target), proofs, names) for file in files]
 
+    def enter_listed(self, rows: list[PlannedRow], files: Sequence[File], existing: Found) -> None:
+        """Decide and commit neighbours of one request. Most often all are unchanged, which needs no rows."""
+        if rows or not (shifts := self._unchanged(files, existing)):
+            return self.enter(rows + self.rows_for(files, existing))
+        with self.plan.db.transaction():
+            others = self.plan.add_unchanged([file.target for file in files], shifts)
+            rows = self.rows_for([files[index] for index in others], existing)
+            for number, row in self.plan.add(rows, [*others.values()]):
+                if not number:
+                    self._meet_owner(row)
+        return None
+
+    def _unchanged(self, files: Sequence[File], existing: Found) -> list[Shifts | None]:
+        """How each file stands to the row that proves it, if it has one. Empty to leave all to `rows_for`."""
+        if not (files and existing and self.plan.may_repeat) or self.inbox or self._watches_sources:
+            return []
+        (request, _, _, options_id, options, *_), first = files[0].request, files[0]
+        is_on_disk = urls.is_local(first.source.url) or urls.is_local(first.target)
+        if is_on_disk or not overwrite.skips_what_is_proven(options):
+            return []
+        fingerprint = self.plan.options.fingerprints[options_id]
+        proven = self.plan.earlier.proven_near([file.target for file in files], fingerprint)
+        shifts: list[Shifts | None] = []
+        for number, file in enumerate(files if proven else (), self.plan.last_id + 1):
+            there, shift = existing.get(file.target), None
+            if isinstance(there, Entry) and there.url == file.target:
+                row = proven.get(overwrite.identity(file.source, file.link, there))
+                if row and overwrite.is_as_written(there, there.etag, row[1]):
+                    _, _, run, its_number, its_request, its_options = row
+                    shift = run, number - its_number, request - its_request, options_id - its_options
+            shifts.append(shift)
+        return shifts
+
     def enter(self, rows: Sequence[PlannedRow], planned: Sequence[int] = ()) -> None:
         """Commit rows, and with them the news that these requests are wholly planned."""
         with self.plan.db.transaction():
@@ -113,13 +152,12 @@ class Collisions:
     ) -> PlannedRow:
         request, source, target, link = file.request, file.source, file.target, file.link
         options = request.options
+        url, size, etag, modified, _, trouble = source
         target_etag = version = checksum = ""
-        is_source = target in (source.url, link) or (
-            target in names and names[target] in (names[source.url], names[link])
-        )
+        is_source = target in (url, link) or (target in names and names[target] in (names[url], names[link]))
         if is_source and options.mode == "move":
-            error = RequestError(f"{link or source.url} would be moved onto itself, at {target}")
-            return self.refused(request.row(source.url, target), error)
+            error = RequestError(f"{link or url} would be moved onto itself, at {target}")
+            return self.refused(request.row(url, target), error)
         if is_source and (self.parts.one_s3 or urls.scheme(target) != "s3"):
             verdict = Verdict(Status.SKIPPED, "the target is the source")
         elif isinstance(there, StoreError):
@@ -136,36 +174,23 @@ class Collisions:
             proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]
             is_proven = overwrite.proves(proof, source, there, options, fingerprint)
             verdict = overwrite.decide(source, there, options, is_proven)
-            target_etag = "" if verdict.status == Status.PENDING else there.etag
+            target_etag = "" if verdict.status is _PENDING else there.etag
             if proof and verdict.proven:
                 version, checksum = proof.target_version, proof.checksum
-        is_hopeless = source.trouble and not (source.trouble == ARCHIVED and self.tries_archives)
-        if is_hopeless and verdict.status == Status.PENDING:
-            verdict = Verdict(Status.FAILED, source.trouble)
-        is_large = self.parts.in_parts(source.url, target, source.size)
-        if verdict is overwrite.CREATE_UNSEEN and source.size > MOST_HELD:
+        if trouble and verdict.status is _PENDING and not (trouble == ARCHIVED and self.tries_archives):
+            verdict = Verdict(Status.FAILED, trouble)
+        status, note, expect, examine, proven = verdict
+        is_large = status is _PENDING and self.parts.in_parts(url, target, size)
+        if verdict is overwrite.CREATE_UNSEEN and size > MOST_HELD:
             is_large |= urls.scheme(target) == "s3"  # on MinIO it would pass through a worker's memory
-        return PlannedRow.__new__(  # calling the class with keywords takes twice as long
-            PlannedRow,
-            request.id,
-            source.url,
-            target,
-            request.options_id,
-            verdict.status,
-            size=source.size,
-            source_etag=source.etag,
-            # An object's date is cut to the second, which is all that a HEAD tells.
-            source_modified=source.modified if source.url[0] == "/" else source.modified[:19],
-            link=link,
-            expect=verdict.expect,
-            examine=verdict.examine,
-            in_parts=1 if is_large and verdict.status == Status.PENDING else 0,
-            target_etag=target_etag,
-            target_version=version,
-            checksum=checksum,
-            proven=verdict.proven,
-            note=verdict.note,
-        )
+        # An object's date is cut to the second, which is all that a HEAD tells.
+        modified = modified if url[0] == "/" else modified[:19]
+        # fmt: off
+        return tuple.__new__(PlannedRow, (  # calling the class takes three times as long
+            request.id, url, target, request.options_id, status, _OWNER, size, etag, modified, link,
+            expect, examine, 1 if is_large else 0, target_etag, version, checksum, proven, 0, note,
+        ))
+        # fmt: on
 
     def _is_no_file(self, there: Entry) -> bool:
         """To keep a broken link or a pipe would pass for a file that is there."""
@@ -265,6 +290,15 @@ class Placer:
         if target and (unfitness := unfit(target)):
             return self._failed(source, target, link, unfitness, Role.DUPLICATE)
         return File(request, entry, target, link) if target else None
+
+    def place_all(self, entries: Sequence[Entry], landings: Sequence[str], link: str) -> Iterable[Placed]:
+        """Of one listing. Between buckets, with no glob and no function, short keys go where they land."""
+        is_plain = entries and not (self.namer.takes or self.request.save_as)
+        if not is_plain or urls.is_local(entries[0].url) or not all_fit(landings):
+            return map(self.place, entries, landings, repeat(link))
+        self.seen += len(entries)
+        self.selected += len(entries)
+        return map(File, repeat(self.request), entries, landings, repeat(link))
 
     def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
         is_taken = takes(path)

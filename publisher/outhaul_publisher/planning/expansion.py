@@ -1,5 +1,6 @@
 """From one request to its files: directories listed, links followed, names selected and placed."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from outhaul_publisher.lookup.listing import CHAINS, Stretch, in_sequence, walk
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
-from outhaul_publisher.planning.targets import TargetFolder
+from outhaul_publisher.planning.targets import FirstPages, TargetFolder
 from outhaul_publisher.task_group import task_group
 
 
@@ -27,6 +28,7 @@ class Expansion(Placer):
         super().__init__(request, collisions)
         self.saw_folder = False
         self.target_folder: TargetFolder | None = None
+        self.first_pages: FirstPages = {}  # the planner gives those that its round shares
         self._plan, self._stores, self._links = collisions.plan, collisions.stores, links
 
     @property
@@ -73,7 +75,7 @@ class Expansion(Placer):
     async def expand(self, folder: str, via: str = "", trail: tuple[str, ...] = ()) -> None:
         """Plan the request as the directory `folder`."""
         landing = urls.as_folder(self.landing)
-        self.target_folder = TargetFolder(self._stores, folder, landing)
+        self.target_folder = TargetFolder(self._stores, folder, landing, self.first_pages)
         try:
             await self._walk(folder, landing, via, (*trail, folder))
         finally:
@@ -119,18 +121,23 @@ class Expansion(Placer):
             else:
                 placed.append(await self.follow(link, at, via, trail))
 
+        landings = [landing + entry.url[start:] for entry in entries]
         async with task_group(CHAINS) as tasks:
-            for entry in entries:
-                at = landing + entry.url[start:]
+            for entry, at in zip(entries, landings, strict=True) if links else ():
                 if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
                     await tasks.start(follow, entry, at)
                 else:
                     placed.append(self.place(entry, at, via))
+        if not links:
+            placed += self.place_all(entries, landings, via)
         files = [each for each in placed if isinstance(each, File)]
         rows = [each for each in placed if isinstance(each, PlannedRow)]
         is_own = landing == urls.as_folder(self.landing)
         existing = await self._existing(files, stretch if is_own else None)
-        self._collisions.enter(rows + self._collisions.rows_for(files, existing))
+        # Pages arrive together. Were all entered at one go, no request would leave meanwhile.
+        async with self._collisions.turn:
+            await asyncio.sleep(0)
+            self._collisions.enter_listed(rows, files, existing)
         self._collisions.entered()
 
     def _plan_folders(self, entries: list[Entry], folder: str, landing: str, via: str) -> list[PlannedRow]:

@@ -55,7 +55,8 @@ class Placement(NamedTuple):
     shared_paths: Sequence[str]
 
     def runs_here(self, transfer: Transfer) -> bool:
-        return self._is_private(transfer.source) or self._is_private(transfer.target)
+        source, target = transfer.source, transfer.target
+        return (source[0] == "/" or target[0] == "/") and any(map(self._is_private, (source, target)))
 
     def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
         """The inode of the nearest folder that exists above each shared target."""

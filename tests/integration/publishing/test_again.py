@@ -4,6 +4,7 @@ import re
 import shutil
 import sqlite3
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -102,7 +103,7 @@ def test_every_command_reads_repeats_as_it_reads_rows(s3, cli, monkeypatch, over
     with_repeats = history()
     shutil.rmtree(".outhaul")
     shutil.copytree("before", ".outhaul")
-    monkeypatch.setattr(EarlierRows, "repeat", lambda _, run, files, moving: files)
+    monkeypatch.setattr(EarlierRows, "add_ranges", lambda _, run, numbers, shifts: range(len(numbers)))
 
     assert with_repeats == history()
 
@@ -118,18 +119,40 @@ def test_proof_outlives_the_run_that_copied_for_as_long_as_another_repeats_it(s3
     assert rows_in("transfers") == 1 and counts(publish(f"{folder}/", s3.R)) == (0, 1, 0)
 
 
-def test_rows_that_are_cleaned_away_while_a_run_plans_are_written_anew(s3, monkeypatch):
+@pytest.mark.parametrize(("reader", "source"), [("proofs", "a"), ("proven_near", "")])
+def test_rows_that_are_cleaned_away_while_a_run_plans_are_written_anew(s3, monkeypatch, reader, source):
     s3.seed(s3.W, {"a": 1})
-    first, proofs = publish(s3.W, s3.R), EarlierRows.proofs
+    first, read = publish(s3.W, s3.R), getattr(EarlierRows, reader)
 
-    def then_cleaned(earlier, targets):
-        found = proofs(earlier, targets)
-        if targets:
+    def then_cleaned(*arguments):
+        if found := read(*arguments):
             forget(first.run)
         return found
 
-    monkeypatch.setattr(EarlierRows, "proofs", then_cleaned)
-    assert [row.reason for row in publish(s3.W, s3.R).receipt()] == ["already published"]
+    monkeypatch.setattr(EarlierRows, reader, then_cleaned)
+    assert [row.status for row in publish(s3.W + source, s3.R).receipt()] == ["skipped"]
+    assert (rows_in("transfers"), rows_in("repeats")) == (1, 0)
+
+
+@pytest.mark.parametrize("is_upload", [False, True])
+def test_among_unchanged_files_each_kind_of_change_is_noticed_and_the_order_is_kept(s3, tmp_path, is_upload):
+    names = ["a", "dated", "e", "new bytes", "o", "replaced", "s", "voided", "z"]
+    source = f"{tmp_path}/in/" if is_upload else s3.W
+    put = partial(plant, tmp_path / "in") if is_upload else partial(s3.seed, s3.W)
+    put(dict.fromkeys(names, b"same"))
+    order = [row.target for row in publish(source, s3.R).receipt()]
+    put({"new bytes": b"else"})
+    s3.seed(s3.R, {"replaced": b"else"})
+    s3.seed(s3.R, {"dated": b"same"}, age_s=-60)
+    s3.fault("error", code="InvalidRequest", status=400, operation=["CopyObject", "PutObject"])
+    publish(source + "voided", s3.R, overwrite=True)
+    s3.clear_faults()
+
+    receipt = list(publish(source, s3.R).receipt())
+
+    assert [row.target for row in receipt] == order
+    assert {row.target for row in receipt if row.job} == {s3.R + name for name in names if len(name) > 1}
+    assert counts(publish(source, s3.R, tags={"other": "options"})) == (len(names), 0, 0)
 
 
 def test_a_repeated_file_owns_its_target(s3):

@@ -264,7 +264,7 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case(task_order, 3000, "a manifest in task order"),
+    Case(task_order, 4500, "a manifest in task order"),
     Case(option_sets, 300, "a set of options for each row"),
     Case(many_runs, 12, "runs in the ledger"),
     Case(failed_runs, 6, "runs in the ledger"),

@@ -66,3 +66,15 @@ class Sightings:
 
 def last_request(plan: Plan) -> int:
     return int(plan.db.value("SELECT max(id) FROM requests WHERE run = ?", [plan.run.id]))
+
+
+def are_in_order(plan: Plan, size: int) -> bool:
+    """Whether groups of `size` unplanned requests rise by source and by target. Neighbours may overlap."""
+    spans = plan.db.all(
+        "SELECT min(source), max(source), min(reach), max(reach) FROM requests"
+        " WHERE run = ?1 AND NOT planned GROUP BY id / ?2 ORDER BY id / ?2",
+        [plan.run.id, size],
+    )
+    return all(
+        one[1] <= other[0] and one[3] <= other[2] for one, other in zip(spans, spans[2:], strict=False)
+    )

@@ -14,7 +14,7 @@ from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.rows import PlannedRow, Problem, RequestRow, Role, Status
-from outhaul_publisher.ledger.sightings import Seen
+from outhaul_publisher.ledger.sightings import Seen, are_in_order
 from outhaul_publisher.lookup.objects import (
     Found,
     by_list_of_links,
@@ -81,6 +81,11 @@ class Planner:
         return Lookahead(self._plan, self._stores, _probes, self._target_probes)
 
     @cached_property
+    def _may_be_scattered(self) -> bool:
+        """If not, each round lists a part of its own, and copies need not wait for a look at them all."""
+        return self._plan.run.is_stream or not are_in_order(self._plan, REQUESTS_IN_A_ROUND)
+
+    @cached_property
     def needs_whole_plan(self) -> bool:
         """Whether a refusal could show only in the files, so that all must be planned before any write."""
         plan = self._plan
@@ -97,7 +102,7 @@ class Planner:
             self.collisions.watch_sources()
         requests, after = self._plan.unplanned(self._after, REQUESTS_IN_A_ROUND)
         has_moved, self._after = after > self._after, after
-        if len(requests) >= MANY and requests[-1].id > self._looked_up_to:
+        if len(requests) >= MANY and requests[-1].id > self._looked_up_to and self._may_be_scattered:
             self._looked_up_to = await self._lookahead.look_from(requests[0].id)
         if requests:
             await self._start(tasks, requests, in_order)
@@ -124,6 +129,7 @@ class Planner:
         task = await tasks.start(self._plan_round, requests, sides, in_order)
         self._rounds[task] = spans
         task.add_done_callback(self._rounds.pop)
+        await asyncio.sleep(0)  # one with all its answers can end before many more are held in memory
 
     async def _plan_round(self, requests: Sequence[RequestRow], sides: Sides, in_order: bool) -> None:
         found = await self._look_up(requests, sides)

@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -36,7 +37,21 @@ def test_each_side_is_listed_about_once_and_the_receipt_keeps_the_manifests_orde
         assert sorted(rounds) == sorted(pairs[at : at + 100] for at in range(0, FILES, 100))
 
 
-def test_so_too_on_a_store_that_is_listed_only_by_prefix(s3, pairs, point_at):
+def test_a_sorted_manifest_is_copied_while_its_last_rows_are_still_to_be_looked_up(s3, pairs):
+    s3.seed(last := f"s3://{s3.work}x/", {"last": 1})
+    rows = [*zip(*map(sorted, zip(*pairs, strict=True)), strict=True), (last + "last", s3.R + "last")]
+    s3.fault("stall", operation="ListObjectsV2", bucket=last[5:-1])
+    with ThreadPoolExecutor() as thread:
+        result = thread.submit(publish, manifest=manifest(*rows))
+        try:
+            s3.wait_until(lambda: s3.stats().stalled and s3.count("CopyObject"))
+        finally:
+            s3.clear_faults()
+            s3.release()
+    assert counts(result.result()) == (FILES + 1, 0, 0)
+
+
+def test_a_store_that_is_listed_only_by_prefix_is_listed_about_once_too(s3, pairs, point_at):
     with Front(s3).running() as front:
         point_at(front)
         assert publish(manifest=manifest(*pairs), dry_run=True).copied == FILES
@@ -84,6 +99,7 @@ def test_links_directories_gaps_and_faults_are_planned_as_they_are_alone(s3, mon
     s3.fault("error", status=403, bucket=closed[5:-1], operation=LOOKS)
     rows = [(s3.W + name, s3.R + name) for name in ("out/link", "gone", "dir", "both", "in/id")]
     receipts = []
+    monkeypatch.setattr(planner, "REQUESTS_IN_A_ROUND", 1)
     for many in 1, 100:
         monkeypatch.setattr(planner, "MANY", many)
         result = publish(manifest=manifest(*rows, (closed + "a", s3.R + "a")), dry_run=True)

@@ -34,16 +34,16 @@ class S3Contract(StoreContract):
     def test_bytes_that_are_not_held_go_in_and_come_out(self, store, root):
         data, poured = random.Random(0).randbytes(CHUNK_BYTES + 7), bytearray()
         body = Body(len(data), lambda: iter([data[:9], memoryview(data)[9:]]))
-        etag = store.write(root + "a", body, ANYTHING, Properties()).etag
+        entry = store.put(root + "a", body)
         upload = store.open_upload(root + "b", Properties())
         part = store.write_part(upload, Part(1, 0, len(data)), body)
         store.complete_upload(upload, [part], len(data), ANYTHING, Properties())
-        store.pour(root + "a", etag, 3, len(data) - 5, lambda chunks: [*map(poured.extend, chunks)])
+        store.pour(entry, 3, len(data) - 5, lambda chunks: [*map(poured.extend, chunks)])
         assert poured == data[3:-2] and store.get(root + "b") == data
 
     def test_a_fetch_tells_all_that_a_copy_carries_over(self, store, root):
         entry = store.put(root + "a", b"data", RICH)
-        info, data = store.fetch(entry.url, entry.etag, 4)
+        data, info = store.fetch(entry)
         carried = attrgetter("entry", "headers", "metadata", "version")
         assert (carried(info), data) == (carried(store.stat(entry.url)), b"data")
 

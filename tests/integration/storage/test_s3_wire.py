@@ -382,7 +382,8 @@ IN_CHUNKS = b"HTTP/1.1 200 X\r\nETag: e\r\nTransfer-Encoding: chunked\r\n\r\n%x\
 
 
 def pour(store, poured, offset=0):
-    return store.pour("s3://bucket/a", "e", offset, len(DATA), lambda chunks: [*map(poured.extend, chunks)])
+    entry = Entry("s3://bucket/a", offset + len(DATA), "e", "")
+    return store.pour(entry, offset, len(DATA), lambda chunks: [*map(poured.extend, chunks)])
 
 
 def flow(store, times=1, properties=Properties()):  # noqa: B008

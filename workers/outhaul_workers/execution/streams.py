@@ -5,9 +5,9 @@ Google's and Azure's clients take only bytes that are held.
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
@@ -18,54 +18,85 @@ from outhaul_workers.execution import properties
 from outhaul_workers.execution.context import StepContext
 from outhaul_workers.execution.memory import MEMORY_BYTES
 
-T = TypeVar("T")
 MOST_HELD_BYTES = 1 << 20
 # What a flow counts for against the worker's memory. It needs less, but 32 at once fill most networks.
 FLOW_BYTES = MEMORY_BYTES // 32
-CONNECTION_BYTES = 360 << 10  # with TLS. So about 256 small files travel at once
+CONNECTION_BYTES = 256 << 10  # with TLS
+NEAR_AT_ONCE = 48
 
 
 async def whole(step: StepContext) -> Written:
-    transfer = step.transfer
-    everything = Part(1, 0, transfer.size)
-    if _flows(step, everything) and urls.is_local(transfer.target):
+    everything = Part(1, 0, step.transfer.size)
+    if not _flows(step, everything):
+        async with step.shared.memory.holding(_room_for(step, everything)):
+            return await _write(step, *await _read(step, everything))
+    if urls.is_local(step.transfer.target):
         return await _download(step, everything)
-    async with _ready(step, everything) as (data, told):
-        source = told or await step.planned_source()
-        wanted = await properties.wanted_for(step, source)
-        write = step.ask(
-            lambda store: cast(S3Store, store).write(transfer.target, data, transfer.expect, wanted)
-        )
-        return (await write)._replace(source_version=source.version)
+    async with _body(step, everything) as (body, told):
+        return await _write(step, body, told)
 
 
 async def one_part(step: StepContext, upload: Upload, part: Part) -> WrittenPart:
-    if _flows(step, part) and urls.is_local(upload.url):
+    if not _flows(step, part):
+        async with step.shared.memory.holding(_room_for(step, part)):
+            data, _ = await _read(step, part)
+            return await step.ask(lambda store: store.write_part(upload, part, data))
+    if urls.is_local(upload.url):
         async with step.shared.memory.holding(FLOW_BYTES):
             return (await _fill_draft(step, upload, part))[0]
-    async with _ready(step, part) as (data, _):
-        return await step.ask(lambda store: cast(S3Store, store).write_part(upload, part, data))
+    async with _body(step, part) as (body, _):
+        return await step.ask(lambda store: cast(S3Store, store).write_part(upload, part, body))
 
 
 def _flows(step: StepContext, part: Part) -> bool:
     """Whether its bytes need not be held."""
+    if part.size <= MOST_HELD_BYTES:
+        return False
     sides = (step.transfer.source, step.source.store), (step.transfer.target, step.target.store)
-    return part.size > MOST_HELD_BYTES and all(
-        urls.is_local(url) or isinstance(store, S3Store) for url, store in sides
+    return all(urls.is_local(url) or isinstance(store, S3Store) for url, store in sides)
+
+
+def _room_for(step: StepContext, part: Part) -> int:
+    """Buffers and TLS keep copies, of a little at most."""
+    room = part.size + 2 * min(part.size, MOST_HELD_BYTES) + CONNECTION_BYTES
+    store = step.target.store
+    # MinIO gives each write a thread and buffers. Where there is no distance to hide, more only slow it.
+    if isinstance(store, S3Store) and store.is_near_minio and urls.is_local(step.transfer.source):
+        return max(room, MEMORY_BYTES // NEAR_AT_ONCE)
+    return room
+
+
+async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None]:
+    """The bytes, and the source's HEAD if that costs no request."""
+    planned, source = _planned(step), step.source
+    if not part.size:
+        return b"", None
+    try:
+        if part.size == planned.size and isinstance(store := source.store, S3Store):
+            is_brief = urls.is_local(step.transfer.target)
+            return await source.ask(planned.url, lambda _: store.fetch(planned, is_brief))
+        data = await source.read(planned, part.offset, part.size)
+    except StoreError as error:
+        await _explain(step, error)
+        raise
+    return data, ObjectInfo(planned) if urls.is_local(planned.url) else None
+
+
+async def _write(step: StepContext, data: bytes | Body, told: ObjectInfo | None) -> Written:
+    source = told or await step.planned_source()
+    wanted, transfer = await properties.wanted_for(step, source), step.transfer
+    written = await step.ask(
+        lambda store: cast(S3Store, store).write(transfer.target, data, transfer.expect, wanted)
     )
+    return written._replace(source_version=source.version) if source.version else written
 
 
 @contextlib.asynccontextmanager
-async def _ready(step: StepContext, part: Part) -> AsyncIterator[tuple[bytes | Body, ObjectInfo | None]]:
-    """The bytes, as the target's store can take them, and the source's HEAD if that costs no request."""
-    transfer, holding = step.transfer, step.shared.memory.holding
-    if not _flows(step, part):
-        # Buffers and TLS keep copies, of a little at most.
-        async with holding(part.size + 2 * min(part.size, MOST_HELD_BYTES) + CONNECTION_BYTES):
-            yield await _read(step, part)
-        return
+async def _body(step: StepContext, part: Part) -> AsyncIterator[tuple[Body, ObjectInfo | None]]:
+    """As `_read`, for bytes that flow to S3."""
     from outhaul_core.storage.local import stretches
 
+    transfer, holding = step.transfer, step.shared.memory.holding
     if urls.is_local(transfer.source):
         async with holding(FLOW_BYTES):
             body = stretches.of_file(transfer.source, transfer.etag, part.offset, part.size)
@@ -75,17 +106,6 @@ async def _ready(step: StepContext, part: Part) -> AsyncIterator[tuple[bytes | B
         async with holding(max(part.size, FLOW_BYTES) if is_in_memory else MEMORY_BYTES // 4):
             with contextlib.closing(stretches.Spool(part.size, is_in_memory)) as spool:
                 yield spool.body, await _pour(step, part, spool.fill)
-
-
-async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None]:
-    planned = _planned(step)
-    if not part.size:
-        return b"", None
-    if part.size == planned.size and isinstance(step.source.store, S3Store):
-        info, data = await _of_source(step, lambda store: store.fetch(planned.url, planned.etag, part.size))
-        return data, info
-    data = await _of_source(step, lambda store: store.read(planned.url, planned.etag, part.offset, part.size))
-    return data, ObjectInfo(planned) if urls.is_local(planned.url) else None
 
 
 async def _download(step: StepContext, everything: Part) -> Written:
@@ -117,17 +137,18 @@ async def _fill_draft(step: StepContext, upload: Upload, part: Part) -> tuple[Wr
 
 
 async def _pour(step: StepContext, part: Part, sink: Sink) -> ObjectInfo | None:
-    url, etag = step.transfer.source, step.transfer.etag
-    return await _of_source(step, lambda store: store.pour(url, etag, part.offset, part.size, sink))
-
-
-async def _of_source(step: StepContext, read: Callable[[S3Store], Awaitable[T]]) -> T:
+    planned, store = _planned(step), cast(S3Store, step.source.store)
     try:
-        return await step.source.ask(step.transfer.source, lambda store: read(cast(S3Store, store)))
+        return await step.source.ask(planned.url, lambda _: store.pour(planned, part.offset, part.size, sink))
     except StoreError as error:
-        if error.fault in (Fault.PRECONDITION, Fault.MISSING):
-            await step.planned_source()  # which says what has become of it
+        await _explain(step, error)
         raise
+
+
+async def _explain(step: StepContext, error: StoreError) -> None:
+    """A look at the source raises a better error than a failed read, if it has changed or gone."""
+    if error.fault in (Fault.PRECONDITION, Fault.MISSING):
+        await step.planned_source()
 
 
 def _planned(step: StepContext) -> Entry:

@@ -5,7 +5,8 @@ import hashlib
 import hmac
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -74,6 +75,10 @@ _IN_HEADERS = {
 }
 
 
+# For one set of headers: their lines with a gap for each value, what sorts the values, and their names.
+_Layout = tuple[str, Callable[[tuple[str, ...]], tuple[str, ...]], str]
+
+
 class Signer:
     """Signature Version 4, for one region and one set of keys. What holds for a second is worked out once."""
 
@@ -89,12 +94,12 @@ class Signer:
         """The request line and the headers, all signed, up to but without the blank line."""
         if int(now) != self._second:
             self._move_to(int(now))
-        signed = {"host": host, **headers, "x-amz-content-sha256": sha256, **self._own_headers}
-        names = sorted(signed)
-        sent = canonical = "".join([f"{name}:{signed[name]}\n" for name in names])
+        names = tuple(headers)
+        form, in_order, listed = self._layouts.get(names) or self._layout(names)
+        values = in_order((host, sha256, *headers.values()))
+        sent = canonical = form % values
         if " " in sent or "\t" in sent or not sent.isascii():
-            canonical = "".join([f"{name}:{' '.join(signed[name].split())}\n" for name in names])
-        listed = ";".join(names)
+            canonical = form % tuple(" ".join(value.split()) for value in values)
         digest = hashlib.sha256(f"{method}\n{path}\n{query}\n{canonical}\n{listed}\n{sha256}".encode())
         signature = self._begun.copy()
         signature.update(digest.hexdigest().encode())
@@ -104,6 +109,13 @@ class Signer:
             f"{self._authorization}{listed}, Signature={signature.hexdigest()}\r\n"
         )
 
+    def _layout(self, names: tuple[str, ...]) -> _Layout:
+        given = "host", "x-amz-content-sha256", *names
+        lines = {name: f"{name.replace('%', '%%')}:%s\n" for name in given}
+        lines |= {name: f"{name}:{value}\n".replace("%", "%%") for name, value in self._own_headers.items()}
+        form, listed = "".join(lines[name] for name in sorted(lines)), ";".join(sorted(lines))
+        return self._layouts.setdefault(names, (form, itemgetter(*map(given.index, sorted(given))), listed))
+
     def _move_to(self, second: int) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
         scope = f"{stamp[:8]}/{self._region}/s3/aws4_request"
@@ -112,6 +124,7 @@ class Signer:
             for step in scope.split("/"):
                 self._key = hmac.digest(self._key, step.encode(), "sha256")
         self._second = second
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._begun = hmac.new(self._key, f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n".encode(), "sha256")
         self._authorization = (
             f"authorization: AWS4-HMAC-SHA256 Credential={self.keys.access_key}/{scope}, SignedHeaders="

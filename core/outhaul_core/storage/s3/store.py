@@ -3,9 +3,10 @@
 import base64
 import contextlib
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -43,6 +44,7 @@ from outhaul_core.storage.store import (
 )
 
 _MAX_REMEMBERED_PROPERTIES = 256
+_NEAR_S = 0.005
 _OTHER_BYTES = "the reply does not hold the bytes that were asked for"
 _is_name = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
@@ -84,7 +86,7 @@ class S3Store:
         if self._is_directory:
             self._abilities.lacking |= dict.fromkeys(("PutObject", "UploadPart"), frozenset({"ContentMD5"}))
         self._safeguards = Safeguards(self, self._abilities)
-        self._has_refused = self._has_archives = self._lists_only_folders = False
+        self._has_refused = self._has_archives = self._lists_only_folders = self.is_near_minio = False
         self._checksums_parts = self._takes_crcs = True
         self._is_under_kms: dict[str, bool] = {}  # by bucket: whether any part copied there was
 
@@ -155,16 +157,17 @@ class S3Store:
             raise
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
-        return (await self._get(url, etag, offset, size, None)).body
+        return (await self._get(Entry(url, -1, etag, ""), offset, size, None)).body
 
-    async def fetch(self, url: str, etag: str, size: int) -> tuple[ObjectInfo | None, bytes]:
-        """A whole object, and what a HEAD of it would tell, if the reply tells that too."""
-        reply = await self._get(url, etag, 0, size, None, is_whole=True)
-        return self._info(url, reply), reply.body
+    async def fetch(self, entry: Entry, is_brief: bool = False) -> tuple[bytes, ObjectInfo | None]:
+        """A whole object, and what a HEAD would tell if the reply does. In brief: its date and version."""
+        reply = await self._get(entry, 0, entry.size, None)
+        return reply.body, _dated(entry, reply) if is_brief else self._info(entry, reply)
 
-    async def pour(self, url: str, etag: str, offset: int, size: int, sink: Sink) -> ObjectInfo | None:
+    async def pour(self, entry: Entry, offset: int, size: int, sink: Sink) -> ObjectInfo | None:
         """Like `fetch`, for bytes that are too many to hold. `sink` gets none of any other version."""
-        return self._info(url, await self._get(url, etag, offset, size, sink))
+        reply = await self._get(entry, offset, size, sink)
+        return self._info(entry, reply) if size == entry.size else None
 
     async def write(self, url: str, data: bytes | Body, expect: str, properties: Properties) -> Written:
         call = self._with_properties(self.call("PutObject", url, **_condition(expect)), properties)
@@ -270,9 +273,9 @@ class S3Store:
         self._credentials.close()
         await self._transport.close()
 
-    async def _get(
-        self, url: str, etag: str, offset: int, size: int, sink: Sink | None, is_whole: bool = False
-    ) -> Reply:
+    async def _get(self, entry: Entry, offset: int, size: int, sink: Sink | None) -> Reply:
+        url, etag = entry.url, entry.etag
+
         def check(reply: Reply) -> Reply:
             if responses.etag_of(url, reply) != etag:
                 raise NoReply("PreconditionFailed", "the object is another version", Fault.PRECONDITION)
@@ -289,13 +292,13 @@ class S3Store:
         # No range can name zero bytes, but the version must be checked all the same.
         operation = "GetObject" if size else "HeadObject"
         # A range is more work for a store, but keeps some from unpacking a compressed object.
-        span = None if is_whole and self.server in (AMAZON, MINIO) else _range(offset, size)
+        span = None if size == entry.size and self.server in (AMAZON, MINIO) else _range(offset, size)
         call = self.call(operation, url, IfMatch=f'"{etag}"', Range=span)
         return await self.send(call._replace(reply_bytes=size, take=take if sink else None), check)
 
-    def _info(self, url: str, reply: Reply) -> ObjectInfo | None:
+    def _info(self, entry: Entry, reply: Reply) -> ObjectInfo | None:
         try:
-            return responses.object_info(url, reply, self._is_aws)
+            return responses.object_info(entry.url, reply, self._is_aws)
         except BadReply:  # a reply in chunks states no length
             return None
 
@@ -449,10 +452,10 @@ class S3Store:
             while True:
                 keys = self._credentials.at_hand() or await self._credentials.replace(None)
                 region = repairs.regions.get(call.bucket, self._config.region)
-                offset_s = repairs.clock_offset_s
+                offset_s, sent_s = repairs.clock_offset_s, time.monotonic()
                 reply = await self._transport.send(call, region, keys, offset_s)
                 if self.server != AMAZON:
-                    self._note_server(reply)
+                    self._note_server(reply, time.monotonic() - sent_s)
                 if reply.error is None or (may_be_absent and responses.is_absent(reply)):
                     return read(reply)
                 error = responses.read_error(call, reply)
@@ -467,12 +470,13 @@ class S3Store:
         except NoReply as failure:
             raise errors.unanswered(call, failure) from None
 
-    def _note_server(self, reply: Reply) -> None:
+    def _note_server(self, reply: Reply, took_s: float) -> None:
         """A gateway may answer in its stead while it is down."""
         if reply.status < 502 and (server := responses.server_of(reply)) != self.server:
             self.server = server
             if server != AMAZON:
                 self._abilities.note_server(server)
+        self.is_near_minio |= took_s < _NEAR_S and self.server == MINIO
 
 
 class _Cursor(NamedTuple):
@@ -502,6 +506,20 @@ def _condition(expect: str) -> dict[str, str]:
 
 def _range(offset: int, size: int) -> str | None:
     return f"bytes={offset}-{offset + size - 1}" if size else None
+
+
+def _dated(entry: Entry, reply: Reply) -> ObjectInfo | None:
+    if not (modified := _date_of(reply.header(b"last-modified"))):
+        return None
+    version = reply.header(b"x-amz-version-id") or "null"
+    dated = Entry(entry.url, entry.size, entry.etag, modified)
+    return ObjectInfo(dated, version=None if version == "null" else version)
+
+
+@lru_cache(maxsize=1024)  # files that were made together share their second
+def _date_of(header: str | None) -> str | None:
+    date = responses.parse_date(header)
+    return date.isoformat() if date else None
 
 
 def _exactly(size: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -19,6 +19,7 @@ import uvloop
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.bodies import CHUNK_BYTES, Body
 from outhaul_core.storage.s3 import http
+from outhaul_core.storage.s3 import store as s3_store
 from outhaul_core.storage.store import ABSENT, Connection, Entry, Properties, Upload
 from outhaul_core.storage.stores import Stores
 
@@ -493,3 +494,14 @@ def test_a_body_is_signed_as_well_only_until_the_store_is_known_to_check_its_md5
     signed = hashlib.sha256(DATA).hexdigest()
     sent = [(re.search(r"content-sha256:(\S+)", head)[1], "content-md5;" in head) for head in wire.heads]
     assert sent == [(signed, True), ("UNSIGNED-PAYLOAD", True), (signed, False)]
+
+
+@native_only
+@pytest.mark.parametrize(
+    ("server", "near_s", "is_spared"), [("MinIO", 60, True), ("MinIO", 0, False), ("AmazonS3", 60, False)]
+)
+def test_only_a_minio_that_is_near_is_spared_a_crowd(wire, monkeypatch, server, near_s, is_spared):
+    monkeypatch.setattr(s3_store, "NEAR_S", near_s)
+    store = wire.store(reply(200).replace(b"AmazonS3", server.encode()))
+    wire.run(store.check("s3://bucket/"))
+    assert (store.max_requests == s3_store.NEAR_REQUESTS) == is_spared

@@ -44,10 +44,15 @@ _CONTENT_TYPES = dict.fromkeys(_TEXT, "text/plain") | {
 
 async def wanted_for(step: StepContext, source: ObjectInfo) -> Properties:
     if urls.is_local(step.transfer.target):
-        seconds = int(datetime.fromisoformat(source.entry.modified).timestamp())
-        return Properties(checksum_algorithm=step.options.checksum_algorithm, modified_ns=seconds * 10**9)
+        return _of_a_file(step.options.checksum_algorithm, source.entry.modified)
     tags = await step.source.tags(source.entry.url) if step.options.keep_source_tags else {}
     return spelled_out(step.options, source, tags, step.transfer.target)
+
+
+@functools.lru_cache(maxsize=256)
+def _of_a_file(checksum_algorithm: str | None, modified: str) -> Properties:
+    seconds = int(datetime.fromisoformat(modified).timestamp())
+    return Properties(checksum_algorithm=checksum_algorithm, modified_ns=seconds * 10**9)
 
 
 def spelled_out(

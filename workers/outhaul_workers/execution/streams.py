@@ -21,14 +21,13 @@ from outhaul_workers.execution.memory import MEMORY_BYTES
 MOST_HELD_BYTES = 1 << 20
 # What a flow counts for against the worker's memory. It needs less, but 32 at once fill most networks.
 FLOW_BYTES = MEMORY_BYTES // 32
-CONNECTION_BYTES = 256 << 10  # with TLS
-NEAR_AT_ONCE = 48
+CONNECTION_BYTES = 128 << 10
 
 
 async def whole(step: StepContext) -> Written:
     everything = Part(1, 0, step.transfer.size)
     if not _flows(step, everything):
-        async with step.shared.memory.holding(_room_for(step, everything)):
+        async with step.shared.memory.holding(_room_for(everything)):
             return await _write(step, *await _read(step, everything))
     if urls.is_local(step.transfer.target):
         return await _download(step, everything)
@@ -38,7 +37,7 @@ async def whole(step: StepContext) -> Written:
 
 async def one_part(step: StepContext, upload: Upload, part: Part) -> WrittenPart:
     if not _flows(step, part):
-        async with step.shared.memory.holding(_room_for(step, part)):
+        async with step.shared.memory.holding(_room_for(part)):
             data, _ = await _read(step, part)
             return await step.ask(lambda store: store.write_part(upload, part, data))
     if urls.is_local(upload.url):
@@ -56,14 +55,9 @@ def _flows(step: StepContext, part: Part) -> bool:
     return all(urls.is_local(url) or isinstance(store, S3Store) for url, store in sides)
 
 
-def _room_for(step: StepContext, part: Part) -> int:
+def _room_for(part: Part) -> int:
     """Buffers and TLS keep copies, of a little at most."""
-    room = part.size + 2 * min(part.size, MOST_HELD_BYTES) + CONNECTION_BYTES
-    store = step.target.store
-    # MinIO gives each write a thread and buffers. Where there is no distance to hide, more only slow it.
-    if isinstance(store, S3Store) and store.is_near_minio and urls.is_local(step.transfer.source):
-        return max(room, MEMORY_BYTES // NEAR_AT_ONCE)
-    return room
+    return part.size + 2 * min(part.size, MOST_HELD_BYTES) + CONNECTION_BYTES
 
 
 async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None]:

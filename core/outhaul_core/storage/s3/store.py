@@ -44,7 +44,8 @@ from outhaul_core.storage.store import (
 )
 
 _MAX_REMEMBERED_PROPERTIES = 256
-_NEAR_S = 0.005
+NEAR_S, NEAR_REQUESTS = 0.005, 64
+_OF_BYTES = ("GetObject", "PutObject")  # of which MinIO takes every parameter
 _OTHER_BYTES = "the reply does not hold the bytes that were asked for"
 _is_name = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
@@ -86,7 +87,7 @@ class S3Store:
         if self._is_directory:
             self._abilities.lacking |= dict.fromkeys(("PutObject", "UploadPart"), frozenset({"ContentMD5"}))
         self._safeguards = Safeguards(self, self._abilities)
-        self._has_refused = self._has_archives = self._lists_only_folders = self.is_near_minio = False
+        self._has_refused = self._has_archives = self._lists_only_folders = False
         self._checksums_parts = self._takes_crcs = True
         self._is_under_kms: dict[str, bool] = {}  # by bucket: whether any part copied there was
 
@@ -219,7 +220,7 @@ class S3Store:
             UploadId=upload.id,
             PartNumber=part.number,
             CopySourceIfMatch=f'"{etag}"',
-            CopySourceRange=_range(part.offset, part.size),
+            CopySourceRange=_range(part.offset, part.size) if part.size else None,
         )
         try:
             return await self.send(call._replace(source=source), read)
@@ -290,11 +291,13 @@ class S3Store:
                 sink(_exactly(size, chunks))
 
         # No range can name zero bytes, but the version must be checked all the same.
-        operation = "GetObject" if size else "HeadObject"
+        operation, params = "GetObject" if size else "HeadObject", {"IfMatch": f'"{etag}"', **self._always}
         # A range is more work for a store, but keeps some from unpacking a compressed object.
-        span = None if size == entry.size and self.server in (AMAZON, MINIO) else _range(offset, size)
-        call = self.call(operation, url, IfMatch=f'"{etag}"', Range=span)
-        return await self.send(call._replace(reply_bytes=size, take=take if sink else None), check)
+        if size and (size != entry.size or self.server not in (AMAZON, MINIO)):
+            params["Range"] = _range(offset, size)
+        bucket, key = urls.split(url)
+        call = Call(operation, bucket, key, params, reply_bytes=size, take=take if sink else None)
+        return await self.send(call, check)
 
     def _info(self, entry: Entry, reply: Reply) -> ObjectInfo | None:
         try:
@@ -423,7 +426,8 @@ class S3Store:
         """What `read` makes of a good reply, by the best way that the store has. Else a `StoreError`."""
         if call.operation == "HeadBucket":
             return await self.exchange(call, read)
-        if self.server == AMAZON and not (self._is_directory or self._has_refused):
+        is_known = self.server == AMAZON or (self.server == MINIO and call.operation in _OF_BYTES)
+        if is_known and not (self._is_directory or self._has_refused):
             try:
                 return await self.exchange(call, read, may_be_absent)
             except Refusal:
@@ -476,7 +480,9 @@ class S3Store:
             self.server = server
             if server != AMAZON:
                 self._abilities.note_server(server)
-        self.is_near_minio |= took_s < _NEAR_S and self.server == MINIO
+        # MinIO gives each request a thread and buffers. With no distance to hide, a crowd only slows it.
+        if took_s < NEAR_S and self.server == MINIO:
+            self.max_requests = min(self.max_requests, NEAR_REQUESTS)
 
 
 class _Cursor(NamedTuple):
@@ -504,8 +510,8 @@ def _condition(expect: str) -> dict[str, str]:
     return {} if expect == ANYTHING else {"IfMatch": f'"{expect}"'}
 
 
-def _range(offset: int, size: int) -> str | None:
-    return f"bytes={offset}-{offset + size - 1}" if size else None
+def _range(offset: int, size: int) -> str:
+    return f"bytes={offset}-{offset + size - 1}"
 
 
 def _dated(entry: Entry, reply: Reply) -> ObjectInfo | None:

@@ -4,12 +4,15 @@ What comes once a file is a named tuple. What comes once a job is a pydantic mod
 tuples inside it when it arrives from another process.
 """
 
+from itertools import repeat
 from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     SerializerFunctionWrapHandler,
     StringConstraints,
     model_serializer,
@@ -173,11 +176,21 @@ class Job(_Message):
         return self
 
 
+def _as_plain_tuples(kind: Any) -> Any:
+    """For a list of named tuples. pydantic checks a plain tuple alike, and spares each a call into Python."""
+    fields = tuple(kind.__annotations__.values())
+    return GetPydanticSchema(lambda _, schema_of: schema_of(list[tuple[fields]]))  # type: ignore[valid-type]
+
+
+def _named(outcomes: list[tuple[Any, ...]]) -> list[Outcome]:
+    return list(map(tuple.__new__, repeat(Outcome), outcomes))
+
+
 class Report(_Message):
     """News of an attempt. The first says that a worker has it, and the last carries its trace record."""
 
     attempt: AttemptId
-    outcomes: list[Outcome] = []
+    outcomes: Annotated[list[Outcome], _as_plain_tuples(Outcome), AfterValidator(_named)] = []
     opened: list[Opened] = []
     parts: list[PartCopied] = []
     gone: list[UploadGone] = []

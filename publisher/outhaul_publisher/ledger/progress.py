@@ -1,8 +1,10 @@
 """One run's work in the ledger: what is pending, and what the coordinator has learnt of it."""
 
+import json
 import time
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from outhaul_core.jobs import AttemptId, Outcome, Transfer
@@ -19,10 +21,14 @@ _PENDING = f"""
     WHERE run = ? AND id > ? AND {{which}} AND status = 'pending' AND role = {Role.OWNER} ORDER BY id LIMIT ?
 """
 _SETTLED = [name for name in Outcome._fields if name not in ("id", "cause")]  # each is a column too
-_SETTLE = (
-    f"UPDATE transfers SET {', '.join(f'{name} = {{{name}}}' for name in (*_SETTLED, 'job', 'time'))}"
-    " FROM {rows} WHERE run = {run} AND id = {id}"
+_CHANGES = ", ".join(f"{name} = {{{name}}}" for name in (*_SETTLED, "job", "time"))
+_SETTLE = f"UPDATE transfers SET {_CHANGES} FROM {{rows}} WHERE run = {{run}} AND id = {{id}}"
+_SHARED = [name for name in _SETTLED if name != "target_etag"]
+_SETTLE_ALIKE = (
+    f"UPDATE transfers SET target_etag = source_etag, {' = ?, '.join(_SHARED)} = ?, job = ?, time = ?"
+    " WHERE run = ? AND id IN (SELECT value FROM json_each(?))"
 )
+_shared = attrgetter(*_SHARED)
 
 
 class Progress:
@@ -46,12 +52,20 @@ class Progress:
         return job or 0, attempts
 
     def settle(self, settle: Settle) -> None:
-        columns = dict(zip(Outcome._fields, zip(*settle.outcomes, strict=True), strict=True))
-        settled = {name: _bindable(columns[name]) for name in ("id", *_SETTLED)}
-        settled |= {"job": [settle.job], "time": [time.time()], "run": [self._run]}
-        self._db.run_by_column(_SETTLE, settled)
-        pairs = list(zip(settle.outcomes, settle.transfers, strict=True))
-        for status in set(columns["status"]):
+        outcomes, transfers = settle.outcomes, settle.transfers
+        kinds = set(map(_shared, outcomes))
+        # Plain copies keep their ETags and differ in nothing else, and then one statement settles them all.
+        if len(kinds) == 1 and [each.target_etag for each in outcomes] == [each.etag for each in transfers]:
+            shared = ("" if value is None else value for value in _shared(outcomes[0]))
+            numbers = json.dumps([each.id for each in outcomes])
+            self._db.run(_SETTLE_ALIKE, [*shared, settle.job, time.time(), self._run, numbers])
+        else:
+            columns = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
+            settled = {name: _bindable(columns[name]) for name in ("id", *_SETTLED)}
+            settled |= {"job": [settle.job], "time": [time.time()], "run": [self._run]}
+            self._db.run_by_column(_SETTLE, settled)
+        for status in {kind[0] for kind in kinds}:
+            pairs = zip(outcomes, transfers, strict=True)
             sizes = [transfer.size for outcome, transfer in pairs if outcome.status == status]
             self._plan.counts.settle(status, sum(sizes), len(sizes))
         if settle.in_parts:

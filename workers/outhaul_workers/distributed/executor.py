@@ -9,21 +9,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from kombu import Connection
-from kombu.exceptions import KombuError
 from redis import ResponseError
 from redis import TimeoutError as RedisTimeout
 from redis.asyncio import Redis
 
 from outhaul_core.errors import warn
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity, Listener, Lost, Refused
-from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, AttemptId, Job, Report
-from outhaul_core.threads import Threads
+from outhaul_core.jobs import MAX_MESSAGE_BYTES, AttemptId, Job, Report
 from outhaul_workers.distributed import broker, fitness, leases
-from outhaul_workers.distributed.app import App
 from outhaul_workers.distributed.link import BrokerLink
+from outhaul_workers.distributed.message import message
 
 WATCH_EVERY_S = 0.5
+GATHER_S = 0.01  # reports that come close together share a read
 # A worker can die between taking a message and claiming it. Its offer is then withdrawn after this long.
 VANISHED_AFTER_S = 4
 OWN_QUEUE_LASTS_S = 3600
@@ -43,9 +41,6 @@ class CeleryExecutor:
         self._queue, self._run = queue, run
         self._head = f"{run}.{secrets.token_hex(4)}"
         self._link = BrokerLink(url)
-        self._app = App(lambda: self._link.server_url)
-        self._connection: Connection | None = None  # only the sender's thread touches it
-        self._sender = Threads(1, "send")
         self._outbox: asyncio.Queue[Job] = asyncio.Queue()
         self._out: dict[str, _Out] = {}
         self._to_delete: list[str] = []
@@ -87,13 +82,11 @@ class CeleryExecutor:
         if self._tasks:
             with contextlib.suppress(*broker.AWAY):  # what stays then expires
                 async with asyncio.timeout(broker.TIMEOUT_S):
-                    await self._sender.start(self._hang_up)
                     await self._link.follow()
                     # With the leases gone first, every report that a worker was thanked for is heard.
                     await self._delete(broker.lease_key(self._head, "*"))
                     await self._read_reports(block_ms=None)
                     await self._clear(self._head)
-        self._sender.close()
         await self._link.aclose()
 
     async def _warn_of_eviction(self) -> None:
@@ -120,32 +113,15 @@ class CeleryExecutor:
             while (out := self._out.get(name)) and out.offered_s is None:
                 try:
                     offered_s = await leases.offer(self._redis, self._head, name)
-                    await self._sender.start(self._send, out.queue, name, body, offered_s)
+                    sent = message(out.queue, self._head, name, body, offered_s)
+                    await self._redis.lpush(broker.queue_key(out.queue), sent)
                     if out.queue != self._queue:  # its worker may die, and this head too
                         await self._redis.expire(broker.queue_key(out.queue), OWN_QUEUE_LASTS_S)
                     out.offered_s = offered_s
-                except (*broker.AWAY, KombuError) as error:
-                    await self._sender.start(self._hang_up)
+                except broker.AWAY as error:
                     await self._bear_with(error)
             if name not in self._out:  # it ended meanwhile, and the offer may have come after that
                 self._forget(name)
-
-    def _send(self, queue: str, name: str, body: str, offered_s: int) -> None:
-        self._connection = self._connection or self._app.connection_for_write()
-        self._app.send_task(
-            broker.TASK,
-            (MESSAGE_VERSION, self._head, name, body),
-            task_id=f"{self._head}/{name}",
-            queue=queue,
-            connection=self._connection,
-            headers={leases.OFFERED_AT: offered_s},
-            argsrepr=name,  # or Celery would copy the start of the job into a header
-        )
-
-    def _hang_up(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            connection.collect()
 
     async def _listen(self) -> None:
         watched_s = 0.0
@@ -157,6 +133,7 @@ class CeleryExecutor:
                     watched_s = time.monotonic()
                     await self._watch()
                 await self._read_reports(block_ms=int(every_s * 1000))
+                await asyncio.sleep(GATHER_S)
             except broker.AWAY as error:
                 await self._bear_with(error)
 
@@ -220,7 +197,6 @@ class CeleryExecutor:
             warn(f"the broker failed over to {self._link.host}; jobs under way are sent again")
             self._is_rewound = True
         if self._is_rewound:
-            await self._sender.start(self._hang_up)
             await self._delete(broker.lease_key(self._head, "*"))  # first, so that no report follows
             await self._clear(self._head)
             self._is_rewound = False

@@ -23,9 +23,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
 from outhaul_core.storage.local.errors import sorted_faults
+from outhaul_core.storage.local.syncs import sync_names
 from outhaul_core.storage.local.versions import are_one_file
 from outhaul_core.storage.paced import PacedStore, PacedStores
 from outhaul_core.storage.store import ANYTHING, Entry, Store, Upload
+from outhaul_core.threads import in_thread
 from outhaul_publisher.ledger.claims import Claims, is_ledger
 from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.plan import Plan
@@ -128,6 +130,13 @@ class Gate:
         """Of copies that are beyond doubt. Returns why each that stays does."""
         names = self.claims.names(entry.url for entry in sources)
         written, stay = self.claims.written(names.values()), {}
+        # A target that was found in place may be the work of a run that was killed before its last sync.
+        if on_disk := [target for url, *_ in sources if urls.is_local(target := copies[url].target)]:
+            try:
+                with sorted_faults("sync its target's folder"):
+                    await in_thread(sync_names, on_disk)
+            except StoreError as error:
+                return {entry.url: str(error) for entry in sources}
         for url, _, etag, *_ in sources:
             if names[url] in written or self.claims.is_on_the_way(names[url]):
                 stay[url] = "it is, or leads to, a target of this run"

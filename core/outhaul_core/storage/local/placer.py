@@ -5,6 +5,7 @@ names are synced before any caller hears, since a move deletes the source next.
 """
 
 import asyncio
+import errno
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -141,7 +142,9 @@ def _fill(draft: Draft, fill: Callable[..., T], arguments: Sequence[Any]) -> T:
     return result
 
 
-def _name_not_synced(target: str, cause: BaseException) -> StoreError:
-    """It is not tried again, since that would find the file in place and take it for done."""
+def _name_not_synced(target: str, cause: BaseException) -> BaseException:
+    """A sync that has failed is not tried again, since the next may succeed with nothing written."""
+    if isinstance(cause, OSError) and cause.errno in (errno.EMFILE, errno.ENFILE):
+        return cause  # it was never begun
     message = f"{target} was written, but its folder could not be synced: {cause}"
     return StoreError(Fault.PERMANENT, "NotSynced", message, "check the disk or the mount, then resume")

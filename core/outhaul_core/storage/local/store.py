@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.digests import Digest
-from outhaul_core.storage.local import drafts, uploads
+from outhaul_core.storage.local import drafts, syncs, uploads
 from outhaul_core.storage.local.drafts import Draft
 from outhaul_core.storage.local.errors import as_store_error, sorted_faults
 from outhaul_core.storage.local.placer import THREADS, Placer
@@ -101,9 +101,12 @@ class FileSystemStore(Store):
     async def complete_upload(
         self, upload: Upload, parts: Sequence[WrittenPart], size: int, expect: str, properties: Properties
     ) -> Written:
-        return await self._run(
-            f"write {upload.url}", uploads.complete, upload, parts, size, expect, properties.modified_ns
-        )
+        arguments = upload, parts, size, expect, properties.modified_ns
+        try:
+            return await self._run(f"write {upload.url}", uploads.complete, *arguments)
+        except StoreError as error:
+            await self._keep_earlier_try(upload.url, error)
+            raise
 
     async def abort_upload(self, upload: Upload) -> None:
         await self._run(f"discard the upload to {upload.url}", uploads.abort, upload)
@@ -140,8 +143,16 @@ class FileSystemStore(Store):
     ) -> Written:
         try:
             return await self._placer.publish(draft, fill, *arguments)
+        except StoreError as error:
+            await self._keep_earlier_try(draft.target, error)
+            raise
         except OSError as error:
             raise as_store_error(action, error) from error
+
+    async def _keep_earlier_try(self, target: str, refusal: StoreError) -> None:
+        """What is in the way may be taken for this very write, by a worker that died before its last sync."""
+        if refusal.fault in (Fault.PRECONDITION, Fault.UPLOAD_GONE) and await self.stat(target):
+            await self._run(f"sync {target}", syncs.sync_names, [target])
 
 
 def _read(path: str, etag: str, offset: int, size: int) -> bytes:

@@ -72,7 +72,7 @@ def folders_above(paths: Iterable[str]) -> list[str]:
 
 
 def sync_names(paths: Iterable[str]) -> None:
-    """One at a time, for a caller that has few."""
+    """One folder after another, for a caller that is in no hurry."""
     for number, folder in reversed([*enumerate(folders_above(paths))]):
         sync_folder(folder, os.fsync if number else flush)
 

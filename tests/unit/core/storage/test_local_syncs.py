@@ -12,10 +12,10 @@ import pytest
 
 import outhaul
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.local import syncs
+from outhaul_core.storage.local import drafts, syncs
 from outhaul_core.storage.local.store import FileSystemStore
 from outhaul_core.storage.local.versions import etag_of
-from outhaul_core.storage.store import ABSENT, ANYTHING, Part
+from outhaul_core.storage.store import ABSENT, ANYTHING, Part, Upload
 from tests.support.store_contract import PLAIN
 
 FILES = 60
@@ -154,6 +154,51 @@ def test_a_move_deletes_no_source_before_its_target_is_durable(disk, tmp_path, m
     monkeypatch.setattr(os, "unlink", delete)
     outhaul.publish("in/", "out/", mode="move")
     assert (len(deleted), disk.torn, disk.lost) == (FILES, [], [])
+
+
+def left_by_a_killed_worker(target):
+    """Its bytes are synced, and its name is not."""
+    os.mkdir(target.parent)
+    (draft := target.with_name("draft")).write_bytes(b"data")
+    os.replace(draft, target)
+
+
+def test_an_earlier_try_is_made_durable_before_it_can_be_recognised(disk, tmp_path):
+    async def try_again(store, number):
+        left_by_a_killed_worker(target := tmp_path / f"{number}/a")
+        gone = Upload(str(target), drafts.new_name(str(target)))
+        with pytest.raises(StoreError):
+            if number:
+                await store.complete_upload(gone, [], 4, ABSENT, PLAIN)
+            await store.write(str(target), b"data", ABSENT, PLAIN)
+        disk.require_durable(target)
+
+    assert (at_once(try_again, 2), disk.lost) == ([None, None], [])
+
+
+def test_a_move_syncs_a_target_that_it_finds_in_place(disk, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a").write_bytes(b"data")
+    left_by_a_killed_worker(target := tmp_path / "out/a")
+    outhaul.publish("a", "out/a", mode="move")
+    disk.require_durable(target)
+    assert not disk.lost and not (tmp_path / "a").exists()
+
+
+def test_a_folder_that_cannot_be_opened_for_want_of_descriptors_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a").write_bytes(b"data")
+    disk, sync, faults = Disk(monkeypatch, syncs_whole=False), syncs.sync_folder, [errno.EMFILE]
+
+    def sync_folder(folder, how):
+        if faults and folder == str(tmp_path):
+            raise OSError(faults.pop(), "Too many open files")
+        return sync(folder, how)
+
+    monkeypatch.setattr(syncs, "sync_folder", sync_folder)
+    assert outhaul.publish("a", "out/a").copied == 1
+    disk.require_durable(tmp_path / "out/a")
+    assert not disk.lost and not faults
 
 
 def test_files_that_gather_during_a_sync_share_the_next(tmp_path, monkeypatch):

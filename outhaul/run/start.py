@@ -45,6 +45,7 @@ T = TypeVar("T")
 
 VALIDATED_FIRST = 1000
 LEAST_OPEN_FILES = 16  # with fewer, the event loop may abort the process without a word
+SPARE_BACKLOG_ON_DISK, SPARE_BACKLOG_ON_S3 = 500, 6000  # with fewer files, it would not pay
 # What a resume does not inherit: the input, per-file options (which each request keeps), and this terminal's.
 _NOT_STORED = {
     *FileOptions.model_fields.keys() - {"sse", "sse_kms_key_id", "acl"},
@@ -69,17 +70,27 @@ def start(settings: Settings, given: Input, warnings: Warnings) -> "Run":
 def spare_process(settings: Settings, paths: Sequence[str]) -> contextlib.AbstractContextManager[None]:
     """For the command to start its run in. A caller's own program is never forked.
 
-    A fork slows the head by some 15 ms. That pays between local folders, where the head's one core sets the
-    pace from the first file. To a bucket, the connections of another process cost more than its start.
+    A fork slows the head by some 15 ms, so it is made only for folders whose files a store copies by itself,
+    where the head's one core sets the pace. Over TLS, handshakes outweigh the start of a process.
     """
-    is_local = any(map(os.path.isdir, paths[:-1])) and urls.is_local(urls.parse_target(paths[-1]))
     processes = settings.processes or settings.workers or cores()
-    if not is_local or processes == 1 or settings.broker or settings.broker_secret:
+    if processes == 1 or len(paths) < 2 or settings.broker or settings.broker_secret:
+        return contextlib.nullcontext()
+    sources, target = [*map(urls.parse, paths[:-1])], urls.parse_target(paths[-1])
+    if urls.is_local(target) and any(map(os.path.isdir, filter(urls.is_local, sources))):
+        backlog = SPARE_BACKLOG_ON_DISK
+    elif (
+        urls.scheme(target) == "s3"
+        and any(urls.scheme(source) == "s3" and source.endswith("/") for source in sources)
+        and (endpoint_url(settings.connection) or "").startswith("http:")
+    ):
+        backlog = SPARE_BACKLOG_ON_S3
+    else:
         return contextlib.nullcontext()
     from outhaul_workers.embedded.spare import keeping_a_spare
     from outhaul_workers.embedded.subprocess import serve
 
-    return keeping_a_spare(serve)
+    return keeping_a_spare(serve, backlog)
 
 
 class Run:

@@ -19,7 +19,6 @@ from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
 # and over TLS another two for its handshakes.
 BUSY_SHARE = 0.75
 WORTHWHILE_BACKLOG, WORTHWHILE_BACKLOG_OVER_TLS = 15_000, 60_000
-WORTHWHILE_BACKLOG_OF_A_SPARE = 500
 FIRST_REVIEW_S, LONGEST_REVIEW_S = 0.01, 0.25
 
 
@@ -72,7 +71,7 @@ class EmbeddedExecutor:
         await asyncio.sleep(min(FIRST_REVIEW_S + (began_s - self._began_s) / 10, LONGEST_REVIEW_S))
         if time.process_time() - cpu_s < BUSY_SHARE * (time.monotonic() - began_s):
             return False
-        least = WORTHWHILE_BACKLOG_OF_A_SPARE if current_spare() else self._worthwhile_backlog
+        least = spare.worthwhile_backlog if (spare := current_spare()) else self._worthwhile_backlog
         return self.backlog() > least * processes
 
     @cached_property

@@ -6,6 +6,7 @@ waits, at almost no cost, until it is given work or the command ends.
 
 import contextlib
 import os
+import resource
 import signal
 import socket
 import sys
@@ -18,7 +19,8 @@ from contextvars import ContextVar
 class Spare:
     """To its user, it is like a `subprocess.Popen` with a `channel`."""
 
-    def __init__(self, serve: Callable[[socket.socket], None]) -> None:
+    def __init__(self, serve: Callable[[socket.socket], None], worthwhile_backlog: int) -> None:
+        self.worthwhile_backlog = worthwhile_backlog
         self.channel, theirs = socket.socketpair()
         self.is_taken = self._is_gone = False
         with theirs:
@@ -61,12 +63,12 @@ def current_spare() -> Spare | None:
 
 
 @contextlib.contextmanager
-def keeping_a_spare(serve: Callable[[socket.socket], None]) -> Iterator[None]:
+def keeping_a_spare(serve: Callable[[socket.socket], None], worthwhile_backlog: int) -> Iterator[None]:
     """For the runs that begin in the block. On macOS, the system's libraries do not survive a fork."""
-    spare = None
-    if sys.platform == "linux" and threading.active_count() == 1:
+    spare, is_short_of_descriptors = None, resource.getrlimit(resource.RLIMIT_NOFILE)[0] in range(64)
+    if sys.platform == "linux" and threading.active_count() == 1 and not is_short_of_descriptors:
         with contextlib.suppress(OSError):
-            spare = Spare(serve)
+            spare = Spare(serve, worthwhile_backlog)
     token = _spare.set(spare)
     try:
         yield

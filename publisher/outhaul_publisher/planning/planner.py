@@ -28,6 +28,7 @@ from outhaul_publisher.planning.collisions import Collisions, File, Placed, Plac
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
 from outhaul_publisher.planning.lookahead import MANY, Lookahead
+from outhaul_publisher.planning.targets import FirstPages
 from outhaul_publisher.task_group import TaskGroup, task_group
 
 REQUESTS_IN_A_ROUND = 2000
@@ -52,8 +53,11 @@ class Side(NamedTuple):
 
 
 class Sides(NamedTuple):
+    """What the requests of a round share."""
+
     sources: Side
     targets: Side
+    first_pages: FirstPages  # of the folders where its directories land
 
 
 class Planner:
@@ -125,7 +129,7 @@ class Planner:
             await asyncio.wait(in_the_way)
         is_seen = requests[-1].id <= self._looked_up_to
         sources, targets = self._lookahead.seen_for(requests) if is_seen else ({}, {})
-        sides = Sides(Side(self._stores.source, sources), Side(self._stores.target, targets))
+        sides = Sides(Side(self._stores.source, sources), Side(self._stores.target, targets), {})
         task = await tasks.start(self._plan_round, requests, sides, in_order)
         self._rounds[task] = spans
         task.add_done_callback(self._rounds.pop)
@@ -185,7 +189,7 @@ class Planner:
         async with task_group(len(others) + 1) as tasks:
             await tasks.start(self._enter, placed, planned, sides.targets)
             for request, link in others:
-                await tasks.start(self._plan_other, request, link, found, sides.targets)
+                await tasks.start(self._plan_other, request, link, found, sides)
 
     async def _enter(self, placed: Sequence[Placed], planned: Sequence[int], targets: Side) -> None:
         files = [each for each in placed if isinstance(each, File)]
@@ -195,9 +199,10 @@ class Planner:
         if rows or files:
             self.collisions.entered()
 
-    async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found, targets: Side) -> None:
+    async def _plan_other(self, request: RequestRow, link: Entry | None, found: Found, sides: Sides) -> None:
         """A directory, a link, or nothing."""
         expansion = self._expansion_kind(request, self.collisions, self._links)
+        expansion.first_pages = sides.first_pages
         placed: list[Placed] = []
         source = request.source
         async with self._directories:
@@ -211,7 +216,7 @@ class Planner:
             except StoreError as error:
                 placed.append(expansion.whole_row(Status.FAILED, str(error)))
         self._globs.count(expansion)
-        await self._enter(placed, (), targets)
+        await self._enter(placed, (), sides.targets)
         self._plan.mark_planned([request.id], expansion.landing_folder, expansion.may_hold_stale_files)
         self.collisions.announce(request.id)
 

@@ -15,8 +15,9 @@ from outhaul_publisher.ledger.outputs import PRUNING, Debt, Outputs
 from outhaul_publisher.ledger.plan import OptionTable, Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Status
 from outhaul_publisher.naming import Namer
+from outhaul_publisher.planning.planner import DIRECTORIES_AT_ONCE
 from outhaul_telemetry.nextflow.folders import FolderReader
-from tests.support.scene import manifest, publish
+from tests.support.scene import manifest, named, publish, stream
 
 
 def with_lines_run(work):
@@ -58,6 +59,16 @@ def test_merged_directories_share_their_globs_when_stale_files_are_judged(s3, mo
     rows = [(f"{s3.W}{number}/", s3.R) for number in range(30)]
     assert publish(manifest=manifest(*rows), exclude="*.tmp", prune=True).pruned == 1
     assert asked.count(s3.R + "stale") == 1 and "kept.tmp" in s3.keys(s3.R)
+
+
+def test_merged_directories_share_the_listing_of_their_target_but_not_with_a_later_request(s3):
+    s3.seed(s3.W, {f"{number}/{number}": 1 for number in range(200)})
+    assert publish(manifest=manifest(*((f"{s3.W}{number}/", s3.R) for number in range(200)))).copied == 200
+    assert s3.count("ListObjectsV2", bucket=s3.results) <= DIRECTORIES_AT_ONCE
+    with stream() as publisher:
+        assert publisher.submit(s3.W + "0/", s3.R).result().skipped == 1
+        s3.client.delete_object(**named(s3.R + "1"))
+        assert publisher.submit(s3.W + "1/", s3.R).result().copied == 1
 
 
 def test_nextflows_failures_are_not_each_held_against_every_output(tmp_path):

@@ -201,6 +201,8 @@ def merged_directories(trial: Trial, size: int) -> None:
     trial.s3.seed(trial.work, {f"{number}/{number}.{end}": 1 for number in range(size) for end in "ab"})
     rows = ({"source": f"{trial.work}{number}/", "target": trial.out} for number in range(size))
     command = [*publishing(rows), "--exclude", "*.tmp"]
+    # Past its first page, a target costs a look for each merged file. Both sizes are to lie past that step.
+    trial.s3.seed(trial.out, {f"-{number}.tmp": 1 for number in range(1000)})
     trial.measure("publish, directories merged", *command)
     trial.s3.generate(trial.out, size, shape="flat", age_s=60)
     trial.measure("publish, directories merged and pruned", *command, "--prune")
@@ -265,12 +267,12 @@ class Case(NamedTuple):
 
 CASES = (
     Case(task_order, 4500, "a manifest in task order"),
-    Case(option_sets, 300, "a set of options for each row"),
+    Case(option_sets, 200, "a set of options for each row"),
     Case(many_runs, 12, "runs in the ledger"),
     Case(failed_runs, 6, "runs in the ledger"),
     Case(one_directory, 1500, "files in a directory"),
-    Case(many_directories, 100, "directories"),
-    Case(merged_directories, 120, "directories"),
+    Case(many_directories, 60, "directories"),
+    Case(merged_directories, 70, "directories"),
     Case(on_disk, 50, "directories"),
     Case(failures, 400, "failed files"),
     Case(tasks, 100, "a pipeline's tasks"),

@@ -14,12 +14,12 @@ from outhaul_publisher.ledger.sorting import sorted_batches
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
 _WITH_OPTIONS = "transfers t CROSS JOIN options o ON o.run = t.run AND o.id = t.options"
-# What was moved to a place or under it, or was copied there by a run that also moved.
+# What was moved to a place or under it; or else, what was copied there by a run that also moved.
 _LANDED = f"""
-    INSERT INTO landed SELECT ?1, moves, {_DELETED}, target, t.run, size, source_etag, target_etag
+    INSERT INTO landed SELECT ?1, ?2, {_DELETED}, target, t.run, size, source_etag, target_etag
     FROM {_WITH_OPTIONS}
     WHERE role = {Role.OWNER} AND target >= ?1 AND target < ?1 || '0' AND (target = ?1 OR target >= ?1 || '/')
-    AND iif(moves, status = 'moved', proven AND (+t.run IN moving
+    AND iif(?2, status = 'moved', proven AND NOT moves AND (+t.run IN moving
         OR EXISTS (SELECT 1 FROM repeats rep WHERE {repeats_row("t")} AND +rep.run IN moving)))
 """
 
@@ -116,13 +116,14 @@ class EarlierMoves:
         if not self._has_any:
             return
         # Many requests may have one landing, so what lies there is read once, and kept by source.
-        if self._db.run("INSERT OR IGNORE INTO landings VALUES (?)", [landing := landing.rstrip("/")]):
-            self._db.run(_LANDED, [landing])
+        place = landing.rstrip("/"), request.options.mode == "move"
+        if self._db.run("INSERT OR IGNORE INTO landings VALUES (?, ?)", place):
+            self._db.run(_LANDED, place)
         rows = self._db.each(
             "SELECT gone, target, size, source_etag, target_etag FROM landed"
             " WHERE landing = ?2 AND moves = ?3 AND gone >= ?1 AND gone < ?1 || '0'"
             " AND (gone = ?1 OR gone >= ?1 || '/') ORDER BY target, run",
-            [request.source.rstrip("/"), landing, request.options.mode == "move"],
+            [request.source.rstrip("/"), *place],
         )
         for source, target, size, source_etag, target_etag in rows:
             row = request.row(source, target)._replace(status=Status.MOVED, note="already moved")
@@ -153,7 +154,9 @@ class EarlierMoves:
         landed = "landing TEXT, moves INTEGER, gone TEXT, target, run, size, source_etag, target_etag"
         self._db.run(f"CREATE TEMP TABLE landed ({landed})")
         self._db.run("CREATE INDEX temp.by_source ON landed (landing, moves, gone)")
-        self._db.run("CREATE TEMP TABLE landings (landing TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._db.run(
+            "CREATE TEMP TABLE landings (landing, moves, PRIMARY KEY (landing, moves)) WITHOUT ROWID"
+        )
         self._db.run("CREATE TEMP TABLE moving (run INTEGER PRIMARY KEY)")
         return self._db.run("INSERT INTO moving SELECT DISTINCT run FROM options WHERE moves") > 0
 

@@ -97,10 +97,10 @@ def skips_what_is_proven(options: FileOptions) -> bool:
     return is_copy and options.overwrite not in ("true", "false")
 
 
-def identity(source: Entry, link: str, target: Entry) -> str:
+def identity(source: Entry, target: Entry) -> str:
     """All else that `proves` compares between buckets, but for the options, as one text."""
     url, _, etag, modified, _, _ = source
-    return f"{target.url}\0{target.etag}\0{url}\0{etag}\0{modified[:19]}\0{link}"
+    return f"{target.url}\0{target.etag}\0{url}\0{etag}\0{modified[:19]}"
 
 
 def is_as_read(source: Entry, recorded: str, record_s: float) -> bool:

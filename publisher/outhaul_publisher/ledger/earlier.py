@@ -20,9 +20,9 @@ _LATEST = f"""
     {_OPTIONS} WHERE {_LEFT_ALONE} = ? GROUP BY wanted.key
 """
 # The driver is slow to fetch a column, so the facts come as one: see `overwrite.identity`.
-_IDENTITY = " || ?5 || ".join(("target", "target_etag", "source", "source_etag", "source_modified", "link"))
+_IDENTITY = " || ?5 || ".join(("target", "target_etag", "source", "source_etag", "source_modified"))
 _PROVEN = f"""
-    SELECT iif(proven AND NOT moves AND fingerprint = ?4, {_IDENTITY}, NULL),
+    SELECT iif(proven AND NOT moves AND link = '' AND fingerprint = ?4, {_IDENTITY}, NULL),
         max(time), t.run, t.id, request, options
     FROM transfers t INDEXED BY owners {_OPTIONS}
     WHERE role = {Role.OWNER} AND target BETWEEN ?1 AND ?2 AND NOT {_LEFT_ALONE} GROUP BY target LIMIT ?3

@@ -99,7 +99,7 @@ class OptionTable:
         return number
 
 
-class _Ground:
+class Ground:
     """The spans of names in which a run may have targets. Each stretch of a listing lies outside them."""
 
     def __init__(self, is_unknown: bool) -> None:
@@ -136,7 +136,7 @@ class Plan:
         self.proofs = self.earlier.proofs
         # A Nextflow run's files may yet lose their targets, for which they need rows of their own.
         self.may_repeat = not (proofs or run.is_nextflow)
-        self._ground = _Ground(is_unknown=self.last_id > 0)
+        self.ground = Ground(is_unknown=self.last_id > 0)
         self.state_folder = f"{(proofs or ledger).folder}/"
 
     def add_requests(self, requests: Sequence[tuple[int, Request, str]]) -> None:
@@ -215,16 +215,19 @@ class Plan:
     def has_unplanned(self) -> bool:
         return self.db.exists("SELECT 1 FROM requests WHERE run = ? AND NOT planned", [self.run.id])
 
-    def add_unchanged(self, targets: Sequence[str], shifts: Sequence[Shifts | None]) -> dict[int, int]:
-        """Record the files that have `shifts`, inside a transaction. Gives the others' numbers by index."""
-        numbers = self._next_numbers(len(targets))
-        others: Sequence[int] = range(len(targets))
-        if self._ground.take(targets):
-            others = self.earlier.add_ranges(self.run.id, numbers, shifts)
-        self.counts.add(Status.SKIPPED, 0, len(targets) - len(others))
-        return {index: numbers[index] for index in others}
+    def add_repeats(self, numbers: Sequence[int], shifts: Sequence[Shifts | None]) -> list[int]:
+        """Of files on new `ground`, record those that have `shifts`. Gives the indexes of the others."""
+        others = self.earlier.add_ranges(self.run.id, numbers, shifts)
+        self.counts.add(Status.SKIPPED, 0, len(numbers) - len(others))
+        return others
 
-    def _next_numbers(self, count: int) -> range:
+    def add_alike(self, row: PlannedRow, **columns: Sequence[Any]) -> None:
+        """Insert files on new `ground`, which are like `row` but for these columns."""
+        shared = zip(_INSERTED, (self.run.id, time.time(), 0, *row), strict=True)
+        files = self.db.run_by_column(_INSERT, {name: [value] for name, value in shared} | columns)
+        self.counts.add(row.status, sum(columns["size"]), files)
+
+    def next_numbers(self, count: int) -> range:
         self.last_id += count
         return range(self.last_id - count + 1, self.last_id + 1)
 
@@ -233,11 +236,11 @@ class Plan:
         if not rows:
             return []
         run, targets = self.run.id, [row.target for row in rows]
-        numbers = numbers or self._next_numbers(len(rows))
+        numbers = numbers or self.next_numbers(len(rows))
         numbered = new = kept = list(zip(numbers, rows, strict=True))
         statuses = {row.status for row in rows}
         is_repeating = self.may_repeat and Status.SKIPPED in statuses
-        may_meet = not self._ground.take(targets)
+        may_meet = not self.ground.take(targets)
         if may_meet and (is_repeating or self.db.exists("SELECT 1 FROM repeats WHERE run = ?", [run])):
             new = kept = self._without_owned(numbered)  # the index of owners holds no repeats
         if is_repeating:

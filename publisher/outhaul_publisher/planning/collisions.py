@@ -1,11 +1,12 @@
 """Placing files in the plan: one owner for each target, and no target that is another file's source."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from itertools import compress
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
@@ -14,11 +15,9 @@ from outhaul_core.storage.store import ARCHIVED, Entry
 from outhaul_publisher import overwrite
 from outhaul_publisher.gate import Gate, both_ends
 from outhaul_publisher.inputs.inbox import Inbox
-from outhaul_publisher.ledger.earlier import Shifts
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, RequestRow, Role, Status
-from outhaul_publisher.lookup.objects import Found
-from outhaul_publisher.naming import Namer, all_fit, landing_of, peers_selector, unfit, with_bytes_escaped
+from outhaul_publisher.naming import Namer, landing_of, peers_selector, unfit, with_bytes_escaped
 from outhaul_publisher.overwrite import Verdict
 from outhaul_publisher.scheduling.multipart import MOST_HELD, PartRule
 
@@ -51,13 +50,18 @@ class Collisions:
     inbox: Inbox | None = None  # hears of each row, and again for each request that repeats it
     may_refuse: Callable[[], bool] = lambda: False  # while nothing is written, a refusal stops the whole run
     tries_archives: bool = True
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # to enter a stretch of some listing
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     _watches_sources: bool = False
 
     @cached_property
     def _gate(self) -> Gate:
         """Objects in buckets whose paths do not overlap have no need of it."""
         return Gate(self.plan, self.stores)
+
+    @property
+    def takes_bulk(self) -> bool:
+        """Whether nothing needs to see each file as it is entered."""
+        return not (self.inbox or self._watches_sources or self.plan.run.is_nextflow)
 
     def watch_sources(self) -> None:
         """Have the gate test each file from now on. Only a stream, or requests that may meet, need it."""
@@ -92,44 +96,16 @@ class Collisions:
         names = self._gate.claims.names(paths) if local else {}
         return [self._row_for(file, existing.get(file.target), proofs, names) for file in files]
 
-    def enter_listed(self, rows: list[PlannedRow], files: Sequence[File], existing: Found) -> None:
-        """Decide and commit neighbours of one request. Most often all are unchanged, which needs no rows."""
-        if rows or not (shifts := self._unchanged(files, existing)):
-            return self.enter(rows + self.rows_for(files, existing))
-        with self.plan.db.transaction():
-            others = self.plan.add_unchanged([file.target for file in files], shifts)
-            rows = self.rows_for([files[index] for index in others], existing)
-            for number, row in self.plan.add(rows, [*others.values()]):
-                if not number:
-                    self._meet_owner(row)
-        return None
+    def enter(
+        self, rows: Sequence[PlannedRow], planned: Sequence[int] = (), numbers: Sequence[int] = ()
+    ) -> None:
+        """Commit rows, and with them the news that these requests are wholly planned.
 
-    def _unchanged(self, files: Sequence[File], existing: Found) -> list[Shifts | None]:
-        """How each file stands to the row that proves it, if it has one. Empty to leave all to `rows_for`."""
-        if not (files and existing and self.plan.may_repeat) or self.inbox or self._watches_sources:
-            return []
-        (request, _, _, options_id, options, *_), first = files[0].request, files[0]
-        is_on_disk = urls.is_local(first.source.url) or urls.is_local(first.target)
-        if is_on_disk or not overwrite.skips_what_is_proven(options):
-            return []
-        fingerprint = self.plan.options.fingerprints[options_id]
-        proven = self.plan.earlier.proven_near([file.target for file in files], fingerprint)
-        shifts: list[Shifts | None] = []
-        for number, file in enumerate(files if proven else (), self.plan.last_id + 1):
-            there, shift = existing.get(file.target), None
-            if isinstance(there, Entry) and there.url == file.target:
-                row = proven.get(overwrite.identity(file.source, file.link, there))
-                if row and overwrite.is_as_written(there, there.etag, row[1]):
-                    _, _, run, its_number, its_request, its_options = row
-                    shift = run, number - its_number, request - its_request, options_id - its_options
-            shifts.append(shift)
-        return shifts
-
-    def enter(self, rows: Sequence[PlannedRow], planned: Sequence[int] = ()) -> None:
-        """Commit rows, and with them the news that these requests are wholly planned."""
+        Only where it `takes_bulk` may they come with their `numbers`.
+        """
         with self.plan.db.transaction():
             for group in self._without_clashes(rows):
-                for number, row in self.plan.add(group):
+                for number, row in self.plan.add(group, numbers):
                     if not number:
                         self._meet_owner(row)
                     elif self.inbox:
@@ -138,6 +114,14 @@ class Collisions:
                 self.plan.mark_planned(planned)
         for request in planned if self.inbox else ():
             self.announce(request)
+
+    @contextlib.asynccontextmanager
+    async def turn_to_enter(self) -> AsyncIterator[None]:
+        """Pages arrive together. Were all of them entered at one go, no request would leave meanwhile."""
+        async with self._turn:
+            await asyncio.sleep(0)
+            yield
+        self.entered()
 
     def announce(self, request: int) -> None:
         if self.inbox:
@@ -291,14 +275,14 @@ class Placer:
             return self._failed(source, target, link, unfitness, Role.DUPLICATE)
         return File(request, entry, target, link) if target else None
 
-    def place_all(self, entries: Sequence[Entry], landings: Sequence[str], link: str) -> Iterable[Placed]:
-        """Of one listing. Between buckets, with no glob and no function, short keys go where they land."""
-        is_plain = entries and not (self.namer.takes or self.request.save_as)
-        if not is_plain or urls.is_local(entries[0].url) or not all_fit(landings):
-            return map(self.place, entries, landings, repeat(link))
+    def select(self, entries: list[Entry], landings: list[str]) -> tuple[list[Entry], list[str]]:
+        """In place of `place`, for files that can only go where they land."""
         self.seen += len(entries)
+        if takes := self.namer.takes:
+            taken = [self._takes(self.namer.path_of(landing), takes) for landing in landings]
+            entries, landings = list(compress(entries, taken)), list(compress(landings, taken))
         self.selected += len(entries)
-        return map(File, repeat(self.request), entries, landings, repeat(link))
+        return entries, landings
 
     def _takes(self, path: str, takes: Callable[[str], bool]) -> bool:
         is_taken = takes(path)

@@ -1,6 +1,5 @@
 """From one request to its files: directories listed, links followed, names selected and placed."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from outhaul_publisher.ledger.claims import is_ledger
 from outhaul_publisher.ledger.rows import PlannedRow, RequestRow, Role
 from outhaul_publisher.lookup.listing import CHAINS, Stretch, in_sequence, walk
 from outhaul_publisher.lookup.objects import Found, look_up
+from outhaul_publisher.naming import all_fit
+from outhaul_publisher.planning.bulk import Bulk
 from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
 from outhaul_publisher.planning.targets import FirstPages, TargetFolder
@@ -114,6 +115,13 @@ class Expansion(Placer):
         if urls.is_local(landing) and not urls.is_local(folder):
             entries = await self._without_bare_markers(entries)
         links = await self._links.among(entries, stretch) if self.follows_links else {}
+        landings = [landing + entry.url[start:] for entry in entries]
+        own = stretch if landing == urls.as_folder(self.landing) else None
+        is_plain = not (links or via or self.request.save_as or urls.is_local(folder))
+        if is_plain and entries and all_fit(landings) and self._collisions.takes_bulk:
+            return await self._plan_bulk(
+                Bulk(self._collisions, self.request, *self.select(entries, landings)), own
+            )
 
         async def follow(link: Entry, at: str) -> None:
             if error := links[link.url]:
@@ -121,24 +129,23 @@ class Expansion(Placer):
             else:
                 placed.append(await self.follow(link, at, via, trail))
 
-        landings = [landing + entry.url[start:] for entry in entries]
         async with task_group(CHAINS) as tasks:
-            for entry, at in zip(entries, landings, strict=True) if links else ():
+            for entry, at in zip(entries, landings, strict=True):
                 if entry.url in links and (self.namer.selects(at) or not self.namer.excludes_all_under(at)):
                     await tasks.start(follow, entry, at)
                 else:
                     placed.append(self.place(entry, at, via))
-        if not links:
-            placed += self.place_all(entries, landings, via)
         files = [each for each in placed if isinstance(each, File)]
         rows = [each for each in placed if isinstance(each, PlannedRow)]
-        is_own = landing == urls.as_folder(self.landing)
-        existing = await self._existing(files, stretch if is_own else None)
-        # Pages arrive together. Were all entered at one go, no request would leave meanwhile.
-        async with self._collisions.turn:
-            await asyncio.sleep(0)
-            self._collisions.enter_listed(rows, files, existing)
-        self._collisions.entered()
+        existing = await self._existing([file.target for file in files], own)
+        async with self._collisions.turn_to_enter():
+            return self._collisions.enter(rows + self._collisions.rows_for(files, existing))
+
+    async def _plan_bulk(self, bulk: Bulk, stretch: Stretch | None) -> None:
+        existing = await self._existing(bulk.targets, stretch)
+        async with self._collisions.turn_to_enter():
+            if bulk.targets:
+                bulk.enter(existing)
 
     def _plan_folders(self, entries: list[Entry], folder: str, landing: str, via: str) -> list[PlannedRow]:
         """Note those that are empty, and fail those that could not be read."""
@@ -166,9 +173,9 @@ class Expansion(Placer):
         under = await look_up(self._stores.source, [entry.url + "/" for entry in entries if not entry.size])
         return [entry for entry in entries if not isinstance(under.get(entry.url + "/"), Entry)]
 
-    async def _existing(self, files: Sequence[File], stretch: Stretch | None) -> Found:
+    async def _existing(self, targets: Sequence[str], stretch: Stretch | None) -> Found:
         assert self.target_folder
-        targets, is_unconditional = [file.target for file in files], self.request.options.overwrite == "true"
+        is_unconditional = self.request.options.overwrite == "true"
         if self.request.save_as:
             return {} if is_unconditional else await look_up(self._stores.target, targets)
         try:

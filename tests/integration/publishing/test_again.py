@@ -119,18 +119,17 @@ def test_proof_outlives_the_run_that_copied_for_as_long_as_another_repeats_it(s3
     assert rows_in("transfers") == 1 and counts(publish(f"{folder}/", s3.R)) == (0, 1, 0)
 
 
-@pytest.mark.parametrize(("reader", "source"), [("proofs", "a"), ("proven_near", "")])
-def test_rows_that_are_cleaned_away_while_a_run_plans_are_written_anew(s3, monkeypatch, reader, source):
+def test_rows_that_are_cleaned_away_while_a_run_plans_are_written_anew(s3, monkeypatch):
     s3.seed(s3.W, {"a": 1})
-    first, read = publish(s3.W, s3.R), getattr(EarlierRows, reader)
+    first, read = publish(s3.W, s3.R), EarlierRows.proofs
 
     def then_cleaned(*arguments):
         if found := read(*arguments):
             forget(first.run)
         return found
 
-    monkeypatch.setattr(EarlierRows, reader, then_cleaned)
-    assert [row.status for row in publish(s3.W + source, s3.R).receipt()] == ["skipped"]
+    monkeypatch.setattr(EarlierRows, "proofs", then_cleaned)
+    assert [row.status for row in publish(s3.W + "a", s3.R).receipt()] == ["skipped"]
     assert (rows_in("transfers"), rows_in("repeats")) == (1, 0)
 
 

@@ -5,6 +5,7 @@ tuples inside it when it arrives from another process.
 """
 
 from itertools import repeat
+from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 
 from pydantic import (
@@ -217,7 +218,7 @@ def workload(kind: StepKind, steps: list[Step]) -> dict[str, Feature]:
     transfers = transfers_of(steps)
     files = len({transfer.id for transfer in transfers}) if kind == "parts" else len(steps)
     if kind == "copy":
-        size = sum(transfer.size for transfer in transfers)
+        size = sum(map(attrgetter("size"), transfers))
     else:
         size = sum(step.part.size for step in steps if isinstance(step, PartCopy))
     return {"step": kind, "files": files, "bytes": size}

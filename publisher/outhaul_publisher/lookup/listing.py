@@ -213,8 +213,8 @@ def cuts(entries: Sequence[Entry], end: str | None, fixed: int, most: int) -> li
         return []
     first, last = entries[0].url, entries[-1].url
     turning = min(len(os.path.commonprefix([first, last])), len(last) - 1)
-    sample = (entry.url[turning:] for entry in entries[:: 1 + len(entries) // 64])
-    alphabet = {character for tail in sample for character in tail if character.isalnum()}
+    sample = "".join(entry.url[turning:] for entry in entries[:: 1 + len(entries) // 64])
+    alphabet = set(filter(str.isalnum, set(sample)))
     candidates: list[str] = []
     for place in range(turning, fixed - 1, -1):
         wheel, kind = last[place], _kind(last[place])

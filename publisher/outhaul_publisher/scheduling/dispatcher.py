@@ -55,8 +55,7 @@ class Placement(NamedTuple):
     shared_paths: Sequence[str]
 
     def runs_here(self, transfer: Transfer) -> bool:
-        source, target = transfer.source, transfer.target
-        return (source[0] == "/" or target[0] == "/") and any(map(self._is_private, (source, target)))
+        return self._is_private(transfer.source) or self._is_private(transfer.target)
 
     def shared_folders(self, transfers: list[Transfer]) -> dict[str, int]:
         """The inode of the nearest folder that exists above each shared target."""
@@ -225,7 +224,8 @@ class Dispatcher:
         small: dict[bool, list[Transfer]] = {False: [], True: []}
         large: dict[bool, list[Large]] = {False: [], True: []}
         for transfer in supply.small:
-            small[runs_here(transfer)].append(transfer)
+            is_on_disk = transfer.source[0] == "/" or transfer.target[0] == "/"
+            small[is_on_disk and runs_here(transfer)].append(transfer)
         for each in supply.large:
             large[runs_here(each.transfer)].append(each)
         return [(here, supply._replace(small=small[here], large=large[here])) for here in (False, True)]

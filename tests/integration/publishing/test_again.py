@@ -12,7 +12,7 @@ import pytest
 import outhaul
 from outhaul_publisher.ledger.earlier import EarlierRows
 from outhaul_publisher.ledger.ledger import Ledger
-from tests.support.scene import counts, errors, manifest, plant, publish, resume, stream
+from tests.support.scene import IN_PARTS, MIB, counts, errors, manifest, plant, publish, resume, stream
 
 
 @pytest.fixture
@@ -204,3 +204,14 @@ def test_status_names_a_later_run_that_has_only_repeated_what_is_at_the_target(s
     ran = cli("status", failed.run)
 
     assert later.run in ran.err + ran.out
+
+
+def test_among_new_small_objects_a_large_and_an_archived_one_keep_their_places(s3):
+    s3.seed(s3.W, {"a": 1, "large": 6 * MIB, "m": 2, "z": 3})
+    s3.seed(s3.W, {"cold": 1}, storage_class="GLACIER")
+
+    result = publish(s3.W, s3.R, exclude="m", **IN_PARTS)
+
+    a, cold, large, z = result.receipt()
+    assert [(row.status, row.size) for row in (a, z)] == [("copied", 1), ("copied", 3)]
+    assert cold.status == "failed" and "-" in large.target_etag and result.bytes == 6 * MIB + 4

@@ -44,6 +44,7 @@ class CeleryExecutor:
         self._outbox: asyncio.Queue[Job] = asyncio.Queue()
         self._out: dict[str, _Out] = {}
         self._to_delete: list[str] = []
+        self._heard: list[bytes] = []  # reports that are still on the broker
         self._present: frozenset[str] | None = None
         self._queues = {queue}  # all that it has sent to
         self._excused_until_s = 0.0  # leases that end soon after the broker's own trouble blame no job
@@ -151,13 +152,16 @@ class CeleryExecutor:
         self._excused_until_s = time.monotonic() + 2 * leases.LEASE_S
 
     async def _read_reports(self, block_ms: int | None) -> None:
-        # What has been read is deleted, so the stream is always read from its start, even after a wipe.
+        """With no wait, what was heard is deleted and the stream read from its start, even after a wipe."""
         key = broker.reports_key(self._head)
-        streams: Any = await self._redis.xread({key: 0}, block=block_ms)
+        if self._heard and block_ms is None:
+            await self._redis.xdel(key, *self._heard)
+            self._heard.clear()
+        streams: Any = await self._redis.xread({key: self._heard[-1] if self._heard else 0}, block=block_ms)
         for _, entries in streams:
-            for _, fields in entries:
+            for entry_id, fields in entries:
+                self._heard.append(entry_id)
                 self._hear(fields)
-            await self._redis.xdel(key, *(entry_id for entry_id, _ in entries))
 
     def _hear(self, fields: dict[bytes, bytes]) -> None:
         name = fields.get(b"attempt", b"").decode(errors="replace")

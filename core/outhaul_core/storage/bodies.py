@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-CHUNK_BYTES = 256 << 10
+CHUNK_BYTES = 512 << 10
 
 Chunk = bytes | memoryview  # good only until the next is asked for
 # Takes all the bytes of one read, in order. A request that is sent again calls it again, perhaps at once.

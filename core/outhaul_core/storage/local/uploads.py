@@ -4,9 +4,11 @@ import errno
 import fcntl
 import os
 import stat
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 from outhaul_core import urls
 from outhaul_core.storage.bodies import Chunk
@@ -18,6 +20,8 @@ from outhaul_core.storage.store import ANYTHING, Part, Upload, Written, WrittenP
 from outhaul_core.threads import checkpoint
 
 _WRITE_BEHIND_BYTES = 2 << 20
+# By draft. The kernel lets one thread write to a file at a time, and has the others spin.
+_turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
 
 def begin(url: str, checksum_algorithm: str | None) -> Upload:
@@ -36,12 +40,14 @@ def fill(upload: Upload, part: Part, chunks: Iterable[Chunk]) -> None:
     """The lock is given up between chunks, so that a worker which hangs on the network holds nobody up."""
     with sorted_faults(f"write {upload.url}"), _opened(upload, fcntl.LOCK_UN) as file:
         behind = offset = file.seek(part.offset)
+        turn = _turns.setdefault(upload.id, threading.Lock())
         for chunk in chunks:
-            _lock(upload, file, fcntl.LOCK_SH)
-            offset += file.write(chunk)
-            file.flush()
-            with syncs.where_supported():
-                fcntl.flock(file, fcntl.LOCK_UN)
+            with turn:
+                _lock(upload, file, fcntl.LOCK_SH)
+                offset += file.write(chunk)
+                file.flush()
+                with syncs.where_supported():
+                    fcntl.flock(file, fcntl.LOCK_UN)
             if offset - behind >= _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
                 # Starts the writing and does not wait, so that the disk works while the network does.
                 os.posix_fadvise(file.fileno(), behind, offset - behind, os.POSIX_FADV_DONTNEED)

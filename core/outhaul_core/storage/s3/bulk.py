@@ -15,7 +15,15 @@ from itertools import chain
 from outhaul_core import progress
 from outhaul_core.storage.bodies import CHUNK_BYTES, Chunk
 from outhaul_core.storage.s3.errors import NoReply
-from outhaul_core.storage.s3.http import Dialer, HttpRequest, Link, Reply, ReplyReader, keep_alive
+from outhaul_core.storage.s3.http import (
+    PROGRESS_BYTES,
+    Dialer,
+    HttpRequest,
+    Link,
+    Reply,
+    ReplyReader,
+    keep_alive,
+)
 from outhaul_core.threads import Threads, pause
 
 _WAIT_S = 0.05  # between two checks of whether the caller has given up
@@ -90,11 +98,14 @@ class _ThreadLink(Link):
     def _exchange(self, request: HttpRequest) -> Reply:
         self._reply, self._buffer = None, memoryview(bytearray(CHUNK_BYTES if request.take else 4096))
         try:
-            if self._arrived() != b"":
+            if self._arrived(self._buffer) != b"":
                 raise NoReply("ConnectionError", "the connection closed with no reply")
             is_sent = self._send(request)
-            if request.take:
-                self._pour(request)
+            while not (self._reply or self.reader.status):
+                self._receive()
+            if request.take and self.reader.status < 300:
+                begun = self._reply or self.reader.so_far()
+                request.take(begun, chain([begun.body], () if self._reply else self._rest_of(begun)))
             while not self._reply:
                 self._receive()
             self.reader.reusable &= is_sent
@@ -113,7 +124,7 @@ class _ThreadLink(Link):
                     unsent = unsent[self.wire.send(unsent) :]
                 except _WOULD_BLOCK:
                     self._wait(select.POLLIN | select.POLLOUT)
-                    self._feed(self._arrived())
+                    self._feed(self._arrived(self._buffer))
                     if self._reply:
                         return False
                 except OSError:
@@ -123,24 +134,33 @@ class _ThreadLink(Link):
                     progress.note()
         return True
 
-    def _pour(self, request: HttpRequest) -> None:
-        def rest() -> Iterator[Chunk]:
+    def _rest_of(self, begun: Reply) -> Iterator[Chunk]:
+        if (length := self.reader.hand_over()) is None:
             while not self._reply:
                 self._receive()
-                if reply := self._reply or self.reader.so_far(CHUNK_BYTES):
-                    yield reply.body
-
-        while not (self._reply or self.reader.status):
-            self._receive()
-        if request.take and self.reader.status < 300 and (first := self._reply or self.reader.so_far()):
-            request.take(first, chain([first.body], rest()))
+                yield (self._reply or self.reader.so_far()).body
+            return
+        for offset in range(len(begun.body), length, CHUNK_BYTES):
+            chunk = unfilled = self._buffer[: length - offset]
+            while unfilled:
+                if (data := self._await_into(unfilled)) is None:
+                    raise NoReply("ConnectionError", "the connection closed in mid-reply")
+                # As for any reply, a trickle is no progress.
+                if len(unfilled) // PROGRESS_BYTES != (len(unfilled) - len(data)) // PROGRESS_BYTES:
+                    progress.note()
+                unfilled = unfilled[len(data) :]
+            yield chunk
+        self._reply = begun
 
     def _receive(self) -> None:
+        self._feed(self._await_into(self._buffer))
+
+    def _await_into(self, buffer: memoryview) -> Chunk | None:
         pause(0)
-        while (data := self._arrived()) == b"":
+        while (data := self._arrived(buffer)) is not None and not data:
             self._wait(select.POLLIN)
         self.silent_s = 0.0
-        self._feed(data)
+        return data
 
     def _feed(self, data: Chunk | None) -> None:
         if data is None:
@@ -148,9 +168,9 @@ class _ThreadLink(Link):
         elif data:
             self._reply = self.reader.feed(data)
 
-    def _arrived(self) -> Chunk | None:
+    def _arrived(self, buffer: memoryview) -> Chunk | None:
         """Without waiting. None once the server has hung up. TLS gives only 16 KiB at a time."""
-        buffer, size = self._buffer, 0
+        size = 0
         try:
             while size < len(buffer):
                 if not (count := self.wire.recv_into(buffer[size:])):

@@ -114,12 +114,18 @@ class ReplyReader:
         when = "in mid-reply" if self.begun else "with no reply"
         raise NoReply("ConnectionError", f"the connection closed {when}")
 
-    def so_far(self, least_bytes: int = 0) -> Reply | None:
-        """Once the headers and so much of the body have come. That much is then no longer kept."""
-        if not self.status or sum(map(len, self._body)) < least_bytes:
-            return None
+    def so_far(self) -> Reply:
+        """With as much of the body as has come since the last call, which is then no longer kept."""
         body, self._body = b"".join(self._body), []
         return Reply(self.status, self._headers, body)
+
+    def hand_over(self) -> int | None:
+        """The body's length, if it is stated. The caller then reads the rest itself, which spares a copy."""
+        if b"transfer-encoding" in self._headers or b"content-length" not in self._headers:
+            return None
+        self.reusable = self._parser.should_keep_alive()
+        del self._parser
+        return int(self._headers[b"content-length"])
 
     # The parser calls these.
 

@@ -48,11 +48,10 @@ def fill(upload: Upload, part: Part, chunks: Iterable[Chunk]) -> None:
                 file.flush()
                 with syncs.where_supported():
                     fcntl.flock(file, fcntl.LOCK_UN)
-            if offset - behind >= _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
-                # Starts the writing and does not wait, so that the disk works while the network does.
-                os.posix_fadvise(file.fileno(), behind, offset - behind, os.POSIX_FADV_DONTNEED)
-                behind = offset
+            if offset - behind >= _WRITE_BEHIND_BYTES:
+                _write_behind(file, part.offset, behind := offset)
         syncs.flush(file.fileno())  # the part is about to be recorded as done
+        _write_behind(file, part.offset, offset)
 
 
 def filled(part: Part) -> WrittenPart:
@@ -79,6 +78,13 @@ def complete(
 def abort(upload: Upload) -> None:
     if drafts.is_draft_of(upload.url, upload.id):
         drafts.discard(_draft(upload))
+
+
+def _write_behind(file: BinaryIO, start: int, end: int) -> None:
+    """Starts the disk on these bytes without waiting, and frees the pages that it has written for reuse."""
+    if hasattr(os, "posix_fadvise"):
+        with syncs.where_supported():
+            os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
 
 
 def _cover(parts: Sequence[WrittenPart], size: int) -> bool:

@@ -6,14 +6,13 @@ import hashlib
 import os
 import re
 import sqlite3
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
-
-import psutil
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, warn
@@ -22,6 +21,7 @@ from outhaul_publisher.ledger.rows import Role, Status
 FORMAT = 4
 APPLICATION_ID = 0x4F484C47  # "OHLG"
 FILE_NAME = "ledger.sqlite"
+MOUNTS = Path("/proc/self/mounts")
 BUSY_TIMEOUT_S = 120
 ROWS_IN_A_STATEMENT = 32
 
@@ -228,10 +228,20 @@ def state_folder(named: str | None, local: str = "/var/tmp") -> Path:
 
 def _file_system_of(folder: Path) -> str:
     try:
-        kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+        kinds = _mounts()
     except OSError:  # a sandbox may have no /proc
         return ""
     return kinds.get(max((point for point in kinds if urls.is_within(str(folder), point)), default=""), "")
+
+
+def _mounts() -> dict[str, str]:
+    """The kind of file system at each mount point. Importing psutil would slow every start by 9 ms."""
+    if sys.platform != "linux":
+        import psutil
+
+        return {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+    rows = (line.split(" ") for line in os.fsdecode(MOUNTS.read_bytes()).split("\n") if line)
+    return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[1]): row[2] for row in rows}
 
 
 class RunLock:

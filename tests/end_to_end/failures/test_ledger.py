@@ -94,6 +94,9 @@ def test_runs_begun_on_a_network_file_system_are_kept_on_local_disk(tmp_path, mo
     kinds = {"/": "ext4", str(home): "nfs4", f"{home}/scratch": "xfs"}
     mounts = [SimpleNamespace(mountpoint=point, fstype=kind) for point, kind in kinds.items()]
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts if all else mounts[::2])
+    escaped = {point.replace(" ", r"\040"): kind for point, kind in kinds.items()}
+    (table := tmp_path / "mounts").write_text("".join(f"x {at} {kind} rw\n" for at, kind in escaped.items()))
+    monkeypatch.setattr("outhaul_publisher.ledger.database.MOUNTS", table)
     monkeypatch.chdir(home)
 
     def folder(named):

@@ -52,6 +52,7 @@ class Collisions:
     tries_archives: bool = True
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     _watches_sources: bool = False
+    _named: dict[str, str] = field(default_factory=dict)  # by `rows_for`, for the `enter` that follows
 
     @cached_property
     def _gate(self) -> Gate:
@@ -93,7 +94,7 @@ class Collisions:
         proofs = self.plan.proofs([file.target for file in files if file.target in existing])
         local = [file for file in files if file.target[0] == "/"]
         paths = (path for file in local for path in (file.source.url, file.target, file.link))
-        names = self._gate.claims.names(paths) if local else {}
+        self._named = names = self._gate.claims.names(paths) if local else {}
         return [self._row_for(file, existing.get(file.target), proofs, names) for file in files]
 
     def enter(
@@ -185,7 +186,9 @@ class Collisions:
         if not self._watches_sources:
             return [rows]
         files = [row for row in rows if row.role == Role.OWNER]
-        names = self._gate.claims.names(url for row in files for url in (row.source, row.target))
+        names, self._named = self._named, {}
+        ends = (url for row in files for url in (row.source, row.target))
+        names |= self._gate.claims.names([url for url in ends if url not in names])
         sources = {names[row.source]: row.source_etag for row in files}
         targets = {row.target: names[row.target] for row in files}
         if not self._gate.are_in_the_clear(set(sources), targets):

@@ -27,11 +27,12 @@ _PROVEN = f"""
     FROM transfers t INDEXED BY owners {_OPTIONS}
     WHERE role = {Role.OWNER} AND target BETWEEN ?1 AND ?2 AND NOT {_LEFT_ALONE} GROUP BY target LIMIT ?3
 """
-# Another process may have cleaned the rows away by now, and a Nextflow run's may yet lose their targets.
+# Another process may have cleaned the rows away by now, and a Nextflow run's may lose their targets until
+# it has succeeded.
 _REPEAT = """
     INSERT INTO repeats SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8
     FROM transfers t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request
-    WHERE t.run = ?4 AND t.id = ?5 AND turn IS NULL
+    WHERE t.run = ?4 AND t.id = ?5 AND (turn IS NULL OR (SELECT state FROM runs WHERE id = ?4) = 'succeeded')
         AND ?3 = (SELECT count(*) FROM transfers WHERE run = ?4 AND id BETWEEN ?5 AND ?5 + ?3 - 1)
 """
 _FACTS = Proof._fields.index("doubt")

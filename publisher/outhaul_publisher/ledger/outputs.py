@@ -15,6 +15,7 @@ from outhaul_core.request import FileOptions, Request
 from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
+from outhaul_publisher.ledger.repeats import files_of, give_own_row
 from outhaul_publisher.ledger.rows import PlannedRow, Role, RunRow, Status
 
 COPIES, PRUNING, NAMESAKE = 1, 2, 4  # the bits of `owes`
@@ -112,7 +113,7 @@ class Outputs:
 
     def outcomes(self) -> Iterator[tuple[int, str, str]]:
         """Each transfer's request, status and note."""
-        return self._db.each("SELECT request, status, note FROM transfers WHERE run = ?", [self._run])
+        return self._db.each(f"SELECT request, status, note FROM {files_of(self._db, self._run)}")
 
     def task_hashes(self) -> set[str]:
         return set(self._db.column("SELECT hash FROM traces WHERE run = ? AND job IS NULL", [self._run]))
@@ -179,6 +180,8 @@ class Duplicates:
 
     def at(self, target: str, role: Role) -> list[Duplicate]:
         """The target's owner, or those that wait for it, in turn."""
+        if role == Role.OWNER:
+            give_own_row(self._db, self._run, target)  # it may be about to lose
         rows = self._db.all(
             f"SELECT turn, t.id, {_COLUMNS} FROM transfers t"
             f" INDEXED BY {'owners' if role == Role.OWNER else 'waiting'}"

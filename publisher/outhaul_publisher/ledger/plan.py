@@ -134,8 +134,7 @@ class Plan:
         self.earlier_db = (proofs or ledger).db
         self.earlier = EarlierRows(self.earlier_db)
         self.proofs = self.earlier.proofs
-        # A Nextflow run's files may yet lose their targets, for which they need rows of their own.
-        self.may_repeat = not (proofs or run.is_nextflow)
+        self.may_repeat = not proofs  # a row in another ledger cannot be pointed at
         self.ground = Ground(is_unknown=self.last_id > 0)
         self.state_folder = f"{(proofs or ledger).folder}/"
 

@@ -65,6 +65,21 @@ def is_owner_in(run: str, row: str) -> str:
     )
 
 
+def give_own_row(db: Database, run: int, target: str) -> None:
+    """So that it can be changed: if the run repeats this target, that file's whole range becomes rows."""
+    for first, files in db.all(
+        "SELECT rep.id, files FROM transfers t INDEXED BY owners CROSS JOIN repeats rep"
+        f" INDEXED BY repeated_in_run ON rep.run = ? AND {repeats_row('t')}"
+        f" WHERE target = ? AND role = {Role.OWNER}",
+        [run, target],
+    ):
+        with db.transaction():
+            rows = files_of(db, run, first, first + files - 1)
+            db.run(f"INSERT INTO transfers ({', '.join(COLUMNS)}) SELECT * FROM {rows}")
+            # It stays, empty, so that the rows of a forgotten run are still found when this one is.
+            db.run("UPDATE repeats SET files = 0 WHERE run = ? AND id = ?", [run, first])
+
+
 def drop_unrepeated(db: Database, forgotten: int) -> None:
     """Delete what is left of a forgotten run, but for the rows that others repeat, and their options."""
     db.run(

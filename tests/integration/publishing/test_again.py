@@ -12,6 +12,7 @@ import pytest
 import outhaul
 from outhaul_publisher.ledger.earlier import EarlierRows
 from outhaul_publisher.ledger.ledger import Ledger
+from tests.support.nextflow.plugin import CACHED, Plugin
 from tests.support.scene import IN_PARTS, MIB, counts, errors, manifest, plant, publish, resume, stream
 
 
@@ -215,3 +216,24 @@ def test_among_new_small_objects_a_large_and_an_archived_one_keep_their_places(s
     a, cold, large, z = result.receipt()
     assert [(row.status, row.size) for row in (a, z)] == [("copied", 1), ("copied", 3)]
     assert cold.status == "failed" and "-" in large.target_etag and result.bytes == 6 * MIB + 4
+
+
+def test_a_resumed_pipeline_repeats_its_outputs_and_one_can_still_lose_its_target(s3, command):
+    s3.seed(s3.W, {"qc/a": b"a", "qc/b": b"b", "other": b"other"})
+    for rule in {}, CACHED, CACHED:
+        plugin = Plugin(command, s3.env)
+        assert plugin.answer(plugin.copy(s3.W + "qc", s3.R + "qc", **rule)) == "done"
+        plugin.end()
+    assert (rows_in("transfers"), rows_in("repeats")) == (2, 2)
+
+    last = Plugin(command, s3.env)
+    last.answer(last.copy(s3.W + "qc", s3.R + "qc", **CACHED))
+    last.copy(s3.W + "other", s3.R + "qc/b")
+
+    assert last.end().outcomes == ["done", "done"] and s3.read(s3.R) == {"qc/a": b"a", "qc/b": b"other"}
+    assert [(row["status"], row["reason"]) for row in command("receipt").rows] == [
+        ("skipped", "already published"),
+        ("skipped", f"the target went to {s3.W}other"),
+        ("copied", None),
+    ]
+    assert [row["reason"] for row in command("receipt", plugin.run).rows] == ["already published"] * 2

@@ -113,7 +113,7 @@ class Threads:
         cpu_s = time.process_time() - since_cpu_s
         idle_s, calls_cpu_s = time.monotonic() - since_s - cpu_s, cpu_s - (time.thread_time() - since_loop_s)
         calls = self._answered - answered + 3  # so that a moment's noise starts no thread
-        if idle_s > calls * IDLE_PER_CALL_S or calls_cpu_s > calls * CPU_PER_CALL_S:
+        if idle_s > max(calls * IDLE_PER_CALL_S, cpu_s / 2) or calls_cpu_s > calls * CPU_PER_CALL_S:
             self._wanted = min(self._most, 2 * max(self._wanted, self._awake))
         else:
             self._wanted = max(self._least, self._wanted - 1)

@@ -46,7 +46,7 @@ T = TypeVar("T")
 _KERNEL_CHUNK_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 20
 _CHUNKS_TO_A_SYNC = 8
-_SYNCED_ALONE_BYTES = 1 << 20  # a batch of small files would wait for it
+_SYNCED_ALONE_BYTES = 256 << 10  # the disk then works while the next are copied, and no batch waits for it
 
 
 class FileSystemStore(Store):

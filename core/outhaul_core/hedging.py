@@ -93,6 +93,11 @@ class Hedger:
         self._samples[like].append(self._ticks - flight.sent_tick)
         return result
 
+    def note_small_copy(self, seconds: float) -> None:
+        """One that has succeeded without `run`. It counts as any other."""
+        self._credit += BUDGET
+        self._samples["copy", 0].append(round(seconds / TICK_S))
+
     def rest(self) -> None:
         """The store is throttling, and more requests would only add to that."""
         self._rests_until = self._ticks + REST_TICKS

@@ -97,9 +97,13 @@ class Window:
         self._waiters: deque[asyncio.Future[None]] = deque()
         self._urgent: deque[asyncio.Future[None]] = deque()
 
+    def try_enter(self) -> bool:
+        has_room = self.holders < self.limit and not (self._urgent or self._waiters)
+        self.holders += has_room
+        return has_room
+
     async def enter(self, is_urgent: bool = False) -> None:
-        if self.holders < self.limit and not (self._urgent or self._waiters):
-            self.holders += 1
+        if self.try_enter():
             return
         waiter = asyncio.get_running_loop().create_future()
         (self._urgent if is_urgent else self._waiters).append(waiter)
@@ -151,13 +155,7 @@ class Pacer:
         pause_s = FIRST_PAUSE_S
         while True:
             window = self._open
-            if is_urgent:  # these are long, so even a full window of them is a modest rate
-                window.limit = min(max(window.limit, window.holders + 1), self._most)
-            if self._review is None and window.limit <= window.holders < self._most:
-                self._review_soon()
-            await window.enter(is_urgent)
-            if self._throttled and (prefix := self._prefix_of(url)):
-                window.leave()
+            if prefix := await self.take_place(url, is_urgent):
                 await (window := prefix).enter(is_urgent)
             try:
                 result = await request()
@@ -180,6 +178,28 @@ class Pacer:
             else:
                 raise error
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    async def take_place(self, url: str, is_urgent: bool = False) -> Window | None:
+        """Wait for a place. Under a throttled prefix none is kept, and this gives that prefix's queue."""
+        window = self._open
+        if is_urgent:  # these are long, so even a full window of them is a modest rate
+            window.limit = min(max(window.limit, window.holders + 1), self._most)
+        if not window.try_enter():
+            if self._review is None and window.limit <= window.holders < self._most:
+                self._review_soon()
+            await window.enter(is_urgent)
+        if self._throttled and (prefix := self._prefix_of(url)):
+            window.leave()
+            return prefix
+        return None
+
+    def give_back(self, url: str, is_accepted: bool = False, is_throttled: bool = False) -> None:
+        """For a caller that took a place and made its request by itself."""
+        if is_throttled:
+            self._narrow(url, self._open)
+        elif is_accepted and self._throttled:
+            self._widen(url, self._open)
+        self._open.leave()
 
     def close(self) -> None:
         if self._review:

@@ -156,10 +156,7 @@ class Traffic:
                 wait.rest()
             await self.rate.wait()
         self.permit()
-        self.requests += 1
-        self.in_flight += 1
-        if self.in_flight > self.peak_in_flight:
-            self.peak_in_flight = self.in_flight
+        self.count_request()
         if wait:
             wait.begin()
         try:
@@ -168,6 +165,12 @@ class Traffic:
             return await hedger.run(url, hedge, call(store), partial(self._request, store, url, call))
         finally:
             self.in_flight -= 1
+
+    def count_request(self) -> None:
+        self.requests += 1
+        self.in_flight += 1
+        if self.in_flight > self.peak_in_flight:
+            self.peak_in_flight = self.in_flight
 
     def permit(self) -> None:
         """Called when a request has waited its turn and is about to leave. It may raise to stop it."""

@@ -18,6 +18,7 @@ from urllib.parse import quote, urlsplit
 
 from outhaul_core import progress
 from outhaul_core.errors import Fault, RequestError
+from outhaul_core.storage.s3 import profiles
 from outhaul_core.storage.s3.errors import NoReply
 from outhaul_core.storage.s3.keys import Grant, Keys, SignIn, is_key
 from outhaul_core.storage.store import Connection
@@ -187,13 +188,11 @@ def _section(config: dict[str, Any], name: str) -> dict[str, str]:
 
 def _read_profile(name: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The profile's settings, and the `services` section that it names."""
-    files = (
-        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
-        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-    )
     named = name or os.environ.get("AWS_PROFILE") or os.environ.get("AWS_DEFAULT_PROFILE")
-    if not named and not any(os.path.isfile(os.path.expanduser(os.path.expandvars(file))) for file in files):
+    if not named and not any(map(profiles.is_file, profiles.files())):
         return {}, {}
+    if (plain := profiles.settings(name)) is not None:
+        return plain, {}
     from botocore.exceptions import ConfigParseError, ProfileNotFound
 
     session = new_session(name)
@@ -330,7 +329,9 @@ class Credentials:
         try:
             if not self._sign_in:
                 self._grant = Grant(Keys("", ""))
-            elif keys := _from_environment(self._sign_in):
+            elif keys := _from_environment(self._sign_in) or (
+                not refused and profiles.saved_keys(self._sign_in)
+            ):
                 self._grant = Grant(keys)
             else:
                 self._grant = await self._keyring.grant(self._sign_in, refused)

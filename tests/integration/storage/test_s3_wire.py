@@ -481,6 +481,19 @@ def test_cancelling_a_flow_closes_its_connection(wire):
 
 
 @native_only
+def test_closing_the_store_ends_a_flow_and_does_not_send_it_again(wire):
+    async def close_meanwhile(store):
+        await flow(store)
+        task = asyncio.create_task(flow(store))
+        while len(wire.heads) < 2:
+            await asyncio.sleep(0.01)
+        await store.close()
+        await task
+
+    assert (wire.fails(close_meanwhile(wire.store(STORED, STALL))).code, wire.connections) == ("Closed", 1)
+
+
+@native_only
 def test_a_flow_that_meets_a_closed_connection_takes_a_new_one(wire):
     store = wire.store((STORED, HANG_UP), STORED, HANG_UP, STORED)
     assert [wire.run(flow(store)).etag for _ in range(3)] == ["e"] * 3

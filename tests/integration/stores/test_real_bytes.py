@@ -16,7 +16,7 @@ from outhaul_core.storage.local.versions import etag_of
 from outhaul_core.storage.store import ABSENT, Part
 from outhaul_workers.execution import memory, streams
 from tests.support import fronts
-from tests.support.scene import IN_PARTS, MIB, counts, errors, plant, publish, tree
+from tests.support.scene import IN_PARTS, MIB, Scene, counts, errors, plant, publish, tree
 
 ENGINES = pytest.mark.parametrize("engine", ["native", "boto3"])
 SIZES = {"small": 9, "middling": 2 * MIB + 1, "large": 6 * MIB}
@@ -73,6 +73,15 @@ def test_a_download_needs_no_head_and_still_has_its_sources_date(place_on, tmp_p
     for name in FILES:
         dated = place.ask("head_object", place.W + name)["LastModified"].timestamp()
         assert (tmp_path / "out" / name).stat().st_mtime == dated
+
+
+def test_a_small_read_that_amazon_holds_is_sent_again(standin, point_at, tmp_path):
+    s3, files = Scene(point_at(standin)), {f"file{number}": b"data" for number in range(9)}
+    s3.put(s3.W, files)
+    s3.fault("stall", operation="GetObject", times=1)
+    result = publish(s3.W, f"{tmp_path}/out/", max_attempts=1)
+    assert s3.release(drop=True) == 1
+    assert counts(result) == (9, 0, 0) and tree(tmp_path / "out") == files
 
 
 @ENGINES

@@ -11,6 +11,7 @@ from typing import cast
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
+from outhaul_core.hedging import Hedge
 from outhaul_core.storage.bodies import Body, Sink
 from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import Entry, ObjectInfo, Part, Properties, Upload, Written, WrittenPart
@@ -68,7 +69,8 @@ async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None
     try:
         if part.size == planned.size and isinstance(store := source.store, S3Store):
             is_brief = urls.is_local(step.transfer.target)
-            return await source.ask(planned.url, lambda _: store.fetch(planned, is_brief))
+            hedge = Hedge("head", part.size) if part.size <= MOST_HELD_BYTES else None  # as safe to repeat
+            return await source.ask(planned.url, lambda _: store.fetch(planned, is_brief), hedge)
         data = await source.read(planned, part.offset, part.size)
     except StoreError as error:
         await _explain(step, error)

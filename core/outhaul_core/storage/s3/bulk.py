@@ -53,6 +53,7 @@ class _ThreadLink(Link):
         self._thread = Threads(1, "bulk")
         self._buffer = memoryview(b"")
         self._reply: Reply | None = None
+        self._dropped_for: NoReply | None = None
 
     async def secure(self, tls: ssl.SSLContext, host: str, session: ssl.SSLSession | None) -> None:
         self.wire = wire = tls.wrap_socket(
@@ -63,13 +64,17 @@ class _ThreadLink(Link):
     async def ask(self, request: HttpRequest, timeout_s: float) -> Reply:
         self.reader = ReplyReader(False, request.max_reply_bytes)
         self.answer, self.silent_s, self.timeout_s = request, 0.0, timeout_s
-        return await self._thread.run(self._exchange, request)
+        try:
+            return await self._thread.run(self._exchange, request)
+        except NoReply as error:
+            raise self._dropped_for or error from None
 
     def session(self) -> ssl.SSLSession | None:
         return self.wire.session if isinstance(self.wire, ssl.SSLSocket) else None
 
     def drop(self, error: NoReply | None = None) -> None:
         if error and self.answer:
+            self._dropped_for = error
             # Its thread is still at work, and would go on with a number that another file may get.
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(self.wire, socket.SHUT_RDWR)

@@ -15,6 +15,7 @@ evidence, and a warning: docs/reference/permissions.md has each case.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -22,6 +23,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
+from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.syncs import sync_names
 from outhaul_core.storage.local.versions import are_one_file
@@ -37,6 +39,7 @@ from outhaul_publisher.overwrite import is_as_read, is_as_written
 
 COMPARED_BYTES = 4 << 20
 DELETED_AT_ONCE = 1000
+FOLDERS_REMEMBERED = 1024
 _UNCONFIRMED = (
     "the role may not look at some targets, so their sources are deleted on the store's word that it wrote "
     "them; with s3:ListBucket or s3:GetObject there, each is confirmed first"
@@ -244,6 +247,22 @@ async def discard_drafts(store: PacedStore, target: str, known: str | None, sinc
         await store.abort_upload(Upload(target, known))
     for upload in await store.open_uploads(target, since_s) if since_s else ():
         await store.abort_upload(upload)
+
+
+class LeftDrafts:
+    """Those that a killed process left beside local targets. It blocks."""
+
+    def __init__(self, since_s: float) -> None:
+        self._since_s = since_s
+        self._in_folder = functools.lru_cache(FOLDERS_REMEMBERED)(drafts.by_name_prefix)
+
+    def discard(self, targets: Iterable[str]) -> None:
+        for target in targets:
+            with contextlib.suppress(OSError):  # they are hidden, and do no harm
+                if found := self._in_folder(folder := urls.folder(target)):
+                    for name in found.get(drafts.name_prefix(target), ()):
+                        if drafts.is_draft_of(target, name, self._since_s):
+                            drafts.discard(folder + name)
 
 
 def remove_link(path: str) -> None:

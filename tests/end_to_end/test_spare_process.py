@@ -6,6 +6,7 @@ import time
 import psutil
 import pytest
 
+from outhaul_core.storage.local import drafts
 from outhaul_publisher.ledger.ledger import Ledger
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -47,8 +48,13 @@ def test_the_head_takes_over_when_it_is_killed(command, tmp_path):
     assert (head.wait(60), published(tmp_path)) == (0, FILES)
 
 
-def test_it_does_not_outlive_a_head_that_is_killed(command, tmp_path):
+def test_it_does_not_outlive_a_head_that_is_killed_and_resume_clears_their_drafts(command, tmp_path):
     head, _ = started_slowly(command, tmp_path, 20)
     head.kill()
     # It shares the head's standard error, which ends only when both have.
     assert "Traceback" not in head.communicate(timeout=60)[1]
+    ours, anothers = (drafts.new_name(f"/{name}") for name in ("7.txt", "not of this run"))
+    for name in ours, anothers:
+        (tmp_path / "out" / name).touch()
+    assert command("resume", "--max-rate=100000").code == 0
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {*FILES, anothers}

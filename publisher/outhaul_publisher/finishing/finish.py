@@ -10,19 +10,21 @@ from outhaul_core.threads import in_thread
 from outhaul_core.units import format_count
 from outhaul_publisher.finishing.move import Move
 from outhaul_publisher.finishing.prune import Pruner
-from outhaul_publisher.gate import discard_drafts
+from outhaul_publisher.gate import LeftDrafts, discard_drafts
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import RunRow, UploadRow
+from outhaul_publisher.ledger.rows import Role, RunRow, UploadRow
 from outhaul_publisher.task_group import for_each
 
 CLOCK_MARGIN_S = 60
 UPLOADS_AT_ONCE = 64
+TARGETS_AT_ONCE = 10_000
 
 
 async def tidy_up(plan: Plan, stores: PacedStores) -> StoreError | None:
     """What every run needs once no job is out. Returns the fault of a folder that could not be made."""
     await abort_uploads(plan.ledger, plan.run, stores)
+    await _discard_left_drafts(plan)
     # A Nextflow run has made each output's folders before it answered for that output.
     folders = {} if plan.run.is_finished or plan.run.is_nextflow else plan.folders()
     fault = await in_thread(_make_folders, folders) if folders else None
@@ -71,6 +73,15 @@ async def abort_uploads(ledger: Ledger, run: RunRow, stores: PacedStores) -> Non
     await for_each(ledger.open_uploads(run), abort, UPLOADS_AT_ONCE)
     if errors:
         warn(f"{len(errors):,} multipart uploads may still be open: {errors[0]}")
+
+
+async def _discard_left_drafts(plan: Plan) -> None:
+    """A process that is killed leaves a whole batch of them, which the ledger does not name."""
+    lost = "SELECT 1 FROM traces WHERE run = ? AND json_extract(record, '$.features.lost') IS NOT NULL"
+    if not plan.run.is_finished and plan.db.column(lost, [plan.run.id]):
+        left = LeftDrafts(plan.run.started - CLOCK_MARGIN_S)
+        for rows in plan.batches("target", f"role = {Role.OWNER} AND target LIKE '/%'", TARGETS_AT_ONCE):
+            await in_thread(left.discard, [target for (target,) in rows])
 
 
 def _make_folders(targets: Iterable[str]) -> StoreError | None:

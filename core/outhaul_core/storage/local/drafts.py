@@ -107,6 +107,14 @@ def names_in(folder: str) -> list[str]:
     return []
 
 
+def by_name_prefix(folder: str) -> dict[str, list[str]]:
+    """The names of the drafts in a folder, by their `name_prefix`."""
+    found: dict[str, list[str]] = {}
+    for name in names_in(folder):
+        found.setdefault(name.rsplit("-", 2)[0] + "-", []).append(name)
+    return found
+
+
 def prepare(target: str, expect: str) -> str:
     """The path for a new draft, once its folder exists and nothing forbids the write."""
     require_expected(target, status_of(target), expect)

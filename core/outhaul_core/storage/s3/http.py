@@ -63,6 +63,9 @@ class Reply:
         return None if value is None else header_text(value)
 
 
+Then = Callable[[asyncio.Future[Reply]], None]
+
+
 def header_text(value: bytes) -> str:
     try:
         return value.strip().decode()
@@ -438,6 +441,30 @@ class Pool:
             if link:
                 link.drop()
             self._turns.leave()
+
+    def start(
+        self, dialer: Dialer, timeout_s: float, request: HttpRequest, then: Then
+    ) -> asyncio.Future[Reply]:
+        """For a request with no body. Where a connection is idle it takes no task, and is sent only once."""
+        idle = self._idle[dialer]
+        if not (idle and self._turns.try_enter()):
+            exchange = asyncio.create_task(self.exchange(dialer, request, timeout_s))
+            exchange.add_done_callback(then)
+            return exchange
+        link = cast(_LoopLink, idle.popitem()[0])
+
+        def release(answer: asyncio.Future[Reply]) -> None:
+            if link.is_open and link.reader.reusable and not answer.cancelled():
+                link.answer, link.timeout_s = None, MAX_IDLE_S
+                idle[link] = None
+            else:
+                link.drop()
+            self._turns.leave()
+            then(answer)
+
+        answer = link.ask(request, timeout_s)
+        answer.add_done_callback(release)
+        return answer
 
     async def close(self) -> None:
         if self._timer:

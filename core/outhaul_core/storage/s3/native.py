@@ -1,11 +1,13 @@
 """The native transport: a request is one string, signed as it is built and written to a pooled connection."""
 
+import asyncio
 import base64
 import hashlib
 import hmac
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import quote
@@ -15,7 +17,7 @@ from outhaul_core.storage import digests
 from outhaul_core.storage.bodies import Body
 from outhaul_core.storage.s3.config import S3Config
 from outhaul_core.storage.s3.errors import ANNOTATION_DIRECTIVE, ON_BUCKET, Call
-from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, HttpRequest, Pool, Reply
+from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, Dialer, HttpRequest, Pool, Reply, Then
 from outhaul_core.storage.s3.keys import Keys
 from outhaul_core.storage.s3.responses import read_body
 
@@ -79,6 +81,21 @@ _IN_HEADERS = {
 _Layout = tuple[str, Callable[[tuple[str, ...]], tuple[str, ...]], str]
 
 
+Start = Callable[[HttpRequest, Then], asyncio.Future[Reply]]
+
+
+class Unsigned(NamedTuple):
+    head: str  # up to where the signature goes
+    canonical: str  # the same request, as it is signed
+    begun: hmac.HMAC  # has taken in the date and the scope
+
+
+def signature(begun: hmac.HMAC, canonical: str) -> str:
+    running = begun.copy()
+    running.update(hashlib.sha256(canonical.encode()).hexdigest().encode())
+    return running.hexdigest()
+
+
 class Signer:
     """Signature Version 4, for one region and one set of keys. What holds for a second is worked out once."""
 
@@ -92,6 +109,12 @@ class Signer:
         self, method: str, host: str, path: str, query: str, headers: dict[str, str], sha256: str, now: float
     ) -> str:
         """The request line and the headers, all signed, up to but without the blank line."""
+        head, canonical, begun = self.unsigned(method, host, path, query, headers, sha256, now)
+        return f"{head}{signature(begun, canonical)}\r\n"
+
+    def unsigned(
+        self, method: str, host: str, path: str, query: str, headers: dict[str, str], sha256: str, now: float
+    ) -> Unsigned:
         if int(now) != self._second:
             self._move_to(int(now))
         names = tuple(headers)
@@ -100,13 +123,12 @@ class Signer:
         sent = canonical = form % values
         if " " in sent or "\t" in sent or not sent.isascii():
             canonical = form % tuple(" ".join(value.split()) for value in values)
-        digest = hashlib.sha256(f"{method}\n{path}\n{query}\n{canonical}\n{listed}\n{sha256}".encode())
-        signature = self._begun.copy()
-        signature.update(digest.hexdigest().encode())
         lines = sent.replace("\n", "\r\n")
-        return (
+        return Unsigned(
             f"{method} {path}{'?' if query else ''}{query} HTTP/1.1\r\n{lines}"
-            f"{self._authorization}{listed}, Signature={signature.hexdigest()}\r\n"
+            f"{self._authorization}{listed}, Signature=",
+            f"{method}\n{path}\n{query}\n{canonical}\n{listed}\n{sha256}",
+            self._begun,
         )
 
     def _layout(self, names: tuple[str, ...]) -> _Layout:
@@ -182,6 +204,14 @@ class NativeTransport:
         request = HttpRequest(whole_head, body, method, most_bytes, may_resend, call.take)
         return read_body(operation, await self._pool.exchange(dialer, request, self._timeout_s))
 
+    def prepare(self, call: Call, region: str, keys: Keys, clock_offset_s: float) -> tuple[Unsigned, Start]:
+        """A call with no body, to be signed later, and the way to send it then."""
+        dialer, host, path, _, signer = self._route(call.bucket, region, keys)
+        method, query, headers, _ = _in_http(call)
+        path, now = f"{path}/{quote_key(call.key)}", time.time() + clock_offset_s
+        unsigned = signer.unsigned(method, host, path, query, headers, EMPTY_SHA256, now)
+        return unsigned, partial(self._pool.start, dialer, self._timeout_s)
+
     async def close(self) -> None:
         await self._pool.close()
 
@@ -222,7 +252,7 @@ def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes | Body]:
     method, query = _OPERATIONS[call.operation]
     headers, body = {**call.headers}, call.body
     if call.source:
-        headers["x-amz-copy-source"] = quote_key(_copy_source(call.source))
+        headers["x-amz-copy-source"] = quote_key(copy_source(call.source))
     for name, value in call.params.items():
         if name in _IN_HEADERS:
             headers[_IN_HEADERS[name]] = str(value)
@@ -244,7 +274,7 @@ def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes | Body]:
     return method, query_string(query) if query else "", headers, body
 
 
-def _copy_source(url: str) -> str:
+def copy_source(url: str) -> str:
     if not url.startswith("s3://arn:"):
         return url[5:]
     arn, key = urls.split(url)

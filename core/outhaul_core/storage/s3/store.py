@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from outhaul_core import progress, urls
@@ -20,8 +20,10 @@ from outhaul_core.storage.s3 import deletes, errors, responses, uploads
 from outhaul_core.storage.s3.abilities import Abilities
 from outhaul_core.storage.s3.config import Credentials, S3Config, is_region
 from outhaul_core.storage.s3.errors import ON_BUCKET, STUCK, BadReply, Call, NoReply, Refusal
+from outhaul_core.storage.s3.forms import GAP, CopyForm
 from outhaul_core.storage.s3.http import Reply
 from outhaul_core.storage.s3.keys import Keys
+from outhaul_core.storage.s3.native import NativeTransport
 from outhaul_core.storage.s3.repairs import Repairs
 from outhaul_core.storage.s3.responses import AMAZON, EMPTY_MD5, LISTINGS, MINIO, Marker, required
 from outhaul_core.storage.s3.safeguards import Safeguards
@@ -89,6 +91,7 @@ class S3Store:
         self._safeguards = Safeguards(self, self._abilities)
         self._has_refused = self._has_archives = self._lists_only_folders = False
         self._checksums_parts = self._takes_crcs = True
+        self._copied_into: set[str] = set()  # buckets
         self._is_under_kms: dict[str, bool] = {}  # by bucket: whether any part copied there was
 
     async def check(self, url: str) -> None:
@@ -176,12 +179,7 @@ class S3Store:
         return await self._safeguards.confirm(call, await self.send(call, responses.written), properties)
 
     async def copy(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Written:
-        _, shared = self._copy_templates.get(id(properties)) or self._copy_template(
-            source, target, properties
-        )
-        params = {**shared.params, **_condition(expect), "CopySourceIfMatch": f'"{etag}"'}
-        bucket, key = urls.split(target)
-        call = Call("CopyObject", bucket, key, params, source, b"", shared.headers)
+        call = self._copy_call(source, etag, target, expect, properties)
         try:
             if self.server != AMAZON:
                 send = partial(self.send, call, responses.copied)
@@ -189,7 +187,23 @@ class S3Store:
             written = await self.send(call, responses.copied)
         except Refusal:
             raise MustStream(Lack.COPY) from None
+        self._copied_into.add(call.bucket)
         return written if written.etag else await self._safeguards.with_etag(call, written, etag)
+
+    def copy_form(self, target: str, expect: str, properties: Properties) -> CopyForm | None:
+        """For copies to the bucket of `target`, once such a copy has shown that a plain request will do."""
+        root, keys = urls.root(target), self._credentials.at_hand()
+        is_shown = urls.split(root)[0] in self._copied_into and self.may_hedge(target, "copy")
+        if not (is_shown and keys and keys.access_key):
+            return None
+        try:
+            call = self._copy_call(f"s3://{GAP}", GAP, root + GAP, expect, properties)
+        except StoreError:  # which each copy will then raise for itself
+            return None
+        region, offset_s = self.region_in_use(target), self._repairs.clock_offset_s
+        return CopyForm(
+            call, keys, *cast(NativeTransport, self._transport).prepare(call, region, keys, offset_s)
+        )
 
     async def open_upload(self, url: str, properties: Properties) -> Upload:
         algorithm = properties.checksum_algorithm if self._checksums_parts else None
@@ -404,6 +418,14 @@ class S3Store:
                 cause = f"the header {name!r} holds characters that HTTP forbids"
                 raise errors.unanswered(call, NoReply("InvalidHeader", cause, Fault.PERMANENT))
         return call._replace(params=call.params | params, headers=headers)
+
+    def _copy_call(self, source: str, etag: str, target: str, expect: str, properties: Properties) -> Call:
+        _, shared = self._copy_templates.get(id(properties)) or self._copy_template(
+            source, target, properties
+        )
+        params = {**shared.params, **_condition(expect), "CopySourceIfMatch": f'"{etag}"'}
+        bucket, key = urls.split(target)
+        return Call("CopyObject", bucket, key, params, source, b"", shared.headers)
 
     def _copy_template(self, source: str, target: str, properties: Properties) -> tuple[Properties, Call]:
         """Work out what all copies with these properties share."""

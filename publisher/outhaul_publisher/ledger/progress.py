@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 from itertools import repeat
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 from outhaul_core.jobs import AttemptId, Outcome, Transfer
@@ -22,13 +22,14 @@ _PENDING = f"""
 """
 _SETTLED = [name for name in Outcome._fields if name not in ("id", "cause")]  # each is a column too
 _CHANGES = ", ".join(f"{name} = {{{name}}}" for name in (*_SETTLED, "job", "time"))
-_SETTLE = f"UPDATE transfers SET {_CHANGES} FROM {{rows}} WHERE run = {{run}} AND id = {{id}}"
+# OR FAIL spares SQLite a copy of each page for undoing one statement: the transaction is undone instead.
+_SETTLE = f"UPDATE OR FAIL transfers SET {_CHANGES} FROM {{rows}} WHERE run = {{run}} AND id = {{id}}"
 _SHARED = [name for name in _SETTLED if name != "target_etag"]
 _SETTLE_ALIKE = (
-    f"UPDATE transfers SET target_etag = source_etag, {' = ?, '.join(_SHARED)} = ?, job = ?, time = ?"
-    " WHERE run = ? AND id IN (SELECT value FROM json_each(?))"
+    f"UPDATE OR FAIL transfers SET target_etag = source_etag, {' = ?, '.join(_SHARED)} = ?,"
+    " job = ?, time = ? WHERE run = ? AND id IN (SELECT value FROM json_each(?))"
 )
-_shared = attrgetter(*_SHARED)
+_shared = itemgetter(*map(Outcome._fields.index, _SHARED))
 
 
 class Progress:

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 MEMORY_BYTES = 96 << 20
+# Small files that start together share the waking of a thread, which costs more than reading one.
+WAVE_BYTES = 8 << 20
 
 
 class MemoryLimit:
@@ -27,7 +29,8 @@ class MemoryLimit:
         finally:
             if not turn.cancelled():
                 self._free_bytes += size
-            self._admit()
+            if self._free_bytes >= WAVE_BYTES:
+                self._admit()
 
     def _admit(self) -> None:
         while self._waiters:

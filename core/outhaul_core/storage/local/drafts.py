@@ -26,7 +26,7 @@ _numbers = itertools.count()
 
 
 class Draft:
-    """One that is made whole in a single call, by `create` or `create_link`, and left to a `Placer`."""
+    """One that is made whole in a single call, by `create` or `create_link`, and left to a `DraftPlacer`."""
 
     __slots__ = ("descriptor", "device", "expect", "is_whole", "number", "path", "target")
 
@@ -173,7 +173,7 @@ def date(descriptor: int, modified_ns: int | None) -> None:
 
 
 def seal(descriptor: int, modified_ns: int | None) -> None:
-    """Date a draft that no `Placer` will take, and get its bytes onto the disk."""
+    """Date a draft that no `DraftPlacer` will take, and get its bytes onto the disk."""
     date(descriptor, modified_ns)
     syncs.flush(descriptor)
 

@@ -25,7 +25,7 @@ THREADS = 32
 GATHER_S = 0.1  # the longest that a batch waits for drafts which are being made
 
 
-class Placer:
+class DraftPlacer:
     def __init__(self, filling: Threads) -> None:
         """It has threads of its own too, so that a finished draft does not queue behind long copies."""
         self._filling, self._threads = filling, Threads(THREADS, "placer", 1)

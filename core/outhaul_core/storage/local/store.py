@@ -14,7 +14,7 @@ from outhaul_core.storage.digests import Digest
 from outhaul_core.storage.local import drafts, syncs, uploads
 from outhaul_core.storage.local.drafts import Draft
 from outhaul_core.storage.local.errors import as_store_error, sorted_faults
-from outhaul_core.storage.local.placer import THREADS, Placer
+from outhaul_core.storage.local.placer import THREADS, DraftPlacer
 from outhaul_core.storage.local.versions import (
     are_one_file,
     changed,
@@ -57,7 +57,7 @@ class FileSystemStore(Store):
         self.max_requests = max(1, connection_limit() // 2)
         # Apart, so that a look does not queue behind long copies.
         self._looks, self._threads = Threads(THREADS, "look", 1), Threads(THREADS, self.engine, 1)
-        self._placer = Placer(self._threads)
+        self._placer = DraftPlacer(self._threads)
         self._next_scans: dict[str, asyncio.Task[Sequence[str]]] = {}
         self._scanning = asyncio.Lock()
 

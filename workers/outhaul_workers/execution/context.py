@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
 from outhaul_core.errors import Fault, StoreError
@@ -16,6 +16,8 @@ from outhaul_core.storage.stores import Stores
 from outhaul_workers.execution.memory import MemoryLimit
 
 T = TypeVar("T")
+# A copy whose request has left before its step began. None means that it must be sent again.
+SentAhead = Callable[[], Awaitable[Written | None]]
 
 
 class HandedBack(Exception):
@@ -54,10 +56,13 @@ def plain_properties(options: WriteOptions) -> Properties:
 
 
 class StepContext:
-    __slots__ = ("attempts", "engine", "options", "shared", "source", "target", "transfer")
+    __slots__ = ("attempts", "engine", "options", "sent_ahead", "shared", "source", "target", "transfer")
 
-    def __init__(self, shared: AttemptContext, transfer: Transfer) -> None:
+    def __init__(
+        self, shared: AttemptContext, transfer: Transfer, sent_ahead: SentAhead | None = None
+    ) -> None:
         self.shared = shared
+        self.sent_ahead = sent_ahead
         self.transfer = transfer
         self.options = shared.job.options[transfer.options]
         # A large object is the longest way to the end of a run, so it does not queue behind small files.

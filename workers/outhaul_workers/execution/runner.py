@@ -22,8 +22,8 @@ from outhaul_core.storage.s3.config import current_keyring, sharing_keys
 from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.trace import TraceRecord
-from outhaul_workers.execution import steps
-from outhaul_workers.execution.context import AttemptContext, HandedBack, StepContext
+from outhaul_workers.execution import quick, steps
+from outhaul_workers.execution.context import AttemptContext, HandedBack, SentAhead, StepContext
 from outhaul_workers.execution.memory import MemoryLimit
 from outhaul_workers.execution.meter import Meter
 
@@ -203,14 +203,27 @@ class Attempt:
         with warnings_to(partial(self._note_warning, contextvars.copy_context())):
             variables = contextvars.copy_context()
         variables.run(progress.listener.set, self.shared.note_progress)
-        loop = asyncio.get_running_loop()
-        tasks = [loop.create_task(self._run(step), context=variables.copy()) for step in self._steps]
+        loop, tasks = asyncio.get_running_loop(), list[asyncio.Task[None]]()
+
+        def start(step: Step, sent_ahead: SentAhead | None = None) -> asyncio.Task[None]:
+            tasks.append(loop.create_task(self._run(step, sent_ahead), context=variables.copy()))
+            return tasks[-1]
+
+        plain, others = quick.plain_copies(self.shared, self._config.permits)
+        for step in others:
+            start(step)
+        sending = None
+        if plain:
+            copies = quick.QuickCopies(self.shared, plain, self._note, start)
+            tasks.append(sending := loop.create_task(copies.run(), context=variables.copy()))
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(0.02 if self.shared.leaving else REPORT_EVERY_S):
                         await self._changed.wait()
                 self._changed.clear()
+                if sending and sending.done():
+                    sending.result()  # a fault of ours must end the attempt, or its files would wait for ever
                 report, self._report = self._report, self._blank_report()
                 report.answered, report.throttles = self.shared.answered, self.shared.throttles
                 report.waiting_on = self.shared.waiting_on
@@ -221,7 +234,7 @@ class Attempt:
                 if report.final:
                     return
         finally:
-            if running := [task for task in tasks if task.cancel()]:
+            while running := [task for task in tasks if task.cancel()]:
                 await asyncio.wait(running)
             if self._s5cmd:
                 await self._s5cmd.close()
@@ -258,10 +271,10 @@ class Attempt:
     def _has_left(self) -> bool:
         return self.shared.leaving and (self.shared.in_flight == 0 or time.monotonic() > self._leave_by_s)
 
-    async def _run(self, step: Step) -> None:
+    async def _run(self, step: Step, sent_ahead: SentAhead | None) -> None:
         transfer = jobs.transfer_of(step)
         try:
-            context = StepContext(self.shared, transfer)
+            context = StepContext(self.shared, transfer, sent_ahead)
             try:
                 if self._config.allow is not None:
                     self._keep_to_fence(transfer)
@@ -276,6 +289,9 @@ class Attempt:
                 log.exception("step crashed", extra={"run": self.job.terms.run, "source": transfer.source})
             note = str(error) if isinstance(error, OuthaulError) else f"outhaul's own fault: {error!r}"
             result = Outcome(transfer.id, "failed", note=note)
+        self._note(result)
+
+    def _note(self, result: Result) -> None:
         if isinstance(result, Outcome):
             self._report.outcomes.append(result)
             self._failed += result.status == "failed"

@@ -162,13 +162,16 @@ async def _copy_inside(step: StepContext) -> Written:
         info = await step.planned_source()
         if must_spell_out or REDIRECT in info.headers:
             wanted = await properties.wanted_for(step, info)
+
+    async def ask(store: Store) -> Written:
+        sent_ahead, step.sent_ahead = step.sent_ahead, None
+        if sent_ahead and (written := await sent_ahead()):
+            return written
+        return await store.copy(transfer.source, transfer.etag, transfer.target, transfer.expect, wanted)
+
+    hedge = Hedge("copy", transfer.size, partial(_landed, step)) if lands_once(transfer) else None
     try:
-        return await step.ask(
-            lambda store: store.copy(
-                transfer.source, transfer.etag, transfer.target, transfer.expect, wanted
-            ),
-            Hedge("copy", transfer.size, partial(_landed, step)) if lands_once(transfer) else None,
-        )
+        return await step.ask(ask, hedge)
     except MustStream as refusal:
         return await _instead(step, refusal, streams.whole(step))
 

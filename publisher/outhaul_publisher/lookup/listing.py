@@ -26,6 +26,8 @@ MOST_LEVEL_PAGES = 100  # they are held in memory together
 STRETCH_ENTRIES = 1000
 _url = itemgetter(0)
 
+Herald = Callable[[str], None]  # hears the `after` of a stretch, as soon as that is asked for
+
 
 class Stretch(NamedTuple):
     """Some of a listing.
@@ -44,9 +46,11 @@ class Stretch(NamedTuple):
         return self.is_exact and is_in_range and url.startswith(self.stem)
 
 
-def walk(store: PacedStore, prefix: str) -> AsyncGenerator[Stretch]:
+def walk(store: PacedStore, prefix: str, herald: Herald | None = None) -> AsyncGenerator[Stretch]:
     """Stretches come in any order, and no faster than they are taken."""
-    return in_sequence(store, prefix) if store.split(prefix) is Split.NEVER else _in_parallel(store, prefix)
+    if store.split(prefix) is Split.NEVER:
+        return in_sequence(store, prefix)
+    return _in_parallel(store, prefix, herald)
 
 
 async def in_sequence(store: PacedStore, prefix: str, token: object = None) -> AsyncGenerator[Stretch]:
@@ -58,8 +62,8 @@ async def in_sequence(store: PacedStore, prefix: str, token: object = None) -> A
             return
 
 
-async def _in_parallel(store: PacedStore, prefix: str) -> AsyncGenerator[Stretch]:
-    steps = _Steps(store, prefix)
+async def _in_parallel(store: PacedStore, prefix: str, herald: Herald | None) -> AsyncGenerator[Stretch]:
+    steps = _Steps(store, prefix, herald)
     running = steps.running
     try:
         while steps.waiting or running:
@@ -92,8 +96,8 @@ class _Chain(NamedTuple):
 class _Steps:
     """What is left of a walk. Each step gives some stretches, and adds the steps that follow from it."""
 
-    def __init__(self, store: PacedStore, prefix: str) -> None:
-        self._store, self._prefix = store, prefix
+    def __init__(self, store: PacedStore, prefix: str, herald: Herald | None) -> None:
+        self._store, self._prefix, self._herald = store, prefix, herald
         self.waiting: list[Callable[[], Awaitable[list[Stretch]]]] = [self._begin]
         self.running: set[asyncio.Future[list[Stretch]]] = set()
         self.denied: dict[str, frozenset[str]] = {}  # by stem, the keys that are out already
@@ -109,6 +113,8 @@ class _Steps:
         return self._take(page, _Chain(self._prefix))
 
     async def _list_range(self, after: str, end: str | None) -> list[Stretch]:
+        if self._herald:
+            self._herald(after)
         return self._cut(await self._store.list(self._prefix, after), after, end)
 
     def _cut(self, page: Page, after: str, end: str | None) -> list[Stretch]:

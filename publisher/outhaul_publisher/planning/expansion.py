@@ -91,7 +91,10 @@ class Expansion(Placer):
         if urls.is_local(folder):
             stretches = in_sequence(store, folder, Walk(entries_under(folder, enters)))
         else:
-            stretches = walk(store, folder)
+            is_own = landing == urls.as_folder(self.landing) and not self.request.save_as
+            stretches = walk(
+                store, folder, self.target_folder.expect if self.target_folder and is_own else None
+            )
         async with contextlib.aclosing(stretches), task_group(CHAINS) as tasks:
             async for stretch in stretches:
                 await tasks.start(self._plan_stretch, stretch, folder, landing, via, trail)

@@ -22,6 +22,7 @@ class TargetFolder:
         self._source_folder, self._folder = source_folder, folder
         # Asked for beside the source's first page. It is usually empty, and then the only request here.
         self._first_page = asyncio.ensure_future(self._list_first({} if shared is None else shared))
+        self._ahead: dict[str, asyncio.Future[Page]] = {}  # by the source's key that each starts after
         self._whole: Found | None = None
         self._matched = 0
         self._saw_others = False
@@ -37,8 +38,16 @@ class TargetFolder:
         return self.holds_others and self._matched > 0
 
     def close(self) -> None:
-        if not self._first_page.cancel() and not self._first_page.cancelled():
-            self._first_page.exception()  # it may have failed unheard
+        for page in self._first_page, *self._ahead.values():
+            if not page.cancel() and not page.cancelled():
+                page.exception()  # it may have failed unheard
+
+    def expect(self, after: str) -> None:
+        """A stretch from there is on its way, so its targets can be listed meanwhile."""
+        first = self._first_page
+        is_long = first.done() and not (first.cancelled() or first.exception()) and first.result().token
+        if is_long and self._store.split(self._folder) is Split.BY_RANGE:
+            self._ahead[after] = asyncio.ensure_future(self._store.list(self._folder, self._mapped(after)))
 
     async def existing(self, targets: Sequence[str], stretch: Stretch | None) -> Found:
         """Those of `targets` that exist. `stretch` lists their sources, unless a link led to them."""
@@ -76,7 +85,8 @@ class TargetFolder:
             return entries, None if token is None else ""  # this store's keys may come in any order
         if stretch and stretch.is_exact and split is Split.BY_RANGE:
             after, last = (url and self._mapped(url) for url in (stretch.after, stretch.last))
-            entries, token = await store.list(self._folder, after) if after else first_page
+            ahead = self._ahead.pop(stretch.after, None)
+            entries, token = await (ahead or store.list(self._folder, after)) if after else first_page
             is_covered = token is None or (last is not None and entries[-1].url >= last)
             return up_to(entries, last), None if is_covered else entries[-1].url
         return [], ""

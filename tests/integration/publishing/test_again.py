@@ -4,6 +4,7 @@ import re
 import shutil
 import sqlite3
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -237,3 +238,21 @@ def test_a_resumed_pipeline_repeats_its_outputs_and_one_can_still_lose_its_targe
         ("copied", None),
     ]
     assert [row["reason"] for row in command("receipt", plugin.run).rows] == ["already published"] * 2
+
+
+def test_each_page_of_the_target_is_asked_for_once_and_without_waiting_for_the_sources(s3):
+    s3.generate(s3.W, 60)
+    publish(s3.W, s3.R)
+    s3.configure(page_entries=20)
+    s3.clear_counts()
+    s3.fault("delay", seconds=0.1, operation="ListObjectsV2", bucket=s3.work, times=1)
+    s3.fault("stall", operation="ListObjectsV2", bucket=s3.work, after=1)
+
+    with ThreadPoolExecutor(1) as thread:
+        again = thread.submit(publish, s3.W, s3.R)
+        s3.wait_until(lambda: s3.count("ListObjectsV2", bucket=s3.results) > 1)
+        s3.clear_faults()
+        s3.release()
+
+    assert counts(again.result()) == (0, 60, 0)
+    assert s3.count("ListObjectsV2", bucket=s3.results) == s3.count("ListObjectsV2", bucket=s3.work)

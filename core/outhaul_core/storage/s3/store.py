@@ -46,7 +46,7 @@ from outhaul_core.storage.store import (
 )
 
 _MAX_REMEMBERED_PROPERTIES = 256
-NEAR_S, NEAR_REQUESTS = 0.015, 64  # which still allows 4,000 a second
+NEAR_S, NEAR_REQUESTS = 0.015, 96  # which still allows 6,000 a second
 _OF_BYTES = ("GetObject", "PutObject")  # of which MinIO takes every parameter
 _OTHER_BYTES = "the reply does not hold the bytes that were asked for"
 _is_name = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch

@@ -104,7 +104,13 @@ def test_a_throttle_counts_as_none(s3):
 
 
 def test_a_denied_file_fails_alone(s3):
-    s3.fault("error", status=403, **X)
+    rule = s3.fault("error", status=403, **X)
     result = run(s3)
     assert counts(result) == (FILES - 1, 0, 1)
-    assert "AccessDenied" in rows(result)["x"].error
+    assert "AccessDenied" in rows(result)["x"].error and s3.hits(rule) == 1
+
+
+@pytest.mark.parametrize("code", ["ExpiredToken", "RequestTimeTooSkewed", "NotImplemented"])
+def test_what_a_full_call_may_mend_is_sent_again_as_one(s3, code):
+    s3.fault("error", code=code, times=1, **X)
+    assert counts(run(s3, max_attempts=1)) == (FILES, 0, 0) and is_whole(s3)

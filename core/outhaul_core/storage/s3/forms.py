@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import os
 
-from outhaul_core.errors import Fault
 from outhaul_core.storage.s3 import errors, responses
-from outhaul_core.storage.s3.errors import Call, NoReply
+from outhaul_core.storage.s3.errors import Call, ErrorReply, NoReply, Refusal
 from outhaul_core.storage.s3.http import MAX_DOCUMENT_BYTES, HttpRequest, Reply, Then
 from outhaul_core.storage.s3.keys import Keys
 from outhaul_core.storage.s3.native import Start, Unsigned, copy_source, quote_key, signature
@@ -36,17 +35,23 @@ class CopyForm:
         return self._start(HttpRequest(head.encode(), b"", "PUT", MAX_DOCUMENT_BYTES, True), then)
 
     async def outcome(self, sent: SentCopy, source: str, target: str) -> Written | None:
-        """Raises a fault of the server's own. None for any other, which a full call may mend."""
+        """None for a fault that a full call may mend, or get round."""
+
         with contextlib.suppress(NoReply):
             reply = await sent
-            if written := success(reply):
+            if (written := success(reply)) or reply.error is None:
                 return written
-            if reply.error is not None and not 300 <= reply.status < 500:
-                call = self._call._replace(key=target[self._key_starts :], source=source)
-                error = errors.refused(call, responses.read_error(call, reply), self._keys, is_amazon=True)
-                if error.fault in (Fault.TRANSIENT, Fault.THROTTLED):
-                    raise error
+            call = self._call._replace(key=target[self._key_starts :], source=source)
+            told = responses.read_error(call, reply)
+            error = errors.refused(call, told, self._keys, is_amazon=True)
+            if not (_may_be_mended(told) or isinstance(error, Refusal)):
+                raise error
         return None
+
+
+def _may_be_mended(error: ErrorReply) -> bool:
+    """Whether the region, the keys or the clock may be at fault."""
+    return 300 <= error.status <= 400 or error.code in (*errors.EXPIRED, "RequestTimeTooSkewed")
 
 
 def success(reply: Reply) -> Written | None:

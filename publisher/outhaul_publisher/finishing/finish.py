@@ -13,7 +13,7 @@ from outhaul_publisher.finishing.prune import Pruner
 from outhaul_publisher.gate import LeftDrafts, discard_drafts
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.ledger.rows import Role, RunRow, UploadRow
+from outhaul_publisher.ledger.rows import RunRow, UploadRow
 from outhaul_publisher.task_group import for_each
 
 CLOCK_MARGIN_S = 60
@@ -77,11 +77,10 @@ async def abort_uploads(ledger: Ledger, run: RunRow, stores: PacedStores) -> Non
 
 async def _discard_left_drafts(plan: Plan) -> None:
     """A process that is killed leaves a whole batch of them, which the ledger does not name."""
-    lost = "SELECT 1 FROM traces WHERE run = ? AND json_extract(record, '$.features.lost') IS NOT NULL"
-    if not plan.run.is_finished and plan.db.column(lost, [plan.run.id]):
+    if not plan.run.is_finished and plan.has_lost_an_attempt():
         left = LeftDrafts(plan.run.started - CLOCK_MARGIN_S)
-        for rows in plan.batches("target", f"role = {Role.OWNER} AND target LIKE '/%'", TARGETS_AT_ONCE):
-            await in_thread(left.discard, [target for (target,) in rows])
+        for targets in plan.local_targets(TARGETS_AT_ONCE):
+            await in_thread(left.discard, targets)
 
 
 def _make_folders(targets: Iterable[str]) -> StoreError | None:

@@ -338,6 +338,14 @@ class Plan:
         )
         return found
 
+    def has_lost_an_attempt(self) -> bool:
+        query = "SELECT 1 FROM traces WHERE run = ? AND json_extract(record, '$.features.lost') IS NOT NULL"
+        return self.db.exists(query, [self.run.id])
+
+    def local_targets(self, at_once: int) -> Iterator[list[str]]:
+        for rows in self.batches("target", f"role = {Role.OWNER} AND target LIKE '/%'", at_once):
+            yield [target for (target,) in rows]
+
     def has_sources_left(self) -> bool:
         """Whether a move has left a source behind that a resume would try again to delete."""
         return self.db.exists("SELECT 1 FROM transfers WHERE run = ? AND source_left", [self.run.id])

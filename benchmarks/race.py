@@ -76,11 +76,16 @@ def speedup(
 
 
 def median_run(options: Options, once: Callable[[], Run]) -> Run:
-    """Repeat a short run and keep the middle one. One incomplete run spoils them all."""
+    """Repeat a short run."""
     runs = [once()]
     while len(runs) < options.repeats and runs[0].wall_s < SHORT_RUN_S and not runs[-1].problem:
         runs.append(once())
-    run = runs[-1] if runs[-1].problem else sorted(runs, key=lambda run: run.wall_s)[len(runs) // 2]
+    return middle_of(runs)
+
+
+def middle_of(runs: Sequence[Run]) -> Run:
+    """One incomplete run spoils them all."""
+    run = next((run for run in runs if run.problem), sorted(runs, key=lambda run: run.wall_s)[len(runs) // 2])
     print(f"  {run.tool}: {run.wall_s:.2f} s {run.problem}", file=sys.stderr)
     return run
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import tools
 from benchmarks.measure import Run, measure
 from benchmarks.minio import run_minio
-from benchmarks.race import Check, Options, Result, best, entrants, environment, median_run, scratch, speedup
+from benchmarks.race import Check, Options, Result, best, entrants, environment, middle_of, scratch, speedup
 from benchmarks.standin.seeding import shaped_keys
 from benchmarks.tools import Tool, outhaul
 from outhaul.demo.servers import S3Server
@@ -89,8 +89,10 @@ def _race(
                 run.problem = f"{bad:,} missing, wrong or extra; {run.problem or 'exit 0'}"
             return run
 
+        # In turns, since MinIO and the disk's cache drift by more than the tools differ.
         candidates = entrants(options, [outhaul(), *peers])
-        return [median_run(options, lambda tool=tool: once(tool)) for tool in candidates]
+        rounds = [[once(tool) for tool in candidates] for _ in range(2 * options.repeats - 1)]
+        return [middle_of(runs) for runs in zip(*rounds, strict=True)]
 
 
 def _write_files(folder: Path, sizes: Mapping[str, int]) -> dict[str, str]:

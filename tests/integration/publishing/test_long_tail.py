@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from outhaul_core.executor import JOBS_PER_WORKER
-from tests.support.scene import IN_PARTS, MIB, counts, publish, rows
+from tests.support.scene import IN_PARTS, MIB, counts, plant, publish, rows
 
 
 @pytest.fixture
@@ -35,6 +35,16 @@ def test_a_held_copy_holds_no_run_up_and_makes_one_version(s3, landed, replaces)
     assert set(s3.writes(s3.R).values()) == {1}
     row, there = rows(result)["slow"], s3.objects(s3.R)["slow"]
     assert (row.attempts, row.target_etag, row.target_version) == (1, there.etag, there.version)
+
+
+@pytest.mark.parametrize("landed", [False, True], ids=["on its way", "its reply"])
+def test_a_held_upload_holds_no_run_up_and_makes_one_version(s3, tmp_path, landed):
+    files = {f"file{number}": b"%d" % number for number in range(9)}
+    s3.fault("stall", operation="PutObject", times=1, landed=landed)
+    result = publish(f"{plant(tmp_path / 'in', files)}/", s3.R, max_attempts=1)
+    let_losers_land(s3)
+    assert counts(result) == (9, 0, 0) and s3.read(s3.R) == files
+    assert set(s3.writes(s3.R).values()) == {1}
 
 
 def test_a_loser_undoes_no_later_run(s3):

@@ -102,6 +102,17 @@ async def own_success(
     return None
 
 
+async def landed(step: StepContext, refusal: StoreError) -> Written:
+    """For a hedge that was refused. It decides nothing else, so it works on a context of its own."""
+    if refusal.fault is Fault.PRECONDITION:
+        found = await own_success(StepContext(step.shared, step.transfer), refusal)
+        if found and found.status == "copied":
+            return Written(
+                found.target_etag or "", found.target_version, found.source_version, found.checksum
+            )
+    raise refusal
+
+
 async def _meet_newcomer(
     step: StepContext,
     source: ObjectInfo,

@@ -169,7 +169,7 @@ async def _copy_inside(step: StepContext) -> Written:
             return written
         return await store.copy(transfer.source, transfer.etag, transfer.target, transfer.expect, wanted)
 
-    hedge = Hedge("copy", transfer.size, partial(_landed, step)) if lands_once(transfer) else None
+    hedge = Hedge("copy", transfer.size, partial(compare.landed, step)) if lands_once(transfer) else None
     try:
         return await step.ask(ask, hedge)
     except MustStream as refusal:
@@ -182,17 +182,6 @@ def lands_once(transfer: Transfer) -> bool:
         return True
     # A source that was written in parts gives its copy an ETag that may be the target's already.
     return transfer.expect not in (ANYTHING, transfer.etag) and "-" not in transfer.etag
-
-
-async def _landed(step: StepContext, refusal: StoreError) -> Written:
-    """For a hedge that was refused. It decides nothing else, so it works on a context of its own."""
-    if refusal.fault is Fault.PRECONDITION:
-        found = await compare.own_success(StepContext(step.shared, step.transfer), refusal)
-        if found and found.status == "copied":
-            return Written(
-                found.target_etag or "", found.target_version, found.source_version, found.checksum
-            )
-    raise refusal
 
 
 async def _link(step: StepContext) -> Written:

@@ -14,8 +14,17 @@ from outhaul_core.errors import Fault, StoreError
 from outhaul_core.hedging import Hedge
 from outhaul_core.storage.bodies import Body, Sink
 from outhaul_core.storage.s3.store import S3Store
-from outhaul_core.storage.store import Entry, ObjectInfo, Part, Properties, Upload, Written, WrittenPart
-from outhaul_workers.execution import properties
+from outhaul_core.storage.store import (
+    ABSENT,
+    Entry,
+    ObjectInfo,
+    Part,
+    Properties,
+    Upload,
+    Written,
+    WrittenPart,
+)
+from outhaul_workers.execution import compare, properties
 from outhaul_workers.execution.context import StepContext
 from outhaul_workers.execution.memory import MEMORY_BYTES
 
@@ -81,8 +90,10 @@ async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None
 async def _write(step: StepContext, data: bytes | Body, told: ObjectInfo | None) -> Written:
     source = told or await step.planned_source()
     wanted, transfer = await properties.wanted_for(step, source), step.transfer
+    is_hedged = transfer.size <= MOST_HELD_BYTES and transfer.expect == ABSENT
     written = await step.ask(
-        lambda store: cast(S3Store, store).write(transfer.target, data, transfer.expect, wanted)
+        lambda store: cast(S3Store, store).write(transfer.target, data, transfer.expect, wanted),
+        Hedge("copy", transfer.size, partial(compare.landed, step)) if is_hedged else None,
     )
     return written._replace(source_version=source.version) if source.version else written
 

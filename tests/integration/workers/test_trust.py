@@ -112,7 +112,7 @@ def test_a_worker_keeps_to_its_fence_and_refuses_local_paths_other_stores_and_ot
     monkeypatch.setattr("outhaul_publisher.scheduling.faults.REFUSED_FOR_S", 0)
     with pytest.raises(outhaul.UnreachableError, match="planned against other, but this worker uses"):
         site.publish(broker=broker, store_name="other", overwrite=True)
-    monkeypatch.setattr("outhaul_workers.distributed.executor.MESSAGE_VERSION", MESSAGE_VERSION + 1)
+    monkeypatch.setattr("outhaul_workers.distributed.message.MESSAGE_VERSION", MESSAGE_VERSION + 1)
     with pytest.raises(outhaul.UnreachableError, match=f"sends message version {MESSAGE_VERSION + 1}"):
         site.publish(broker=broker, overwrite=True)
     assert site.s3.writes(site.results) == {"open/a": 1}

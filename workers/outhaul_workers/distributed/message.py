@@ -5,8 +5,9 @@ each job twice over.
 """
 
 import base64
-import json
 import secrets
+
+from pydantic_core import to_json
 
 from outhaul_core.jobs import MESSAGE_VERSION
 from outhaul_workers.distributed import broker, leases
@@ -25,6 +26,6 @@ def message(queue: str, head: str, attempt: str, job: str, offered_s: int) -> by
             "body_encoding": "base64",
         },
     }
-    body = json.dumps([[MESSAGE_VERSION, head, attempt, job], {}, {}]).encode()
+    body = to_json([[MESSAGE_VERSION, head, attempt, job], {}, {}])
     # Base64 needs no escapes, so the encoder is spared a pass over it.
-    return b'%b, "body": "%b"}' % (json.dumps(envelope).encode()[:-1], base64.b64encode(body))
+    return b'%b, "body": "%b"}' % (to_json(envelope)[:-1], base64.b64encode(body))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import quote, urlencode
 
@@ -383,14 +384,14 @@ class S3Store:
         if self._has_archives or self.split(prefix) is Split.BY_RANGE:
             call.params["OptionalObjectAttributes"] = ["RestoreStatus"]
         entries, folders, token = await self.send(call, read)
-        if "OptionalObjectAttributes" not in call.params and any(entry.trouble for entry in entries):
+        if "OptionalObjectAttributes" not in call.params and any(map(attrgetter("trouble"), entries)):
             self._has_archives = True
             return await self._page(prefix, at, after, whole_depth)
         if at.prefix != call.key:
             self._lists_only_folders = True
             entries = [entry for entry in entries if entry.url.startswith(prefix)]
             folders = [folder for folder in folders if folder.startswith(prefix)]
-        if not all(entry.etag for entry in entries):
+        if not all(map(attrgetter("etag"), entries)):
             entries = await self._safeguards.with_etags(entries)
         operation = "ListObjects" if isinstance(token, Marker) else at.operation
         return Level(entries, folders, _Cursor(operation, at.prefix, token) if token else None)

@@ -13,6 +13,7 @@ from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.bodies import CHUNK_BYTES
 from outhaul_core.storage.local import stretches, uploads
 from outhaul_core.storage.local.versions import etag_of
+from outhaul_core.storage.s3.config import Address
 from outhaul_core.storage.store import ABSENT, Part
 from outhaul_workers.execution import memory, streams
 from tests.support import fronts
@@ -99,6 +100,16 @@ def test_a_part_whose_crc_was_not_checked_is_sent_again_with_an_md5(place_on, tm
     sent = [each for each in place.server.requests if each.operation == "UploadPart"]
     assert sent[0].has("x-amz-checksum-crc32") and not sent[0].has("content-md5")
     assert sum(each.has("content-md5") for each in sent) >= 2 and place.read(place.R) == large
+
+
+def test_a_part_that_could_be_altered_on_its_way_has_an_md5(place_on, tmp_path, monkeypatch):
+    assert Address("https", "minio.example", 443).is_private
+    assert not Address("http", "minio.example", 80).is_private
+    monkeypatch.setattr(Address, "is_private", False)
+    place = place_on(Minio)
+    publish(f"{plant(tmp_path / 'in', {'large': FILES['large']})}/", place.R, **IN_PARTS)
+    sent = [each for each in place.server.requests if each.operation == "UploadPart"]
+    assert [each.has("content-md5") for each in sent] == [True, True]
 
 
 @ENGINES

@@ -13,6 +13,8 @@ AT_ONCE = 16  # they share one place in the pacer
 
 
 class Api(Protocol):
+    server: str | None
+
     def call(self, operation: str, url: str, **params: Any) -> Call: ...
 
     async def send(self, call: Call, read: Callable[[Reply], T]) -> T: ...

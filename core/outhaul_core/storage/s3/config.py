@@ -55,6 +55,11 @@ class Address(NamedTuple):
         return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
 
     @property
+    def is_private(self) -> bool:
+        """Whether nobody on the network can alter what is sent there."""
+        return self.scheme == "https" or self.host in ("localhost", "127.0.0.1", "::1")
+
+    @property
     def url(self) -> str:
         return f"{self.scheme}://{self.authority}{self.path}"
 

@@ -4,9 +4,9 @@ import base64
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import quote, urlencode
@@ -15,9 +15,9 @@ from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, passing_over
 from outhaul_core.hedging import RequestKind
 from outhaul_core.storage import digests
-from outhaul_core.storage.bodies import Body, Chunk, Sink
+from outhaul_core.storage.bodies import Body, Sink
 from outhaul_core.storage.lacks import Lack
-from outhaul_core.storage.s3 import deletes, errors, responses, uploads
+from outhaul_core.storage.s3 import deletes, errors, reads, responses, uploads
 from outhaul_core.storage.s3.abilities import Abilities
 from outhaul_core.storage.s3.config import Credentials, S3Config, is_region
 from outhaul_core.storage.s3.errors import ON_BUCKET, STUCK, BadReply, Call, NoReply, Refusal
@@ -49,7 +49,6 @@ from outhaul_core.storage.store import (
 _MAX_REMEMBERED_PROPERTIES = 256
 NEAR_S, NEAR_REQUESTS = 0.015, 96  # which still allows 6,000 a second
 _OF_BYTES = ("GetObject", "PutObject")  # of which MinIO takes every parameter
-_OTHER_BYTES = "the reply does not hold the bytes that were asked for"
 _is_name = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
 Result = TypeVar("Result")
@@ -91,7 +90,9 @@ class S3Store:
             self._abilities.lacking |= dict.fromkeys(("PutObject", "UploadPart"), frozenset({"ContentMD5"}))
         self._safeguards = Safeguards(self, self._abilities)
         self._has_refused = self._has_archives = self._lists_only_folders = False
-        self._checksums_parts = self._takes_crcs = True
+        self._checksums_parts = True
+        # A CRC shows damage, but not tampering.
+        self._takes_crcs = not (endpoint := self._config.endpoint) or endpoint.is_private
         self._copied_into: set[str] = set()  # buckets
         self._is_under_kms: dict[str, bool] = {}  # by bucket: whether any part copied there was
 
@@ -162,17 +163,17 @@ class S3Store:
             raise
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
-        return (await self._get(Entry(url, -1, etag, ""), offset, size, None)).body
+        return (await reads.get(self, Entry(url, -1, etag, ""), offset, size, None)).body
 
     async def fetch(self, entry: Entry, is_brief: bool = False) -> tuple[bytes, ObjectInfo | None]:
         """A whole object, and what a HEAD would tell if the reply does. In brief: its date and version."""
-        reply = await self._get(entry, 0, entry.size, None)
-        return reply.body, _dated(entry, reply) if is_brief else self._info(entry, reply)
+        reply = await reads.get(self, entry, 0, entry.size, None)
+        return reply.body, reads.dated(entry, reply) if is_brief else reads.info(entry, reply, self._is_aws)
 
     async def pour(self, entry: Entry, offset: int, size: int, sink: Sink) -> ObjectInfo | None:
         """Like `fetch`, for bytes that are too many to hold. `sink` gets none of any other version."""
-        reply = await self._get(entry, offset, size, sink)
-        return self._info(entry, reply) if size == entry.size else None
+        reply = await reads.get(self, entry, offset, size, sink)
+        return reads.info(entry, reply, self._is_aws) if size == entry.size else None
 
     async def write(self, url: str, data: bytes | Body, expect: str, properties: Properties) -> Written:
         call = self._with_properties(self.call("PutObject", url, **_condition(expect)), properties)
@@ -235,7 +236,7 @@ class S3Store:
             UploadId=upload.id,
             PartNumber=part.number,
             CopySourceIfMatch=f'"{etag}"',
-            CopySourceRange=_range(part.offset, part.size) if part.size else None,
+            CopySourceRange=reads.byte_range(part.offset, part.size) if part.size else None,
         )
         try:
             return await self.send(call._replace(source=source), read)
@@ -288,37 +289,6 @@ class S3Store:
     async def close(self) -> None:
         self._credentials.close()
         await self._transport.close()
-
-    async def _get(self, entry: Entry, offset: int, size: int, sink: Sink | None) -> Reply:
-        url, etag = entry.url, entry.etag
-
-        def check(reply: Reply) -> Reply:
-            if responses.etag_of(url, reply) != etag:
-                raise NoReply("PreconditionFailed", "the object is another version", Fault.PRECONDITION)
-            span = reply.header(b"content-range") or "bytes 0-"
-            if size and not (span.startswith(f"bytes {offset}-") and (sink or len(reply.body) == size)):
-                raise BadReply(_OTHER_BYTES)
-            return reply
-
-        def take(reply: Reply, chunks: Iterable[Chunk]) -> None:
-            check(reply)
-            if sink:
-                sink(_exactly(size, chunks))
-
-        # No range can name zero bytes, but the version must be checked all the same.
-        operation, params = "GetObject" if size else "HeadObject", {"IfMatch": f'"{etag}"', **self._always}
-        # A range is more work for a store, but keeps some from unpacking a compressed object.
-        if size and (size != entry.size or self.server not in (AMAZON, MINIO)):
-            params["Range"] = _range(offset, size)
-        bucket, key = urls.split(url)
-        call = Call(operation, bucket, key, params, reply_bytes=size, take=take if sink else None)
-        return await self.send(call, check)
-
-    def _info(self, entry: Entry, reply: Reply) -> ObjectInfo | None:
-        try:
-            return responses.object_info(entry.url, reply, self._is_aws)
-        except BadReply:  # a reply in chunks states no length
-            return None
 
     async def _write_with_crc(self, call: Call, data: bytes | Body) -> str | None:
         """A part's ETag, if the store shows that it has checked a CRC, which costs a fifth of an MD5.
@@ -531,30 +501,3 @@ def _condition(expect: str) -> dict[str, str]:
     if expect == ABSENT:
         return {"IfNoneMatch": "*"}
     return {} if expect == ANYTHING else {"IfMatch": f'"{expect}"'}
-
-
-def _range(offset: int, size: int) -> str:
-    return f"bytes={offset}-{offset + size - 1}"
-
-
-def _dated(entry: Entry, reply: Reply) -> ObjectInfo | None:
-    if not (modified := _date_of(reply.header(b"last-modified"))):
-        return None
-    version = reply.header(b"x-amz-version-id") or "null"
-    dated = Entry(entry.url, entry.size, entry.etag, modified)
-    return ObjectInfo(dated, version=None if version == "null" else version)
-
-
-@lru_cache(maxsize=1024)  # files that were made together share their second
-def _date_of(header: str | None) -> str | None:
-    date = responses.parse_date(header)
-    return date.isoformat() if date else None
-
-
-def _exactly(size: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    for chunk in chunks:
-        if (size := size - len(chunk)) < 0:
-            break
-        yield chunk
-    if size:
-        raise BadReply(_OTHER_BYTES)

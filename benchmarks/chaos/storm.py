@@ -83,12 +83,13 @@ class Storm:
             self._blows.total() == planned, f"only {self._blows.total()} of {planned} blows landed"
         )
         places = self._work, self._kept, self._results
+        self._s3.wait_until(lambda: not self._s3.stats().in_flight)  # losers are still to land
         audit(verdict, self._s3, self._redis, self._folder, self._mode, *places)
         return verdict
 
     def _fill(self) -> None:
         scale = self._scale
-        self._s3.configure(slots=scale.slots, copy_bytes_per_s=1e9)
+        self._s3.configure(slots=scale.slots, copy_bytes_per_s=1e9, tail_share=1 / 500, tail_s=2)
         self._s3.generate(self._work, scale.files)
         # Spread through the listing, and of sizes that no part divides.
         names = (f"{self._random.randrange(256):02x}/huge-{n}.bam" for n in range(scale.huge_objects))
@@ -98,7 +99,8 @@ class Storm:
     def _make_requests_fail(self) -> dict[str, int]:
         kinds = {
             "500": ("error", {"status": 500}),
-            "503": ("error", {"status": 503}),
+            # Not from the start, since a worker that is throttled sends no hedges and fills in no forms.
+            "503": ("error", {"status": 503, "after": self._scale.files // 2}),
             "reset": ("reset", {}),
             "reply lost after the effect": ("lost_reply", {}),
             "error inside a 200": ("error_in_200", {"operation": COPIES}),

@@ -1,5 +1,6 @@
 """Large jobs of small copies, which are sent from a form. They must fare as any other copy does."""
 
+import gc
 from urllib.parse import quote
 
 import pytest
@@ -9,7 +10,7 @@ from botocore.credentials import Credentials
 
 from outhaul_core.executor import JOBS_PER_WORKER
 from outhaul_core.storage.s3.forms import CopyForm
-from outhaul_workers.execution.quick import FEWEST_FILES
+from outhaul_workers.execution.quick import FEWEST_FILES, QuickCopies
 from tests.support.scene import counts, publish, rows
 
 # The jobs of the first wave find no form, since no copy has succeeded yet.
@@ -87,6 +88,16 @@ def test_a_fault_is_met_as_in_any_other_copy(s3, kind, landed):
     s3.release()
     s3.wait_until(lambda: not s3.stats().in_flight)
     assert is_whole(s3)
+
+
+def test_a_job_that_has_ended_is_freed_without_the_collector(s3):
+    gc.collect()
+    gc.disable()
+    try:
+        run(s3)
+        assert not [each for each in gc.get_objects() if type(each) is QuickCopies]
+    finally:
+        gc.enable()
 
 
 def test_a_server_error_counts_as_an_attempt(s3):

@@ -236,6 +236,7 @@ class Attempt:
         finally:
             while running := [task for task in tasks if task.cancel()]:
                 await asyncio.wait(running)
+            tasks.clear()  # a cancelled one leads back here, and the cycle would keep the whole job
             if self._s5cmd:
                 await self._s5cmd.close()
             await self._abort_unreported([*self._undelivered, *self._report.opened])

@@ -68,7 +68,7 @@ def _speed_lines(results: Mapping[str, Result]) -> Iterator[str]:
     for name, result in results.items():
         ours, theirs = best(result.runs, "outhaul"), best(result.runs)
         if ours and theirs:
-            peer, ratio = theirs.tool.partition(",")[0], f"{theirs.wall_s / ours.wall_s:.1f}"
+            peer, ratio = theirs.tool.partition(",")[0], f"{theirs.wall_s / ours.wall_s:.2f}"
             yield _line(name, result.workload, _number(ours.wall_s), peer, _number(theirs.wall_s), ratio)
 
 
@@ -99,7 +99,7 @@ def _chart(speed_lines: list[str]) -> str:
         shapes += [
             f'<text x="{left - 10}" y="{y + 15}" text-anchor="end">{escape(workload)}</text>',
             f'<rect x="{left}" y="{y}" width="{ratio * unit:.1f}" height="20" fill="#2f6fb3"/>',
-            f'<text x="{end + 8:.1f}" y="{y + 15}">{ratio:.1f}× {escape(peer)}</text>',
+            f'<text x="{end + 8:.1f}" y="{y + 15}">{ratio:.2f}× {escape(peer)}</text>',
         ]
     return "\n".join(
         [

@@ -41,12 +41,12 @@ def test_writing_one_row_keeps_the_others_and_the_prose(tmp_path):
     lines = page.read_text().splitlines()
     assert lines[0] == "Prose."
     assert [line for line in lines if "<files>" in line] == [
-        "| small | small <files> | 2 | s5cmd | 9 | 4.5 |",
-        "| huge | huge <files> | 2 | s5cmd | 4 | 2.0 |",
+        "| small | small <files> | 2 | s5cmd | 9 | 4.50 |",
+        "| huge | huge <files> | 2 | s5cmd | 4 | 2.00 |",
         "| small | small <files> | peak MB | 50 |",
         "| huge | huge <files> | peak MB | 50 |",
     ]
-    assert "4.5× s5cmd" in page.with_suffix(".svg").read_text()
+    assert "4.50× s5cmd" in page.with_suffix(".svg").read_text()
 
 
 def test_an_incomplete_run_takes_its_rows_speed_off_the_page(tmp_path):

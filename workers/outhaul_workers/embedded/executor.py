@@ -33,7 +33,7 @@ class EmbeddedExecutor:
         self._listener = listener
         self._here = InProcess(Runner(self.config, {}, self.stores), listener)
         self._subprocesses: list[Subprocess] = []
-        self._began_s = time.monotonic()
+        self._began_s, self._spare = time.monotonic(), current_spare()
         self._announce()
         self._growing = asyncio.create_task(self._grow())
 
@@ -71,7 +71,8 @@ class EmbeddedExecutor:
         await asyncio.sleep(min(FIRST_REVIEW_S + (began_s - self._began_s) / 10, LONGEST_REVIEW_S))
         if time.process_time() - cpu_s < BUSY_SHARE * (time.monotonic() - began_s):
             return False
-        least = spare.worthwhile_backlog if (spare := current_spare()) else self._worthwhile_backlog
+        spare = self._spare
+        least = spare.worthwhile_backlog if spare and not spare.is_taken else self._worthwhile_backlog
         return self.backlog() > least * processes
 
     @cached_property

@@ -18,7 +18,7 @@ from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, warn
 from outhaul_publisher.ledger.rows import Role, Status
 
-FORMAT = 4
+FORMAT = 5
 APPLICATION_ID = 0x4F484C47  # "OHLG"
 FILE_NAME = "ledger.sqlite"
 MOUNTS = Path("/proc/self/mounts")

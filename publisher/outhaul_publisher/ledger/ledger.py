@@ -19,7 +19,7 @@ from outhaul_publisher.ledger.rows import Counts, JobTotals, PlannedRow, RunRow,
 
 # Everything but `runs` itself, and `repeats`, which mean nothing in another ledger.
 # Each has the run's number as its first column.
-TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed")
+TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed", "own_files")
 
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
 _RECEIPT = """

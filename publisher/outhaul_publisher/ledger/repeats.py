@@ -11,7 +11,10 @@ LONGEST_RANGE = 128  # so the range that holds a row starts near it, where an in
 _LAST_ID = 2**62
 
 # The columns of `transfers`, for the range `rep` and the row `t` that it repeats.
-_KEPT = "source target role size source_etag source_modified link target_etag target_version checksum proven"
+_KEPT = (
+    "source target role size source_etag source_modified link target_etag target_version checksum proven"
+    " sha256 md5"
+)
 COLUMNS = {name: f"t.{name}" for name in _KEPT.split()} | {
     "run": "rep.run",
     "id": "t.id - rep.of_id + rep.id",
@@ -21,7 +24,7 @@ COLUMNS = {name: f"t.{name}" for name in _KEPT.split()} | {
     "status": "'skipped'",
     "note": f"iif(t.proven, '{ALREADY_PUBLISHED}', t.note)",
     "expect": "''",
-    **dict.fromkeys(("source_version", "engine", "job"), "NULL"),
+    **dict.fromkeys(("source_version", "engine", "job", "was_there"), "NULL"),
     **dict.fromkeys(("examine", "in_parts", "attempts", "throttles", "source_left", "refused"), "0"),
 }
 

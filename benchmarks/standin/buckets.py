@@ -59,6 +59,7 @@ class Stored:
     traits: Traits = PLAIN
     checksum: Checksum | None = None
     version: str = ""
+    part_sizes: tuple[int, ...] = ()  # if it was written in parts
 
     @property
     def content(self) -> Content:

@@ -120,9 +120,9 @@ def complete_upload(account: Account, bucket: Bucket, request: Request) -> Reply
         checksum = Checksum(algorithm, content.checksum(algorithm, extents))
     etag = content.multipart_etag([part.etag for part in parts])
     # S3 dates a multipart object from the start of its upload.
-    headers = rules.land(
-        request, bucket, Stored(size, etag, extents, upload.initiated, upload.traits, checksum)
-    )
+    stored = Stored(size, etag, extents, upload.initiated, upload.traits, checksum)
+    stored.part_sizes = tuple(part.size for part in parts)
+    headers = rules.land(request, bucket, stored)
     del bucket.uploads[request.query["uploadId"]]
     inner = elements(Bucket=bucket.name, Key=request.key, ETag=f'"{etag}"')
     return document(

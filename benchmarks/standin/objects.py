@@ -34,7 +34,11 @@ def head_object(account: Account, bucket: Bucket, request: Request) -> Reply:
         raise S3Error("InvalidObjectState", "The operation is not valid for the object's storage class")
     status, headers = 200, _describe(stored)
     start, length = 0, stored.size
-    if span := _byte_range(asked.get("range", ""), stored.size):
+    span = _byte_range(asked.get("range", ""), stored.size)
+    if "partNumber" in request.query:
+        span = _part_range(request, stored)
+        headers += f"x-amz-mp-parts-count: {len(stored.part_sizes)}\r\n" if stored.part_sizes else ""
+    if span:
         status, (start, length) = 206, span
         headers += f"Content-Range: bytes {start}-{start + length - 1}/{stored.size}\r\n"
     elif stored.checksum and asked.get("x-amz-checksum-mode") == "ENABLED":
@@ -82,6 +86,16 @@ def _byte_range(header: str, size: int) -> tuple[int, int] | None:
     if start >= end:
         raise S3Error("InvalidRange", "The requested range is not satisfiable")
     return start, end - start
+
+
+def _part_range(request: Request, stored: Stored) -> tuple[int, int] | None:
+    """An object that was written whole is its own first part."""
+    number, sizes = request.number("partNumber", 0), stored.part_sizes or (stored.size,)
+    if "range" in request.headers:
+        raise S3Error("InvalidRequest", "Cannot specify both Range header and partNumber query parameter")
+    if not 1 <= number <= len(sizes):
+        raise S3Error("InvalidPartNumber", "The requested partnumber is not satisfiable", 416)
+    return (sum(sizes[: number - 1]), sizes[number - 1]) if stored.size else None
 
 
 def put_object(account: Account, bucket: Bucket, request: Request) -> Reply:
@@ -217,4 +231,5 @@ def delete_objects(bucket: Bucket, request: Request, check_key: Callable[[str], 
 def replaced(stored: Stored, name: str, now: str) -> Stored:
     """Another object of the same size and traits, as a task that ran again would leave."""
     extents = ((content.new_origin(name, stored.size), 0, stored.size),)
-    return replace(stored, etag=content.identity(extents), extents=extents, modified=now, checksum=None)
+    etag = content.identity(extents)
+    return replace(stored, etag=etag, extents=extents, modified=now, checksum=None, part_sizes=())

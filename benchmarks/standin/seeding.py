@@ -54,7 +54,10 @@ def described(
         metadata={name.lower(): value for name, value in carried.metadata.items()},
     )
     etag = rules.etag_under(carried, content.identity(extents))
-    if parts or size > MAX_REQUEST_BYTES:
-        etag = content.multipart_etag([etag] * (parts or -(-size // MAX_REQUEST_BYTES)))
+    if size > MAX_REQUEST_BYTES:
+        parts = parts or -(-size // MAX_REQUEST_BYTES)
+    if parts:
+        etag = content.multipart_etag([etag] * parts)
+    sizes = tuple((size + number) // parts for number in reversed(range(parts)))
     stored_checksum = Checksum(checksum, content.checksum(checksum, extents)) if checksum else None
-    return Stored(size, etag, extents, modified, carried, stored_checksum)
+    return Stored(size, etag, extents, modified, carried, stored_checksum, part_sizes=sizes)

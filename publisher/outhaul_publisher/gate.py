@@ -5,7 +5,8 @@
 | a target's bytes    | no file of the run, nor the ledger, is there; the write is conditional on its ETag   |
 | a move's source     | it is what was copied, and its target is another file that holds those bytes now     |
 | a stale file        | no file of the run is there, and it is not, or for a move cannot be, an only copy    |
-| an earlier receipt  | no file of the run is there                                                          |
+| an earlier record   | no file of the run is there. Records are receipts, sums files and markers            |
+| an earlier marker   | it is removed whatever it holds, since it would vouch for files that are to change   |
 | a folder            | it is empty, or Nextflow would have replaced it                                      |
 | a draft             | the ledger names it, or it was begun for a target of the run since the run began     |
 
@@ -28,7 +29,7 @@ from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.syncs import sync_names
 from outhaul_core.storage.local.versions import are_one_file
 from outhaul_core.storage.paced import PacedStore, PacedStores
-from outhaul_core.storage.store import ANYTHING, Entry, Store, Upload
+from outhaul_core.storage.store import ANYTHING, Entry, ObjectInfo, Store, Upload
 from outhaul_core.threads import in_thread
 from outhaul_publisher.ledger.claims import Claims, is_ledger
 from outhaul_publisher.ledger.moves import EarlierMoves
@@ -40,6 +41,7 @@ from outhaul_publisher.overwrite import is_as_read, is_as_written
 COMPARED_BYTES = 4 << 20
 DELETED_AT_ONCE = 1000
 FOLDERS_REMEMBERED = 1024
+_RECORDS = {"receipt": "receipt", "sums": "sums file", "marker": "marker"}  # by setting
 _UNCONFIRMED = (
     "the role may not look at some targets, so their sources are deleted on the store's word that it wrote "
     "them; with s3:ListBucket or s3:GetObject there, each is confirmed first"
@@ -54,8 +56,9 @@ class Gate:
     def __init__(self, plan: Plan, stores: PacedStores) -> None:
         self._plan, self._stores, self.claims = plan, stores, Claims(plan)
         self.earlier_moves = EarlierMoves(plan)
-        receipt, (store, source_store) = plan.run.settings.get("receipt"), plan.run.settings["stores"]
-        self._receipt = self.claims.names([receipt])[receipt] if receipt else None
+        records = {url: setting for setting in _RECORDS if (url := plan.run.settings.get(setting))}
+        self._records = {name: records[url] for url, name in self.claims.names(records).items()}
+        store, source_store = plan.run.settings["stores"]
         self._is_one_endpoint = source_store in (None, store)
 
     def are_in_the_clear(self, sources: set[str], targets: Mapping[str, str]) -> bool:
@@ -63,7 +66,7 @@ class Gate:
         places, folder = set(targets.values()), self._plan.state_folder
         return not (
             len(places) < len(targets)
-            or sources & {*places, self._receipt}
+            or sources & {*places, *self._records}
             or any(is_ledger(place, folder) for place in places)
             or self.claims.read(places)
             or self.claims.written(sources | {place for place in places if place[0] == "/"})
@@ -73,9 +76,10 @@ class Gate:
         """Why a file, whose two ends have these names, must not be written."""
         if is_ledger(target, self._plan.state_folder):
             return RequestError(f"{row.target} is this run's ledger", "exclude it, or use --state-dir")
-        if source == self._receipt:
+        if setting := self._records.get(source):
             return RequestError(
-                f"the receipt would replace the source {row.source}", "exclude it, or name another --receipt"
+                f"the {_RECORDS[setting]} would replace the source {row.source}",
+                f"exclude it, or name another --{setting}",
             )
         read = self.claims.read([target] if source != target else [])
         if read and self.replaces(row, read[target]):
@@ -94,8 +98,8 @@ class Gate:
         is_one_store = self._is_one_endpoint or urls.scheme(writer.target) != "s3"
         return is_one_store or etag in (writer.expect, writer.target_etag)
 
-    def check_own_file(self, url: str, exists: bool) -> None:
-        """Raises if a record of the run's, written at `url`, would replace one of the run's files."""
+    def check_own_file(self, url: str, exists: bool, option: str = "--receipt") -> None:
+        """Raises if the record that `option` puts at `url` would replace one of the run's files."""
         self.claims.survey(with_sources=exists)
         name = self.claims.names([url])[url]
         if (
@@ -104,7 +108,7 @@ class Gate:
             or is_ledger(name, self._plan.state_folder)
         ):
             raise RequestError(
-                f"it would replace {url}, one of the run's files", "resume with another --receipt"
+                f"it would replace {url}, one of the run's files", f"resume with another {option}"
             )
 
     async def doubt_about(self, copy: Copied, targets: Found) -> str | None:
@@ -263,6 +267,20 @@ class LeftDrafts:
                     for name in found.get(drafts.name_prefix(target), ()):
                         if drafts.is_draft_of(target, name, self._since_s):
                             drafts.discard(folder + name)
+
+
+async def remove_marker(store: PacedStore, url: str) -> None:
+    """Whatever is there. Only S3 deletes unseen: elsewhere, one that changes meanwhile is looked at again."""
+    is_s3 = urls.scheme(url) == "s3"
+    while info := ObjectInfo(Entry(url, 0, ANYTHING, "")) if is_s3 else await store.stat(url):
+        error = (await _delete_batch(store, [info.entry])).get(url)
+        if error is None:
+            if urls.is_local(url):  # or a power cut could bring it back, beside files that have changed
+                with sorted_faults(f"remove {url}"):
+                    await in_thread(sync_names, [url])
+            return
+        if is_s3 or error.fault is not Fault.PRECONDITION:
+            raise error
 
 
 def remove_link(path: str) -> None:

@@ -41,6 +41,17 @@ class S3Contract(StoreContract):
         store.pour(entry, 3, len(data) - 5, lambda chunks: [*map(poured.extend, chunks)])
         assert poured == data[3:-2] and store.get(root + "b") == data
 
+    def test_the_size_of_the_first_part_is_told(self, store, root):
+        upload, data = store.open_upload(root + "a", Properties()), bytes(5 << 20)
+        parts = [store.write_part(upload, Part(1, 0, len(data)), data)]
+        parts.append(store.write_part(upload, Part(2, len(data), 1), b"1"))
+        written = store.complete_upload(upload, parts, len(data) + 1, ANYTHING, Properties())
+        is_told = not isinstance(self, FilesContract)
+        assert store.first_part_size(root + "a", written.etag) == (len(data) if is_told else None)
+        if is_told:
+            with fails(Fault.PRECONDITION):
+                store.first_part_size(root + "a", "0" * 32 + "-2")
+
     def test_a_fetch_tells_all_that_a_copy_carries_over(self, store, root):
         entry = store.put(root + "a", b"data", RICH)
         data, info = store.fetch(entry)

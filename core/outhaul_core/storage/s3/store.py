@@ -151,6 +151,21 @@ class S3Store:
             call, lambda reply: responses.object_info(url, reply, self._is_aws), may_be_absent=True
         )
 
+    async def first_part_size(self, url: str, etag: str) -> int | None:
+        """Of an object that was written in parts. None if the store does not tell."""
+
+        def read(reply: Reply) -> int | None:
+            size = reply.header(b"content-length") or ""
+            return int(size) if reply.status == 206 and size.isdecimal() else None
+
+        try:
+            # Not by `send`, which would take a refusal of the part for one of the condition.
+            return await self.exchange(self.call("HeadObject", url, PartNumber=1, IfMatch=f'"{etag}"'), read)
+        except StoreError as error:
+            if error.fault is Fault.PERMANENT:
+                return None
+            raise
+
     async def tags(self, url: str) -> Mapping[str, str]:
         if self._is_directory:
             return {}  # objects there can have none

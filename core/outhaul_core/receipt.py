@@ -1,7 +1,9 @@
 """What became of a run, and of each of its files."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+ALREADY_PUBLISHED = "already published"  # the `reason` of a file that was found in place
 
 
 class ReceiptRow(NamedTuple):
@@ -24,6 +26,9 @@ class ReceiptRow(NamedTuple):
     reason: str | None  # why no copy was needed
     task: str | None
     labels: tuple[str, ...]
+    replaced: bool | None = None  # whether the copy takes another file's place, where that is known
+    sha256: str | None = None  # of the whole target, in hex, where a sums file has needed it
+    md5: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,3 +49,13 @@ class Summary:
     started: str
     labels: tuple[str, ...]
     error: str | None
+    new: int = 0  # of the copied. Those whose targets were written unseen are in neither count.
+    replaced: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+
+
+def changes_in(run: Summary) -> str:
+    """To follow a run's counts, as in `; 3 new, 1 replaced`."""
+    return f"; {run.new:,} new, {run.replaced:,} replaced" if run.new or run.replaced else ""

@@ -1,6 +1,6 @@
 """pydantic's findings as one line that a person can act on."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from outhaul_core.errors import RequestError
@@ -40,6 +40,20 @@ def unknown_key(key: str, known: Iterable[str], where: str, noun: str = "key") -
     else:
         hint = f"use one of {', '.join(choices)}" if 0 < len(choices) <= 25 else "remove it"
     return RequestError(located(where, f"unknown {noun} {shown(key)}"), hint)
+
+
+def field_names(typed: str | None) -> list[str]:
+    return (typed or "").replace(",", " ").split()
+
+
+def chosen_fields(typed: str | None, known: Collection[str], of: str) -> list[str]:
+    """What `--fields` names, of a trace or a receipt."""
+    for name in (names := field_names(typed)):
+        if name not in known:
+            near = nearest(name, known)
+            hint = f"did you mean {near}?" if near else f"choose from {', '.join(known)}"
+            raise RequestError(f"there is no {of} field {name!r}", hint)
+    return names
 
 
 def bare_spelling(key: str) -> str:

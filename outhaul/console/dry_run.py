@@ -4,20 +4,20 @@ import json
 from collections.abc import Iterator
 
 from outhaul.console import terminal
-from outhaul.console.run import as_json
 from outhaul.console.terminal import printable, say
 from outhaul.run.dry_run import DryRun
 from outhaul.settings.fields import Settings
 from outhaul_core.failures import Folders
-from outhaul_core.receipt import ReceiptRow
+from outhaul_core.receipt import ReceiptRow, changes_in
 from outhaul_core.units import format_bytes, format_count, format_duration
 
 FOLDERS_NAMED = 20
+_CHANGES = {False: "new", True: "replaces a file", None: "may replace a file"}
 
 
 def show_dry_run(dry_run: DryRun, settings: Settings) -> int:
     if settings.as_json:
-        terminal.print_lines([json.dumps(as_json(dry_run))])
+        terminal.print_lines([json.dumps(dry_run.to_dict())])
     elif not settings.quiet:
         terminal.print_lines(map(printable, _planned(dry_run)))
     for line in _by_folder(dry_run):
@@ -25,7 +25,7 @@ def show_dry_run(dry_run: DryRun, settings: Settings) -> int:
     say(
         f"would copy {dry_run.copied:,} ({format_bytes(dry_run.bytes)}), skip {dry_run.skipped:,}, "
         f"refuse {dry_run.refused:,}, fail {dry_run.failed - dry_run.refused:,} "
-        f"and prune {dry_run.pruned:,}, in {format_count(dry_run.jobs, 'job')}; "
+        f"and prune {dry_run.pruned:,}, in {format_count(dry_run.jobs, 'job')}{changes_in(dry_run)}; "
         f"{dry_run.requests:,} requests cost about ${dry_run.price_usd:,.4f} on S3, "
         "without any transfer between regions or out of S3",
         "dry run:",
@@ -65,4 +65,6 @@ def _action(row: ReceiptRow) -> tuple[str, str | None]:
     why = row.error or row.reason
     if why and why.startswith("refused: "):
         return "refuse", why.removeprefix("refused: ")
-    return {"pending": "copy", "failed": "fail"}.get(row.status, "skip"), why
+    if row.status == "pending":
+        return "copy", _CHANGES[row.replaced]
+    return "fail" if row.status == "failed" else "skip", why

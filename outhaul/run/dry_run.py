@@ -55,7 +55,7 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
 
     async def plan_all(stores: PacedStores) -> PacedStores:
         await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
-        planner = Planner(Collisions(plan, stores, rules_of(settings, stores).parts, tries_archives=False))
+        planner = Planner(Collisions(plan, stores, rules_of(settings, stores).parts, is_dry=True))
         await planner.plan_all()
         planner.warn_of_unmatched()
         if shortfalls:
@@ -76,12 +76,15 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
             counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * large, workers
         )
         estimate = estimate_time(earlier, plan, work)
+        new, replaced = ledger.count_changes(plan.run, with_pending=True)
         summary = replace(
             ledger.summary(plan.run),
             state="dry-run",
             copied=counts.copied + counts.pending,
             bytes=counts.bytes + counts.pending_bytes,
             pending=0,
+            new=new,
+            replaced=replaced,
             jobs=jobs,
             error=under_strict(shortfalls) if shortfalls else None,
         )

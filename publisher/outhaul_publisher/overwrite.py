@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.looks import ONLY_TAGS
+from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_core.request import LINK_MODES, FileOptions
 from outhaul_core.storage.local.versions import date_of
 from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
-from outhaul_publisher.ledger.rows import ALREADY_PUBLISHED, Proof, Status
+from outhaul_publisher.ledger.rows import Proof, Status
 
 # An object's date may be this much later than the ledger's record of it: the two clocks differ.
 CLOCK_MARGIN_S = 5

@@ -7,7 +7,9 @@ from outhaul_core.receipt import Summary
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 
 START_MS = 1_800_000_000_000
-Row = namedtuple("Row", "source target status size attempts engine job error reason", defaults=[None])
+Row = namedtuple(
+    "Row", "source target status size attempts engine job error reason replaced", defaults=[None] * 2
+)
 _PROCESSES = {"FASTQC": (0, 4, 1), "TRIM": (0, 9, 2), "STAR_ALIGN": (12, 35, 31), "DEEPVARIANT": (52, 22, 14)}
 
 

@@ -10,6 +10,7 @@ from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 
 _STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending"])
+_OF_PRUNED = "target", "size", "target_etag"
 
 
 @click.command(cls=Command, settings=["state_dir"])
@@ -20,20 +21,28 @@ _STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending"])
 @click.option(
     "--status", type=_STATUSES, metavar="STATUS", help="Only copied, moved, skipped, failed or pending."
 )
+@click.option("--fields", metavar="A,B", help="The receipt's fields to print.")
 @click.option("--pruned", is_flag=True, help="List what --prune removed instead, as JSON Lines.")
-def receipt(run: str | None, format: str, status: str | None, pruned: bool, **flags: Any) -> None:
+def receipt(
+    run: str | None, format: str, status: str | None, fields: str | None, pruned: bool, **flags: Any
+) -> None:
     """Print a row for each file of a run.
 
     Examples:
       outhaul receipt --format csv > receipt.csv
       outhaul receipt nightly --status failed
+      outhaul receipt --format tsv --fields target,replaced,sha256
     """
+    from outhaul_core.receipt import ReceiptRow
+    from outhaul_core.validation import chosen_fields
     from outhaul_publisher.ledger.export import write_receipt
 
+    known = _OF_PRUNED if pruned else ReceiptRow._fields
+    names = chosen_fields(fields, known, "receipt") or known
     with opened(flags) as (ledger, _):
         found = ledger.find(run, prefer="publish")
         if not pruned:
-            return write_receipt(ledger.receipt(found, status=status), sys.stdout, format)
-        for target, size, etag in ledger.pruned(found):
-            print(json.dumps({"target": target, "size": size, "target_etag": etag}))
+            return write_receipt(ledger.receipt(found, status=status), sys.stdout, format, names)
+        for row in ledger.pruned(found):
+            print(json.dumps({name: row[known.index(name)] for name in names}))
     return None

@@ -6,9 +6,10 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import groupby, islice, repeat
 from operator import attrgetter
 
+from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_publisher.ledger.database import Database, Row
 from outhaul_publisher.ledger.repeats import LONGEST_RANGE
-from outhaul_publisher.ledger.rows import ALREADY_PUBLISHED, PlannedRow, Proof, Role, Status
+from outhaul_publisher.ledger.rows import PlannedRow, Proof, Role, Status
 
 _OPTIONS = "CROSS JOIN options o ON o.run = t.run AND o.id = t.options"
 _LEFT_ALONE = "(status = 'skipped' AND NOT proven)"  # such a row says nothing of its target

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO
@@ -16,18 +16,25 @@ from outhaul_publisher.ledger.repeats import files_of
 CONTENT_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv", "tsv": "text/tab-separated-values"}
 
 
-def write_receipt(rows: Iterable[ReceiptRow], out: IO[str], format: str) -> None:
+def write_receipt(
+    rows: Iterable[ReceiptRow], out: IO[str], format: str, fields: Sequence[str] = ReceiptRow._fields
+) -> None:
     if format == "jsonl":
         encode = json.JSONEncoder().encode
-        out.writelines(encode(row._asdict()) + "\n" for row in rows)
+        out.writelines(encode({name: getattr(row, name) for name in fields}) + "\n" for row in rows)
         return
     # With \r\n as the ending, the writer quotes a cell that holds either character.
     unix_lines = SimpleNamespace(write=lambda line: out.write(line.removesuffix("\r\n") + "\n"))
     table = csv.writer(unix_lines, delimiter="," if format == "csv" else "\t")
-    table.writerow(ReceiptRow._fields)
-    for row in rows:
-        cells = *row[:-1], ";".join(row.labels)
-        table.writerow(spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in cells)
+    table.writerow(fields)
+    table.writerows([_cell(getattr(row, name)) for name in fields] for row in rows)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    value = ";".join(value) if isinstance(value, tuple) else value
+    return spreadsheet_safe(value) if isinstance(value, str) else value
 
 
 def copy_run(run: str, origin: Path, destination: Path) -> None:

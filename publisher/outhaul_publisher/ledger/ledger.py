@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from outhaul_core.errors import RequestError
-from outhaul_core.receipt import ReceiptRow, Summary
+from outhaul_core.receipt import ALREADY_PUBLISHED, ReceiptRow, Summary
 from outhaul_core.request import FileOptions
+from outhaul_core.storage.store import ABSENT, ANYTHING
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
 from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
 from outhaul_publisher.ledger.repeats import drop_unrepeated, files_of, repeats_row
@@ -22,14 +23,20 @@ from outhaul_publisher.ledger.rows import Counts, JobTotals, PlannedRow, RunRow,
 TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed", "own_files")
 
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
-_RECEIPT = """
+# A move that finds its target in place counts as copied, and writes nothing.
+_WRITES = f"status NOT IN ('skipped', 'failed') AND note IS NOT '{ALREADY_PUBLISHED}'"
+_TAKES_A_PLACE = (
+    f"CASE expect WHEN '{ANYTHING}' THEN was_there WHEN '{ABSENT}' THEN iif(examine, NULL, 0) ELSE 1 END"
+)
+_RECEIPT = f"""
     SELECT t.source, t.target, status, size, nullif(source_etag, ''), nullif(target_etag, ''),
         nullif(source_version, ''), nullif(target_version, ''), nullif(checksum, ''),
         attempts, throttles, nullif(engine, ''), job,
         CASE WHEN status = 'failed' OR source_left THEN note END,
         CASE WHEN status != 'failed' AND NOT source_left THEN nullif(note, '') END,
-        task
-    FROM {files} t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request WHERE {where} ORDER BY t.id
+        task, CASE WHEN {_WRITES} THEN {_TAKES_A_PLACE} WHEN status != 'failed' THEN 0 END,
+        nullif(sha256, ''), nullif(md5, '')
+    FROM {{files}} t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request WHERE {{where}} ORDER BY t.id
 """
 _LATEST_COPY = f"""
     SELECT runs.run, number FROM (
@@ -95,9 +102,10 @@ class Ledger:
         self, run: RunRow, state: str, seconds: float, error: str | None = None, counts: Counts | None = None
     ) -> None:
         """`counts` spare a pass over the run, where the caller is sure of them."""
+        stored = asdict(counts or self.count(run)) | {"changes": self.count_changes(run)}
         self.db.run(
             "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ? WHERE id = ?",
-            [state, seconds, error, json.dumps(asdict(counts or self.count(run))), run.id],
+            [state, seconds, error, json.dumps(stored), run.id],
         )
 
     def runs(self) -> list[RunRow]:
@@ -156,6 +164,15 @@ class Ledger:
         counts.skipped += self.db.value("SELECT sum(files) FROM repeats WHERE run = ?", [run.id]) or 0
         return counts
 
+    def count_changes(self, run: RunRow, with_pending: bool = False) -> tuple[int, int]:
+        """How many of the copied files are known to be new, and how many to have replaced another."""
+        [(known, replaced)] = self.db.all(
+            f"SELECT count({_TAKES_A_PLACE}), coalesce(sum({_TAKES_A_PLACE}), 0) FROM transfers"
+            f" WHERE run = ? AND {_WRITES} AND (? OR status != 'pending')",
+            [run.id, with_pending],
+        )
+        return known - replaced, replaced
+
     def count_moved(self, run: RunRow) -> int:
         if not self.db.exists("SELECT 1 FROM options WHERE run = ? AND moves", [run.id]):
             return 0  # which spares a copy the pass
@@ -164,8 +181,9 @@ class Ledger:
         )
 
     def summary(self, run: RunRow) -> Summary:
-        stored = self.db.value("SELECT counts FROM runs WHERE id = ?", [run.id])
-        counts = Counts(**json.loads(stored)) if stored else self.count(run)
+        stored = json.loads(self.db.value("SELECT counts FROM runs WHERE id = ?", [run.id]) or "{}")
+        new, replaced = stored.pop("changes", None) or self.count_changes(run)
+        counts = Counts(**stored) if stored else self.count(run)
         return Summary(
             run=run.run,
             state=run.state,
@@ -181,6 +199,8 @@ class Ledger:
             started=datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
             labels=tuple(run.settings.get("labels", ())),
             error=run.error,
+            new=new,
+            replaced=replaced,
         )
 
     def receipt(self, run: RunRow, status: str | None = None) -> Iterator[ReceiptRow]:
@@ -317,8 +337,8 @@ class Ledger:
     def _receipt(self, run: RunRow, where: str, *values: object, files: str = "") -> Iterator[ReceiptRow]:
         labels = tuple(run.settings.get("labels", ()))
         query = _RECEIPT.format(files=files or files_of(self.db, run.id), where=where)
-        for row in self.db.each(query, values):
-            yield ReceiptRow._make((*row, labels))
+        for *row, replaced, sha256, md5 in self.db.each(query, values):
+            yield ReceiptRow._make((*row, labels, None if replaced is None else bool(replaced), sha256, md5))
 
     def _place_of(self, task_hash: str) -> tuple[int, int] | None:
         """A task's row and run: the latest that knows its inputs. A short hash of two tasks names neither."""

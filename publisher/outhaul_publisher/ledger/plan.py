@@ -203,12 +203,15 @@ class Plan:
         )
 
     def may_hide_collisions(self) -> bool:
-        """Whether its paths cannot rule them out: files are renamed, or the receipt may be a source."""
+        """Whether its paths cannot rule them out: files are renamed, or a record may be a source."""
         # On a disk, a link can make any two paths one.
-        return self.db.exists(
-            "SELECT 1 FROM requests WHERE run = ?1 AND (renamed OR target LIKE '/%'"
-            " OR source LIKE '/%' AND ?2 LIKE '/%' OR instr(?2 || '/', rtrim(source, '/') || '/') = 1)",
-            [self.run.id, self.run.settings.get("receipt") or ""],
+        return any(
+            self.db.exists(
+                "SELECT 1 FROM requests WHERE run = ?1 AND (renamed OR target LIKE '/%'"
+                " OR source LIKE '/%' AND ?2 LIKE '/%' OR instr(?2 || '/', rtrim(source, '/') || '/') = 1)",
+                [self.run.id, record],
+            )
+            for record in {self.run.settings.get(name) or "" for name in ("receipt", "sums", "marker")}
         )
 
     def has_unplanned(self) -> bool:

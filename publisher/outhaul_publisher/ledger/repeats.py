@@ -4,8 +4,9 @@ So publishing again adds next to nothing to the ledger, or to what the next run 
 SQL with which a query sees them. One that is not after skipped files needs none.
 """
 
+from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_publisher.ledger.database import Database
-from outhaul_publisher.ledger.rows import ALREADY_PUBLISHED, Role
+from outhaul_publisher.ledger.rows import Role
 
 LONGEST_RANGE = 128  # so the range that holds a row starts near it, where an index finds it
 _LAST_ID = 2**62

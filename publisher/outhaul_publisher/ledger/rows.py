@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 from outhaul_core.request import FileOptions, SaveAs
 from outhaul_core.storage.store import ABSENT, ANYTHING
 
-ALREADY_PUBLISHED = "already published"
-
 
 class Status(StrEnum):
     """Of a transfer. The ledger gives back the plain values, so compare with `==`."""
@@ -72,6 +70,9 @@ class PlannedRow(NamedTuple):
     proven: int = 0
     refused: int = 0
     note: str = ""
+    was_there: int | None = None  # for a target that is written with no condition
+    sha256: str = ""
+    md5: str = ""
 
 
 class Proof(NamedTuple):

@@ -11,7 +11,7 @@ from outhaul_publisher import overwrite
 from outhaul_publisher.ledger.earlier import Shifts
 from outhaul_publisher.ledger.rows import RequestRow
 from outhaul_publisher.lookup.objects import Found
-from outhaul_publisher.planning.collisions import Collisions, File
+from outhaul_publisher.planning.collisions import Collisions, File, was_there
 from outhaul_publisher.scheduling.multipart import LEAST_PART
 
 
@@ -28,26 +28,30 @@ class Bulk(NamedTuple):
         with plan.db.transaction():
             numbers = plan.next_numbers(len(self.targets))
             others: Sequence[int] = range(len(numbers))
-            if plan.ground.take(self.targets):
-                others = self._add_unchanged(numbers, existing) if existing else self._add_new(numbers)
+            if plan.ground.take(self.targets) and collisions.own_files.keys().isdisjoint(self.targets):
+                may_skip = existing and self.request.options.overwrite != "true"
+                others = (self._add_unchanged if may_skip else self._add_copies)(numbers, existing)
             rows = collisions.rows_for(list(map(self._file, others)), existing)
             collisions.enter(rows, numbers=[numbers[index] for index in others])
 
     def _file(self, index: int) -> File:
         return File(self.request, self.sources[index], self.targets[index])
 
-    def _add_new(self, numbers: range) -> Sequence[int]:
-        """Small objects with nothing at their targets are all decided alike. Gives the others."""
+    def _add_copies(self, numbers: range, existing: Found) -> Sequence[int]:
+        """Small objects with nothing to keep at their targets are all decided alike. Gives the others."""
         others = [index for index, each in enumerate(self.sources) if each.size > LEAST_PART or each.trouble]
         alike = sorted(set(range(len(numbers))).difference(others)) if others else range(len(numbers))
         if alike:
             [row] = self.collisions.rows_for([self._file(alike[0])], {})
             urls, sizes, etags, dates, _, _ = zip(*map(self.sources.__getitem__, alike), strict=True)
+            targets = [self.targets[index] for index in alike]
+            seen = [was_there(url, existing.get(url)) for url in targets] if existing else [row.was_there]
             self.collisions.plan.add_alike(
                 row,
                 id=[numbers[index] for index in alike],
                 source=urls,
-                target=[self.targets[index] for index in alike],
+                target=targets,
+                was_there=seen,
                 size=sizes,
                 source_etag=etags,
                 source_modified=[date[:19] for date in dates],

@@ -10,8 +10,9 @@ from itertools import compress
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
+from outhaul_core.request import FileOptions
 from outhaul_core.storage.paced import PacedStores
-from outhaul_core.storage.store import ARCHIVED, Entry
+from outhaul_core.storage.store import ANYTHING, ARCHIVED, Entry
 from outhaul_publisher import overwrite
 from outhaul_publisher.gate import Gate, both_ends
 from outhaul_publisher.inputs.inbox import Inbox
@@ -25,6 +26,8 @@ _UNSEEN = (
     "the role may not look at some targets, so they are written unseen, and copied again by the next run; "
     "s3:ListBucket and s3:GetObject on them let outhaul skip what is right, and guard against other writers"
 )
+# Stands for what a target holds, where nobody has looked since it is written with no condition.
+NOT_LOOKED_AT = StoreError(Fault.PERMANENT, "NotLookedAt", "the target was not looked at")
 _PENDING, _OWNER = Status.PENDING, Role.OWNER  # a member is slow to find in its class
 
 
@@ -41,6 +44,10 @@ class File:
 Placed = File | PlannedRow | None  # to be decided, decided already, or left out
 
 
+def was_there(target: str, there: Entry | StoreError | None) -> int | None:
+    return None if isinstance(there, StoreError) else int(there is not None and there.url == target)
+
+
 @dataclass
 class Collisions:
     plan: Plan
@@ -49,7 +56,7 @@ class Collisions:
     entered: Callable[[], None] = lambda: None  # for whenever files have been committed
     inbox: Inbox | None = None  # hears of each row, and again for each request that repeats it
     may_refuse: Callable[[], bool] = lambda: False  # while nothing is written, a refusal stops the whole run
-    tries_archives: bool = True
+    is_dry: bool = False
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     _watches_sources: bool = False
     _named: dict[str, str] = field(default_factory=dict)  # by `rows_for`, for the `enter` that follows
@@ -59,10 +66,19 @@ class Collisions:
         """Objects in buckets whose paths do not overlap have no need of it."""
         return Gate(self.plan, self.stores)
 
+    @cached_property
+    def own_files(self) -> dict[str, str]:
+        """The settings that name a sums file or a marker, by URL. A copy there would pass for one."""
+        return {url: name for name in ("sums", "marker") if (url := self.plan.run.settings.get(name))}
+
     @property
     def takes_bulk(self) -> bool:
         """Whether nothing needs to see each file as it is entered."""
         return not (self.inbox or self._watches_sources or self.plan.run.is_nextflow)
+
+    def looks_at_targets(self, options: FileOptions) -> bool:
+        """Whether they are worth a request. A dry run spends one on saying what would be replaced."""
+        return options.overwrite != "true" or self.is_dry
 
     def watch_sources(self) -> None:
         """Have the gate test each file from now on. Only a stream, or requests that may meet, need it."""
@@ -91,7 +107,8 @@ class Collisions:
 
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
-        proofs = self.plan.proofs([file.target for file in files if file.target in existing])
+        may_keep = (file.target for file in files if file.request.options.overwrite != "true")
+        proofs = self.plan.proofs([target for target in may_keep if target in existing])
         local = [file for file in files if file.target[0] == "/"]
         paths = (path for file in local for path in (file.source.url, file.target, file.link))
         self._named = names = self._gate.claims.names(paths) if local else {}
@@ -143,8 +160,13 @@ class Collisions:
         if is_source and options.mode == "move":
             error = RequestError(f"{link or url} would be moved onto itself, at {target}")
             return self.refused(request.row(url, target), error)
+        if target in self.own_files:
+            message = f"{url} would be published to {target}, which is the run's --{self.own_files[target]}"
+            return self.refused(request.row(url, target), RequestError(message, "exclude it"))
         if is_source and (self.parts.one_s3 or urls.scheme(target) != "s3"):
             verdict = Verdict(Status.SKIPPED, "the target is the source")
+        elif there is NOT_LOOKED_AT:
+            verdict = overwrite.REPLACE
         elif isinstance(there, StoreError):
             verdict = Verdict(Status.FAILED, str(there))
             if there.fault is Fault.DENIED and not urls.is_local(target):
@@ -162,7 +184,7 @@ class Collisions:
             target_etag = "" if verdict.status is _PENDING else there.etag
             if proof and verdict.proven:
                 version, checksum = proof.target_version, proof.checksum
-        if trouble and verdict.status is _PENDING and not (trouble == ARCHIVED and self.tries_archives):
+        if trouble and verdict.status is _PENDING and not (trouble == ARCHIVED and not self.is_dry):
             verdict = Verdict(Status.FAILED, trouble)
         status, note, expect, examine, proven = verdict
         is_large = status is _PENDING and self.parts.in_parts(url, target, size)
@@ -174,6 +196,7 @@ class Collisions:
         return tuple.__new__(PlannedRow, (  # calling the class takes three times as long
             request.id, url, target, request.options_id, status, _OWNER, size, etag, modified, link,
             expect, examine, 1 if is_large else 0, target_etag, version, checksum, proven, 0, note,
+            was_there(target, there) if expect == ANYTHING else None, "", "",
         ))
         # fmt: on
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, Shortfall, StoreError, warn
@@ -14,7 +14,7 @@ from outhaul_publisher.lookup.listing import CHAINS, Stretch, in_sequence, walk
 from outhaul_publisher.lookup.objects import Found, look_up
 from outhaul_publisher.naming import all_fit
 from outhaul_publisher.planning.bulk import Bulk
-from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
+from outhaul_publisher.planning.collisions import NOT_LOOKED_AT, Collisions, File, Placed, Placer
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, broken, is_bookkeeping
 from outhaul_publisher.planning.targets import FirstPages, TargetFolder
 from outhaul_publisher.task_group import task_group
@@ -180,13 +180,20 @@ class Expansion(Placer):
         assert self.target_folder
         is_unconditional = self.request.options.overwrite == "true"
         if self.request.save_as:
-            return {} if is_unconditional else await look_up(self._stores.target, targets)
+            is_worth_it = self._collisions.looks_at_targets(self.request.options)
+            return await look_up(self._stores.target, targets) if is_worth_it else _unseen(targets)
         try:
             existing = await self.target_folder.existing(targets, stretch)
         except StoreError as error:
-            if is_unconditional:  # then the listing is only for stale files
-                return {}
+            if is_unconditional:  # then the listing only tells of stale and replaced files
+                return _unseen(targets)
             if error.fault is not Fault.DENIED:
                 raise
             return await look_up(self._stores.target, targets, may_list=False)
-        return {} if is_unconditional else existing
+        if is_unconditional:
+            return existing | _unseen(url for url, there in existing.items() if isinstance(there, StoreError))
+        return existing
+
+
+def _unseen(targets: Iterable[str]) -> Found:
+    return dict.fromkeys(targets, NOT_LOOKED_AT)

@@ -24,7 +24,7 @@ from outhaul_publisher.lookup.objects import (
     object_or_folder,
 )
 from outhaul_publisher.naming import Span, at_any_depth, landing_of, meet, overlap
-from outhaul_publisher.planning.collisions import Collisions, File, Placed, Placer
+from outhaul_publisher.planning.collisions import NOT_LOOKED_AT, Collisions, File, Placed, Placer
 from outhaul_publisher.planning.expansion import Expansion
 from outhaul_publisher.planning.links import Links
 from outhaul_publisher.planning.lookahead import MANY, Lookahead
@@ -143,7 +143,7 @@ class Planner:
         return await sides.sources.look_up(chain.from_iterable(map(_probes, requests)))
 
     def _target_probes(self, request: RequestRow, file: str | None) -> list[str]:
-        return [file] if file and request.options.overwrite != "true" else []
+        return [file] if file and self.collisions.looks_at_targets(request.options) else []
 
     async def _plan_in_order(self, requests: Sequence[RequestRow], found: Found, sides: Sides) -> None:
         """Objects are entered in order as it is. A directory takes time, so what it overlaps must wait."""
@@ -194,7 +194,9 @@ class Planner:
     async def _enter(self, placed: Sequence[Placed], planned: Sequence[int], targets: Side) -> None:
         files = [each for each in placed if isinstance(each, File)]
         rows = [each for each in placed if isinstance(each, PlannedRow)]
-        existing = await targets.look_up(f.target for f in files if f.request.options.overwrite != "true")
+        seen = {each.target for each in files if self.collisions.looks_at_targets(each.request.options)}
+        existing = await targets.look_up(seen)
+        existing |= {each.target: NOT_LOOKED_AT for each in files if each.target not in seen}
         self.collisions.enter(rows + self.collisions.rows_for(files, existing), planned)
         if rows or files:
             self.collisions.entered()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from outhaul_core import urls
 from outhaul_core.errors import StoreError
+from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_core.request import FileOptions
 from outhaul_core.storage.local.drafts import make_folder
 from outhaul_core.storage.local.errors import sorted_faults
@@ -87,7 +88,7 @@ class OutputCollisions(Collisions):
         if proof and is_proven and not request.options.keep_source_tags:
             return row._replace(
                 proven=1,
-                note="already published",
+                note=ALREADY_PUBLISHED,
                 target_version=proof.target_version,
                 checksum=proof.checksum,
             )

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from outhaul_core.failures import Causes, Remedy, remedy_for
-from outhaul_core.receipt import ReceiptRow
+from outhaul_core.receipt import ALREADY_PUBLISHED, ReceiptRow
 from outhaul_telemetry.report.formatting import clip
 
 MAX_PACKED_BYTES = 5_000_000
@@ -31,6 +31,7 @@ class PageRow(NamedTuple):
     engine: str | None
     job: int | str | None
     error: str  # or the reason for a skip
+    change: str  # new or replaced, where a file has arrived and that is known
 
 
 class _Block(NamedTuple):
@@ -69,20 +70,22 @@ class ReceiptSummary:
 
     def __init__(self, rows: Iterable[ReceiptRow]) -> None:
         self.counts: Counter[str] = Counter()
+        self.changes: Counter[str] = Counter()
         self.remedy = Remedy.RESUME  # that mends every failure
         causes = Causes()
         groups = [_PackedRows(), _PackedRows(), _PackedRows()]
         for row in rows:
             self.counts[row.status] += 1
+            if change := _change_of(row):
+                self.changes[change] += 1
             group = groups[_ORDER.get(row.status, 2)]
             if group.full and row.status != "failed":
                 continue
             source, target = clip(row.source, _MAX_TEXT), clip(row.target, _MAX_TEXT)
             error = clip(row.error or row.reason or "", _MAX_TEXT)
             if not group.full:
-                group.add(
-                    PageRow(row.status, source, target, row.size, row.attempts, row.engine, row.job, error)
-                )
+                facts = row.size, row.attempts, row.engine, row.job
+                group.add(PageRow(row.status, source, target, *facts, error, change))
             if row.status == "failed":
                 causes.add(failure := row._replace(source=source, target=target, error=error))
                 self.remedy = max(self.remedy, remedy_for(failure))
@@ -94,6 +97,12 @@ class ReceiptSummary:
         self.kept = sum(block.rows for block in self.blocks)
         self.total = self.counts.total()
         self.troubled = self.counts["failed"] + self.counts["pending"]
+
+
+def _change_of(row: ReceiptRow) -> str:
+    if row.status not in ("copied", "moved") or row.replaced is None or row.reason == ALREADY_PUBLISHED:
+        return ""
+    return "replaced" if row.replaced else "new"
 
 
 def _that_fit(blocks: list[_Block]) -> list[_Block]:

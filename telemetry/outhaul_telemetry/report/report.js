@@ -26,13 +26,13 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function tableRow([status, source, target, bytes, attempts, engine, job, error]) {
+function tableRow([status, source, target, bytes, attempts, engine, job, error, change]) {
   const paths = element("td", "", element("code", "", target), element("code", "soft", source));
   if (error) paths.append(element("span", "error", error));
   return element(
     "tr",
     "",
-    element("td", "", element("span", `pill ${status}`, status)),
+    element("td", "", element("span", `pill ${status}`, status), " ", element("span", "soft", change)),
     paths,
     element("td", "number", size(bytes)),
     element("td", "number", attempts ?? "–"),
@@ -71,7 +71,9 @@ async function startReceipt() {
     const status = byId("status").value;
     if (words.length) texts ??= rows.map((row) => fold(`${row[0]} ${row[1]} ${row[2]} ${row[7]}`));
     matches = rows.filter(
-      (row, at) => (!status || row[0] === status) && words.every((word) => texts[at].includes(word)),
+      (row, at) =>
+        (!status || row[0] === status || row[8] === status) &&
+        words.every((word) => texts[at].includes(word)),
     );
     show(0);
   }

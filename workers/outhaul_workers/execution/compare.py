@@ -10,6 +10,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, passing_over
 from outhaul_core.jobs import Completion, Outcome, Transfer
 from outhaul_core.looks import HASHED_IN_AN_UPLOAD, ONLY_TAGS, by_listing
+from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_core.storage.s3.responses import AMAZON, MINIO
 from outhaul_core.storage.store import (
     ABSENT,
@@ -64,7 +65,7 @@ async def examine(step: StepContext) -> Outcome | None:
     wanted = await properties.wanted_for(step, source)
     if await _is_as_wanted(step, target, wanted):
         status: Literal["copied", "skipped"] = "copied" if moving else "skipped"
-        return step.done(_as_written(source, target), status, "already published")
+        return step.done(_as_written(source, target), status, ALREADY_PUBLISHED)
     if by_content and not moving:
         return step.done(_as_written(source, target), "skipped", "the target has the same content", proven=0)
     return None

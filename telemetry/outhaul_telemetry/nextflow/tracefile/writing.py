@@ -1,7 +1,7 @@
 """Trace records as Nextflow's trace file, or as JSON Lines."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
 from typing import IO, Any
@@ -9,7 +9,7 @@ from typing import IO, Any
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import TraceRecord
 from outhaul_core.units import format_duration, format_size
-from outhaul_core.validation import nearest
+from outhaul_core.validation import chosen_fields, field_names
 from outhaul_telemetry.nextflow.tracefile.columns import (
     COLUMNS,
     DEFAULT_COLUMNS,
@@ -28,7 +28,10 @@ def write_trace(
     records: Iterable[TraceRecord], out: IO[str], fields: Fields = None, raw: bool = False
 ) -> None:
     """As Nextflow does: tabs between cells, nothing quoted, and dates in this machine's time zone."""
-    columns = _chosen(fields, COLUMNS) or DEFAULT_COLUMNS
+    for name in field_names(fields):
+        if name in _ATTRIBUTES and name not in COLUMNS:
+            raise RequestError(f"{name} is never a column of a trace file", "use --format jsonl")
+    columns = chosen_fields(fields, COLUMNS, "trace") or DEFAULT_COLUMNS
     out.write("\t".join(columns) + "\n")
     for record in records:
         out.write("\t".join(_cell(name, getattr(record, attribute(name)), raw) for name in columns) + "\n")
@@ -36,22 +39,9 @@ def write_trace(
 
 def write_jsonl(records: Iterable[TraceRecord], out: IO[str], fields: Fields = None) -> None:
     """Raw values, null where unknown. The transient fields and the features follow any choice of fields."""
-    keys = [*(_chosen(fields, _ATTRIBUTES) or _ATTRIBUTES), *_ALWAYS_IN_JSON]
+    keys = [*(chosen_fields(fields, _ATTRIBUTES, "trace") or _ATTRIBUTES), *_ALWAYS_IN_JSON]
     for record in records:
         out.write(json.dumps({key: getattr(record, _ATTRIBUTES[key]) for key in keys}) + "\n")
-
-
-def _chosen(fields: Fields, known: Collection[str]) -> list[str]:
-    names = (fields or "").replace(",", " ").split()
-    for name in names:
-        if name in known:
-            continue
-        if name in _ATTRIBUTES:
-            raise RequestError(f"{name} is never a column of a trace file", "use --format jsonl")
-        near = nearest(name, known)
-        hint = f"did you mean {near}?" if near else f"choose from {', '.join(known)}"
-        raise RequestError(f"there is no trace field {name!r}", hint)
-    return names
 
 
 def _cell(column: str, value: Any, raw: bool) -> str:

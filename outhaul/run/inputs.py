@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 from outhaul.settings.fields import Settings
@@ -96,7 +97,7 @@ def input_of(
     """`given` are the caller's own options, whose choice of input wins over a file's or a variable's."""
     asked = {field_of(key) for key, value in given.items() if value}
     route = _route(settings, asked | {"paths"} if sources or target is not None else asked)
-    _refuse_receipt_over_input(settings)
+    _refuse_records_over_input(settings)
     refuse_unsigned_moves(settings, [settings])
     if route.startswith("from_"):
         if save_as:
@@ -137,10 +138,12 @@ def _pass_on(inbox: Inbox, arrival: Arrival, validator: Validator) -> None:
     return inbox.submit(*validated)
 
 
-def _refuse_receipt_over_input(settings: Settings) -> None:
-    for field in ("manifest", "rules", "from_trace") if settings.receipt else ():
-        if (path := getattr(settings, field)) and settings.receipt in (path, os.path.realpath(path)):
-            raise RequestError(f"the receipt would replace {path}, the {flag_of(field)}", "name another file")
+def _refuse_records_over_input(settings: Settings) -> None:
+    for field, record in product(("manifest", "rules", "from_trace"), ("receipt", "marker")):
+        if (path := getattr(settings, field)) and getattr(settings, record) in (path, os.path.realpath(path)):
+            raise RequestError(
+                f"the {record} would replace {path}, the {flag_of(field)}", "name another file"
+            )
 
 
 def _route(settings: Settings, asked: Set[str | None]) -> str:

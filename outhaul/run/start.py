@@ -287,7 +287,8 @@ def option_table(settings: Settings) -> OptionTable:
 
 def own_files(settings: Settings, folder: Path) -> list[str]:
     """What a run writes besides its targets."""
-    return [str(folder), *filter(None, (settings.receipt, settings.job_dir, settings.state_url))]
+    named = settings.receipt, settings.marker, settings.job_dir, settings.state_url
+    return [str(folder), *filter(None, named)]
 
 
 def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
@@ -308,21 +309,25 @@ def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
     if settings.names_a_cloud and not (settings.broker or settings.fleet):
         warn("the copies run on this machine: cloud workers need --fleet and a broker")
     if settings.job_dir:
-        from outhaul.run.hooks.records import JobFolders
+        from outhaul.run.hooks.job_folders import JobFolders
 
         hooks.append(JobFolders(settings, settings.job_dir))
     if settings.receipt:
-        from outhaul.run.hooks.records import StoredReceipt
+        from outhaul.run.hooks.own_files import StoredReceipt
 
         hooks.append(StoredReceipt(settings, settings.receipt, run))
-    if settings.state_url:
-        from outhaul.run.hooks.checkpoints import Checkpoints
-
-        hooks.append(Checkpoints(settings, settings.state_url, run, folder))
     if settings.with_tower:
         from outhaul.run.hooks.platform import PlatformHook
 
         hooks.append(PlatformHook(settings.run_name or run))
+    if settings.marker:  # after all that can fail the run
+        from outhaul.run.hooks.own_files import CompletionMarker
+
+        hooks.append(CompletionMarker(settings, settings.marker))
+    if settings.state_url:
+        from outhaul.run.hooks.checkpoints import Checkpoints
+
+        hooks.append(Checkpoints(settings, settings.state_url, run, folder))
     return hooks
 
 

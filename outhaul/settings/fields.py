@@ -54,6 +54,13 @@ def _place_or_role(text: str) -> str:
     return _role(text) if text.lstrip().lower().startswith("arn:") else urls.parse_target(text)
 
 
+def _one_file(text: str) -> str:
+    url = urls.parse_target(text)
+    if url.endswith("/") or (urls.is_local(url) and os.path.exists(url) and not os.path.isfile(url)):
+        raise RequestError(f"{url} is not a file", "give the file's own name")
+    return url
+
+
 def _word(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -68,6 +75,7 @@ LongerThanZero = Annotated[Seconds, Field(gt=0)]
 Bytes = Annotated[int, _reading(parse_size), Field(gt=0)]
 PartBytes = Annotated[Bytes, Field(ge=5 * _MIB, le=5 * _GIB)]
 Place = Annotated[str, _reading(urls.parse_target)]
+OneFile = Annotated[str, _reading(_one_file)]
 Places = Annotated[tuple[Place, ...], OneOrMore]
 Path = Annotated[str, _reading(str)]
 Endpoint = Annotated[str, _reading(_endpoint)]
@@ -124,6 +132,7 @@ class Settings(FileOptions, FleetOptions):
     run_name: Line | None = _name("A name by which to find the run.", "NAME", is_common=True)
     labels: Lines = _name("A label for the run and its receipt. Repeatable.", "NAME", (), flag="label")
     receipt: Place | None = _record("Also write the receipt here, as .jsonl, .csv or .tsv.", "URL")
+    marker: OneFile | None = _record("Remove this file first, and write it last if all has arrived.", "URL")
     job_dir: Place | None = _record("Write a task folder for each copy job under this URL.", "URL")
     with_tower: bool = _record("Report to Seqera Platform, with TOWER_ACCESS_TOKEN.", default=False)
     state_dir: Path | None = _record("Where runs are kept: .outhaul by default.", "PATH", is_common=True)
@@ -201,6 +210,8 @@ class Settings(FileOptions, FleetOptions):
             raise ValueError("retry_delay is longer than retry_max_delay; shorten it, or raise the other")
         if self.external_id and not self.role_arn:
             raise ValueError("an external ID belongs to a role; give --role-arn too, or leave it out")
+        if len(set(records := [*filter(None, (self.receipt, self.marker))])) < len(records):
+            raise ValueError("two of receipt, sums and marker are one file; give each its own")
         return self
 
     @property

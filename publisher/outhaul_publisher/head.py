@@ -61,6 +61,9 @@ class Hook:
     async def accompany(self, head: "Head") -> None:
         """Runs beside the work, and is cancelled when that ends. An error here stops the run."""
 
+    async def before_writing(self, head: "Head") -> None:
+        """The run will not be refused now, and no target has been touched."""
+
     def attempt_ended(self, ended: EndedAttempt) -> None:
         """Must not block."""
 
@@ -164,6 +167,10 @@ class Head:
 
     async def _copy(self) -> None:
         await self._dispatcher.start()
+        while self._phase <= Phase.CHECKING:
+            await self._dispatcher.turn(may_send=False, is_planned=False)
+        for hook in self._hooks:
+            await hook.before_writing(self)
         self._started()
         while await self._dispatcher.turn(self._phase >= Phase.PLANNING, self._phase >= Phase.COPYING):
             pass
@@ -328,8 +335,8 @@ class Head:
                     warn(str(error))
                     continue
                 self._record(ending := Ending("failed", error))
-        if ending.state == "succeeded" and self._shortfalls:
-            self._record(ending := Ending("failed", self._shortfall))
+            if ending.state == "succeeded" and self._shortfalls:
+                self._record(ending := Ending("failed", self._shortfall))
         return ending
 
     def _refuse(self, ending: Ending) -> Ending:

@@ -19,7 +19,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from outhaul.run.hooks.records import properties_for
+from outhaul.run.hooks.own_files import properties_for
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError, warn

@@ -1,0 +1,168 @@
+"""What a run writes beside its targets when it ends: `--sums`, `--receipt` and `--marker`, in that order."""
+
+import asyncio
+import contextlib
+import io
+import json
+import os
+import shutil
+import tempfile
+from typing import IO
+
+from outhaul.settings.fields import Settings
+from outhaul_core import urls
+from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError, warn
+from outhaul_core.storage.local.errors import sorted_faults
+from outhaul_core.storage.store import ABSENT, Properties
+from outhaul_core.storage.streaming import upload
+from outhaul_core.threads import in_thread
+from outhaul_publisher.gate import Gate, remove_marker
+from outhaul_publisher.head import Ending, Head, Hook
+from outhaul_publisher.ledger.export import CONTENT_TYPES, write_receipt
+from outhaul_publisher.ledger.own_files import OwnFileRow
+
+LAST_REMOVAL_S = 10
+
+
+def properties_for(settings: Settings, url: str, content_type: str, **metadata: str) -> Properties:
+    """A bucket that demands encryption or an ACL of every write demands it of a run's own files too."""
+    headers = {"content-type": content_type}
+    if urls.scheme(url) != "s3":
+        return Properties(headers, metadata)
+    return Properties(
+        headers, metadata, sse=settings.sse, sse_kms_key_id=settings.sse_kms_key_id, acl=settings.acl
+    )
+
+
+class OwnFile(Hook):
+    setting: str
+    noun: str
+    content_type: str
+
+    def __init__(self, settings: Settings, url: str) -> None:
+        self._settings, self._url = settings, url
+
+    async def jobs_ended(self, head: Head) -> None:
+        # The ledger has a run's success before this file is stored, and a head may die in between.
+        if self._is_due(head):
+            head.plan.note(f"owes_{self.setting}")
+
+    def _is_due(self, head: Head) -> bool:
+        """Not when a finished run is gone through again: a later run's may be there by now."""
+        kept = head.plan.run.settings
+        is_another = getattr(self._settings, self.setting) != kept.get(self.setting)
+        return not head.had_ended or bool(kept.get(f"owes_{self.setting}")) or is_another
+
+    def _write(self, head: Head, out: IO[str]) -> None:
+        raise NotImplementedError
+
+    async def _store(self, head: Head) -> None:
+        with tempfile.TemporaryFile() as file:
+            self._write(head, text := io.TextIOWrapper(file, "utf-8", newline=""))
+            text.flush()
+            try:
+                await self._send(head, file)
+            except OuthaulError as error:
+                kind = UnreachableError if isinstance(error, UnreachableError) else OuthaulError
+                raise kind(f"the {self.noun} could not be stored: {error.message}", error.hint) from error
+        head.plan.note(f"owes_{self.setting}", False)
+
+    async def _send(self, head: Head, file: IO[bytes]) -> None:
+        if _is_a_stream(url := self._url):
+            with sorted_faults(f"write {url}"):
+                await in_thread(_pour, file, url)
+            return
+        await self._claim(head)
+        properties = properties_for(self._settings, url, self.content_type)
+        self._row(head).note_written(await upload(head.stores.target(url), url, file, properties))
+
+    async def _claim(self, head: Head, is_to_be_written: bool = True) -> bool:
+        """Record what is there, for an undo. Whether anything may be."""
+        etag, version = None, None
+        with contextlib.suppress(StoreError):  # a role may write and not read
+            info = await head.stores.target(self._url).stat(self._url)
+            etag, version = (info.entry.etag, info.version) if info else (ABSENT, None)
+        if (may_exist := etag != ABSENT) or is_to_be_written:
+            Gate(head.plan, head.stores).check_own_file(self._url, may_exist, f"--{self.setting}")
+        self._row(head).note_earlier(etag, version)
+        return may_exist
+
+    def _row(self, head: Head) -> OwnFileRow:
+        return OwnFileRow(head.plan, self.setting, self._url)
+
+
+class StoredReceipt(OwnFile):
+    setting = noun = "receipt"
+
+    def __init__(self, settings: Settings, url: str, run: str) -> None:
+        super().__init__(settings, f"{url}{run}.jsonl" if url.endswith("/") else url)
+        suffix = self._url.rpartition(".")[2].lower()
+        self._format = suffix if suffix in CONTENT_TYPES else "jsonl"
+        self.content_type = CONTENT_TYPES[self._format]
+
+    async def run_ended(self, head: Head, ending: Ending) -> None:
+        # Otherwise the copies are not done, and resume will write it.
+        are_done = ending.state != "interrupted" and not (ending.error and ending.error.exit_code != 1)
+        if are_done and self._is_due(head):
+            await self._store(head)
+
+    def _write(self, head: Head, out: IO[str]) -> None:
+        write_receipt(head.plan.ledger.receipt(head.plan.run), out, self._format)
+
+
+class CompletionMarker(OwnFile):
+    setting = noun = "marker"
+    content_type = "application/json"
+    _may_be_there = True
+
+    async def before_writing(self, head: Head) -> None:
+        if self._is_due(head):
+            await self._remove(head)
+
+    async def run_ended(self, head: Head, ending: Ending) -> None:
+        if not self._is_due(head):
+            return
+        is_true = False
+        try:
+            if ending.state == "succeeded" and not self._has_a_rival(head):
+                self._may_be_there = True
+                await self._store(head)
+                is_true = not self._has_a_rival(head)  # one may have begun just now
+        finally:
+            if self._may_be_there and not is_true:
+                await self._remove_at_last(head)
+
+    def _write(self, head: Head, out: IO[str]) -> None:
+        ledger = head.plan.ledger
+        out.write(json.dumps(ledger.summary(ledger.find(head.plan.run.run)).to_dict()) + "\n")
+
+    async def _remove(self, head: Head) -> None:
+        try:
+            await head.stores.make_contact([], [urls.root(self._url)])
+            if await self._claim(head, is_to_be_written=False):
+                await remove_marker(head.stores.target(self._url), self._url)
+        except OuthaulError as error:
+            raise UnreachableError(f"the marker could not be removed: {error.message}", error.hint) from error
+        self._may_be_there = False
+
+    async def _remove_at_last(self, head: Head) -> None:
+        try:
+            await asyncio.wait_for(self._remove(head), LAST_REMOVAL_S)
+        except (OuthaulError, TimeoutError):
+            warn(f"the marker {self._url} may still be there, though the run is not complete")
+
+    def _has_a_rival(self, head: Head) -> bool:
+        if rival := self._row(head).live_rival():
+            warn(Shortfall(f"the marker is left to run {rival}, which has it too and is still writing"))
+        return bool(rival)
+
+
+def _is_a_stream(url: str) -> bool:
+    is_special = os.path.exists(url) and not (os.path.isfile(url) or os.path.isdir(url))
+    return is_special or url in ("/dev/stdout", "/dev/stderr")
+
+
+def _pour(file: IO[bytes], path: str) -> None:
+    file.seek(0)
+    with open(path, "ab") as stream:
+        shutil.copyfileobj(file, stream)

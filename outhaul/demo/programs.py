@@ -14,7 +14,7 @@ from outhaul_core.errors import OuthaulError, RequestError, UnreachableError
 from outhaul_core.extras import require_extra
 
 PACKAGES = {
-    "aws": "awscli",
+    "aws": "awscli 2.36.*",
     "docker-compose": "docker-compose",
     "java": "openjdk 17.*",
     "minio": "minio-server",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
-from benchmarks.standin.content import Content
+from benchmarks.standin.content import Content, checksum
 from benchmarks.standin.messages import S3Error
 
 MAX_REQUEST_BYTES = 5 * 1024**3
@@ -48,6 +48,10 @@ class Checksum(NamedTuple):
     type: str = "FULL_OBJECT"
 
 
+#: What S3 gives a new object that names none. Inventing the bytes is slow, so its value waits for a reader.
+DEFAULT_CHECKSUM = Checksum("CRC64NVME", "")
+
+
 @dataclass(slots=True)
 class Stored:
     """An object or a part. With no `extents`, it is the whole origin that its ETag names: the small case."""
@@ -64,6 +68,11 @@ class Stored:
     @property
     def content(self) -> Content:
         return ((self.etag, 0, self.size),) if self.extents is None else self.extents
+
+    def read_checksum(self) -> Checksum | None:
+        if self.checksum is DEFAULT_CHECKSUM:
+            self.checksum = Checksum("CRC64NVME", checksum("CRC64NVME", self.content))
+        return self.checksum
 
 
 @dataclass(slots=True)

@@ -6,8 +6,9 @@ and a part that is missing, repeated, shifted or taken from another version show
 
 import base64
 import hashlib
-import zlib
 from collections.abc import Iterable, Iterator
+
+import anycrc
 
 Extent = bytes | tuple[str, int, int]  # origin, start, length
 Content = tuple[Extent, ...]
@@ -27,8 +28,9 @@ CHECKSUM_WIDTHS = {
     "XXHASH3": 8,
     "XXHASH128": 16,
 }
-#: The algorithms that Python has. The others get a value of the right width that depends on the content.
-TRUE_ALGORITHMS = frozenset({"CRC32", "MD5", "SHA1", "SHA256", "SHA512"})
+_CRCS = {name: anycrc.Model(name.replace("NVME", "-NVME")) for name in ("CRC32", "CRC32C", "CRC64NVME")}
+#: The others get a value of the right width that depends on the content.
+TRUE_ALGORITHMS = frozenset({*_CRCS, "MD5", "SHA1", "SHA256", "SHA512"})
 
 
 def new_origin(name: str, size: int) -> str:
@@ -109,11 +111,17 @@ def same(one: Content, other: Content) -> bool:
     return _digest("SHA1", read(one)) == _digest("SHA1", read(other))
 
 
+def is_real(content: Content) -> bool:
+    return all(isinstance(extent, bytes) for extent in content)
+
+
+def is_hashed(content: Content) -> bool:
+    return size_of(content) <= HASHED_BYTES or is_real(content)
+
+
 def checksum(algorithm: str, content: Content) -> str:
-    known = size_of(content) <= HASHED_BYTES or all(isinstance(extent, bytes) for extent in content)
-    return base64.b64encode(
-        _digest(algorithm, read(content) if known else [identity(content).encode()])
-    ).decode()
+    chunks = read(content) if is_hashed(content) else [identity(content).encode()]
+    return base64.b64encode(_digest(algorithm, chunks)).decode()
 
 
 def composite_checksum(algorithm: str, part_checksums: list[str]) -> str:
@@ -126,11 +134,11 @@ def multipart_etag(part_etags: list[str]) -> str:
 
 
 def _digest(algorithm: str, chunks: Iterable[bytes]) -> bytes:
-    if algorithm == "CRC32":
-        crc = 0
+    if model := _CRCS.get(algorithm):
+        crc = model.calc(b"")
         for chunk in chunks:
-            crc = zlib.crc32(chunk, crc)
-        return crc.to_bytes(4)
+            crc = model.calc(chunk, crc)
+        return crc.to_bytes(CHECKSUM_WIDTHS[algorithm])
     digest = hashlib.new(algorithm) if algorithm in TRUE_ALGORITHMS else hashlib.sha256(algorithm.encode())
     for chunk in chunks:
         digest.update(chunk)

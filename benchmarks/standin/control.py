@@ -141,7 +141,7 @@ class Server:
                 "content": content.identity(stored.content),
                 "modified": stored.modified,
                 "version": stored.version,
-                "checksum": stored.checksum and stored.checksum._asdict(),
+                "checksum": stored.checksum and stored.read_checksum()._asdict(),
                 **stored.traits._asdict(),
             }
             for key, stored in self._under(where).items()

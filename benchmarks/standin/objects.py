@@ -8,6 +8,7 @@ from email.utils import format_datetime
 
 from benchmarks.standin import content, rules
 from benchmarks.standin.buckets import (
+    DEFAULT_CHECKSUM,
     MAX_REQUEST_BYTES,
     MIN_PART_BYTES,
     PAGE_ENTRIES,
@@ -41,13 +42,11 @@ def head_object(account: Account, bucket: Bucket, request: Request) -> Reply:
     if span:
         status, (start, length) = 206, span
         headers += f"Content-Range: bytes {start}-{start + length - 1}/{stored.size}\r\n"
-    elif stored.checksum and asked.get("x-amz-checksum-mode") == "ENABLED":
+    elif asked.get("x-amz-checksum-mode") == "ENABLED" and (checksum := stored.read_checksum()):
         # A client checks a download against its checksum, so a GET gives only true ones.
-        true = stored.checksum.algorithm in content.TRUE_ALGORITHMS and stored.size <= content.HASHED_BYTES
+        true = checksum.algorithm in content.TRUE_ALGORITHMS and content.is_hashed(stored.content)
         if true or not is_get:
-            headers += (
-                f"{rules.checksum_header(stored.checksum)}x-amz-checksum-type: {stored.checksum.type}\r\n"
-            )
+            headers += f"{rules.checksum_header(checksum)}x-amz-checksum-type: {checksum.type}\r\n"
     body = content.read(content.cut(stored.content, start, length)) if is_get else b""
     return Reply(status, headers, body, length)
 
@@ -159,16 +158,19 @@ def copy_object(account: Account, bucket: Bucket, request: Request) -> Reply:
     md5 = source.etag if source.extents is None else _md5(source)
     etag = rules.etag_under(traits, md5)
     extents = source.extents if etag == source.etag else source.content
-    checksum = source.checksum
-    algorithm = rules.named_algorithm(request) or (checksum and checksum.algorithm)
-    if algorithm and not (checksum and checksum.algorithm == algorithm and checksum.type == "FULL_OBJECT"):
+    checksum, named = source.checksum or DEFAULT_CHECKSUM, rules.named_algorithm(request)
+    algorithm = named or checksum.algorithm
+    if checksum.algorithm != algorithm or checksum.type != "FULL_OBJECT":
         checksum = Checksum(algorithm, content.checksum(algorithm, source.content))
     now = account.now()
-    headers = rules.land(request, bucket, Stored(source.size, etag, extents, now, traits, checksum))
+    stored = Stored(source.size, etag, extents, now, traits, checksum)
+    headers = rules.land(request, bucket, stored)
+    # S3 always tells it. Here that would mean inventing the bytes of every copy that is measured.
+    told = stored.read_checksum() if named or checksum.value or content.is_real(stored.content) else None
     return document(
         "CopyObjectResult",
         f"<LastModified>{now}</LastModified><ETag>&quot;{etag}&quot;</ETag>"
-        f"{rules.checksum_element(checksum, typed=True)}",
+        f"{rules.checksum_element(told, typed=True)}",
         headers + source_version_header(source),
     )
 

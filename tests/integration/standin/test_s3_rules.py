@@ -1,6 +1,8 @@
 import base64
 import hashlib
+from urllib.request import Request, urlopen
 
+import anycrc
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -121,6 +123,29 @@ def test_a_whole_object_checksum_ignores_the_parts_and_a_composite_one_does_not(
     assert s3.complete_multipart_upload(**upload)["ChecksumSHA256"].endswith("-2")
     digest = copy(ChecksumAlgorithm="SHA256")["CopyObjectResult"]["ChecksumSHA256"]
     assert base64.b64decode(digest) == hashlib.sha256(s3.get_object(**OUT)["Body"].read()).digest()
+
+
+@pytest.mark.parametrize(("algorithm", "check"), [("CRC32C", "e3069283"), ("CRC64NVME", "ae8b14860a799888")])
+def test_a_crc_has_its_published_check_value(standin, copy, algorithm, check):
+    standin.seed("work", {"digits": b"123456789"})
+    value = copy("digits", ChecksumAlgorithm=algorithm)["CopyObjectResult"][f"Checksum{algorithm}"]
+    assert base64.b64decode(value).hex() == check
+
+
+def test_a_new_object_that_names_no_checksum_gets_a_whole_crc64(standin, s3, copy):
+    def stored(**where):
+        head = s3.head_object(**where, ChecksumMode="ENABLED")
+        return head.get("ChecksumType"), head.get("ChecksumCRC64NVME")
+
+    data = s3.get_object(Bucket="work", Key="large")["Body"].read()
+    true = "FULL_OBJECT", base64.b64encode(anycrc.Model("CRC64-NVME").calc(data).to_bytes(8)).decode()
+    assert stored(Bucket="work", Key="large") == (None, None)
+    copy("large")
+    assert stored(**OUT) == true
+    s3.complete_multipart_upload(**copy_parts(s3, [(0, 7), (7, 20)]))
+    assert stored(**OUT) == true
+    with urlopen(Request(f"{standin.url}/results/put", data, method="PUT")):  # boto3 would name CRC32
+        assert stored(Bucket="results", Key="put") == true
 
 
 def test_a_streamed_copy_compares_equal(standin, s3):

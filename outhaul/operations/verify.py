@@ -2,26 +2,36 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, get_args
 
-from outhaul.run.start import own_files, with_stores, worker_config
+import uvloop
+
+from outhaul.run.start import own_files, retry_policy, with_stores, worker_config
 from outhaul.settings.fields import Settings
 from outhaul.settings.load import load_settings
+from outhaul_core import urls
 from outhaul_core.errors import RequestError
+from outhaul_core.files import open_url
 from outhaul_core.storage.paced import PacedStores
+from outhaul_core.storage.stores import Stores
+from outhaul_publisher.ledger.checklist import open_checklist
 from outhaul_publisher.ledger.history import replacements
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.recount import RecordedFiles
-from outhaul_publisher.ledger.rows import PlannedRow, RunRow, Status
-from outhaul_publisher.verify.contents import Finding, Kind
+from outhaul_publisher.ledger.rows import RunRow, Status
+from outhaul_publisher.verify.delivery import Delivery
+from outhaul_publisher.verify.findings import Expected, Finding, Kind
+from outhaul_publisher.verify.lists import read_list
 from outhaul_publisher.verify.sources import RecountListener, recount
-from outhaul_publisher.verify.targets import Verification
+from outhaul_publisher.verify.targets import Verification, recorded_in
 
 PROBLEMS_KEPT = 1000
 SOURCES_NAMED = 5
 PROBLEMS_AT_ONCE = 20_000  # finding what later runs did to them takes a pass over those runs
 FAILING: tuple[Kind, ...] = "missing", "changed", "unpublished", "left_out"
+SOUND: tuple[Kind, ...] = "verified", "found", "left_alone"
 
 
 class Discrepancy(NamedTuple):
@@ -33,7 +43,7 @@ class Discrepancy(NamedTuple):
 
 @dataclass
 class Audit:
-    run: str
+    run: str | None  # None for a delivery
     deep: bool
     is_whole: bool  # the receipt names every file that was asked for
     counts: Counter[Kind] = field(default_factory=Counter)
@@ -44,6 +54,18 @@ class Audit:
     replaced_by: Counter[str] = field(default_factory=Counter)  # later runs, and the problems they explain
     unexplained: Counter[Kind] = field(default_factory=Counter)
     lost: int = 0  # of the unexplained, those that were moved, and so have no source
+    # Of a delivery:
+    folder: str | None = None  # where its files were looked for
+    origin: str | None = None  # where they were published, if that is elsewhere
+    is_listed: bool = False  # all of the folder was seen
+    unlisted: list[str] = field(default_factory=list)
+
+    def keep(self, problem: Discrepancy) -> None:
+        if problem.verdict == "unlisted":
+            if len(self.unlisted) < PROBLEMS_KEPT:
+                self.unlisted.append(problem.target)
+        elif len(self.problems) < PROBLEMS_KEPT:
+            self.problems.append(problem)
 
     @property
     def state(self) -> str:
@@ -57,6 +79,9 @@ class Audit:
         return {
             **head,
             **counts,
+            "folder": self.folder,
+            "origin": self.origin,
+            "unlisted_files": sorted(self.unlisted) if self.is_listed or self.unlisted else None,
             "newer": self.newer,
             "uncounted": self.uncounted,
             "replaced_by": sorted(self.replaced_by),
@@ -78,7 +103,7 @@ def audit(
     collector = _Collector(ledger, run, deep, tell)
 
     async def verify(stores: PacedStores) -> None:
-        await Verification(ledger, run, stores, deep, collector.note_finding).run()
+        await Verification(stores, deep, collector.note_finding).run(recorded_in(ledger, run))
         listener = RecountListener(collector.note_left_out, collector.note_newer, collector.note_uncounted)
         await recount(RecordedFiles(ledger, run), stores, own_files(settings, ledger.folder), listener)
 
@@ -89,6 +114,33 @@ def audit(
     return collector.result
 
 
+def audit_delivery(typed: str, deep: bool, settings: Settings, tell: Callable[[Discrepancy], None]) -> Audit:
+    """Like `audit`, by a sums file or a stored receipt. It needs no ledger, and no right but to read."""
+    url, result = urls.parse(typed), Audit(None, deep, is_whole=True)
+    connection = replace(settings.connection, unsigned=settings.no_sign_request)
+
+    def note(row: Expected, finding: Finding) -> None:
+        result.counts[finding.kind] += 1
+        if finding.kind not in SOUND:
+            tell(problem := Discrepancy(finding.kind, row.source, row.target, finding.detail))
+            result.keep(problem)
+
+    async def verify() -> None:
+        reader = PacedStores(
+            Stores(connection), retry_policy(settings), settings.stall_timeout, settings.max_rate
+        )
+        async with aclosing(reader) as stores:
+            await (delivery := Delivery(url, checklist, stores, note)).verify(deep)
+        result.folder, result.origin, result.is_listed = delivery.folder, delivery.origin, delivery.is_listed
+
+    with open_checklist() as checklist:
+        with open_url(url, "rb", connection) as file:
+            checklist.fill(read_list(file, url))
+        uvloop.run(verify())
+    result.is_whole = not result.counts["unpublished"]
+    return result
+
+
 class _Collector:
     """Adds the findings up, and tells each problem with the later run that explains it."""
 
@@ -97,7 +149,7 @@ class _Collector:
         self._ledger, self._run, self._tell = ledger, run, tell
         self._untold: list[tuple[Discrepancy, bool]] = []
 
-    def note_finding(self, row: PlannedRow, finding: Finding) -> None:
+    def note_finding(self, row: Expected, finding: Finding) -> None:
         was_moved = row.status == Status.MOVED
         self._note(Discrepancy(finding.kind, row.source, row.target, finding.detail), was_moved)
 
@@ -126,12 +178,11 @@ class _Collector:
                 result.unexplained[problem.verdict] += 1
                 result.lost += was_moved and problem.verdict in FAILING
             self._tell(problem)
-            if len(result.problems) < PROBLEMS_KEPT:
-                result.problems.append(problem)
+            result.keep(problem)
 
     def _note(self, finding: Discrepancy, was_moved: bool) -> None:
         self.result.counts[finding.verdict] += 1
-        if finding.verdict not in ("verified", "left_alone"):
+        if finding.verdict not in SOUND:
             self._untold.append((finding, was_moved))
             if len(self._untold) >= PROBLEMS_AT_ONCE:
                 self.tell_problems()

@@ -82,3 +82,15 @@ def test_amazon_is_sent_no_more_requests_than_the_release_sent(released, standin
         now,
         before,
     )
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_a_released_receipt_is_checked_without_its_ledger(released, standin, point_at, cli, format):
+    point_at(standin).seed("work/run/", {"a": b"a", "line\nbreak": b"b"})
+    standin.seed("results/out/", {"a": b"a"})
+    receipt = f"s3://results/out/receipt.{format}"
+    publishing = [released, "publish", "s3://work/run/", "s3://results/out/", "--receipt", receipt]
+    subprocess.run([*publishing, "--state-dir", "theirs"], check=True, capture_output=True)
+
+    ran = cli("verify", "--from", receipt, "--deep", "--json")
+    assert (ran.code, ran.json["verified"], ran.json["unlisted"]) == (0, 2, 0)

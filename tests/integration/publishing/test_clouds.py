@@ -1,5 +1,6 @@
 """Google's and Azure's stores, end to end, on their emulators."""
 
+import hashlib
 import itertools
 import random
 
@@ -50,3 +51,18 @@ def test_skips_overwrites_and_pruning_hold_in_each_cloud(folder_on, tmp_path, sc
     done(two + "big", "out/")
     done(two + "empty", "out/")
     assert tree(tmp_path / "out") == tree(work)
+
+
+@pytest.mark.parametrize("scheme", ["gs", "az"])
+def test_a_recipient_checks_a_delivery_by_its_sums_or_its_receipt(folder_on, cli, tmp_path, scheme):
+    sums = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in FILES.items())
+    folder = folder_on(scheme)
+    plant(tmp_path / "work", FILES | {"SHA256SUMS": sums.encode()})
+    done("work/", folder, receipt=folder + "receipt.csv")
+    checks = [folder + "SHA256SUMS", "--deep"], [folder + "receipt.csv"]
+
+    assert [cli("verify", "--json", "--from", *each).json["verified"] for each in checks] == [3, 4]
+    done(f"{plant(tmp_path / 'wrong', {'d/a b+%é.txt': b'test'})}/", folder)
+    for each in checks:
+        ran = cli("verify", "--from", *each)
+        assert (ran.code, ran.out.partition("  (")[0]) == (1, f"changed      {folder}d/a b+%é.txt")

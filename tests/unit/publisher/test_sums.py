@@ -49,3 +49,20 @@ def test_lines_are_those_of_sha256sum_and_pass_its_check(names):
 
         assert ours == run(folder, "sha256sum", "--", *("./-" if name == "-" else name for name in names))
         assert run(folder, "sha256sum", "--check", "--strict", text=ours).count(b": OK\n") == len(names)
+
+
+@settings(max_examples=15)
+@given(
+    NAMES, st.sampled_from(["sha256", "md5", "sha1", "sha512"]), st.sampled_from(["--text", "-b", "--tag"])
+)
+@example({"*a", " a", "a) = b", "a\\n", "a\n", "#"}, "md5", "--text")
+@example({"*a", " a", "a) = b", "a\\n", "a\n", "#"}, "sha256", "--tag")
+def test_every_form_of_coreutils_is_read_back(names, algorithm, form):
+    names = sorted(names - {"-"} | {"a"})
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            Path(folder, name).write_bytes(name.encode())
+        lines = run(folder, f"{algorithm}sum", form, "--", *names).decode().split("\n")[:-1]
+
+    expected = [(algorithm, hashlib.new(algorithm, name.encode()).hexdigest(), name) for name in names]
+    assert list(map(sums.parse, lines)) == expected

@@ -133,8 +133,9 @@ class GoogleStore(CloudStore):
         blob = self._blob(url)
         blob.reload(**_ONCE)
         headers = {name: value for name in HEADERS if (value := getattr(blob, name.replace("-", "_")))}
+        checksum = blob.crc32c and f"CRC32C:FULL_OBJECT:{blob.crc32c}"
         return ObjectInfo(
-            _entry(blob), headers, blob.metadata or {}, str(blob.generation), storage_class=blob.storage_class
+            _entry(blob), headers, blob.metadata or {}, str(blob.generation), checksum, blob.storage_class
         )
 
     def _read(self, url: str, etag: str, offset: int, size: int) -> bytes:

@@ -8,7 +8,6 @@ be told from an old target of the same size, and would show the target with a ta
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
-from outhaul_core.storage.digests import Digest
+from outhaul_core.storage.digests import Digest, is_md5
 from outhaul_core.storage.local import drafts
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.local.store import copy_bytes
@@ -33,8 +32,6 @@ from outhaul_core.storage.store import (
     Written,
 )
 from outhaul_core.threads import Threads
-
-_MD5 = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(eq=False)
@@ -132,7 +129,7 @@ class MountStore(S3Store):
             if (arrived := await self.stat(draft)) and arrived.entry.size == source.size:
                 break
         assert arrived
-        if _etag_is_md5(original) and _etag_is_md5(arrived) and arrived.entry.etag != source.etag:
+        if is_md5(original) and is_md5(arrived) and arrived.entry.etag != source.etag:
             raise _lagging(f"the mount holds other bytes than S3 for {source.url}")
         return arrived.entry
 
@@ -184,10 +181,6 @@ class MountStore(S3Store):
                 if isinstance(error, NotADirectoryError):
                     return False
         return True
-
-
-def _etag_is_md5(info: ObjectInfo) -> bool:
-    return _MD5.fullmatch(info.entry.etag) is not None and info.sse in (None, "AES256")
 
 
 def _lagging(message: str) -> StoreError:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.request import WriteOptions
-from outhaul_core.storage.digests import ALGORITHMS
 from outhaul_core.storage.s3.config import (
     Credentials,
     S3Config,
@@ -160,7 +159,7 @@ def _once(made: dict[object, T], make: Callable[..., T], *arguments: Hashable) -
 
 # The values that each option may take; None for any. S3 takes them all.
 _HONOURED: Mapping[str, Mapping[str, tuple[str, ...] | None]] = {
-    "file": {"checksum_algorithm": ALGORITHMS},
+    "file": {"checksum_algorithm": None},
     "gs": {"content_type": None, "storage_class": ("STANDARD", "NEARLINE", "COLDLINE", "ARCHIVE")},
     "az": {
         "content_type": None,

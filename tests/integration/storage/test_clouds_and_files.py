@@ -124,7 +124,7 @@ def test_signatures_stay_out_of_messages():
         ({"content_type": "auto"}, "gs az s3"),
         ({"storage_class": "nearline"}, "gs s3"),
         ({"checksum_algorithm": "SHA256"}, "/ s3"),
-        ({"checksum_algorithm": "CRC32C"}, "s3"),
+        ({"checksum_algorithm": "CRC32C"}, "/ s3"),
         ({"sse": "AES256"}, "s3"),
     ],
 )

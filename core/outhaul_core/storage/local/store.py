@@ -92,8 +92,7 @@ class FileSystemStore(Store):
         return await self._publish(f"link {target} to {source}", draft, _link, source, etag, mode)
 
     async def open_upload(self, url: str, properties: Properties) -> Upload:
-        algorithm = Digest(properties.checksum_algorithm).algorithm
-        return await self._run(f"write {url}", uploads.begin, url, algorithm)
+        return await self._run(f"write {url}", uploads.begin, url, properties.checksum_algorithm)
 
     async def write_part(self, upload: Upload, part: Part, data: bytes) -> WrittenPart:
         return await self._run(f"write {upload.url}", uploads.write_part, upload, part, data)

@@ -65,7 +65,6 @@ _HINTS = {
     "InvalidStorageClass": "choose a --storage-class that this store has",
     "NotImplemented": "leave out the option that this store lacks, such as --sse, --tag or --acl",
     "InvalidTag": "S3's tags take letters, digits, spaces and + - = . _ : / @",
-    "ChecksumUnavailable": "install awscrt, or choose CRC32, SHA1 or SHA256",
     "BadRequest": "S3 gives no reason; expired keys cause this, as do objects under a customer's key",
 }
 _HINT_BY_FAULT = {

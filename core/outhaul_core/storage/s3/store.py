@@ -322,11 +322,7 @@ class S3Store:
 
     async def _with_body(self, call: Call, data: bytes | Body, algorithm: str | None) -> Call:
         """Every body travels with a digest, which buckets under Object Lock demand."""
-        try:
-            digest = await digests.of_body(algorithm or "MD5", data)
-        except ImportError:
-            cause = f"{algorithm} cannot be computed here for bytes that pass through outhaul"
-            raise errors.unanswered(call, NoReply("ChecksumUnavailable", cause, Fault.PERMANENT)) from None
+        digest = await digests.of_body(algorithm or "MD5", data)
         proof = (
             {"ChecksumAlgorithm": algorithm, f"Checksum{algorithm}": digest}
             if algorithm

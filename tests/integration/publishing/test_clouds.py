@@ -64,5 +64,6 @@ def test_a_recipient_checks_a_delivery_by_its_sums_or_its_receipt(folder_on, cli
     assert [cli("verify", "--json", "--from", *each).json["verified"] for each in checks] == [3, 4]
     done(f"{plant(tmp_path / 'wrong', {'d/a b+%é.txt': b'test'})}/", folder)
     for each in checks:
-        ran = cli("verify", "--from", *each)
-        assert (ran.code, ran.out.partition("  (")[0]) == (1, f"changed      {folder}d/a b+%é.txt")
+        ran = cli("verify", "--json", "--from", *each)
+        problems = [(problem["verdict"], problem["target"]) for problem in ran.json["problems"]]
+        assert (ran.code, problems) == (1, [("changed", f"{folder}d/a b+%é.txt")])

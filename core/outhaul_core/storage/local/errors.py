@@ -40,6 +40,9 @@ def sorted_faults(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise as_store_error(action, error) from error
+    except UnicodeEncodeError as error:
+        cause = f"cannot {action}: this locale's {error.encoding} cannot spell the name"
+        raise StoreError(Fault.PERMANENT, "EILSEQ", cause, "set PYTHONUTF8=1") from error
 
 
 def as_store_error(action: str, error: OSError) -> StoreError:

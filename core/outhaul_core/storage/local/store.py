@@ -69,10 +69,8 @@ class FileSystemStore(Store):
         return await self._looks.run(walk.page)
 
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
-        try:
+        with sorted_faults(f"look at {url}"):
             status = await self._looks.run(status_of, url)
-        except OSError as error:
-            raise as_store_error(f"look at {url}", error) from error
         return ObjectInfo(entry_of(url, status)) if status and not stat.S_ISDIR(status.st_mode) else None
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:

@@ -1,29 +1,23 @@
 """Telling whether a target holds the bytes that were published: by reading it, or by its store's word."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
-import re
 from collections.abc import Callable
+from functools import partial
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, passing_over
-from outhaul_core.storage.digests import ALGORITHMS, HASH_OFF_LOOP_BYTES, Digest
+from outhaul_core.storage import digests
+from outhaul_core.storage.digests import Digest, DigestOfParts
 from outhaul_core.storage.paced import PacedStore
-from outhaul_core.storage.store import Entry, ObjectInfo
-from outhaul_core.threads import in_thread
-from outhaul_core.urls import is_directory_bucket
-from outhaul_publisher.task_group import for_each, task_group
+from outhaul_core.storage.store import Entry
+from outhaul_core.storage.streaming import STRETCH_BYTES, feed
+from outhaul_publisher.task_group import for_each
 from outhaul_publisher.verify.findings import Expected, Finding
 
-MIB = 1 << 20
-STRETCH_BYTES = 4 * MIB
 STRETCHES_AT_ONCE = 16
-STRETCHES_OF_A_FILE = 8
-USUAL_PARTS = [size * MIB for size in (8, 16, 32, 64, 128, 256, 512, 1024, 5, 10, 15, 50, 100)]
+SMALL_BYTES = 1 << 20  # too few files are read at once for these to fill memory
 VERIFIED = Finding("verified")
-UNLESS_KMS = Finding("changed", "its MD5 is not the receipt's ETag, which is an MD5 unless KMS made it")
 
 StoreOf = Callable[[str], PacedStore]
 
@@ -39,11 +33,7 @@ class Contents:
         self._memory = asyncio.Semaphore(STRETCHES_AT_ONCE)
 
     async def judge(self, row: Expected, target: Entry, is_rewritten: bool) -> Finding:
-        """By the best evidence left: digests, the source, a checksum, or an ETag. The sizes agree."""
-        if row.digests:
-            return await self._by_digests(row, target)
-        if row.size == 0:
-            return VERIFIED
+        """By the best evidence left: the source, whole digests, or what an ETag gives. The sizes agree."""
         no_more = "the source is gone or has changed" if self._sources else "no sums were made"
         try:
             source = self._sources and await self._sources(row.source).stat(row.source)
@@ -52,9 +42,10 @@ class Contents:
         except StoreError as error:
             no_more = str(error)
         if verdict := (
-            await self._by_checksum(row, target)
+            await self._by_digests(row, target)
             or await self._by_md5(row, target, is_rewritten)
             or await self._by_parts(row, target)
+            or await self._by_stored_checksum(row, target)
         ):
             return verdict
         if is_rewritten:
@@ -65,174 +56,107 @@ class Contents:
 
     async def ask_store(self, row: Expected, target: Entry) -> Finding | None:
         """Without reading it. None if the store knows nothing that `row` can be held against."""
-        if not target.size and (row.digests or row.size == 0):
-            return await self.judge(row, target, is_rewritten=False)  # there is nothing to read
+        if not target.size:
+            return await self._by_digests(row, target)  # there is nothing to read
         if urls.scheme(target.url) != "s3":
             return None
+        expected = _whole_digests(row)
         # Equal ETags mean equal bytes on S3.
-        if f"md5:{target.etag}" in row.digests or target.etag in _etags_on_s3(row):
+        if target.etag == expected.get("MD5") or target.etag in _etags_on_s3(row):
             return VERIFIED
-        if not (info := await self._look_closer(target)):
-            return None
-        stored = {_as_digest(info.checksum), f"md5:{target.etag}" if _has_md5_etag(info) else ""}
-        for digest in filter(None, (*row.digests, _as_digest(row.checksum))):
-            algorithm = digest.partition(":")[0]
-            if digest in stored:
-                return VERIFIED
-            if any(each.startswith(f"{algorithm}:") for each in stored):
-                return Finding("changed", f"its store gives another {algorithm.upper()}")
-        if row.checksum and row.checksum == info.checksum:
-            return VERIFIED
-        return _unlike_its_origin(row) if _has_md5_etag(info) else None
-
-    async def _look_closer(self, target: Entry) -> ObjectInfo | None:
         with passing_over(Fault.DENIED):  # a role may list and not read
-            return await self._targets(target.url).stat(target.url, checksum=True)
+            if info := await self._targets(target.url).stat(target.url, checksum=True):
+                if told := {name: value for name in expected if (value := digests.told_by(info, name))}:
+                    return _judge_digests(told, expected)
+                if row.checksum and row.checksum == info.checksum:
+                    return VERIFIED
+                return _unlike_its_origin(row) if digests.is_md5(info) else None
         return None
-
-    async def _by_digests(self, row: Expected, target: Entry) -> Finding:
-        expected = dict(digest.split(":") for digest in row.digests)
-        hashes = {algorithm: hashlib.new(algorithm, usedforsecurity=False) for algorithm in expected}
-
-        def update(data: bytes) -> None:
-            for running in hashes.values():
-                running.update(data)
-
-        await self._feed(target, update)
-        for algorithm, running in hashes.items():
-            if (actual := running.hexdigest()) != expected[algorithm]:
-                return Finding("changed", f"its {algorithm.upper()} is {actual}, not {expected[algorithm]}")
-        return VERIFIED
 
     async def _compare(self, store: PacedStore, source: Entry, target: Entry) -> Finding:
         async def compare(offset: int) -> None:
-            async with self._memory:
-                ours = await _read(store, source, offset)
-                if ours != await _read(self._targets(target.url), target, offset):
+            length = min(STRETCH_BYTES // 2, target.size - offset)
+            async with self._holding(length):
+                ours = await store.read(source, offset, length)
+                if ours != await self._targets(target.url).read(target, offset, length):
                     raise _Differs
 
         with contextlib.suppress(_Differs):
-            await for_each(range(0, target.size, STRETCH_BYTES), compare, STRETCHES_AT_ONCE)
+            await for_each(range(0, target.size, STRETCH_BYTES // 2), compare, STRETCHES_AT_ONCE)
             return VERIFIED
         return Finding("changed", "its bytes differ from the source's")
 
-    async def _by_checksum(self, row: Expected, target: Entry) -> Finding | None:
-        if not row.checksum:
-            return None
-        algorithm, kind, _ = row.checksum.split(":")
-        if algorithm in ALGORITHMS and kind == "FULL_OBJECT":
-            digest = Digest(algorithm)
-            await self._feed(target, digest.update)
-            now = digest.checksum()
-        else:  # only the store can compute it
-            info = await self._targets(target.url).stat(target.url, checksum=True)
-            now = info.checksum if info else None
-        if now == row.checksum:
-            return VERIFIED
-        # A checksum of parts says nothing of the same bytes in other parts.
-        if now and now.startswith(f"{algorithm}:FULL_OBJECT:") and kind == "FULL_OBJECT":
-            return Finding("changed", f"its {algorithm} is not the receipt's")
-        return None
+    async def _by_digests(self, row: Expected, target: Entry) -> Finding | None:
+        if not (expected := _whole_digests(row)):
+            return VERIFIED if row.size == 0 else None
+        running = {name: Digest(name) for name in expected}
+        await self._feed(target, *running.values())
+        return _judge_digests({name: each.digest().hex() for name, each in running.items()}, expected)
 
     async def _by_md5(self, row: Expected, target: Entry, is_rewritten: bool) -> Finding | None:
-        if not (etags := set(filter(_is_like_md5, _etags_on_s3(row)))):
+        if not (etags := _like_md5s(row)):
             return None
-        md5 = hashlib.md5(usedforsecurity=False)
-        await self._feed(target, md5.update)
-        if md5.hexdigest() in etags:
+        await self._feed(target, md5 := Digest("MD5"))
+        if md5.etag() in etags:
             return VERIFIED
-        if not self._sources and (row.target != row.published_to or not _is_plain_s3(row.target)):
+        if row.target != row.published_to or not (self._sources or urls.scheme(row.target) == "s3"):
             return _unlike_its_origin(row)
         info = None if is_rewritten else await self._targets(target.url).stat(target.url)
-        if info and _has_md5_etag(info):
+        if info and digests.is_md5(info):
             return Finding("changed", "its bytes do not have the MD5 that its ETag gives")
         return None
 
     async def _by_parts(self, row: Expected, target: Entry) -> Finding | None:
-        """The ETag of an object in parts does not give their size, so only a match says anything."""
-        for etag in _etags_on_s3(row):
-            for size in USUAL_PARTS:
-                if etag.endswith(f"-{-(-target.size // size)}"):
-                    await self._feed(target, (parts := _EtagOfParts(size)).update)
-                    if etag.startswith(parts.hexdigest()):
-                        return VERIFIED
-                    if size >= target.size:
-                        break  # any larger part is the whole file too
-        return None
+        """An ETag or a checksum of parts does not give their size, so only a match says anything."""
+        known = dict.fromkeys(_etags_on_s3(row), "MD5") | {row.checksum: row.checksum.split(":")[0]}
+        guesses = {
+            (algorithm, min(size, target.size))
+            for value, algorithm in known.items()
+            for size in digests.USUAL_PART_BYTES
+            if algorithm in digests.ALGORITHMS and value.endswith(f"-{-(-target.size // size)}")
+        }
+        if running := [DigestOfParts(*guess) for guess in guesses]:
+            await self._feed(target, *running)
+        return VERIFIED if any(each.etag() in known or each.checksum() in known for each in running) else None
 
-    async def _feed(self, target: Entry, update: Callable[[bytes], None]) -> None:
-        """In order, while later stretches are being read. They get their memory in order, so none starves."""
+    async def _by_stored_checksum(self, row: Expected, target: Entry) -> Finding | None:
+        """For one that only the store can compute."""
+        info = await self._targets(target.url).stat(target.url, checksum=True) if row.checksum else None
+        return VERIFIED if info and info.checksum == row.checksum else None
 
-        async def feed(offset: int, earlier: asyncio.Task[object] | None) -> None:
-            async with self._memory:
-                data = await _read(self._targets(target.url), target, offset)
-                if earlier:
-                    await earlier
-                await in_thread(update, data)
+    async def _feed(self, target: Entry, *running: Digest) -> None:
+        await feed(running, target.size, partial(self._targets(target.url).read, target), self._holding)
 
-        if target.size >= HASH_OFF_LOOP_BYTES:
-            async with task_group(STRETCHES_OF_A_FILE) as tasks:
-                task = None
-                for offset in range(0, target.size, STRETCH_BYTES):
-                    task = await tasks.start(feed, offset, task)
-        elif target.size:
-            update(await _read(self._targets(target.url), target, 0))
+    def _holding(self, size: int) -> contextlib.AbstractAsyncContextManager[object]:
+        return self._memory if size > SMALL_BYTES else contextlib.nullcontext()
 
 
-class _EtagOfParts:
-    """The MD5 of the parts' MD5s."""
-
-    def __init__(self, part_bytes: int) -> None:
-        self._part_bytes, self._room = part_bytes, 0
-        self._parts: list[hashlib._Hash] = []
-
-    def update(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            if not self._room:
-                self._parts.append(hashlib.md5(usedforsecurity=False))
-                self._room = self._part_bytes
-            taken, rest = rest[: self._room], rest[self._room :]
-            self._parts[-1].update(taken)
-            self._room -= len(taken)
-
-    def hexdigest(self) -> str:
-        return hashlib.md5(b"".join(part.digest() for part in self._parts), usedforsecurity=False).hexdigest()
+def _whole_digests(row: Expected) -> dict[str, str]:
+    """In hex, by algorithm."""
+    algorithm = row.checksum.partition(":")[0]
+    stored = algorithm in digests.ALGORITHMS and digests.hex_of(row.checksum, algorithm)
+    return ({algorithm: stored} if stored else {}) | dict(row.digests)
 
 
-async def _read(store: PacedStore, entry: Entry, offset: int) -> bytes:
-    return await store.read(entry, offset, min(STRETCH_BYTES, entry.size - offset))
+def _judge_digests(actual: dict[str, str], expected: dict[str, str]) -> Finding:
+    for name, value in actual.items():
+        if value != expected[name]:
+            return Finding("changed", f"its {name} is {value}, not {expected[name]}")
+    return VERIFIED
 
 
-def _as_digest(checksum: str | None) -> str:
-    """Empty unless it is of the whole object."""
-    algorithm, _, value = (checksum or "").partition(":FULL_OBJECT:")
-    with contextlib.suppress(ValueError):
-        return value and f"{algorithm.lower()}:{base64.b64decode(value).hex()}"
-    return ""
-
-
-def _etags_on_s3(row: Expected) -> list[str]:
+def _etags_on_s3(row: Expected) -> set[str]:
     sides = (row.published_to, row.target_etag), (row.source, row.source_etag)
-    return list(dict.fromkeys(etag for url, etag in sides if etag and _is_plain_s3(url)))
+    return {etag for url, etag in sides if digests.is_like_md5(url, etag.partition("-")[0])}
+
+
+def _like_md5s(row: Expected) -> set[str]:
+    return {etag for etag in _etags_on_s3(row) if "-" not in etag}
 
 
 def _unlike_its_origin(row: Expected) -> Finding | None:
     """For a copy whose MD5 is none of the receipt's ETags. Two that differ show that KMS made one or both."""
-    if len(list(filter(_is_like_md5, _etags_on_s3(row)))) != 1:
+    if len(_like_md5s(row)) != 1:
         return None
-    is_sure = row.source_etag == row.target_etag
-    return Finding("changed", "its MD5 is not the receipt's ETag") if is_sure else UNLESS_KMS
-
-
-def _has_md5_etag(info: ObjectInfo) -> bool:
-    """Under KMS an ETag looks like an MD5 and is none."""
-    return _is_plain_s3(info.entry.url) and _is_like_md5(info.entry.etag) and info.sse in (None, "AES256")
-
-
-def _is_plain_s3(url: str) -> bool:
-    return url.startswith("s3://") and not is_directory_bucket(urls.split(url)[0])
-
-
-def _is_like_md5(etag: str) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{32}", etag))
+    doubt = "" if row.source_etag == row.target_etag else ", which is an MD5 unless KMS made it"
+    return Finding("changed", f"its MD5 is not the receipt's ETag{doubt}")

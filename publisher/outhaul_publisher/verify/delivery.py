@@ -52,15 +52,16 @@ class Delivery:
         await verification.run(self._files(), may_list)
 
     def _rows(self, step: int = 1) -> Iterator[Expected]:
-        return (Expected(url, tuple(digests), *rest) for url, digests, *rest in self._checklist.rows(step))
+        for url, digests, *rest in self._checklist.rows(step):
+            yield Expected(url, tuple(map(tuple, digests)), *rest)
 
     def _files(self) -> Iterator[Expected]:
         """One for each file, however often it is listed."""
         for _, repeats in itertools.groupby(self._rows(), lambda row: row.target):
-            files: dict[Expected, dict[str, None]] = {}
+            files: dict[Expected, set[tuple[str, str]]] = {}
             for row in repeats:
-                files.setdefault(row._replace(digests=()), {}).update(dict.fromkeys(row.digests))
-            yield from (row._replace(digests=tuple(digests)) for row, digests in files.items())
+                files.setdefault(row._replace(digests=()), set()).update(row.digests)
+            yield from (row._replace(digests=tuple(sorted(digests))) for row, digests in files.items())
 
     async def _locate(self, is_receipt: bool) -> str | None:
         stem, beside = self._checklist.stem(), urls.folder(self.url)

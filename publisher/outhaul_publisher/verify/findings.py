@@ -21,7 +21,7 @@ class Expected(NamedTuple):
     """What a ledger, a receipt or a sums file says of one file. What it does not say is empty."""
 
     target: str  # where to look
-    digests: tuple[str, ...] = ()  # each as "sha256:<hex>"
+    digests: tuple[tuple[str, str], ...] = ()  # each as ("SHA256", hex)
     published_to: str = ""  # the target, unless this is a copy of the delivery
     source: str = ""
     status: str = Status.COPIED
@@ -42,5 +42,5 @@ class Finding(NamedTuple):
     detail: str = ""
 
 
-def digests_of(**hex_by_algorithm: str | None) -> tuple[str, ...]:
-    return tuple(f"{algorithm}:{value.lower()}" for algorithm, value in hex_by_algorithm.items() if value)
+def digests_of(**hex_by_algorithm: str | None) -> tuple[tuple[str, str], ...]:
+    return tuple((name.upper(), value.lower()) for name, value in hex_by_algorithm.items() if value)

@@ -93,7 +93,7 @@ def _of_sum(found: sums.Sum, url: str) -> Expected:
         path = name  # `reads.bam.md5` may hold a digest alone, or that of standard input
     if not path:
         raise ValueError("it names no file")
-    return Expected(_follow(path, urls.folder(url)), (f"{found.algorithm}:{found.digest_hex}",))
+    return Expected(_follow(path, urls.folder(url)), digests_of(**{found.algorithm: found.digest_hex}))
 
 
 def _json_row(line: str) -> dict[str, Any]:

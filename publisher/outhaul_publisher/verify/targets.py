@@ -13,8 +13,8 @@ from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import Role, RunRow, Status
 from outhaul_publisher.lookup.objects import Found, exactly, is_denial, look_up
 from outhaul_publisher.task_group import for_each
-from outhaul_publisher.verify.contents import UNLESS_KMS, VERIFIED, Contents
-from outhaul_publisher.verify.findings import Expected, Finding
+from outhaul_publisher.verify.contents import VERIFIED, Contents
+from outhaul_publisher.verify.findings import Expected, Finding, digests_of
 
 ROWS_AT_ONCE = 10_000
 FILES_AT_ONCE = 64
@@ -27,7 +27,14 @@ def recorded_in(ledger: Ledger, run: RunRow) -> Iterator[Expected]:
         if row.role == Role.OWNER or row.status in (Status.FAILED, Status.PENDING):
             is_left_alone = row.status == Status.SKIPPED and not row.proven
             yield Expected(
-                *(row.target, (), row.target, row.source, row.status, row.size),
+                *(
+                    row.target,
+                    digests_of(sha256=row.sha256, md5=row.md5),
+                    row.target,
+                    row.source,
+                    row.status,
+                    row.size,
+                ),
                 *(row.source_etag, row.target_etag, row.checksum, is_left_alone, row.note),
             )
 
@@ -78,12 +85,8 @@ class Verification:
                     findings[row] = _HIDDEN if is_hidden else Finding("unverifiable", str(error))
 
         await for_each(range(FILES_AT_ONCE), check, FILES_AT_ONCE)
-        # If several files lack their ETag's MD5 and none has it, the ETags are to blame.
-        with_bytes = [finding for row, finding in findings.items() if row.size]
-        is_under_kms = with_bytes.count(UNLESS_KMS) > 1 and VERIFIED not in with_bytes
-        unknown = Finding("unverifiable" if self._is_deep else "found", "the receipt's ETags are not MD5s")
         for row in rows:
-            self._tell(row, unknown if is_under_kms and findings[row] is UNLESS_KMS else findings[row])
+            self._tell(row, findings[row])
 
     async def _judge(self, row: Expected, found: Found) -> Finding:
         entry = exactly(found, row.target)
@@ -92,7 +95,7 @@ class Verification:
         if row.is_left_alone:
             if not (self._is_deep and row.digests):
                 return Finding("left_alone", row.note)
-            row = row._replace(size=None, target_etag="")
+            row = _by_digests_alone(row)
         if entry.is_link:
             return await self._judge_link(row, entry)
         return await self._judge_file(row, entry, row.target_etag)
@@ -102,8 +105,10 @@ class Verification:
         if is_pinned and link.etag != row.target_etag:
             return Finding("changed", "it is not the link or file that was published")
         real = os.path.realpath(link.url)
-        if link.size == row.size and real != row.source and not row.digests:  # it was copied as a link
-            return VERIFIED if is_pinned else Finding("found")
+        if link.size == row.size and real != row.source:  # it was copied as a link
+            if not (self._is_deep and row.digests):
+                return VERIFIED if is_pinned else Finding("found")
+            row = _by_digests_alone(row)
         info = await self._stores.target(real).stat(real)
         if info is None:
             return Finding("missing", f"it leads to {real}, which is gone")
@@ -114,7 +119,7 @@ class Verification:
             return Finding("changed", "it is a pipe, a socket or a device")
         if row.size is not None and entry.size != row.size:
             return Finding("changed", f"it has {entry.size:,} bytes, not {row.size:,}")
-        if len({digest.partition(":")[0] for digest in row.digests}) < len(row.digests):
+        if len(dict(row.digests)) < len(row.digests):
             return Finding("changed", "it is listed with two digests, and cannot have both")
         # An ETag tells of a version only where it was made.
         is_pinned = bool(row.target == row.published_to and published_etag)
@@ -125,3 +130,8 @@ class Verification:
         if entry.etag != published_etag:
             return Finding("changed", "it has been written again; --deep compares the content")
         return VERIFIED
+
+
+def _by_digests_alone(row: Expected) -> Expected:
+    """For a target whose bytes are not those that the rest of the row describes."""
+    return Expected(row.target, row.digests, source=row.source)

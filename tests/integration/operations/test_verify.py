@@ -128,7 +128,7 @@ def test_bytes_that_lack_their_etags_md5_are_damaged_unless_kms_made_the_etag(s3
 
 
 def test_a_target_that_cannot_be_read_is_never_passed(s3, cli):
-    s3.seed("work/run/", {"a": 1})
+    s3.seed("work/run/", {"a": b"a"})
     outhaul.publish(*ROUTE)
     s3.fault("error", status=403, bucket="results", operation="GetObject")
     ran = cli("verify", "--deep")

@@ -13,7 +13,7 @@ import pytest
 from tests.integration.operations.test_verify import verdicts
 from tests.integration.roles.conftest import minio_roles, on_amazon, on_minio, site
 from tests.support.roles import allow
-from tests.support.scene import IN_PARTS, MIB, Scene, named, plant, publish
+from tests.support.scene import IN_PARTS, MIB, Scene, named, plant, publish, rows
 
 __all__ = ["minio_roles", "on_amazon", "on_minio", "site"]
 
@@ -157,6 +157,12 @@ def test_paths_are_followed_within_a_bucket_and_no_further(s3, check):
         assert ran.code == 2 and fault in ran.err
 
 
+def test_a_locale_that_cannot_spell_a_name_is_blamed(command, tmp_path):
+    plant(tmp_path, {"é": b"1", "sums": sums_of({"é": b"1"})})
+    ran = command("verify", "--from", "sums", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert ran.code == 3 and "set PYTHONUTF8=1" in ran.out
+
+
 def test_a_run_and_a_list_do_not_go_together(cli):
     assert cli("verify", "nightly", "--from", "SHA256SUMS").code == 2
 
@@ -200,10 +206,10 @@ def test_a_receipt_is_checked_where_it_was_published_and_no_source_is_asked(s3, 
     s3.seed("work/run/", files)
     s3.seed("results/out/", {"kept": b"theirs"})
     receipt = f"s3://results/out/receipt.{format}"
-    rows = [
+    wanted = [
         {"source": source, "target": "s3://results/out/"} for source in ("s3://work/run/", "s3://work/no")
     ]
-    Path("rows.json").write_text(json.dumps(rows))
+    Path("rows.json").write_text(json.dumps(wanted))
     publish(manifest="rows.json", optional=True, overwrite=False, receipt=receipt)
     s3.clear_counts()
 
@@ -249,11 +255,33 @@ def test_a_delivery_in_another_bucket_is_proved_by_its_etags(scene, check):
     assert (tally(ran, "verified", "folder"), verdicts(ran)) == ((1, 2, copy), {"a.txt": "changed"})
 
 
-def test_an_intact_copy_of_a_delivery_under_kms_is_not_called_changed(s3, check, tmp_path):
+def test_an_intact_copy_of_a_delivery_under_kms_is_proved_by_s3s_own_checksums(s3, check, tmp_path):
     plant(tmp_path / "work", FILES)
     publish("work/", "s3://results/out/", sse="aws:kms", receipt="r.jsonl")
     shutil.move("r.jsonl", plant(tmp_path / "copy", FILES))
-    assert tally(check("copy/r.jsonl", "--deep"), "changed", "unverifiable") == (3, 0, 2)
+    assert tally(check("copy/r.jsonl", "--deep"), "verified") == (0, 3)
+
+
+def test_a_downloaded_file_in_parts_is_held_against_the_receipts_crc64nvme(s3, check, tmp_path):
+    plant(tmp_path / "work", {"big": LARGE})
+    publish("work/", "s3://results/out/", receipt="r.jsonl", checksum_algorithm="CRC64NVME", **IN_PARTS)
+    shutil.move("r.jsonl", plant(tmp_path / "copy", {"big": LARGE}))
+    assert tally(check("copy/r.jsonl", "--deep"), "verified") == (0, 1)
+    plant(tmp_path / "copy", {"big": flipped(LARGE)})
+    ran = check("copy/r.jsonl", "--deep")
+    assert ran.code == 1 and ran.json["problems"][0]["detail"].startswith("its CRC64NVME is")
+
+
+def test_a_downloaded_file_is_held_against_a_checksum_of_parts(s3, check, tmp_path):
+    plant(tmp_path / "work", {"big": LARGE})
+    options = IN_PARTS | {"checksum_algorithm": "SHA256", "sse": "aws:kms", "part_size": 5 * MIB}
+    assert (
+        ":COMPOSITE:" in rows(publish("work/", "s3://results/", receipt="r.csv", **options))["big"].checksum
+    )
+    shutil.move("r.csv", plant(tmp_path / "copy", {"big": LARGE}))
+    assert tally(check("copy/r.csv", "--deep"), "verified") == (0, 1)
+    plant(tmp_path / "copy", {"big": flipped(LARGE)})
+    assert verdicts(check("copy/r.csv", "--deep")) == {"big": "unverifiable"}
 
 
 def test_a_receipt_among_the_runs_sources_is_not_held_against_them(scene, check, tmp_path):

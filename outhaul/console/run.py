@@ -7,14 +7,14 @@ import signal
 import sys
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from outhaul.console import terminal
 from outhaul.console.terminal import is_terminal, say
 from outhaul.run.result import Result
 from outhaul_core import screen
 from outhaul_core.errors import OuthaulError
-from outhaul_core.receipt import Summary
+from outhaul_core.receipt import Summary, changes_in
 from outhaul_core.units import format_bytes, format_count, format_duration
 from outhaul_publisher.head import Phase, Snapshot
 from outhaul_publisher.ledger.ledger import Ledger
@@ -43,7 +43,7 @@ def see_through(run: "Run") -> int:
     result, error = run.result(), run.finished.result().error
     _show_ending(result, error, run)
     if settings.as_json:
-        terminal.print_lines([json.dumps(as_json(result))])
+        terminal.print_lines([json.dumps(result.to_dict())])
     if result.state == "interrupted":
         return 128 + signals[0]
     code = error.exit_code if error else int(result.state == "failed")
@@ -76,10 +76,6 @@ def _stop_on_signals(run: "Run") -> list[int]:
     return signals
 
 
-def as_json(run: Summary) -> dict[str, Any]:
-    return {name: value for name, value in vars(run).items() if name[0] != "_"}
-
-
 def tasks_in(statuses: dict[str, int]) -> str:
     each = ", ".join(f"{count:,} {status.lower()}" for status, count in statuses.items())
     return format_count(sum(statuses.values()), "task") + (f": {each}" if each else "")
@@ -95,7 +91,7 @@ def counts_in(ledger: Ledger, run: Summary) -> str:
     counts += [
         f"{count:,} {what}" for what, count in (("pending", run.pending), ("pruned", run.pruned)) if count
     ]
-    return f"{', '.join(counts)} in {format_duration(run.seconds * 1000)}"
+    return f"{', '.join(counts)} in {format_duration(run.seconds * 1000)}{changes_in(run)}"
 
 
 def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None:

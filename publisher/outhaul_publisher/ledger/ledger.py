@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from outhaul_core.errors import RequestError
-from outhaul_core.receipt import ALREADY_PUBLISHED, ReceiptRow, Summary
+from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.request import FileOptions
 from outhaul_core.storage.store import ABSENT, ANYTHING
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
@@ -24,7 +24,7 @@ TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "tra
 
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
 # A move that finds its target in place counts as copied, and writes nothing.
-_WRITES = f"status NOT IN ('skipped', 'failed') AND note IS NOT '{ALREADY_PUBLISHED}'"
+_WRITES = "status NOT IN ('skipped', 'failed') AND coalesce(note, '') NOT LIKE 'already %'"
 _TAKES_A_PLACE = (
     f"CASE expect WHEN '{ANYTHING}' THEN was_there WHEN '{ABSENT}' THEN iif(examine, NULL, 0) ELSE 1 END"
 )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from outhaul_core import urls
+from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.repeats import repeats_row
@@ -50,7 +51,7 @@ class Moves:
         gone = {number: "" for number, why in reasons.items() if not why}
         left = {number: f"source left behind: {why}" for number, why in reasons.items() if why}
         with self._db.transaction():
-            self._update("status = 'moved', source_left = 0", gone)
+            self._update("status = 'moved', source_left = 0", gone, kept=ALREADY_PUBLISHED)
             self._update("source_left = 1", left)
 
     def find_needed_sources(self) -> None:
@@ -96,10 +97,11 @@ class Moves:
         rows = self._db.each(f"SELECT {_DELETED} FROM transfers WHERE run = ? AND {where}", [self._run])
         return (url for (url,) in rows)
 
-    def _update(self, changes: str, notes: Mapping[int, str]) -> None:
-        rows = [(note, self._run, number) for number, note in notes.items()]
+    def _update(self, changes: str, notes: Mapping[int, str], kept: str | None = None) -> None:
+        """A row whose note is `kept` keeps it."""
+        query = f"UPDATE transfers SET {changes}, note = iif(note = ?, note, ?) WHERE run = ? AND id = ?"
         with self._db.transaction():
-            self._db.run_many(f"UPDATE transfers SET {changes}, note = ? WHERE run = ? AND id = ?", rows)
+            self._db.run_many(query, [(kept, note, self._run, number) for number, note in notes.items()])
 
 
 class EarlierMoves:

@@ -326,8 +326,9 @@ def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
         hooks.append(CompletionMarker(settings, settings.marker))
     if settings.state_url:
         from outhaul.run.hooks.checkpoints import Checkpoints
+        from outhaul.run.hooks.earlier_records import EarlierRecords
 
-        hooks.append(Checkpoints(settings, settings.state_url, run, folder))
+        hooks += Checkpoints(settings, settings.state_url, run, folder), EarlierRecords(settings.state_url)
     return hooks
 
 

@@ -61,6 +61,9 @@ class Hook:
     async def accompany(self, head: "Head") -> None:
         """Runs beside the work, and is cancelled when that ends. An error here stops the run."""
 
+    async def before_planning(self, head: "Head") -> None:
+        """The run's stores have answered."""
+
     async def before_writing(self, head: "Head") -> None:
         """The run will not be refused now, and no target has been touched."""
 
@@ -267,6 +270,8 @@ class Head:
 
     async def _make_contact(self) -> None:
         await self.stores.make_contact(*map(self.plan.buckets, ("source", "target")))
+        for hook in self._hooks:
+            await hook.before_planning(self)
 
     def _entered(self) -> None:
         if not self._is_held:

@@ -1,13 +1,13 @@
 """What to do about a target that exists. Pure.
 
-| overwrite          | other size | same size, proof | same size, no proof                          |
-|--------------------|------------|------------------|----------------------------------------------|
-| true               | copy       | copy             | copy                                         |
-| false              | skip       | skip             | skip                                         |
-| lenient            | copy       | skip             | skip                                         |
-| standard           | copy       | skip             | a worker examines it if the ETags are equal  |
-| deep, sha256       | copy       | skip             | a worker examines it                         |
-| not given, in move | fail       | done             | a worker examines it                         |
+| overwrite          | other size | same size, proof | same size, no proof                            |
+|--------------------|------------|------------------|------------------------------------------------|
+| true               | copy       | copy             | copy                                           |
+| false              | skip       | skip             | skip                                           |
+| lenient            | copy       | skip             | skip                                           |
+| standard           | copy       | skip             | a worker examines it, if it may be a copy      |
+| deep, sha256       | copy       | skip             | a worker examines it                           |
+| not given, in move | fail       | done             | a worker examines it                           |
 """
 
 from functools import lru_cache
@@ -17,7 +17,7 @@ from outhaul_core import urls
 from outhaul_core.looks import ONLY_TAGS
 from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_core.request import LINK_MODES, FileOptions
-from outhaul_core.storage.local.versions import date_of
+from outhaul_core.storage.local.versions import content_date, date_of
 from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
 from outhaul_publisher.ledger.rows import Proof, Status
 
@@ -39,7 +39,9 @@ _UNCHANGED = Verdict(Status.SKIPPED, ALREADY_PUBLISHED, proven=1)
 _TO_BE_DELETED = _UNCHANGED._replace(status=Status.COPIED)
 
 
-def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) -> Verdict:
+def decide(
+    source: Entry, target: Entry, options: FileOptions, is_proven: bool, is_disproven: bool = False
+) -> Verdict:
     overwrite, moving = options.overwrite, options.mode == "move"
     if overwrite == "true":
         return REPLACE
@@ -61,9 +63,16 @@ def decide(source: Entry, target: Entry, options: FileOptions, is_proven: bool) 
         return Verdict(Status.PENDING, expect=target.etag)
     if overwrite == "lenient":
         return Verdict(Status.SKIPPED, "the target has the same size")
-    may_be_same = source.etag == target.etag and not urls.is_local(target.url)
-    examine = may_be_same or options.guards_target or overwrite in ("deep", "sha256")
+    may_be_right = not is_disproven and _may_be_a_copy(source, target)
+    examine = may_be_right or options.guards_target or overwrite in ("deep", "sha256")
     return Verdict(Status.PENDING, expect=target.etag, examine=ONLY_TAGS if is_proven else int(examine))
+
+
+def _may_be_a_copy(source: Entry, target: Entry) -> bool:
+    """One on a disk has its source's date, and is no hard link to it."""
+    if not urls.is_local(target.url):
+        return True
+    return source.etag != target.etag and content_date(source)[:19] == content_date(target)[:19]
 
 
 def decide_unseen(options: FileOptions) -> Verdict:
@@ -90,6 +99,13 @@ def proves(proof: Proof | None, source: Entry, target: Entry, options: FileOptio
             and (urls.is_local(source.url) or urls.is_local(target.url))
         )
     )
+
+
+def disproves(proof: Proof | None, target: Entry, options: FileOptions) -> bool:
+    """Whether the ledger shows that `target` got other options. No look would show some, such as an ACL."""
+    if not proof or proof.fingerprint.startswith(options.fingerprint):
+        return False
+    return is_as_written(target, proof.target_etag, proof.time)
 
 
 def skips_what_is_proven(options: FileOptions) -> bool:

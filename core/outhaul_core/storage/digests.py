@@ -81,8 +81,12 @@ def is_like_md5(url: str, etag: str) -> bool:
     return is_plain_s3 and bool(re.fullmatch(r"[0-9a-f]{32}", etag))
 
 
+def has_plain_etag(info: ObjectInfo) -> bool:
+    return info.sse in (None, "AES256")
+
+
 def is_md5(info: ObjectInfo) -> bool:
-    return is_like_md5(info.entry.url, info.entry.etag) and info.sse in (None, "AES256")
+    return is_like_md5(info.entry.url, info.entry.etag) and has_plain_etag(info)
 
 
 def hex_of(checksum: str | None, algorithm: str) -> str | None:

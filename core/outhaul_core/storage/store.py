@@ -64,6 +64,7 @@ class ObjectInfo:
     storage_class: str | None = None
     sse: str | None = None
     sse_kms_key_id: str | None = None
+    permissions: int | None = None  # of a local file
 
 
 @dataclass(frozen=True, slots=True)

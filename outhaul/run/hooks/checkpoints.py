@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
 from outhaul.run.hooks.own_files import properties_for
 from outhaul.settings.fields import Settings
@@ -31,11 +32,13 @@ from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
 from outhaul_publisher.ledger.export import copy_run, doubt_uploads
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.lookup.listing import walk
 
 SUFFIX = ".ledger.gz"
 LEAST_INTERVAL_S = 2
 SHARE_OF_TIME = 0.1  # a large run is saved less often
+LONGEST_MARK = 500  # S3 takes 2 kB of metadata
 _OVERTAKEN = Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE
 
 
@@ -47,6 +50,7 @@ class Checkpoints(Hook):
         self._token = secrets.token_hex(8)
         self._interval_s: float = LEAST_INTERVAL_S
         self._saving = asyncio.Lock()
+        self._reach: dict[str, str] = {}
 
     async def accompany(self, head: Head) -> None:
         await self._save(head, "running")
@@ -69,6 +73,8 @@ class Checkpoints(Hook):
     async def _save(self, head: Head, state: str) -> None:
         async with self._saving:
             began_s = time.monotonic()
+            if not self._reach or state != "running":  # a stream's is known only at its end
+                self._reach = reach_marks(head.plan)
             try:
                 await self._write(head.stores.target(self._url), state)
             except StoreError as error:
@@ -90,6 +96,7 @@ class Checkpoints(Hook):
             head=self._token,
             ledger=_ledger_mark(self._folder),
             interval=str(round(self._interval_s)),
+            **self._reach,
         )
         with await in_thread(self._packed) as file:
             for is_last_try in False, True:
@@ -109,7 +116,7 @@ class Checkpoints(Hook):
 
     def _packed(self) -> IO[bytes]:
         """Open, with its name already gone."""
-        with _scratch(self._folder, self._run) as scratch:
+        with scratch_in(self._folder, self._run) as scratch:
             copy_run(self._run, self._folder, scratch)
             packed = scratch / "packed"
             with open(scratch / FILE_NAME, "rb") as plain, gzip.open(packed, "wb", compresslevel=1) as zipped:
@@ -173,22 +180,44 @@ async def _make_sure_its_head_is_gone(store: PacedStore, info: ObjectInfo, run: 
 
 
 async def _restore(store: PacedStore, info: ObjectInfo, run: str, folder: Path) -> None:
-    url = info.entry.url
-    with _scratch(folder, run) as scratch, tempfile.TemporaryFile(dir=scratch) as packed:
-        await download(store, info.entry, packed)
-        try:
-            with gzip.open(packed) as zipped, open(scratch / FILE_NAME, "wb") as plain:
-                shutil.copyfileobj(zipped, plain, 1 << 20)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise UnreachableError(f"the checkpoint {url} is damaged: {error}", "publish again") from error
+    with scratch_in(folder, run) as scratch:
+        await unpack(store, info, scratch)
         with Ledger(scratch) as ledger:
             ledger.find(run)
             doubt_uploads(ledger, run)
         copy_run(run, scratch, folder)
 
 
+async def unpack(store: PacedStore, info: ObjectInfo, folder: Path) -> None:
+    """Make the checkpoint the ledger of an empty folder."""
+
+    def unzip() -> None:
+        with gzip.open(packed) as zipped, open(folder / FILE_NAME, "wb") as plain:
+            shutil.copyfileobj(zipped, plain, 1 << 20)
+
+    with tempfile.TemporaryFile(dir=folder) as packed:
+        await download(store, info.entry, packed)
+        try:
+            await in_thread(unzip)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            message = f"the checkpoint {info.entry.url} is damaged: {error}"
+            raise UnreachableError(message, "publish again") from error
+
+
+def reach_marks(plan: Plan) -> dict[str, str]:
+    """What all of a run's targets start with, and a hash of its requests. A later run chooses by them."""
+    if plan.run.is_stream and not plan.is_whole:
+        return {"targets": "", "requests": plan.run.run}
+    stem, requests = None, hashlib.sha256()
+    for source, landing in plan.routes():
+        if stem is None or not landing.startswith(stem):
+            stem = landing if stem is None else os.path.commonprefix([stem, landing])
+        requests.update(f"{source}\0{landing}\0".encode())
+    return {"targets": quote(stem or "")[:LONGEST_MARK], "requests": requests.hexdigest()[:16]}
+
+
 @contextlib.contextmanager
-def _scratch(folder: Path, run: str) -> Iterator[Path]:
+def scratch_in(folder: Path, run: str) -> Iterator[Path]:
     """Named after the run, so that `clean` finds one that a killed head left."""
     with tempfile.TemporaryDirectory(prefix=f"{run}.", dir=folder) as scratch:
         yield Path(scratch)

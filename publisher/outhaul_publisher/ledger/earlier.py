@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_publisher.ledger.database import Database, Row
+from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.repeats import LONGEST_RANGE
 from outhaul_publisher.ledger.rows import PlannedRow, Proof, Role, Status
 
@@ -50,11 +51,24 @@ class EarlierRows:
 
     def __init__(self, db: Database) -> None:
         self._db = db
+        self.checkpoints: list[Database] = []  # of runs that other ledgers have
         self._proofs: dict[str, Proof] = {}  # the last that were asked for
 
-    def proofs(self, targets: Sequence[str]) -> dict[str, Proof]:
+    def consult(self, checkpoint: Ledger) -> None:
+        """Its rows count too from now on, though none of them can be repeated."""
+        self.checkpoints.append(checkpoint.db)
+
+    def has_run(self, run: str) -> bool:
+        return self._db.exists("SELECT 1 FROM runs WHERE run = ?", [run])
+
+    def proofs(self, targets: Sequence[str], with_checkpoints: bool = False) -> dict[str, Proof]:
         """For each target whose latest record is proof. A later write that may have landed voids it."""
-        self._proofs = {row.target: row for row in self._latest(targets, False) if row.doubt is None}
+        latest = {row.target: row for row in _latest(self._db, targets, False)}
+        for checkpoint in self.checkpoints if with_checkpoints else ():
+            for row in _latest(checkpoint, targets, False):
+                if row.time >= latest.get(row.target, row).time:
+                    latest[row.target] = row._replace(run=0)
+        self._proofs = {target: row for target, row in latest.items() if row.doubt is None}
         return self._proofs
 
     def proven_near(self, targets: Sequence[str], fingerprint: str) -> dict[str, Row]:
@@ -68,7 +82,7 @@ class EarlierRows:
     def repeat(self, run: int, files: Sequence[Numbered], moving: Container[int]) -> list[Numbered]:
         """Record the files that were skipped just as an earlier row has them. Gives back the others."""
         left_alone = [row.target for _, row in files if not row.proven and row.status is _SKIPPED]
-        twins = {row.target: row for row in self._latest(left_alone, True)}, self._proofs
+        twins = {row.target: row for row in _latest(self._db, left_alone, True)}, self._proofs
 
         def shifts_of(number: int, row: PlannedRow) -> Shifts | None:
             twin = twins[row.proven].get(row.target)
@@ -96,6 +110,7 @@ class EarlierRows:
                 others += alike
         return others
 
-    def _latest(self, targets: Sequence[str], left_alone: bool) -> Iterator[Proof]:
-        rows = self._db.all(_LATEST, [json.dumps(targets), left_alone]) if targets else []
-        return map(tuple.__new__, repeat(Proof), rows)
+
+def _latest(db: Database, targets: Sequence[str], left_alone: bool) -> Iterator[Proof]:
+    rows = db.all(_LATEST, [json.dumps(targets), left_alone]) if targets else []
+    return map(tuple.__new__, repeat(Proof), rows)

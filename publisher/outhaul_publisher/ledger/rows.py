@@ -89,7 +89,7 @@ class Proof(NamedTuple):
     doubt: str | None  # None for proof, and else the note of a file that was skipped without any
     fingerprint: str
     time: float  # when it was recorded: a target written later is someone else's
-    run: int  # 0 for a move
+    run: int  # 0 for a move, and for a row of another ledger
     id: int
     request: int
     options: int

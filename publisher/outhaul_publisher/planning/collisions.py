@@ -108,7 +108,10 @@ class Collisions:
     def rows_for(self, files: Sequence[File], existing: Mapping[str, Entry | StoreError]) -> list[PlannedRow]:
         """Decide each file, given what its target holds."""
         may_keep = (file.target for file in files if file.request.options.overwrite != "true")
-        proofs = self.plan.proofs([target for target in may_keep if target in existing])
+        # A move deletes on the strength of proof, so it takes none from another machine's ledger.
+        proofs = self.plan.proofs(
+            [target for target in may_keep if target in existing], not self.plan.options.has_moves
+        )
         local = [file for file in files if file.target[0] == "/"]
         paths = (path for file in local for path in (file.source.url, file.target, file.link))
         self._named = names = self._gate.claims.names(paths) if local else {}
@@ -180,7 +183,8 @@ class Collisions:
         else:
             proof, fingerprint = proofs.get(target), self.plan.options.fingerprints[request.options_id]
             is_proven = overwrite.proves(proof, source, there, options, fingerprint)
-            verdict = overwrite.decide(source, there, options, is_proven)
+            is_disproven = not is_proven and overwrite.disproves(proof, there, options)
+            verdict = overwrite.decide(source, there, options, is_proven, is_disproven)
             target_etag = "" if verdict.status is _PENDING else there.etag
             if proof and verdict.proven:
                 version, checksum = proof.target_version, proof.checksum

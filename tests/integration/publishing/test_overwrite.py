@@ -66,7 +66,7 @@ def test_a_copy_with_another_etag_than_its_source_is_not_made_twice(s3, overwrit
     assert counts(publish(s3.W, s3.R, overwrite=overwrite)) == (0, 1, 0)
     assert s3.count([*WRITES, "GetObject"]) == 0
     shutil.rmtree(".outhaul")
-    assert publish(s3.W, s3.R, overwrite=overwrite).copied == (overwrite == "standard")
+    assert publish(s3.W, s3.R, overwrite=overwrite).copied == (overwrite == "standard")  # it has no checksum
 
 
 @pytest.mark.parametrize("overwrite", ["deep", "sha256"])

@@ -44,7 +44,8 @@ async def examine(step: StepContext) -> Outcome | None:
     """Before a copy, inspect a target of the source's size, or an unseen one. None if it is to be written."""
     options, guards_target = step.options, step.options.guards_target
     moving, by_content = options.mode == "move", options.overwrite in ("deep", "sha256")
-    with_checksums = by_content or guards_target or options.checksum_algorithm is not None
+    is_told = step.transfer.examine == ONLY_TAGS or step.transfer.etag == step.transfer.expect
+    with_checksums = not is_told or by_content or guards_target or options.checksum_algorithm is not None
     target = await _look_at_target(step, with_checksums)
     if isinstance(target, StoreError):
         return await _examine_unread(step, target)
@@ -56,8 +57,8 @@ async def examine(step: StepContext) -> Outcome | None:
         return None  # the copy's own condition will meet this
     source = await _planned_source(step, with_checksums)
     is_same = step.transfer.examine == ONLY_TAGS or evidence.by_heads(step, source, target)
-    if is_same is None and (by_content or guards_target):
-        is_same = await evidence.by_reading(step, source.entry, target.entry)
+    if is_same is None:
+        is_same = await _by_bytes(step, source, target, must_know=by_content or guards_target)
     if not is_same:
         if guards_target:
             raise _may_be_only_copy(step, "holds other content")
@@ -69,6 +70,16 @@ async def examine(step: StepContext) -> Outcome | None:
     if by_content and not moving:
         return step.done(_as_written(source, target), "skipped", "the target has the same content", proven=0)
     return None
+
+
+async def _by_bytes(step: StepContext, source: ObjectInfo, target: ObjectInfo, must_know: bool) -> bool:
+    """Unless it `must_know`, it reads only from a disk: anything more would cost more than the copy."""
+    with passing_over(Fault.DENIED):
+        if step.options.overwrite != "sha256" and await evidence.by_digest(step, source, target):
+            return True
+        if not must_know and source.permissions is not None and source.permissions == target.permissions:
+            return await evidence.by_reading(step, source.entry, target.entry)
+    return must_know and await evidence.by_reading(step, source.entry, target.entry)
 
 
 async def own_success(

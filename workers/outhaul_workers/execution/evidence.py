@@ -5,10 +5,14 @@ import contextlib
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError, passing_over
+from outhaul_core.storage import digests, streaming
+from outhaul_core.storage.digests import Digest, DigestOfParts
+from outhaul_core.storage.paced import PacedStore
+from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import Entry, MustStream, ObjectInfo, Part, Properties, Upload, WrittenPart
 from outhaul_workers.execution.context import StepContext
 
@@ -26,10 +30,10 @@ def have_one_etag(source: Entry, target: Entry) -> bool:
 def is_made_of(target: Entry, parts: Sequence[WrittenPart]) -> bool:
     """Whether it has the ETag that S3 gives an object made of these parts."""
     try:
-        digests = b"".join(bytes.fromhex(part.etag) for part in parts)
+        md5s = b"".join(bytes.fromhex(part.etag) for part in parts)
     except ValueError:
         return False
-    return target.etag == f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(parts)}"
+    return target.etag == f"{hashlib.md5(md5s, usedforsecurity=False).hexdigest()}-{len(parts)}"
 
 
 def by_heads(step: StepContext, source: ObjectInfo, target: ObjectInfo) -> bool | None:
@@ -44,6 +48,41 @@ def by_heads(step: StepContext, source: ObjectInfo, target: ObjectInfo) -> bool 
     if source.checksum == target.checksum:
         return True if step.options.overwrite != "sha256" or kind.startswith("SHA256") else None
     return False if kind.endswith("FULL_OBJECT") and target.checksum.startswith(kind) else None
+
+
+async def by_digest(step: StepContext, source: ObjectInfo, target: ObjectInfo) -> bool:
+    """Whether one is a local file, and has the digest that the other's ETag or stored checksum gives."""
+    sides = (source, step.source), (target, step.target)
+    (file, disk), (stored, store) = sides if urls.is_local(source.entry.url) else sides[::-1]
+    if not urls.is_local(file.entry.url) or not (digest := await _digest_like(stored, store)):
+        return False
+    await feed(step, disk, file.entry, [digest])
+    return digest.checksum() == stored.checksum or digest.etag() == stored.entry.etag
+
+
+async def feed(step: StepContext, store: PacedStore, entry: Entry, hashes: Sequence[Digest]) -> None:
+    def read(offset: int, size: int) -> Awaitable[bytes]:
+        return _retried(step, lambda: store.read(entry, offset, size))
+
+    await streaming.feed(hashes, entry.size, read, step.shared.memory.holding)
+
+
+async def _digest_like(stored: ObjectInfo, store: PacedStore) -> Digest | None:
+    """A CRC64NVME is ten times as quick as an MD5. Stores are less alike in their other checksums."""
+    url, size, etag, *_ = stored.entry
+    algorithm, _, value = (stored.checksum or "").partition(":")
+    md5, _, parts = etag.partition("-")
+    if algorithm != "CRC64NVME" and digests.is_like_md5(url, md5) and digests.has_plain_etag(stored):
+        algorithm = "MD5"
+    else:
+        parts = value.partition("-")[2]
+    if algorithm not in digests.ALGORITHMS:
+        return None
+    if not parts.isdecimal():
+        return Digest(algorithm)
+    told = await store.ask(url, lambda each: cast(S3Store, each).first_part_size(url, etag))
+    sizes = [told] if told else digests.USUAL_PART_BYTES
+    return next((DigestOfParts(algorithm, each) for each in sizes if -(-size // each) == int(parts)), None)
 
 
 async def by_hashing(

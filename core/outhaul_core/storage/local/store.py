@@ -71,7 +71,9 @@ class FileSystemStore(Store):
     async def stat(self, url: str, checksum: bool = False) -> ObjectInfo | None:
         with sorted_faults(f"look at {url}"):
             status = await self._looks.run(status_of, url)
-        return ObjectInfo(entry_of(url, status)) if status and not stat.S_ISDIR(status.st_mode) else None
+        if status is None or stat.S_ISDIR(status.st_mode):
+            return None
+        return ObjectInfo(entry_of(url, status), permissions=status.st_mode & 0o777)
 
     async def read(self, url: str, etag: str, offset: int, size: int) -> bytes:
         """Of a link, this reads its text."""

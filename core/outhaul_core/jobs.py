@@ -32,7 +32,7 @@ MAX_PARTS = 10_000
 MAX_PART_BYTES = 5 << 30
 MAX_MESSAGE_BYTES = 64 << 20
 PROBE = "doctor-"  # starts the id of a run that only tries a role, and must write no object
-_NEWER_TERMS = ("role_arn", "external_id", "no_sign_request")
+_NEWER_TERMS = ("role_arn", "external_id", "no_sign_request", "sums")
 
 Url = Annotated[
     str, StringConstraints(max_length=8192, pattern=r"^(/|(s3|gs|az)://\.*[\w:$-][\w.:$-]*/)[^\x00]")
@@ -41,7 +41,9 @@ Token = Annotated[str, StringConstraints(max_length=1024, pattern=r"^[ -~]*$")]
 RunId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 # A small object is copied in one step. A large one's upload is opened, filled by parts, and completed.
-StepKind = Literal["copy", "open", "parts", "complete"]
+# Last, a sums file may need a file's digest.
+StepKind = Literal["copy", "open", "parts", "complete", "digest"]
+SumsAlgorithm = Literal["sha256", "md5"]
 
 
 class Transfer(NamedTuple):
@@ -138,6 +140,7 @@ class Terms(_Message):
     role_arn: Annotated[str, StringConstraints(pattern=r"^arn:[!-~]+$", max_length=2048)] | None = None
     external_id: Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=1224)] | None = None
     no_sign_request: bool = False
+    sums: SumsAlgorithm | None = None
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -195,6 +198,7 @@ class Report(_Message):
     opened: list[Opened] = []
     parts: list[PartCopied] = []
     gone: list[UploadGone] = []
+    digests: dict[Count, Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32,64}$")]] = {}  # of outcomes
     answered: Count = 0  # requests answered so far, and stretches of long ones: it moves as bytes do
     throttles: Count = 0
     waiting_on: str | None = None  # the throttle or outage since the last answer, to explain a stall
@@ -217,7 +221,7 @@ def workload(kind: StepKind, steps: list[Step]) -> dict[str, Feature]:
     """The features of a job that are known before it runs."""
     transfers = transfers_of(steps)
     files = len({transfer.id for transfer in transfers}) if kind == "parts" else len(steps)
-    if kind == "copy":
+    if kind in ("copy", "digest"):
         size = sum(map(attrgetter("size"), transfers))
     else:
         size = sum(step.part.size for step in steps if isinstance(step, PartCopy))

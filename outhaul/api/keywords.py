@@ -36,6 +36,7 @@ class RunKeywords(TypedDict, total=False):
 
     config: PathLike | None
     receipt: PathLike | None
+    sums: PathLike | None
     marker: PathLike | None
     job_dir: PathLike | None
     with_tower: bool | None

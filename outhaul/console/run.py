@@ -141,6 +141,8 @@ class Gauge:
         facts = [f"{now.files:,}/{files:,}{'' if is_whole else '+'} files", f"{counts.failed:,} failed"]
         if phase is Phase.FINISHING:
             facts.append("finishing")
+        elif activity.to_hash:
+            facts.append(f"{activity.to_hash:,} to hash ({format_bytes(activity.bytes_to_hash)})")
         elif gained > 0 and is_whole:
             facts.append(f"ETA {format_duration(1000 * round(1 + (total - done) * elapsed_s / gained))}")
         facts.append(f"{format_bytes(now.size)}/{format_bytes(size)}")

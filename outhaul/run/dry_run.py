@@ -10,18 +10,19 @@ from pathlib import Path
 from outhaul.run.estimates import estimate_time
 from outhaul.run.hooks.earlier_records import EarlierRecords
 from outhaul.run.inputs import RunValidator
+from outhaul.run.rehearsal import Rehearsal
 from outhaul.run.result import Result
 from outhaul.run.start import option_table, own_files, rules_of, stored_form, terms_of, with_stores
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError, Warnings, under_strict
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity
-from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, Transfer, transfer_of
+from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
 from outhaul_core.request import Request
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import WrittenPart
 from outhaul_publisher.finishing import finish
 from outhaul_publisher.inputs.validation import take_whole
-from outhaul_publisher.instructions import Dispatch, Settle, Supply
+from outhaul_publisher.instructions import Dispatch, Supply
 from outhaul_publisher.ledger.database import FILE_NAME, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
 from outhaul_publisher.ledger.plan import Plan
@@ -29,13 +30,10 @@ from outhaul_publisher.ledger.progress import Progress
 from outhaul_publisher.planning.collisions import Collisions
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Coordinator, Rules
-from outhaul_publisher.task_group import for_each
 from outhaul_telemetry.predict.publish_time import Workload
-from outhaul_workers.execution.rehearsal import Rehearsal
 
 # S3 Standard in us-east-1, in dollars a request. Bytes within a region are free.
 WRITE_PRICE, READ_PRICE = 0.005 / 1000, 0.0004 / 1000
-LOOKS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +45,7 @@ class DryRun(Result):
     price_usd: float
     estimated_seconds: float | None
     estimate_note: str
+    sums_bytes: int | None = None  # what jobs would read for the digests of `sums`
 
     def prunable(self) -> Iterator[str]:
         with Ledger(self._folder) as ledger:
@@ -57,7 +56,7 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
     scratch, folder = tempfile.TemporaryDirectory(prefix="outhaul-"), state_folder(settings.state_dir)
     workers, shortfalls = settings.workers or 1, warnings.shortfalls if settings.strict else []
 
-    async def plan_all(stores: PacedStores) -> PacedStores:
+    async def plan_all(stores: PacedStores) -> tuple[PacedStores, Rehearsal]:
         await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
         if settings.state_url:
             stack.enter_context((records := EarlierRecords(settings.state_url)).opened)
@@ -67,20 +66,21 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
         planner.warn_of_unmatched()
         if shortfalls:
             raise RequestError(under_strict(shortfalls))
-        rehearsal = Rehearsal(terms_of(settings, plan.run.run), plan.options.by_id, stores)
-        await _settle_skips(plan, rehearsal)
+        rehearsal = Rehearsal(plan, terms_of(settings, plan.run.run), stores)
+        await rehearsal.settle_skips()
+        await rehearsal.count_hashing()
         await finish.prune(plan, stores, own_files(settings, folder), for_real=False)
-        return stores
+        return stores, rehearsal
 
     with Ledger(Path(scratch.name)) as ledger, contextlib.ExitStack() as stack:
         earlier = stack.enter_context(Ledger(folder)) if (folder / FILE_NAME).exists() else ledger
         begin = new_run_id(), settings.run_name, stored_form(settings)
         validated = map(RunValidator(settings).validate, requests)
         plan = take_whole(ledger, validated, option_table(settings), begin, earlier)
-        stores = with_stores(settings, plan_all)
+        stores, rehearsal = with_stores(settings, plan_all)
         counts, (jobs, writes) = plan.counts, _play_jobs(plan, rules_of(settings, stores), workers)
         largest, large, refused = plan.totals()
-        reads = stores.requests - stores.pages + 2 * large
+        reads = stores.requests - stores.pages + 2 * large + rehearsal.reads_to_hash
         work = Workload(
             counts.pending, counts.skipped, counts.pending_bytes, largest, writes + 2 * large, workers
         )
@@ -105,25 +105,10 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
         price_usd=round((writes + stores.pages) * WRITE_PRICE + reads * READ_PRICE, 6),
         estimated_seconds=estimate.seconds and round(estimate.seconds, 2),
         estimate_note=estimate.reason or f"from {estimate.runs} earlier runs",
+        sums_bytes=rehearsal.bytes_to_hash if settings.sums else None,
         _folder=Path(scratch.name),
         _scratch=scratch,
     )
-
-
-async def _settle_skips(plan: Plan, rehearsal: Rehearsal) -> None:
-    """Of the files whose targets a worker would examine, and find right."""
-    progress, skips = Progress(plan), dict[Transfer, Outcome]()
-
-    async def examine(transfer: Transfer) -> None:
-        if outcome := await rehearsal.skip_of(transfer):
-            skips[transfer] = outcome
-
-    while batch := progress.next_small(LOOKS_AT_ONCE) or [x for x, _ in progress.next_large(LOOKS_AT_ONCE)]:
-        await for_each((each for each in batch if each.examine), examine, LOOKS_AT_ONCE)
-        if skips:
-            with plan.db.transaction():
-                progress.settle(Settle(0, [*skips.values()], [*skips], in_parts=False))
-            skips.clear()
 
 
 def _play_jobs(plan: Plan, rules: Rules, workers: int) -> tuple[int, int]:

@@ -52,7 +52,7 @@ def _conditions(ledger: Ledger, run: RunRow) -> tuple[object, ...]:
     first = ledger.first_request(run)
     route = list(map(urls.scheme, first)) if first else ["s3", "s3"]  # a stream that has not begun
     engine = run.settings.get("engine", "auto").replace("native", "auto")
-    return run.settings.get("stores"), route, engine, run.has_broker
+    return run.settings.get("stores"), route, engine, run.has_broker, bool(run.settings.get("sums"))
 
 
 def _measured(ledger: Ledger, run: RunRow) -> PastRun | None:

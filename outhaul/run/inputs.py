@@ -64,6 +64,7 @@ class RunValidator(Validator):
             raise _no_tenants("source")
         if urls.has_tenant(request.target) and not self._endpoints[1]:
             raise _no_tenants("target")
+        refuse_sums_elsewhere(self._settings.sums, request.target)
         return super().validate(request)
 
     @cached_property
@@ -77,6 +78,14 @@ def _no_tenants(side: str) -> RequestError:
         f"the {side} does not name a bucket on AWS, where a name has letters, digits, dots and hyphens",
         "a name such as tenant:bucket needs its store's --endpoint-url",
     )
+
+
+def refuse_sums_elsewhere(sums: str | None, target: str) -> None:
+    if sums and urls.root(sums) != urls.root(target):
+        raise RequestError(
+            f"a sums file gives paths from its own folder, and none leads from {sums} to {target}",
+            f"put it with the files, as in --sums {urls.folder(target)}{urls.name(sums)}",
+        )
 
 
 def refuse_unsigned_moves(settings: Settings, options: Iterable[FileOptions]) -> None:
@@ -139,7 +148,7 @@ def _pass_on(inbox: Inbox, arrival: Arrival, validator: Validator) -> None:
 
 
 def _refuse_records_over_input(settings: Settings) -> None:
-    for field, record in product(("manifest", "rules", "from_trace"), ("receipt", "marker")):
+    for field, record in product(("manifest", "rules", "from_trace"), ("receipt", "sums", "marker")):
         if (path := getattr(settings, field)) and getattr(settings, record) in (path, os.path.realpath(path)):
             raise RequestError(
                 f"the {record} would replace {path}, the {flag_of(field)}", "name another file"

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 
 import uvloop
 
-from outhaul.run.inputs import Input, RunValidator, feed
+from outhaul.run.inputs import Input, RunValidator, feed, refuse_sums_elsewhere
 from outhaul.run.result import Result
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import with_broker
@@ -38,6 +38,7 @@ from outhaul_publisher.scheduling.coordinator import Rules
 from outhaul_publisher.scheduling.dispatcher import Placement
 from outhaul_publisher.scheduling.faults import EveryFileFails
 from outhaul_publisher.scheduling.multipart import PartRule
+from outhaul_publisher.sums import algorithm_of
 from outhaul_workers.execution.meter import cores
 from outhaul_workers.execution.runner import WorkerConfig
 
@@ -129,6 +130,8 @@ class Run:
         with self._opening() as ledger:
             # With input to come, a retry would take a number from the input's.
             plan = Plan(ledger, ledger.find(self.id), self._options)
+            for bucket in plan.buckets("target") if self.settings.sums else ():
+                refuse_sums_elsewhere(self.settings.sums, bucket)
             plan.reopen(retries_files=not inbox)
             return self._start(plan, inbox)
 
@@ -177,9 +180,9 @@ class Run:
 
     def _waiting_on_cpu(self) -> int:
         """Pending files, unless S3 or --max-rate sets the pace: more processes would then not help."""
-        _, counts, activity = self.head.snapshot()
-        is_held_back = self.settings.max_rate or time.monotonic() - activity.throttled_at_s < 10
-        return 0 if is_held_back else counts.pending
+        now = self.head.snapshot()
+        is_held_back = self.settings.max_rate or time.monotonic() - now.activity.throttled_at_s < 10
+        return 0 if is_held_back else now.files_left
 
     def _drive(self) -> None:
         async def drive() -> Ending:
@@ -264,6 +267,7 @@ def terms_of(settings: Settings, run: str) -> Terms:
         role_arn=settings.role_arn,
         external_id=settings.external_id,
         no_sign_request=settings.no_sign_request,
+        sums=algorithm_of(settings.sums or ""),
     )
 
 
@@ -287,7 +291,7 @@ def option_table(settings: Settings) -> OptionTable:
 
 def own_files(settings: Settings, folder: Path) -> list[str]:
     """What a run writes besides its targets."""
-    named = settings.receipt, settings.marker, settings.job_dir, settings.state_url
+    named = settings.receipt, settings.sums, settings.marker, settings.job_dir, settings.state_url
     return [str(folder), *filter(None, named)]
 
 
@@ -312,6 +316,10 @@ def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
         from outhaul.run.hooks.job_folders import JobFolders
 
         hooks.append(JobFolders(settings, settings.job_dir))
+    if settings.sums:
+        from outhaul.run.hooks.own_files import SumsFile
+
+        hooks.append(SumsFile(settings, settings.sums))
     if settings.receipt:
         from outhaul.run.hooks.own_files import StoredReceipt
 

@@ -18,6 +18,7 @@ from outhaul_core.options import Heading, Option, option
 from outhaul_core.request import FileOptions, OneOrMore
 from outhaul_core.storage.store import Connection, Engine
 from outhaul_core.units import parse_duration, parse_size
+from outhaul_publisher.sums import algorithm_of
 
 T = TypeVar("T")
 _MIB, _GIB = 1 << 20, 1 << 30
@@ -61,6 +62,15 @@ def _one_file(text: str) -> str:
     return url
 
 
+def _sums_file(text: str) -> str:
+    if not algorithm_of(url := _one_file(text)):
+        raise RequestError(
+            f"the name of {url} does not say which digests it holds",
+            "call it SHA256SUMS or MD5SUMS, or end it in .sha256 or .md5",
+        )
+    return url
+
+
 def _word(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -76,6 +86,7 @@ Bytes = Annotated[int, _reading(parse_size), Field(gt=0)]
 PartBytes = Annotated[Bytes, Field(ge=5 * _MIB, le=5 * _GIB)]
 Place = Annotated[str, _reading(urls.parse_target)]
 OneFile = Annotated[str, _reading(_one_file)]
+SumsFile = Annotated[str, _reading(_sums_file)]
 Places = Annotated[tuple[Place, ...], OneOrMore]
 Path = Annotated[str, _reading(str)]
 Endpoint = Annotated[str, _reading(_endpoint)]
@@ -132,6 +143,9 @@ class Settings(FileOptions, FleetOptions):
     run_name: Line | None = _name("A name by which to find the run.", "NAME", is_common=True)
     labels: Lines = _name("A label for the run and its receipt. Repeatable.", "NAME", (), flag="label")
     receipt: Place | None = _record("Also write the receipt here, as .jsonl, .csv or .tsv.", "URL")
+    sums: SumsFile | None = _record(
+        "Write each file's digest here: SHA256SUMS, MD5SUMS, *.sha256, *.md5.", "URL"
+    )
     marker: OneFile | None = _record("Remove this file first, and write it last if all has arrived.", "URL")
     job_dir: Place | None = _record("Write a task folder for each copy job under this URL.", "URL")
     with_tower: bool = _record("Report to Seqera Platform, with TOWER_ACCESS_TOKEN.", default=False)
@@ -210,7 +224,7 @@ class Settings(FileOptions, FleetOptions):
             raise ValueError("retry_delay is longer than retry_max_delay; shorten it, or raise the other")
         if self.external_id and not self.role_arn:
             raise ValueError("an external ID belongs to a role; give --role-arn too, or leave it out")
-        if len(set(records := [*filter(None, (self.receipt, self.marker))])) < len(records):
+        if len(set(records := [*filter(None, (self.receipt, self.sums, self.marker))])) < len(records):
             raise ValueError("two of receipt, sums and marker are one file; give each its own")
         return self
 

@@ -13,9 +13,11 @@ from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, un
 from outhaul_core.jobs import Terms
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.trace import Task
+from outhaul_core.units import format_count
 from outhaul_publisher.finishing import finish
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.instructions import Settle
+from outhaul_publisher.ledger.digests import Undigested
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
 from outhaul_publisher.ledger.rows import Counts, Problem
@@ -48,6 +50,10 @@ class Snapshot(NamedTuple):
     phase: Phase
     counts: Counts
     activity: Activity
+
+    @property
+    def files_left(self) -> int:
+        return self.counts.pending + self.activity.to_hash
 
 
 class Ending(NamedTuple):
@@ -108,7 +114,7 @@ class Head:
             plan, stores, rules.parts, self._entered, inbox, lambda: self._phase is Phase.CHECKING
         )
         self._planner = self._planner_kind(collisions)
-        self._shortfalls = shortfalls
+        self._shortfalls, self._sums = shortfalls, terms.sums
         self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
         self._is_held = False  # whether all is planned before anything is sent
         self._began_s = time.monotonic() - plan.run.seconds
@@ -177,6 +183,20 @@ class Head:
         self._started()
         while await self._dispatcher.turn(self._phase >= Phase.PLANNING, self._phase >= Phase.COPYING):
             pass
+        if self._sums:
+            await self._hash(self._sums)
+
+    async def _hash(self, algorithm: str) -> None:
+        """Before a move deletes its sources, which may be all that the role can read."""
+        self._dispatcher.turn_to(undigested := Undigested(self.plan, algorithm, not self.had_ended))
+        while await self._dispatcher.turn(may_send=True, is_planned=True):
+            pass
+        if undigested.failed:
+            files = format_count(undigested.failed, "file")
+            raise OuthaulError(
+                f"there is no sums file, since {files} could not be hashed: {undigested.first_error}",
+                "what was copied stays, and nothing was deleted",
+            )
 
     def _started(self) -> None:
         """The executor is up."""

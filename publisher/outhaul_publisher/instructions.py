@@ -1,6 +1,7 @@
 """What the head tells the coordinator besides its executor's events, and what the coordinator asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from outhaul_core.errors import UnreachableError
@@ -57,6 +58,7 @@ class Settle(NamedTuple):
     outcomes: list[Outcome]
     transfers: list[Transfer]
     in_parts: bool
+    digests: Mapping[int, str] = MappingProxyType({})
 
 
 class KeepUpload(NamedTuple):

@@ -1,14 +1,14 @@
 """Lists of whole files' digests, in the format of `sha256sum` and `md5sum`."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Algorithm = Literal["sha256", "md5"]
+from outhaul_core.jobs import SumsAlgorithm
 
 # By hashlib's names, the length of a digest in hex.
 DIGITS = {"md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
 _BY_DIGITS = {digits: algorithm for algorithm, digits in DIGITS.items()}
-_WRITTEN: tuple[Algorithm, ...] = "sha256", "md5"
+_WRITTEN: tuple[SumsAlgorithm, ...] = "sha256", "md5"
 _ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r"}
 _ESCAPING = str.maketrans(_ESCAPES)
 _MEANINGS = {escape: character for character, escape in _ESCAPES.items()}
@@ -22,7 +22,7 @@ class Sum(NamedTuple):
     path: str  # empty if the line has none
 
 
-def algorithm_of(url: str) -> Algorithm | None:
+def algorithm_of(url: str) -> SumsAlgorithm | None:
     """By the file's name: `SHA256SUMS` or `*.sha256`, `MD5SUMS` or `*.md5`, in any case."""
     name = url.rpartition("/")[2].lower()
     return next((each for each in _WRITTEN if name == f"{each}sums" or name.endswith(f".{each}")), None)

@@ -1,6 +1,7 @@
 """What the publishing tests share: a task folder, a results folder, and short ways to fill and read them."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,18 @@ def plant(folder, files):
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         path.symlink_to(content) if isinstance(content, str) else path.write_bytes(content)
     return folder
+
+
+def flipped(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
+
+
+def disguise(folder, names):
+    """Another last byte, with the same size, date and inode."""
+    for path in (folder / name for name in names):
+        status = path.stat()
+        path.write_bytes(flipped(path.read_bytes()))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def tree(folder):

@@ -89,10 +89,13 @@ def is_md5(info: ObjectInfo) -> bool:
     return is_like_md5(info.entry.url, info.entry.etag) and has_plain_etag(info)
 
 
-def hex_of(checksum: str | None, algorithm: str) -> str | None:
-    """The digest in a stored checksum, if that is of the whole object by this algorithm."""
+def hex_of(checksum: str | None, algorithm: str, etag: str = "") -> str | None:
+    """The digest in a stored checksum, if that is of the whole object by this algorithm.
+
+    Of an object in parts only a CRC can be, though some stores do not mark the others.
+    """
     kind, _, value = (checksum or "").rpartition(":")
-    if kind == f"{algorithm}:FULL_OBJECT":
+    if kind == f"{algorithm}:FULL_OBJECT" and (algorithm in _CRC_BYTES or "-" not in etag):
         with suppress(ValueError):
             if len(digest := base64.b64decode(value)) == len(Digest(algorithm).digest()):
                 return digest.hex()
@@ -101,7 +104,8 @@ def hex_of(checksum: str | None, algorithm: str) -> str | None:
 
 def told_by(info: ObjectInfo, algorithm: str) -> str | None:
     """The whole object's digest in hex, if its HEAD has that."""
-    return info.entry.etag if algorithm == "MD5" and is_md5(info) else hex_of(info.checksum, algorithm)
+    etag = info.entry.etag
+    return etag if algorithm == "MD5" and is_md5(info) else hex_of(info.checksum, algorithm, etag)
 
 
 async def of_body(algorithm: str, data: bytes | Body) -> str:

@@ -13,6 +13,7 @@ from outhaul_core.storage.stores import endpoint_url
 from outhaul_core.threads import in_thread
 from outhaul_core.units import format_duration
 from outhaul_publisher.head import Head, Hook, Phase
+from outhaul_publisher.scheduling.batching import FULL_JOB
 from outhaul_publisher.scheduling.multipart import SMALL_PART
 
 SILENCE_S = 5
@@ -28,8 +29,8 @@ class ListenerWatch(Hook):
         alone_s = 0
         while alone_s < SILENCE_S:
             await asyncio.sleep(1)
-            _, counts, activity = head.snapshot()
-            is_alone = activity.needs_workers and counts.pending and not activity.workers
+            now = head.snapshot()
+            is_alone = now.activity.needs_workers and now.files_left and not now.activity.workers
             alone_s = alone_s + 1 if is_alone else 0
         fix = "give --fleet too" if self._settings.names_a_cloud else "start one with `outhaul worker`"
         warn(
@@ -60,8 +61,11 @@ class FleetHook(Hook):
             now_s, (phase, counts, activity) = time.monotonic(), head.snapshot()
             done.append((now_s, activity.steps_done))
             (then_s, steps_then), has_begun = done[0], activity.steps_done > 0 and len(done) > 1
+            parts = (counts.pending_bytes - activity.bytes_in_parts) // SMALL_PART
+            # One file is hashed by one worker, however large it is.
+            parts += min(activity.bytes_to_hash // SMALL_PART, activity.to_hash * FULL_JOB)
             demand = Demand(
-                backlog=counts.pending + (counts.pending_bytes - activity.bytes_in_parts) // SMALL_PART,
+                backlog=counts.pending + activity.to_hash + parts,
                 more_may_come=phase < Phase.COPYING,
                 rate=(activity.steps_done - steps_then) / (now_s - then_s) if has_begun else None,
                 live_workers=activity.workers,

@@ -16,10 +16,13 @@ from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.store import ABSENT, Properties
 from outhaul_core.storage.streaming import upload
 from outhaul_core.threads import in_thread
+from outhaul_core.units import format_count
+from outhaul_publisher import sums
 from outhaul_publisher.gate import Gate, remove_marker
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.export import CONTENT_TYPES, write_receipt
 from outhaul_publisher.ledger.own_files import OwnFileRow
+from outhaul_publisher.ledger.rows import Role
 
 LAST_REMOVAL_S = 10
 
@@ -91,6 +94,30 @@ class OwnFile(Hook):
         return OwnFileRow(head.plan, self.setting, self._url)
 
 
+class SumsFile(OwnFile):
+    setting, noun = "sums", "sums file"
+    content_type = "text/plain; charset=utf-8"
+
+    async def run_ended(self, head: Head, ending: Ending) -> None:
+        if ending.state == "succeeded" and self._is_due(head):
+            await self._store(head)
+
+    def _write(self, head: Head, out: IO[str]) -> None:
+        ledger, run, algorithm = head.plan.ledger, head.plan.run, str(sums.algorithm_of(self._url))
+        links = []
+        for row in (each for each in ledger.by_target(run) if each.role == Role.OWNER):
+            if digest := getattr(row, algorithm):
+                out.write(sums.line(digest, _path_from(urls.folder(self._url), row.target)))
+            else:
+                links.append(row.target)
+        if links:
+            warn(
+                f"the sums file leaves out {format_count(len(links), 'link')} to no file, such as {links[0]}"
+            )
+        if left := ledger.count_left_to_nextflow(run):
+            warn(Shortfall(f"the sums file leaves out {format_count(left, 'output')} that Nextflow copied"))
+
+
 class StoredReceipt(OwnFile):
     setting = noun = "receipt"
 
@@ -155,6 +182,12 @@ class CompletionMarker(OwnFile):
         if rival := self._row(head).live_rival():
             warn(Shortfall(f"the marker is left to run {rival}, which has it too and is still writing"))
         return bool(rival)
+
+
+def _path_from(folder: str, url: str) -> str:
+    """As text, since a key's dots and doubled slashes are part of its name."""
+    shared = folder if url.startswith(folder) else urls.folder(os.path.commonprefix([folder, url]))
+    return "../" * folder[len(shared) :].count("/") + url[len(shared) :]
 
 
 def _is_a_stream(url: str) -> bool:

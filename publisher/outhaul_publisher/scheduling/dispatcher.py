@@ -34,6 +34,7 @@ from outhaul_publisher.instructions import (
     Stop,
     Supply,
 )
+from outhaul_publisher.ledger.digests import Undigested, keep_digests
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
 from outhaul_publisher.scheduling.batching import LARGEST_JOB
@@ -44,6 +45,7 @@ TICK_S = 0.05
 LONG_BACKLOG, GATHER_S = 10_000, 0.08
 SUM_PARTS_EVERY_S = 0.25
 LARGE_HELD = 10_000
+DIGEST_JOB_BYTES = 256 << 20  # one core hashes that in about a second
 log = logging.getLogger("outhaul.head")
 
 
@@ -88,6 +90,8 @@ class Activity:
     steps_done: int = 0
     bytes_in_parts: int = 0  # of large objects that are not yet complete
     throttled_at_s: float = -math.inf
+    to_hash: int = 0  # files, once all are copied
+    bytes_to_hash: int = 0
     needs_workers: bool = False  # some work cannot be done on the head's machine
 
 
@@ -119,6 +123,7 @@ class Dispatcher:
         self._lanes: dict[bool, _Lane] = {}
         self._sent: dict[AttemptId, tuple[Dispatch, TraceRecord]] = {}
         self._write_options: dict[int, WriteOptions] = {}
+        self._undigested: Undigested | None = None  # once it has turned from copies to digests
         self._held = 0  # transfers supplied and not yet settled
         self._is_ahead_of_ledger = False  # a commit has failed, so no later one may build on it
         self._woken = asyncio.Event()
@@ -127,6 +132,16 @@ class Dispatcher:
 
     async def start(self) -> None:
         await self._lane(self._placement.is_all_here)
+
+    def turn_to(self, undigested: Undigested) -> None:
+        """When the copies are settled. To a coordinator, a digest is one more copy in a single step."""
+        self._undigested = undigested
+        batch = replace(self._rules.batch, size_bytes=min(self._rules.batch.size_bytes, DIGEST_JOB_BYTES))
+        self._rules = replace(self._rules, batch=batch)
+        for lane in self._lanes.values():
+            capacity = lane.coordinator.capacity
+            lane.coordinator = Coordinator(self._rules, self._job_numbers, has_succeeded=True)
+            lane.coordinator.hear(capacity, self._now_s())
 
     def wake(self) -> None:
         """There may be more to send."""
@@ -146,9 +161,9 @@ class Dispatcher:
         for lane in self._lanes.values():
             self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(self._now_s())])
         self._note_activity()
-        if is_planned and not self._plan.counts.pending and self._is_idle:
+        if is_planned and not self._pending and self._is_idle:
             return False
-        if self._plan.counts.pending > LONG_BACKLOG:
+        if self._pending > LONG_BACKLOG:
             await asyncio.sleep(GATHER_S)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(TICK_S):
@@ -163,12 +178,18 @@ class Dispatcher:
         self.activity.bytes_in_parts = 0
 
     def _note_activity(self) -> None:
+        if undigested := self._undigested:
+            self.activity.to_hash, self.activity.bytes_to_hash = undigested.files, undigested.size
         self.activity.workers = self._lanes[self._placement.is_all_here].coordinator.capacity.workers
         if time.monotonic() - self._parts_summed_s > SUM_PARTS_EVERY_S:
             self._parts_summed_s = time.monotonic()
             self.activity.bytes_in_parts = sum(
                 each.coordinator.bytes_in_parts for each in self._lanes.values()
             )
+
+    @property
+    def _pending(self) -> int:
+        return self._undigested.files if self._undigested else self._plan.counts.pending
 
     @property
     def _is_idle(self) -> bool:
@@ -195,10 +216,11 @@ class Dispatcher:
             2 * LARGEST_JOB, self._rules.batch.size or 0, *(64 * each.capacity.jobs for each in coordinators)
         )
         is_low = sum(each.small_waiting for each in coordinators) < wanted
-        small = self._progress.next_small(wanted if is_low else 0)
+        next_small = self._undigested.next if self._undigested else self._progress.next_small
+        small = next_small(wanted if is_low else 0)
         large = self._progress.next_large(LARGE_HELD - sum(each.large_held for each in coordinators))
         self._held += len(small) + len(large)
-        still_to_come = self._plan.counts.pending - self._held
+        still_to_come = self._pending - self._held
         has_succeeded = self._plan.counts.copied + self._plan.counts.skipped > 0
         whole = Supply(small, large, still_to_come, not is_planned, has_succeeded)
         for here, supply in self._by_lane(whole):
@@ -238,10 +260,17 @@ class Dispatcher:
                 self.activity.steps_done += len(event.outcomes) + len(event.parts) + len(event.opened)
                 if event.throttles:
                     self.activity.throttled_at_s = time.monotonic()
-            instructions += lane.coordinator.hear(event, self._now_s())
+            heard = lane.coordinator.hear(event, self._now_s())
+            if isinstance(event, Report) and (digests := event.digests):
+                heard = [
+                    each._replace(digests=digests) if isinstance(each, Settle) else each for each in heard
+                ]
+            instructions += heard
         return instructions
 
     def _carry_out(self, lane: _Lane, instructions: list[Instruction]) -> None:
+        if self._undigested:
+            instructions = [x._replace(kind="digest") if isinstance(x, Dispatch) else x for x in instructions]
         self._commit(instructions)
         for instruction in instructions:
             if isinstance(instruction, Dispatch):
@@ -264,15 +293,21 @@ class Dispatcher:
         for instruction in instructions:
             if isinstance(instruction, Settle):
                 self._held -= len(instruction.outcomes)
-                self._settled(instruction)
+                if not self._undigested:
+                    self._settled(instruction)
         for end in ended:
             self._attempt_ended(end)
 
     def _record(self, instruction: Instruction) -> EndedAttempt | None:
         progress = self._progress
         match instruction:
-            case Settle():
+            case Settle() if self._undigested:
+                self._undigested.settle(instruction)
+            case Settle(transfers=transfers, digests=digests):
                 progress.settle(instruction)
+                if algorithm := self._terms.sums:
+                    learnt = ((each.target, digests[each.id]) for each in transfers if each.id in digests)
+                    keep_digests(self._plan, algorithm, learnt)
             case KeepUpload():
                 progress.keep_upload(instruction)
             case KeepParts():

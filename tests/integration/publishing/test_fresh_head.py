@@ -14,6 +14,8 @@ from tests.support.scene import (
     WRITES,
     Scene,
     counts,
+    disguise,
+    flipped,
     named,
     plant,
     publish,
@@ -28,18 +30,6 @@ FILES = {"empty": b"", "sub/a b.txt": b"small", "big": random.Random(1).randbyte
 def afresh(*arguments, **options):
     shutil.rmtree(".outhaul", ignore_errors=True)
     return publish(*arguments, **IN_PARTS | options)
-
-
-def flipped(data):
-    return data[:-1] + bytes([data[-1] ^ 1])
-
-
-def disguise(folder, names):
-    """Another last byte, with the same size, date and inode."""
-    for path in (folder / name for name in names):
-        status = path.stat()
-        path.write_bytes(flipped(path.read_bytes()))
-        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def inodes(folder):

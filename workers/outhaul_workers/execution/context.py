@@ -32,6 +32,7 @@ class AttemptContext(Traffic):
         self.job = job
         self.memory = memory
         self.properties = {key: plain_properties(options) for key, options in job.options.items()}
+        self.digests: dict[int, str] = {}  # by transfer, until its outcome is reported
         self.leaving = False
         self.lease_ends_s = math.inf
 
@@ -66,7 +67,7 @@ class StepContext:
         self.transfer = transfer
         self.options = shared.job.options[transfer.options]
         # A large object is the longest way to the end of a run, so it does not queue behind small files.
-        is_urgent = shared.job.kind != "copy"
+        is_urgent = shared.job.kind not in ("copy", "digest")
         self.source = shared.source(transfer.source, is_urgent)
         self.target = shared.target(transfer.target, is_urgent)
         self.engine = self.target.store.engine
@@ -79,6 +80,15 @@ class StepContext:
     @property
     def is_within_one_store(self) -> bool:
         return self.shared.stores.same_store(self.transfer.source, self.transfer.target)
+
+    @property
+    def sums(self) -> str | None:
+        """The algorithm of the run's sums file, as S3 spells it."""
+        return (algorithm := self.shared.job.terms.sums) and algorithm.upper()
+
+    def note_digest(self, digest_hex: str) -> None:
+        """It counts only if the target turns out to be these bytes."""
+        self.shared.digests[self.transfer.id] = digest_hex
 
     def ask(self, call: Call[T], hedge: Hedge | None = None) -> Awaitable[T]:
         """Make one request about the target."""

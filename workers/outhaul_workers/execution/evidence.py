@@ -56,8 +56,12 @@ async def by_digest(step: StepContext, source: ObjectInfo, target: ObjectInfo) -
     (file, disk), (stored, store) = sides if urls.is_local(source.entry.url) else sides[::-1]
     if not urls.is_local(file.entry.url) or not (digest := await _digest_like(stored, store)):
         return False
-    await feed(step, disk, file.entry, [digest])
-    return digest.checksum() == stored.checksum or digest.etag() == stored.entry.etag
+    for_sums = Digest(step.sums)
+    await feed(step, disk, file.entry, [digest, for_sums] if step.sums else [digest])
+    is_same = digest.checksum() == stored.checksum or digest.etag() == stored.entry.etag
+    if is_same and step.sums:
+        step.note_digest(for_sums.digest().hex())
+    return is_same
 
 
 async def feed(step: StepContext, store: PacedStore, entry: Entry, hashes: Sequence[Digest]) -> None:

@@ -16,13 +16,14 @@ from outhaul_core import jobs, progress, urls
 from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, warn, warnings_to
 from outhaul_core.executor import Listener, Lost, Refused, is_trailing
 from outhaul_core.jobs import AttemptId, Job, Opened, Outcome, Report, Result, Step, Terms
+from outhaul_core.storage.digests import hex_of
 from outhaul_core.storage.lacks import Lack
 from outhaul_core.storage.paced import Pacers
 from outhaul_core.storage.s3.config import current_keyring, sharing_keys
 from outhaul_core.storage.store import Connection, Upload
 from outhaul_core.storage.stores import Stores, store_identity
 from outhaul_core.trace import TraceRecord
-from outhaul_workers.execution import quick, steps
+from outhaul_workers.execution import quick, steps, sums
 from outhaul_workers.execution.context import AttemptContext, HandedBack, SentAhead, StepContext
 from outhaul_workers.execution.memory import MemoryLimit
 from outhaul_workers.execution.meter import Meter
@@ -267,7 +268,8 @@ class Attempt:
             outside.copy().run(warn, message)
 
     def _blank_report(self) -> Report:
-        return Report.model_construct(attempt=self.job.attempt, outcomes=[], opened=[], parts=[], gone=[])
+        attempt = self.job.attempt
+        return Report.model_construct(attempt=attempt, outcomes=[], opened=[], parts=[], gone=[], digests={})
 
     def _has_left(self) -> bool:
         return self.shared.leaving and (self.shared.in_flight == 0 or time.monotonic() > self._leave_by_s)
@@ -296,6 +298,10 @@ class Attempt:
         if isinstance(result, Outcome):
             self._report.outcomes.append(result)
             self._failed += result.status == "failed"
+            if (algorithm := self.job.terms.sums) and result.proven:
+                stored = hex_of(result.checksum, algorithm.upper(), result.target_etag or "")
+                if digest := self.shared.digests.pop(result.id, stored):
+                    self._report.digests[result.id] = digest
         elif isinstance(result, jobs.PartCopied):
             self._report.parts.append(result)
         elif isinstance(result, Opened):
@@ -317,6 +323,8 @@ class Attempt:
             return steps.complete_upload(context, step)
         if self.job.kind == "open":
             return steps.open_upload(context)
+        if self.job.kind == "digest":
+            return sums.digest(context)
         return self._s5cmd.copy(context) if self._s5cmd else steps.copy(context)
 
     def _keep_to_fence(self, transfer: jobs.Transfer) -> None:

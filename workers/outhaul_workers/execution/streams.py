@@ -4,15 +4,17 @@ A few are held whole. Between S3 and a disk, more flow a chunk at a time, and be
 Google's and Azure's clients take only bytes that are held.
 """
 
+import base64
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
 from typing import cast
 
 from outhaul_core import urls
 from outhaul_core.errors import Fault, StoreError
 from outhaul_core.hedging import Hedge
-from outhaul_core.storage.bodies import Body, Sink
+from outhaul_core.storage import digests
+from outhaul_core.storage.bodies import Body, Chunk, Sink
 from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import (
     ABSENT,
@@ -90,6 +92,8 @@ async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None
 async def _write(step: StepContext, data: bytes | Body, told: ObjectInfo | None) -> Written:
     source = told or await step.planned_source()
     wanted, transfer = await properties.wanted_for(step, source), step.transfer
+    if step.sums:
+        step.note_digest(base64.b64decode(await digests.of_body(step.sums, data)).hex())
     is_hedged = transfer.size <= MOST_HELD_BYTES and transfer.expect == ABSENT
     written = await step.ask(
         lambda store: cast(S3Store, store).write(transfer.target, data, transfer.expect, wanted),
@@ -140,7 +144,19 @@ async def _download(step: StepContext, everything: Part) -> Written:
 async def _fill_draft(step: StepContext, upload: Upload, part: Part) -> tuple[WrittenPart, ObjectInfo | None]:
     from outhaul_core.storage.local import uploads
 
-    return uploads.filled(part), await _pour(step, part, partial(uploads.fill, upload, part))
+    def fill(chunks: Iterable[Chunk]) -> None:
+        is_whole = part.size == step.transfer.size
+        uploads.fill(upload, part, _hashed(step, chunks) if step.sums and is_whole else chunks)
+
+    return uploads.filled(part), await _pour(step, part, fill)
+
+
+def _hashed(step: StepContext, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    digest = digests.Digest(step.sums)
+    for chunk in chunks:
+        digest.update(chunk)
+        yield chunk
+    step.note_digest(digest.digest().hex())
 
 
 async def _pour(step: StepContext, part: Part, sink: Sink) -> ObjectInfo | None:

@@ -116,7 +116,9 @@ def audit(
 
 def audit_delivery(typed: str, deep: bool, settings: Settings, tell: Callable[[Discrepancy], None]) -> Audit:
     """Like `audit`, by a sums file or a stored receipt. It needs no ledger, and no right but to read."""
-    url, result = urls.parse(typed), Audit(None, deep, is_whole=True)
+    is_piped = typed.startswith(("/dev/stdin", "/dev/fd/"))  # then it is as if it lay in the current folder
+    url = urls.parse(f"./{urls.name(typed)}" if is_piped else typed)
+    result = Audit(None, deep, is_whole=True)
     connection = replace(settings.connection, unsigned=settings.no_sign_request)
 
     def note(row: Expected, finding: Finding) -> None:
@@ -134,7 +136,7 @@ def audit_delivery(typed: str, deep: bool, settings: Settings, tell: Callable[[D
         result.folder, result.origin, result.is_listed = delivery.folder, delivery.origin, delivery.is_listed
 
     with open_checklist() as checklist:
-        with open_url(url, "rb", connection) as file:
+        with open_url(typed, "rb", connection) as file:
             checklist.fill(read_list(file, url))
         uvloop.run(verify())
     result.is_whole = not result.counts["unpublished"]

@@ -163,6 +163,12 @@ def test_a_locale_that_cannot_spell_a_name_is_blamed(command, tmp_path):
     assert ran.code == 3 and "set PYTHONUTF8=1" in ran.out
 
 
+def test_a_piped_list_names_files_in_the_current_folder(command, tmp_path):
+    plant(tmp_path, FILES)
+    ran = command("verify", "--json", "--deep", "--from", "/dev/stdin", input=sums_of(FILES).decode())
+    assert tally(ran, "verified", "unlisted") == (0, 3, 0)
+
+
 def test_a_run_and_a_list_do_not_go_together(cli):
     assert cli("verify", "nightly", "--from", "SHA256SUMS").code == 2
 

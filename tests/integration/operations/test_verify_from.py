@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -304,3 +305,25 @@ def test_a_local_receipt_holds_links_too(check, tmp_path, mode):
     assert tally(check("out/r.jsonl"), "verified") == (0, 2)
     (tmp_path / "out/a").resolve().unlink()
     assert verdicts(check("out/r.jsonl"))["a"] == "missing"
+
+
+def test_our_sums_in_a_folder_of_their_own_are_checked_in_the_bucket_and_in_a_download(
+    scene, check, tmp_path
+):
+    scene.put(scene.W, FILES)
+    publish(scene.W, scene.R, sums=scene.R + "info/SHA256SUMS")
+    scene.put(scene.R, {"a.txt": b"fir5t", "extra": b"x"})
+    for folder in scene.R, f"{plant(tmp_path / 'copy', scene.read(scene.R))}/":
+        ran = check(folder + "info/SHA256SUMS", "--deep")
+        assert tally(ran, "verified", "unlisted_files") == (1, 2, [folder + "extra"])
+        assert verdicts(ran) == {"a.txt": "changed"}
+
+
+@pytest.mark.parametrize("mode", ["move", "symlink", "copyNoFollow"])
+def test_a_runs_sums_serve_its_ledger_and_its_receipt_too(cli, check, tmp_path, mode):
+    plant(tmp_path / "work", {"a": b"some bytes"} | ({} if mode == "move" else {"alias": "a"}))
+    publish("work/", "out/", mode=mode, receipt="r.csv", sums="MD5SUMS")
+    checks = [lambda: cli("verify", "--deep", "--json"), partial(check, "r.csv", "--deep")]
+    assert [each().code for each in checks] == [0, 0]
+    (tmp_path / "out/a").write_bytes(b"same bytes")
+    assert [verdicts(each())["a"] for each in checks] == ["changed", "changed"]

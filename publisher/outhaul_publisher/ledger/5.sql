@@ -19,3 +19,12 @@ CREATE TABLE own_files (
     version TEXT,
     PRIMARY KEY (run, url)
 ) WITHOUT ROWID;
+
+-- What a run is about to prune. A head that is killed may have deleted files that `pruned` lacks.
+CREATE TABLE pruning (
+    run INTEGER NOT NULL,
+    url TEXT NOT NULL,
+    etag TEXT NOT NULL,
+    time REAL NOT NULL,
+    PRIMARY KEY (run, url)
+) WITHOUT ROWID;

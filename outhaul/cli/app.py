@@ -23,11 +23,10 @@ Examples:
   outhaul publish s3://work/run/ s3://results/out/
 """
 HEADINGS = {
-    "Publishing": ["publish", "resume", "verify", "nextflow"],
+    "Publishing": ["publish", "resume", "verify", "undo", "nextflow"],
     "Runs": ["runs", "status", "receipt", "trace", "clean"],
     "Telemetry": ["report", "dag", "why", "ingest", "features", "predict"],
-    "Workers": ["worker", "fleet"],
-    "Setting up": ["doctor", "demo", "completion"],
+    "Workers, and setting up": ["worker", "fleet", "doctor", "demo", "completion"],
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 MANY_DESCRIPTORS = 2048

@@ -9,6 +9,7 @@ from outhaul_core.receipt import Summary
 from outhaul_publisher.ledger.history import LaterRun, LaterRuns, has_files, lacks_renamer
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow, Status
+from outhaul_publisher.ledger.undoing import is_unfinished
 
 WHOLE_INPUT_AGAIN = "publish the whole input again; what has arrived is not copied twice"
 
@@ -20,10 +21,16 @@ class Standing:
     remedies: frozenset[Remedy]  # that its failures need
     has_begun: bool
     later_run: LaterRun | None
+    undone_by: str = ""
 
     @classmethod
     def of(cls, ledger: Ledger, run: RunRow, later_runs: LaterRuns | None = None) -> "Standing":
         summary = ledger.summary(run)
+        if run.undoes:
+            remedy = Remedy.RESUME if is_unfinished(ledger, run) else Remedy.NEW_RUN
+            return cls(run, summary, frozenset({remedy}), True, None)
+        if undo := ledger.undo_of(run):
+            return cls(run, summary, frozenset({Remedy.NEW_RUN}), False, None, undo.run)
         remedies = set(map(remedy_for, ledger.receipt(run, status=Status.FAILED) if summary.failed else ()))
         # A broker that is out of reach, or unfit, shows only once the first files have been planned.
         has_begun = has_files(ledger, run) and not (
@@ -52,6 +59,10 @@ class Standing:
 
     def next_step(self, settings: Settings) -> str | None:
         """None where the run's own error has said it."""
+        if self.undone_by:
+            return f"nothing, since run {self.undone_by} undoes it"
+        if self.run.undoes and self.remedy is not Remedy.RESUME:
+            return "publish the right files again where the bucket no longer keeps them"
         if self.later_run and not self.later_run.has_done_all:
             return f"publish only what is still wanted, since run {self.later_run.run} has newer files there"
         if self.later_run and self.remedy is not Remedy.NEW_RUN:

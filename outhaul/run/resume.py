@@ -29,7 +29,16 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
     if first.state_url:
         wanted = _fetch(first, wanted, folder)
     with Ledger.existing(folder) as ledger:
-        run = ledger.find_publish(wanted, "resume") if wanted else _the_unfinished_run(ledger)
+        run = ledger.find(wanted, prefer="publish undo") if wanted else _the_unfinished_run(ledger)
+        if run.undoes:
+            from outhaul.run.undo import UndoRun, settings_for
+
+            return UndoRun(settings_for(run, given), warnings, run.run).resume()
+        run = ledger.find_publish(run.run, "resume")
+        if undo := ledger.undo_of(run):
+            raise RequestError(
+                f"run {run.run} is not resumed, since run {undo.run} undoes it", "publish again"
+            )
         options = list(ledger.options(run).values())
         if later := ledger.overtaken_by(run):
             raise RequestError(
@@ -50,7 +59,8 @@ def _fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
 
 
 def _the_unfinished_run(ledger: Ledger) -> RunRow:
-    runs = [run for run in ledger.runs() if run.kind == "publish"]
+    undone = {run.undoes for run in ledger.runs()}
+    runs = [run for run in ledger.runs() if run.kind != "ingest" and run.run not in undone]
     failed = [run for run in runs if run.state in ("failed", "interrupted") and not ledger.overtaken_by(run)]
     later_runs = LaterRuns(ledger, failed[0]) if failed else None
     stopped = [Standing.of(ledger, run, later_runs) for run in failed]

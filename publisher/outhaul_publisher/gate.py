@@ -7,6 +7,7 @@
 | a stale file        | no file of the run is there, and it is not, or for a move cannot be, an only copy    |
 | an earlier record   | no file of the run is there. Records are receipts, sums files and markers            |
 | an earlier marker   | it is removed whatever it holds, since it would vouch for files that are to change   |
+| an undone file      | its bucket keeps it as a version, and it is not the only copy that a move has left   |
 | a folder            | it is empty, or Nextflow would have replaced it                                      |
 | a draft             | the ledger names it, or it was begun for a target of the run since the run began     |
 
@@ -178,6 +179,7 @@ class Gate:
 
     async def delete_stale(self, stale: Sequence[Entry]) -> dict[str, StoreError]:
         """Of those that are `unclaimed`, and no `only_copies`. Returns those that stay."""
+        self._plan.ledger.note_pruning(self._plan.run, stale)
         stay = await _delete(self._stores.target, stale)
         denied = [each for each in stale if urls.scheme(each.url) == "s3" and is_denial(stay.get(each.url))]
         if not denied or not await self._may_not_read(denied[0].url):
@@ -281,6 +283,11 @@ async def remove_marker(store: PacedStore, url: str) -> None:
             return
         if is_s3 or error.fault is not Fault.PRECONDITION:
             raise error
+
+
+async def cover(stores: PacedStores, files: Iterable[Entry]) -> dict[str, StoreError]:
+    """With delete markers, in buckets that were seen to keep versions. Returns those that stay."""
+    return await _delete(stores.target, files)
 
 
 def remove_link(path: str) -> None:

@@ -9,7 +9,7 @@ import click
 from outhaul.cli.command import Command
 from outhaul.cli.ledger import opened, run_argument
 
-_STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending"])
+_STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending", "removed"])
 _OF_PRUNED = "target", "size", "target_etag"
 
 
@@ -19,7 +19,10 @@ _OF_PRUNED = "target", "size", "target_etag"
     "--format", type=click.Choice(["jsonl", "csv", "tsv"]), default="jsonl", help="How to print it."
 )
 @click.option(
-    "--status", type=_STATUSES, metavar="STATUS", help="Only copied, moved, skipped, failed or pending."
+    "--status",
+    type=_STATUSES,
+    metavar="STATUS",
+    help="Only copied, moved, skipped, failed, pending or removed.",
 )
 @click.option("--fields", metavar="A,B", help="The receipt's fields to print.")
 @click.option("--pruned", is_flag=True, help="List what --prune removed instead, as JSON Lines.")
@@ -40,7 +43,7 @@ def receipt(
     known = _OF_PRUNED if pruned else ReceiptRow._fields
     names = chosen_fields(fields, known, "receipt") or known
     with opened(flags) as (ledger, _):
-        found = ledger.find(run, prefer="publish")
+        found = ledger.find(run, prefer="publish undo")
         if not pruned:
             return write_receipt(ledger.receipt(found, status=status), sys.stdout, format, names)
         for row in ledger.pruned(found):

@@ -12,19 +12,23 @@ from typing import Any, Literal, Self
 from outhaul_core.errors import RequestError
 from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.request import FileOptions
-from outhaul_core.storage.store import ABSENT, ANYTHING
+from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
 from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
 from outhaul_publisher.ledger.repeats import drop_unrepeated, files_of, repeats_row
-from outhaul_publisher.ledger.rows import Counts, JobTotals, PlannedRow, RunRow, Status, UploadRow
+from outhaul_publisher.ledger.rows import REMOVED, Counts, JobTotals, PlannedRow, RunRow, Status, UploadRow
 
 # Everything but `runs` itself, and `repeats`, which mean nothing in another ledger.
 # Each has the run's number as its first column.
-TABLES = ("options", "requests", "transfers", "uploads", "parts", "pruned", "traces", "bypassed", "own_files")
+TABLES = (
+    *("options", "requests", "transfers", "uploads", "parts"),
+    *("pruning", "pruned", "traces", "bypassed", "own_files"),
+)
+UNDOES = "json_extract(runs.settings, '$.undoes')"  # the run that an undo takes back
 
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
 # A move that finds its target in place counts as copied, and writes nothing.
-_WRITES = "status NOT IN ('skipped', 'failed') AND coalesce(note, '') NOT LIKE 'already %'"
+_WRITES = f"status NOT IN ('skipped', 'failed', '{REMOVED}') AND coalesce(note, '') NOT LIKE 'already %'"
 _TAKES_A_PLACE = (
     f"CASE expect WHEN '{ANYTHING}' THEN was_there WHEN '{ABSENT}' THEN iif(examine, NULL, 0) ELSE 1 END"
 )
@@ -115,11 +119,11 @@ class Ledger:
     def find(self, wanted: str | None, prefer: str | None = None) -> RunRow:
         """The run with this id, or the latest with this name, or the latest of all.
 
-        Runs of the kind `prefer` come before later ones of another.
+        Runs of the kinds in `prefer` come before later ones of another.
         """
         rows = self.db.all(
-            f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name) ORDER BY run = ?1 DESC, kind = ?2 DESC, id DESC"
-            " LIMIT 1",
+            f"{_RUN} WHERE ?1 IS NULL OR ?1 IN (run, name)"
+            " ORDER BY run = ?1 DESC, instr(?2, kind) > 0 DESC, id DESC LIMIT 1",
             [wanted, prefer],
         )
         if not rows:
@@ -131,11 +135,16 @@ class Ledger:
         """Like `find`, for a command that can only `verb` a publish."""
         run = self.find(wanted, prefer="publish")
         if run.kind != "publish":
+            what = "is an undo" if run.undoes else "came from ingest"
             raise RequestError(
-                f"run {run.run} came from ingest, and has nothing to {verb}",
-                "`outhaul runs` lists the others",
+                f"run {run.run} {what}, and has nothing to {verb}", "`outhaul runs` lists the others"
             )
         return run
+
+    def undo_of(self, run: RunRow) -> RunRow | None:
+        """The latest."""
+        rows = self.db.all(f"{_RUN} WHERE kind = 'undo' AND {UNDOES} = ? ORDER BY id DESC LIMIT 1", [run.run])
+        return self._as_run(rows[0]) if rows else None
 
     def forget(self, run: RunRow) -> None:
         with self.db.transaction():
@@ -262,6 +271,12 @@ class Ledger:
 
     def job_totals(self, run: RunRow) -> JobTotals:
         return JobTotals._make(self.db.all(_JOB_TOTALS, [run.id])[0])
+
+    def note_pruning(self, run: RunRow, files: Iterable[Entry]) -> None:
+        """Before they are deleted, for an undo. Only those on S3 can come back."""
+        rows = [(run.id, url, etag, time.time()) for url, _, etag, *_ in files if url.startswith("s3:")]
+        with self.db.transaction():
+            self.db.run_many("INSERT OR REPLACE INTO pruning VALUES (?, ?, ?, ?)", rows)
 
     def pruned(self, run: RunRow) -> Iterator[tuple[str, int, str]]:
         """The URL, size and ETag of each file that the run pruned."""

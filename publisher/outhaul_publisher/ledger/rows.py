@@ -18,6 +18,9 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
+REMOVED = "removed"  # the status of a file that an undo has taken away. It counts among the pruned.
+
+
 class Role(IntEnum):
     """What a row of `transfers` stands for."""
 
@@ -193,6 +196,11 @@ class RunRow(NamedTuple):
     def is_nextflow(self) -> bool:
         """Whether it stands in for a Nextflow run's own publishing, and holds that run's tasks."""
         return "nextflow" in self.settings
+
+    @property
+    def undoes(self) -> str:
+        """The run that it takes back, if it is an undo."""
+        return str(self.settings.get("undoes", ""))
 
     @property
     def has_tasks(self) -> bool:

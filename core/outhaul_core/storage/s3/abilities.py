@@ -39,6 +39,7 @@ EXTRAS = {
     "HeadObject": ("IfMatch", "ChecksumMode"),
     "ListObjectsV2": ("OptionalObjectAttributes", "EncodingType"),
     "ListObjects": ("OptionalObjectAttributes", "EncodingType"),
+    "ListObjectVersions": ("EncodingType",),
     "ListMultipartUploads": ("EncodingType",),
     "DeleteObject": ("IfMatch",),
 }

@@ -9,7 +9,12 @@ from outhaul_core.errors import Fault, StoreError
 from outhaul_core.storage.bodies import Body, Chunk
 
 # For these, `Call.key` is not sent. It only tells messages what was asked about.
-ON_BUCKET = frozenset({"HeadBucket", "ListObjects", "ListObjectsV2", "ListMultipartUploads", "DeleteObjects"})
+ON_BUCKET = frozenset(
+    {
+        *("HeadBucket", "GetBucketVersioning", "DeleteObjects"),
+        *("ListObjects", "ListObjectsV2", "ListObjectVersions", "ListMultipartUploads"),
+    }
+)
 ANNOTATION_DIRECTIVE = "x-amz-object-annotation-directive"
 STUCK = "the listing does not go on from where it was asked to"
 _MAX_DETAIL_CHARACTERS = 2000  # Amazon gives the reason for a denial after two ARNs
@@ -81,6 +86,8 @@ _COPYING = "s3:GetObject on the source and s3:PutObject on the target"
 _ACTIONS = {
     "ListObjects": "s3:ListBucket on the bucket",
     "ListObjectsV2": "s3:ListBucket on the bucket",
+    "ListObjectVersions": "s3:ListBucketVersions on the bucket",
+    "GetBucketVersioning": "s3:GetBucketVersioning on the bucket",
     "HeadObject": "s3:GetObject, and s3:ListBucket on the bucket to tell that a key is absent",
     "GetObject": "s3:GetObject",
     "GetObjectTagging": "s3:GetObjectTagging",
@@ -94,6 +101,8 @@ _ACTIONS = {
 _ACTION_BY_PARAMETER = {
     "Tagging": "s3:PutObjectTagging",
     "ACL": "s3:PutObjectAcl",
+    "VersionId": "s3:GetObjectVersion and s3:GetObjectVersionTagging",
+    "CopySourceVersionId": "s3:GetObjectVersion, s3:GetObjectVersionTagging and s3:PutObjectTagging",
     "SSEKMSKeyId": "kms:GenerateDataKey and kms:Decrypt on the key",
 }
 

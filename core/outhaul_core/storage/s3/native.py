@@ -32,6 +32,7 @@ _OPERATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "CreateMultipartUpload": ("POST", {"uploads": ""}),
     "DeleteObject": ("DELETE", {}),
     "DeleteObjects": ("POST", {"delete": ""}),
+    "GetBucketVersioning": ("GET", {"versioning": ""}),
     "GetObject": ("GET", {}),
     "GetObjectTagging": ("GET", {"tagging": ""}),
     "HeadBucket": ("HEAD", {}),
@@ -39,6 +40,7 @@ _OPERATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "ListMultipartUploads": ("GET", {"uploads": ""}),
     "ListObjects": ("GET", {}),
     "ListObjectsV2": ("GET", {"list-type": "2"}),
+    "ListObjectVersions": ("GET", {"versions": ""}),
     "PutObject": ("PUT", {}),
     "UploadPart": ("PUT", {}),
     "UploadPartCopy": ("PUT", {}),
@@ -54,6 +56,8 @@ _IN_QUERY = {
     "StartAfter": "start-after",
     "UploadId": "uploadId",
     "UploadIdMarker": "upload-id-marker",
+    "VersionId": "versionId",
+    "VersionIdMarker": "version-id-marker",
 }
 _IN_HEADERS = {
     "ACL": "x-amz-acl",
@@ -258,6 +262,8 @@ def _in_http(call: Call) -> tuple[str, str, dict[str, str], bytes | Body]:
             headers[_IN_HEADERS[name]] = str(value)
         elif name in _IN_QUERY:
             query = query | {_IN_QUERY[name]: str(value)}
+        elif name == "CopySourceVersionId":
+            headers["x-amz-copy-source"] += f"?versionId={quote(value, safe='')}"
         elif name == "OptionalObjectAttributes":
             headers["x-amz-optional-object-attributes"] = ",".join(value)
         elif name == "MultipartUpload":

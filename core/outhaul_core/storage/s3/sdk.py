@@ -107,7 +107,8 @@ class SdkTransport:
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
         # It refuses names that other stores have, such as Ceph's tenant:bucket.
         session.unregister("before-parameter-build.s3", validate_bucket_name)  # type: ignore[arg-type]
-        for listing in LISTINGS:  # some stores refuse the parameter that this would put back
+        # Some stores refuse the parameter that this would put back.
+        for listing in *LISTINGS, "ListObjectVersions":
             session.unregister(f"before-parameter-build.s3.{listing}", set_list_objects_encoding_type_url)  # type: ignore[arg-type]
         self._session = boto3.Session(botocore_session=session)
         self._threads = Threads(self.max_requests, self.engine)
@@ -155,6 +156,8 @@ class SdkTransport:
         if call.source:
             bucket, key = urls.split(call.source)
             params["CopySource"] = {"Bucket": bucket.replace(":accesspoint:", ":accesspoint/"), "Key": key}
+            if version := params.pop("CopySourceVersionId", None):
+                params["CopySource"]["VersionId"] = version
         if call.body:
             params["Body"] = call.body if isinstance(call.body, bytes) else _BodyFile(call.body)
         answer = getattr(client, self._methods[call.operation])(**params)

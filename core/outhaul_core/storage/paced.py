@@ -40,6 +40,11 @@ TICK_S = 0.1
 _HEAD, _LIST = Hedge("head"), Hedge("list")
 
 
+def hedge_of_read(size: int) -> Hedge | None:
+    """A small read is as safe and as cheap to repeat as a HEAD."""
+    return Hedge("head", size) if size <= 1 << 20 else None
+
+
 @dataclass(slots=True, eq=False)
 class PacedStore:
     """A `Store` whose requests are part of some `Traffic`."""
@@ -70,7 +75,8 @@ class PacedStore:
         return await self.ask(url, lambda store: store.tags(url), _HEAD)
 
     async def read(self, entry: Entry, offset: int, size: int) -> bytes:
-        return await self.ask(entry.url, lambda store: store.read(entry.url, entry.etag, offset, size))
+        url, etag = entry.url, entry.etag
+        return await self.ask(url, lambda store: store.read(url, etag, offset, size), hedge_of_read(size))
 
     async def write(self, url: str, data: bytes, expect: str, properties: Properties) -> Written:
         return await self.ask(url, lambda store: store.write(url, data, expect, properties))

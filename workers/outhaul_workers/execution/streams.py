@@ -15,6 +15,7 @@ from outhaul_core.errors import Fault, StoreError
 from outhaul_core.hedging import Hedge
 from outhaul_core.storage import digests
 from outhaul_core.storage.bodies import Body, Chunk, Sink
+from outhaul_core.storage.paced import hedge_of_read
 from outhaul_core.storage.s3.store import S3Store
 from outhaul_core.storage.store import (
     ABSENT,
@@ -80,7 +81,7 @@ async def _read(step: StepContext, part: Part) -> tuple[bytes, ObjectInfo | None
     try:
         if part.size == planned.size and isinstance(store := source.store, S3Store):
             is_brief = urls.is_local(step.transfer.target)
-            hedge = Hedge("head", part.size) if part.size <= MOST_HELD_BYTES else None  # as safe to repeat
+            hedge = hedge_of_read(part.size)
             return await source.ask(planned.url, lambda _: store.fetch(planned, is_brief), hedge)
         data = await source.read(planned, part.offset, part.size)
     except StoreError as error:

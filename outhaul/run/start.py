@@ -267,7 +267,7 @@ def terms_of(settings: Settings, run: str) -> Terms:
         role_arn=settings.role_arn,
         external_id=settings.external_id,
         no_sign_request=settings.no_sign_request,
-        sums=algorithm_of(settings.sums or ""),
+        sums=algorithm_of(settings.sums) if settings.sums else None,
     )
 
 

@@ -183,7 +183,7 @@ class Head:
         self._started()
         while await self._dispatcher.turn(self._phase >= Phase.PLANNING, self._phase >= Phase.COPYING):
             pass
-        if self._sums:
+        if self._sums and self.plan.is_whole:
             await self._hash(self._sums)
 
     async def _hash(self, algorithm: str) -> None:

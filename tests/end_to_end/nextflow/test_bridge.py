@@ -1,5 +1,6 @@
 """How a run goes on, or ends, when a copy, a task, outhaul or Nextflow fails."""
 
+import hashlib
 import signal
 import sqlite3
 from contextlib import closing
@@ -160,6 +161,21 @@ def test_another_machine_finishes_a_stopped_run_from_its_checkpoint(plugin, s3, 
     elsewhere = "--state-url", "s3://state/", "--state-dir", tmp_path / "elsewhere"
     assert command("resume", run.run, *elsewhere, env=s3.env).code == 0
     assert s3.keys("results") == ["dir/b", "dir/c", "dir/receipt.csv"]
+
+
+@pytest.mark.parametrize("how", ["succeeded", "failed"])
+def test_only_a_pipeline_that_succeeds_gets_its_sums_and_marker(plugin, s3, how):
+    s3.seed("results/", {"_DONE": b"earlier"})
+    run = plugin(config={"outhaul": {"sums": "s3://results/SHA256SUMS", "marker": "s3://results/_DONE"}})
+    run.answer(run.copy("s3://work/a", "s3://results/dir/b"))  # which loses its target to the next
+    run.answer(run.copy("s3://work/dir", "s3://results/dir"))
+    run.end(how)
+
+    there = in_bucket(s3, "results")
+    sums = "".join(f"{hashlib.sha256(FILES[name]).hexdigest()}  {name}\n" for name in ("dir/b", "dir/c"))
+    assert (there.get("SHA256SUMS"), "_DONE" in there) == (
+        (sums, True) if how == "succeeded" else (None, False)
+    )
 
 
 def test_a_run_is_not_resumed_over_a_later_runs_files(plugin, s3, command):

@@ -1,5 +1,6 @@
 """Whole runs through Celery workers."""
 
+import hashlib
 import json
 import logging
 from collections import Counter
@@ -43,6 +44,25 @@ def test_two_workers_publish_3000_files_and_12_gib_and_the_head_copies_nothing(
     sent = {(line.run, line.job, line.attempt) for line in caplog.records if line.msg == "job sent"}
     claimed = [line for worker in workers for line in worker.events("job claimed")]
     assert sent == {(line["run"], line["job"], line["attempt"]) for line in claimed} == attempts
+
+
+def test_digests_are_jobs_that_workers_share_and_that_outlive_a_worker(site, workers, broker):
+    doomed = workers.add()
+    files = {f"{number:02}": bytes([number]) * 1000 for number in range(40)} | {"large": bytes(9 << 20)}
+    site.s3.seed(site.work, files)
+    site.stall("GetObject", access_key=doomed.name(), after=5)
+    run = site.start(broker=broker, sums=site.results + "SHA256SUMS", batch_size=4)
+    site.wait_for_stalled()
+    doomed.process.terminate()
+    heirs = workers.add(wait=False), workers.add()
+    doomed.kill()
+
+    digests = {row.target.removeprefix(site.results): row.sha256 for row in run.result().receipt()}
+    assert digests == {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    assert site.s3.count("GetObject", access_key="head") == 0
+    assert sum(site.s3.count("GetObject", access_key=each.name()) for each in heirs) >= 30
+    hashing = [each for each in run.result().trace() if each.features["step"] == "digest"]
+    assert len({each.features["job"] for each in hashing}) == 11
 
 
 def test_a_small_run_is_not_kept_waiting_behind_a_large_one(site, workers, broker):

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.end_to_end.test_docs import blocks
 from tests.support.scene import MIB, Scene, named, plant, tree
 
 NAMES = ["a b.txt", "line\nbreak", "back\\slash", "é/雪.txt", "100%25.txt", "a+b", "-rf", "-", " *star"]
@@ -53,3 +54,31 @@ def test_coreutils_pass_a_delivery_and_verify_names_one_changed_byte(scene, cli,
     scene.put(scene.R, {LARGE: damaged})
     assert changed(here / "SHA256SUMS") == [f"{here}/{LARGE}"]
     assert changed(scene.R + "SHA256SUMS") == [scene.R + LARGE]
+
+
+def test_the_guides_commands_do_what_it_says(scene, tmp_path):
+    work, out = f"s3://{scene.work}/", f"s3://{scene.results}/out/"
+    scene.client.put_bucket_versioning(Bucket=scene.results, VersioningConfiguration={"Status": "Enabled"})
+    scene.put(work + "run/", files := {"a.bam": b"first", "qc/report.html": b"<html>"})
+    scene.put(work + "rerun/", {"a.bam": b"wrong", "b.bam": b"added"})
+    deliver, check, download, repeat, rehearse, undo = (
+        block.replace("s3://work/", work).replace("s3://results/out/", out)
+        for block in blocks("docs/guide/deliveries.md", "sh")
+    )
+
+    recipient, fresh = tmp_path / "recipient", tmp_path / "fresh"
+    shell(deliver, tmp_path / "head")
+    assert "passed: 2 verified" in shell(check, recipient).stderr
+    assert shell(download, recipient).stdout.count(": OK\n") == 2
+    assert [path.name for path in recipient.iterdir()] == ["delivery"]
+
+    assert "0 copied (0 B), 2 skipped" in shell(repeat, fresh).stderr
+    delivered = scene.read(out)
+    assert delivered.keys() - files.keys() == {"SHA256SUMS", "_SUCCESS"}
+
+    ran = shell(rehearse, fresh)
+    assert f"{out}a.bam  (replaces a file)" in ran.stdout and f"{out}b.bam  (new)" in ran.stdout
+    assert "1 new, 1 replaced" in ran.stderr
+
+    assert f"restore {out}a.bam" in shell(undo, fresh).stdout
+    assert scene.read(out) == delivered

@@ -8,7 +8,7 @@ import sys
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from benchmarks import proportion, real_bytes, real_stores, report, rows
+from benchmarks import deliveries, proportion, real_bytes, real_stores, report, rows
 from benchmarks.race import Options
 from benchmarks.tools import CHECKOUT
 from outhaul_core.errors import OuthaulError
@@ -19,7 +19,8 @@ ROWS = {
         *(rows.small, rows.tls, rows.celery, rows.mixed, rows.huge, rows.tail, rows.tail_huge),
         *(rows.again, rows.one_file, rows.throttled, rows.scale_out, rows.listing, rows.memory),
         *(rows.head_cpu, real_stores.minio, real_bytes.upload, real_bytes.download, real_bytes.local_copy),
-        *(real_bytes.upload_large, real_bytes.download_large, proportion.proportion),
+        *(real_bytes.upload_large, real_bytes.download_large, deliveries.upload_again, deliveries.sums),
+        proportion.proportion,
     )
 }
 

@@ -188,6 +188,18 @@ def one_directory(trial: Trial, size: int) -> None:
     trial.measure("clean, a directory", "clean", "--before", "0s")
 
 
+def delivery(trial: Trial, size: int) -> None:
+    trial.files(size)
+    sums, state = trial.out + "SHA256SUMS", trial.out[:-1] + "-state/"
+    command = [*PUBLISH, trial.work, trial.out, "--sums", sums, "--marker", trial.out + "_DONE"]
+    trial.measure("publish --dry-run, with --sums", *command, "--dry-run")
+    trial.measure("publish, with --sums", *command, "--state-url", state)
+    trial.measure("publish, with --sums again", *command)
+    trial.measure("publish, by a checkpoint's proof", *command, "--state-url", state, "--state-dir", "second")
+    trial.measure("publish, with no record", *command, "--state-dir", "third")
+    trial.measure("verify --from", "verify", "--from", sums, "--deep")
+
+
 def many_directories(trial: Trial, size: int) -> None:
     folders = folders_of(trial.files(4 * size))
     command = trial.rows(folders, lambda number: own_tag(number) | {"prune": True})
@@ -271,6 +283,7 @@ CASES = (
     Case(many_runs, 12, "runs in the ledger"),
     Case(failed_runs, 6, "runs in the ledger"),
     Case(one_directory, 1500, "files in a directory"),
+    Case(delivery, 500, "files in a directory"),
     Case(many_directories, 60, "directories"),
     Case(merged_directories, 70, "directories"),
     Case(on_disk, 50, "directories"),

@@ -72,9 +72,9 @@ def _race(
 ) -> list[Run]:
     """Each run begins with nothing left to write to the disk. One to a disk ends when `sync` returns."""
     with run_minio(tools.program("minio")) as server, scratch() as disk:
-        wanted, source = _write_files(disk / "work", sizes), f"{disk}/work/"
+        wanted, source = write_files(disk / "work", sizes), f"{disk}/work/"
         if source_on == "s3":
-            source = _upload(server, disk / "work", list(sizes))
+            source = upload_files(server, disk / "work", list(sizes))
 
         def once(tool: Tool) -> Run:
             target = f"{disk}/results/" if target_on == "disk" else f"s3://{server.bucket('results')}/out/"
@@ -95,7 +95,7 @@ def _race(
         return [middle_of(runs) for runs in zip(*rounds, strict=True)]
 
 
-def _write_files(folder: Path, sizes: Mapping[str, int]) -> dict[str, str]:
+def write_files(folder: Path, sizes: Mapping[str, int]) -> dict[str, str]:
     """Gives each one's digest."""
     for key, size in sizes.items():
         (path := folder / key).parent.mkdir(parents=True, exist_ok=True)
@@ -113,7 +113,7 @@ def _digests(folder: Path) -> dict[str, str]:
     return {str(path.relative_to(folder)): digest(path) for path in folder.rglob("*") if path.is_file()}
 
 
-def _upload(server: S3Server, folder: Path, keys: list[str]) -> str:
+def upload_files(server: S3Server, folder: Path, keys: list[str]) -> str:
     bucket, client = server.bucket("work"), server.client
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda key: client.upload_file(str(folder / key), bucket, f"run/{key}"), keys))

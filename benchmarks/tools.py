@@ -24,7 +24,7 @@ class Tool:
 
 def program(name: str) -> str:
     tools = CHECKOUT / ".tools"
-    return shutil.which(tools / "bin" / name) or str(find_program(name, tools))
+    return str(shutil.which(tools / "bin" / name) or find_program(name, tools))
 
 
 def _endpoint(flag: str, url: str | None) -> list[str]:

@@ -62,7 +62,7 @@ class Standing:
         if self.undone_by:
             return f"nothing, since run {self.undone_by} undoes it"
         if self.run.undoes and self.remedy is not Remedy.RESUME:
-            return "publish the right files again where the bucket no longer keeps them"
+            return "publish the right files again in place of those that failed"
         if self.later_run and not self.later_run.has_done_all:
             return f"publish only what is still wanted, since run {self.later_run.run} has newer files there"
         if self.later_run and self.remedy is not Remedy.NEW_RUN:

@@ -35,10 +35,6 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
 
             return UndoRun(settings_for(run, given), warnings, run.run).resume()
         run = ledger.find_publish(run.run, "resume")
-        if undo := ledger.undo_of(run):
-            raise RequestError(
-                f"run {run.run} is not resumed, since run {undo.run} undoes it", "publish again"
-            )
         options = list(ledger.options(run).values())
         if later := ledger.overtaken_by(run):
             raise RequestError(

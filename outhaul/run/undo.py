@@ -65,7 +65,7 @@ class Proposal:
 
 def propose(ledger: Ledger, wanted: str | None, given: Mapping[str, Any]) -> Proposal:
     """Raises for a run that cannot be undone. Nothing is written."""
-    run = ledger.find_publish(wanted, "undo")
+    run = ledger.find_publish(wanted, "undo", even_undone=True)
     undo = ledger.undo_of(run)
     for each in run, undo:
         if each and each.state == "running":

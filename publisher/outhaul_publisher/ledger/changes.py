@@ -103,6 +103,15 @@ _OTHERS = f"""
     SELECT url, run, 'copied', version, NULL FROM own_files
     WHERE run != ?2 AND version != '' AND url IN (SELECT value FROM json_each(?1))
 """
+# A move of a link leaves its file. Under KMS, an undo's copy of a moved file has an ETag of its own.
+_MOVES = f"""
+    SELECT t.target, copy.target_etag, t.source, t.source_etag
+    FROM json_each(?) CROSS JOIN transfers t ON t.target = value AND t.role = {Role.OWNER}
+    CROSS JOIN options o ON o.run = t.run AND o.id = t.options
+    CROSS JOIN transfers copy ON copy.target = t.target AND copy.role = {Role.OWNER} AND copy.size = t.size
+    WHERE moves AND t.status IN ('copied', 'moved') AND t.link = '' AND (+copy.run = t.run
+        OR copy.source = copy.target AND copy.run > t.run AND copy.target_etag NOT IN ('', copy.source_etag))
+"""
 
 
 def changes_of(ledger: Ledger, run: RunRow, size: int) -> Iterator[list[Change]]:
@@ -129,11 +138,4 @@ def other_runs_at(ledger: Ledger, run: RunRow, targets: Sequence[str]) -> Mappin
 
 def moves_to(ledger: Ledger, targets: Sequence[str]) -> list[Move]:
     """What any run has moved there, or has begun to."""
-    rows = ledger.db.all(
-        "SELECT target, target_etag, source, source_etag FROM json_each(?)"
-        f" CROSS JOIN transfers t ON target = value AND role = {Role.OWNER}"
-        " CROSS JOIN options o ON o.run = t.run AND o.id = t.options"
-        " WHERE moves AND status IN ('copied', 'moved') AND link = ''",  # a link's file stays where it is
-        [json.dumps(targets)],
-    )
-    return list(map(Move._make, rows))
+    return list(map(Move._make, ledger.db.all(_MOVES, [json.dumps(targets)])))

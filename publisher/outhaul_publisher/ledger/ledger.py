@@ -131,9 +131,17 @@ class Ledger:
             raise RequestError(f"there {what} in {self.folder}", "`outhaul runs` lists them")
         return self._as_run(rows[0])
 
-    def find_publish(self, wanted: str | None, verb: str) -> RunRow:
-        """Like `find`, for a command that can only `verb` a publish."""
-        run = self.find(wanted, prefer="publish")
+    def find_publish(self, wanted: str | None, verb: str, even_undone: bool = False) -> RunRow:
+        """Like `find`, for a command that can only `verb` a publish. It passes over those that are undone."""
+        standing = (
+            f"SELECT run FROM runs WHERE kind = 'publish' AND (?2 IS NULL OR ?2 IN (run, name)) AND NOT ?1"
+            f" AND run NOT IN (SELECT {UNDOES} FROM runs WHERE kind = 'undo') ORDER BY run = ?2 DESC, id DESC"
+        )
+        run = self.find(self.db.value(standing, [even_undone, wanted]) or wanted, prefer="publish")
+        if not even_undone and (undo := self.undo_of(run)):
+            raise RequestError(
+                f"run {run.run} has nothing to {verb}, since run {undo.run} undoes it", "publish again"
+            )
         if run.kind != "publish":
             what = "is an undo" if run.undoes else "came from ingest"
             raise RequestError(

@@ -15,6 +15,7 @@ from outhaul_core.storage.s3.versions import Version
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.ledger import UNDOES, Ledger
 from outhaul_publisher.ledger.plan import OptionTable, Plan
+from outhaul_publisher.ledger.repeats import repeats_row
 from outhaul_publisher.ledger.rows import REMOVED, Role, RunRow, Status
 
 
@@ -52,23 +53,31 @@ _IS_THE_STEP = f"target = ? AND run = ? AND role = {Role.OWNER}"
 _IS_OPEN = "(status = 'pending' OR status = 'failed' AND NOT refused)"
 # In these, ?1 is the number of the undo, and ?2 that of the run which it takes back.
 _OWN_MARKERS = "SELECT url FROM own_files WHERE kind = 'marker' AND run IN (?1, ?2)"
-_LATER = f"""runs later ON later.id > ?2 AND later.kind = 'publish'
+_STORE = "json_extract(settings, '$.stores[0]')"  # two endpoints may each have a bucket of one name
+_IS_LATER = f"""later.id > ?2 AND later.kind = 'publish'
+    AND {_STORE} IN (SELECT {_STORE} FROM runs WHERE id IN (?1, ?2))
     AND later.run NOT IN (SELECT {UNDOES} FROM runs WHERE kind = 'undo' AND state = 'succeeded')"""
-_REACHES_A_STEP = f"""EXISTS (
-    SELECT 1 FROM requests r CROSS JOIN {{steps}} s ON s.role = {Role.OWNER} AND +s.run = ?1
-        AND s.target BETWEEN reach AND reach || char(1114111)
-    WHERE r.run = later.id AND s.status != 'skipped' AND s.target NOT IN ({_OWN_MARKERS})
-)"""
+_CHANGES_A_FILE = f"s.role = {Role.OWNER} AND s.status != 'skipped' AND s.target NOT IN ({_OWN_MARKERS})"
+_ROWS_THERE = f"{{steps}} s CROSS JOIN transfers t ON t.target = s.target AND t.role = {Role.OWNER}"
 _MARKERS_AT_STAKE = f"""
     {_OWN_MARKERS} UNION
-    SELECT url FROM own_files f CROSS JOIN {_LATER} AND later.id = f.run
-    WHERE f.kind = 'marker' AND {_REACHES_A_STEP}
+    SELECT url FROM runs later CROSS JOIN own_files f ON f.run = later.id AND f.kind = 'marker'
+    WHERE {_IS_LATER} AND +later.id IN (
+        SELECT t.run FROM {_ROWS_THERE} WHERE s.run = ?1 AND {_CHANGES_A_FILE}
+        UNION SELECT rep.run FROM {_ROWS_THERE} CROSS JOIN repeats rep ON {repeats_row("t")}
+        WHERE s.run = ?1 AND {_CHANGES_A_FILE}
+    )
 """
-# Of the marker ?3 in the folder ?4: a run that has published there, or an undo of one that had that marker.
+# Of the marker ?3 in the folder ?4: a run that has published there or around any step, and else an undo
+# of an earlier run that had that marker.
 _RIVAL = f"""
-    SELECT later.run FROM (SELECT 1) JOIN {_LATER} WHERE {_REACHES_A_STEP}
-        OR EXISTS (SELECT 1 FROM own_files WHERE run = later.id AND url = ?3)
-        OR EXISTS (SELECT 1 FROM requests WHERE run = later.id AND instr(reach, ?4) = 1)
+    SELECT run FROM runs later WHERE {_IS_LATER} AND (
+        EXISTS (SELECT 1 FROM own_files WHERE run = later.id AND url = ?3)
+        OR EXISTS (SELECT 1 FROM requests WHERE run = later.id AND (instr(reach, ?4) = 1 OR EXISTS (
+            SELECT 1 FROM {{steps}} s WHERE +s.run = ?1 AND {_CHANGES_A_FILE}
+                AND s.target BETWEEN reach AND reach || char(1114111)
+        )))
+    )
     UNION ALL
     SELECT run FROM runs WHERE id > ?2 AND {UNDOES} IN (
         SELECT runs.run FROM runs JOIN own_files f ON f.run = id AND url = ?3 WHERE id < ?2
@@ -129,7 +138,7 @@ class Steps:
         return map(Step._make, self._db.each(f"{query} ORDER BY target", self._runs[:1]))
 
     def markers_at_stake(self) -> list[str]:
-        """The undone run's, and those of later runs that may count on its files."""
+        """The undone run's, and those of later runs that found its files in place."""
         return self._db.column(_MARKERS_AT_STAKE.format(steps=self._table), self._runs)
 
     def keep_false_markers_away(self) -> None:

@@ -26,6 +26,7 @@ from outhaul_publisher.ledger.undoing import Step
 
 WRITTEN_SINCE, DELETED_SINCE = "it has been written since", "it has been deleted since"
 GONE = "the bucket no longer keeps what the run found there"
+HIDDEN = "the store lists no version of it, as MinIO does beneath the name of a file"
 UNVERSIONED = "it was written while the bucket kept no versions, and may have replaced another file"
 
 
@@ -38,6 +39,7 @@ class Key:
         self._began_s, self._until_s = began_s + skew_s, change.until_s + skew_s
         self._nothing = Version(change.url, "", ABSENT)
         self._now = history[0] if history else self._nothing
+        self.is_unlisted = change.is_heard and not history
         self._past = _rewound(history, others)
         self._recorded = set(change.versions.split()) or self._written_without_an_id()
 
@@ -63,6 +65,9 @@ class Key:
             return self._go_back_to(self._nothing) if step.refused and self._now.etag else None
         return step
 
+    def fail(self, why: str) -> Step:
+        return self._step(Status.FAILED)._replace(note=why, refused=1)
+
     def _after_writing(self, own: Sequence[Version]) -> Step | None:
         before, beneath = self.change.before, (*self._past, self._nothing)[len(own)]
         if not own:
@@ -71,7 +76,7 @@ class Key:
                 return None
             return self._leave(WRITTEN_SINCE if beneath.etag else DELETED_SINCE)
         if own[-1].id == NULL and before != ABSENT:
-            return self._fail(GONE if before else UNVERSIONED)
+            return self.fail(GONE if before else UNVERSIONED)
         # A store that ignores conditions lets a write replace what came after the plan.
         if beneath.id and not self._is_from_before(beneath):
             return self._go_back_to(beneath)
@@ -82,7 +87,7 @@ class Key:
             is_lost = not beneath.id and any(self._others.wrote.values())
         else:
             is_lost = not beneath.etag or before not in (ANYTHING, beneath.etag)
-        return self._fail(GONE) if is_lost else self._go_back_to(beneath)
+        return self.fail(GONE) if is_lost else self._go_back_to(beneath)
 
     def _after_deletion(self) -> Step | None:
         markers = [*takewhile(lambda each: not each.etag, self._past)]
@@ -93,7 +98,7 @@ class Key:
             return None
         if markers and not self.change.is_heard and markers[-1].modified_s > self._until_s:
             return self._leave(DELETED_SINCE)
-        return self._go_back_to(file) if file.etag == self.change.before else self._fail(GONE)
+        return self._go_back_to(file) if file.etag == self.change.before else self.fail(GONE)
 
     def _on_top(self) -> list[Version]:
         """The newest versions, for as long as each may be the run's own."""
@@ -130,9 +135,6 @@ class Key:
 
     def _leave(self, why: str) -> Step:
         return self._step(Status.SKIPPED)._replace(note=why)
-
-    def _fail(self, why: str) -> Step:
-        return self._step(Status.FAILED)._replace(note=why, refused=1)
 
     def _step(self, status: Status) -> Step:
         return Step(self.change.url, status, self._now.size, self._now.etag, self._now.id)

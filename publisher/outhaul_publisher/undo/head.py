@@ -93,7 +93,9 @@ class UndoHead(Head):
         async def look(step: Step) -> None:
             since = [*takewhile(lambda each: each.id != step.target_version, histories[step.target])]
             files = [each for each in since if each.etag]
-            if not since:
+            if not histories[step.target]:
+                self._end_step(step.ended(Status.SKIPPED, DELETED_SINCE))
+            elif not since:
                 due.append(step)
             elif not (files or step.source_etag):
                 self._end_step(step.ended(REMOVED))

@@ -10,11 +10,11 @@ from outhaul_core.units import format_count
 from outhaul_publisher.ledger.changes import changes_of, other_runs_at
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import OptionTable, Plan
-from outhaul_publisher.ledger.rows import RunRow
+from outhaul_publisher.ledger.rows import RunRow, Status
 from outhaul_publisher.ledger.undoing import Step, Steps
 from outhaul_publisher.lookup.versions import COMPARED_AT_ONCE, Buckets, has_bytes_of, histories_of
 from outhaul_publisher.task_group import for_each
-from outhaul_publisher.undo.decision import Key
+from outhaul_publisher.undo.decision import HIDDEN, Key
 from outhaul_publisher.undo.moved import only_copies_among
 
 KEYS_AT_ONCE = 5000
@@ -29,7 +29,8 @@ async def survey(ledger: Ledger, run: RunRow, stores: PacedStores) -> Steps:
     for changes in changes_of(ledger, run, KEYS_AT_ONCE):
         url, own = changes[0].url, changes[0].own
         if own and not await buckets.keep_versions(url):
-            warn(f"the earlier {own} file cannot come back, since {url} is not on a versioned bucket")
+            if own != "marker":  # which goes all the same
+                steps.add([Step(url, Status.SKIPPED, 0, "", "", note="it is not on a versioned bucket")])
             continue
         await buckets.demand_versions(url)
         skew_s = (await buckets.versioning_at(url)).skew_s
@@ -49,17 +50,22 @@ async def survey(ledger: Ledger, run: RunRow, stores: PacedStores) -> Steps:
 async def _decide(keys: Iterable[Key], stores: PacedStores) -> Sequence[Step]:
     steps: list[Step | None] = []
 
-    async def compare(key: Key) -> None:
+    async def look_closer(key: Key) -> None:
         change, alike = key.change, list[Version]()
+        if key.is_unlisted and await stores.target(change.url).stat(change.url):
+            return steps.append(key.fail(HIDDEN))
         model = key.written or Entry(change.source, change.size, change.etag, "")
         for suspect in key.suspects():
             if not await has_bytes_of(stores, suspect, model):
                 break
             alike.append(suspect)
-        steps.append(key.decide(alike))
+        return steps.append(key.decide(alike))
 
     in_doubt = []
     for key in keys:
-        in_doubt.append(key) if key.suspects() else steps.append(key.decide())
-    await for_each(in_doubt, compare, COMPARED_AT_ONCE)
+        if key.is_unlisted or key.suspects():
+            in_doubt.append(key)
+        else:
+            steps.append(key.decide())
+    await for_each(in_doubt, look_closer, COMPARED_AT_ONCE)
     return [step for step in steps if step]

@@ -3,11 +3,15 @@
 import io
 import os
 import pty
+import re
+from pathlib import Path
 
 import pytest
 from boto3.s3.transfer import TransferConfig
 
+from outhaul_core.permissions import allow
 from tests.support.fronts import Refused
+from tests.support.roles import ARN, MinioRoles
 from tests.support.scene import MIB, named, plant
 from tests.support.waiting import until
 
@@ -59,6 +63,9 @@ def test_the_bucket_is_again_as_the_first_publish_left_it(bucket, cli, front, en
     }
     head = bucket.client.head_object(**named(bucket.R + "changed"))
     assert receipt["changed"]["target_version"] == head["VersionId"]
+    verified = cli("verify", "--deep", "--json")
+    assert (verified.code, verified.json["verified"]) == (0, 6) and "undoes it" in cli("verify", wrong).err
+    assert [cli(each).code for each in ("report", "dag", "trace")] == [0, 0, 0]
 
 
 def test_it_works_on_moto_too_and_keeps_each_versions_encryption(on_moto):
@@ -146,6 +153,31 @@ def test_a_write_that_comes_at_the_last_moment_wins_where_the_store_heeds_condit
     assert counts(bucket.undo()) == (0, 4, 1, 1, 0) and bucket.read(bucket.R)["changed"] == b"mine"
 
 
+def test_files_that_minio_hides_from_listings_are_not_taken_for_deleted(bucket):
+    bucket.publish("good", {"qc": b"file"})
+    bucket.publish("wrong", {"qc/a": b"a"}, "--prune")
+    ran = bucket.undo()
+    assert counts(ran) == (1, 1, 0, 0, 1) and "lists no version" in ran.err
+
+
+def test_the_documented_actions_are_enough(bucket, minio, command):
+    page = (Path(__file__).parents[3] / "docs/reference/permissions.md").read_text()
+    rows = re.findall(r"^\| the (bucket|targets) \| (.*)", page, re.MULTILINE)
+    places = {"bucket": bucket.results, "targets": f"{bucket.results}/run1/*"}
+    granted = [
+        allow(on, [f"s3:{each}" for each in row.split("`")[1::2]], [ARN + places[on]]) for on, row in rows
+    ]
+    bucket.put(bucket.W + "good/", {"large": bytes(6 * MIB)})
+    with pytest.MonkeyPatch.context() as patch:  # the front signs as the owner
+        patch.setenv("AWS_ENDPOINT_URL", minio.url)
+        before = go_wrong(bucket, "--marker", bucket.R + "DONE", "--multipart-threshold", "5MiB")
+    roles = MinioRoles(minio)
+    denied = command("undo", "--yes", env=roles.env(granted[1:]))
+    assert denied.code == 3 and "s3:GetBucketVersioning" in denied.err
+    ran = command("undo", "--yes", env=roles.env(granted))
+    assert ran.code == 0 and "warning" not in ran.err and bucket.state() == before
+
+
 def test_many_files_share_their_listings(bucket, front, cli):
     bucket.publish("many", {f"{number % 7}/{number}": b"x" for number in range(60)})
     front.sent.clear()
@@ -157,7 +189,15 @@ def test_many_files_share_their_listings(bucket, front, cli):
 
 
 def test_the_marker_goes_first_and_the_earlier_one_comes_back_last(bucket, front):
-    before = go_wrong(bucket, "--marker", bucket.R + "DONE", "--receipt", bucket.R + "receipt.csv")
+    before = go_wrong(
+        bucket,
+        "--marker",
+        bucket.R + "DONE",
+        "--receipt",
+        bucket.R + "receipt.csv",
+        "--sums",
+        bucket.R + "MD5SUMS",
+    )
     changes = []
     front.before = lambda request: request.method in ("PUT", "POST") and changes.append(request)
     assert bucket.undo().code == 0 and bucket.state() == before
@@ -178,15 +218,23 @@ def test_the_earlier_marker_stays_away_if_it_would_be_false(bucket, since):
 def test_the_marker_of_a_later_run_that_counted_on_the_files_goes_too(bucket, tmp_path):
     first = bucket.publish("good", GOOD)
     bucket.publish("good", {}, "--marker", marker := tmp_path / "DONE")
+    bucket.publish("other", {"z": b"z"}, "--marker", bucket.R + "z.done")
     assert marker.exists()
     ran = bucket.undo(first)
-    assert not bucket.read(bucket.R) and not marker.exists() and f"marker {marker} is removed" in ran.err
+    assert not marker.exists() and f"marker {marker} is removed" in ran.err
+    assert bucket.read(bucket.R).keys() == {"z", "z.done"}
 
 
 def test_a_receipt_that_is_not_on_a_versioned_bucket_stays(bucket, tmp_path):
     bucket.publish("good", GOOD, "--receipt", receipt := tmp_path / "receipt.csv")
     ran = bucket.undo()
     assert ran.code == 0 and receipt.exists() and str(receipt) in ran.err and not bucket.read(bucket.R)
+
+
+def test_the_marker_of_a_run_that_has_been_undone_does_not_come_back(bucket, cli):
+    first = bucket.publish("good", GOOD, "--marker", bucket.R + "DONE")
+    assert cli("publish", bucket.W + "absent", bucket.R, "--marker", bucket.R + "DONE").code == 1
+    assert bucket.undo(first).code == bucket.undo().code == 0 and not bucket.read(bucket.R)
 
 
 # Kills and failures
@@ -226,6 +274,9 @@ def test_a_denied_file_keeps_the_marker_away_until_a_resume_has_restored_it(buck
     assert ran.code == 1 and "s3:GetObjectVersion" in ran.err and f"resume {ran.json['run']}" in ran.err
     assert "DONE" not in bucket.read(bucket.R)
     front.before = lambda request: None
+    bucket.set_versioning("Suspended")
+    assert "versioning is suspended" in cli("resume").err and bucket.read(bucket.R)["changed"] == b"wrong"
+    bucket.set_versioning("Enabled")
     assert cli("resume").code == 0 and bucket.state() == before
 
 

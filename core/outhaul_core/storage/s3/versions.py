@@ -54,10 +54,12 @@ class VersionPage(NamedTuple):
 async def versioning(api: Api, url: str) -> Versioning:
     def read(reply: Reply) -> Versioning:
         date = responses.parse_date(reply.header(b"date"))
-        skew_s = date.timestamp() + 0.5 - time.time() if date else 0
+        theirs_s = date.timestamp() + 0.5 if date else sent_s
+        skew_s = theirs_s - min(max(sent_s, theirs_s), time.time())  # a slow reply is no skew
         status = responses.read_fields(reply.body).get("Status", "") if reply.body else ""
         return Versioning(status, skew_s if abs(skew_s) > LEAST_SKEW_S else 0)
 
+    sent_s = time.time()
     return await api.send(api.call("GetBucketVersioning", url), read)
 
 

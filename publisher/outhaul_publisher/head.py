@@ -194,7 +194,7 @@ class Head:
         if undigested.failed:
             files = format_count(undigested.failed, "file")
             raise OuthaulError(
-                f"there is no sums file, since {files} could not be hashed: {undigested.first_error}",
+                f"no sums file was written, since {files} could not be hashed: {undigested.first_error}",
                 "what was copied stays, and nothing was deleted",
             )
 

@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
 from typing import IO
@@ -25,6 +26,7 @@ from outhaul_publisher.ledger.own_files import OwnFileRow
 from outhaul_publisher.ledger.rows import Role
 
 LAST_REMOVAL_S = 10
+_NO_PATH = re.compile(r"/\.{0,2}(/|\Z)")  # in a key, these are names
 
 
 def properties_for(settings: Settings, url: str, content_type: str, **metadata: str) -> Properties:
@@ -104,16 +106,18 @@ class SumsFile(OwnFile):
 
     def _write(self, head: Head, out: IO[str]) -> None:
         ledger, run, algorithm = head.plan.ledger, head.plan.run, str(sums.algorithm_of(self._url))
-        links = []
+        folder, links, odd_key = urls.folder(self._url), [], None
         for row in (each for each in ledger.by_target(run) if each.role == Role.OWNER):
-            if digest := getattr(row, algorithm):
-                out.write(sums.line(digest, _path_from(urls.folder(self._url), row.target)))
-            else:
+            if not (digest := getattr(row, algorithm)):
                 links.append(row.target)
+                continue
+            out.write(sums.line(digest, _path_from(folder, row.target)))
+            if not odd_key and _NO_PATH.search(row.target, len(urls.root(folder)) - 1):
+                odd_key = row.target
+        if odd_key:
+            warn(Shortfall(f"the sums file lists keys that a download cannot keep, such as {odd_key}"))
         if links:
-            warn(
-                f"the sums file leaves out {format_count(len(links), 'link')} to no file, such as {links[0]}"
-            )
+            warn(f"the sums file leaves out {format_count(len(links), 'link')} to no file, as at {links[0]}")
         if left := ledger.count_left_to_nextflow(run):
             warn(Shortfall(f"the sums file leaves out {format_count(left, 'output')} that Nextflow copied"))
 

@@ -170,6 +170,13 @@ def test_a_link_to_no_file_is_left_out_with_a_warning(tmp_path):
     assert checked(tmp_path / "out/SHA256SUMS") == 3 and "2 links to no file" in result.warnings[-1]
 
 
+@pytest.mark.parametrize("key", ["/a", "../a", "a/./b", "a/.."])
+def test_a_key_that_is_no_path_is_listed_with_a_warning(s3, key):
+    s3.seed(s3.W, files := {key: b"odd", "..b/.c": b"fine"})
+    result, sums, _ = deliver(s3)
+    assert sums == listing(files) and [each.rpartition(" ")[2] for each in result.warnings] == [s3.R + key]
+
+
 def test_a_failed_run_writes_none_and_resume_reads_only_what_is_left(s3):
     s3.seed(s3.W, SMALL)
     s3.fault("error", status=403, operation="CopyObject", key="run1/a.txt", times=1)

@@ -1,6 +1,7 @@
 """Ledgers that releases wrote. Every later one must open them whole: add fixtures, never replace one."""
 
 import gzip
+import hashlib
 import time
 from pathlib import Path
 
@@ -128,3 +129,18 @@ def test_format_4_gives_the_files_that_repeat_those_of_a_forgotten_run(command):
         ("s3://results/out/ab", "copied", 3, None),
         ("s3://results/out/b", "skipped", 2, "already published"),
     ]
+
+
+def test_format_5_gives_a_deliverys_digests_and_its_undo(command):
+    good, wrong, undo = with_ledger(command, "ledger-5.sqlite.gz")("runs", "--json").json
+
+    assert (good["new"], wrong["replaced"], wrong["pruned"]) == (2, 1, 1)
+    assert [(row["replaced"], row["sha256"]) for row in command("receipt", "wrong").rows] == [
+        (True, hashlib.sha256(b"wrong").hexdigest()),
+        (False, hashlib.sha256(b"stray").hexdigest()),
+    ]
+    assert {row["target"].rpartition("/")[2]: row["status"] for row in command("receipt").rows} == {
+        **dict.fromkeys(("DONE", "SHA256SUMS", "a", "stale"), "copied"),
+        "b": "removed",
+    }
+    assert f"run {undo['run']} undoes it" in command("resume", "wrong").err

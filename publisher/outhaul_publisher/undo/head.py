@@ -11,7 +11,7 @@ from outhaul_publisher.finishing.finish import abort_uploads
 from outhaul_publisher.head import Ending, Head, Phase
 from outhaul_publisher.ledger.rows import REMOVED, Status
 from outhaul_publisher.ledger.undoing import Step, Steps
-from outhaul_publisher.lookup.versions import Buckets, has_bytes_of, histories_of
+from outhaul_publisher.lookup.versions import COMPARED_AT_ONCE, Buckets, has_bytes_of, histories_of
 from outhaul_publisher.task_group import for_each, task_group
 from outhaul_publisher.undo.decision import DELETED_SINCE, WRITTEN_SINCE
 from outhaul_publisher.undo.moved import only_copies_among
@@ -26,6 +26,7 @@ _NEEDS_A_LOOK = Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE
 
 class UndoHead(Head):
     _has_removed_markers = False
+    _ended: list[Step]  # of the batch in hand, and not yet in the ledger
 
     @cached_property
     def _steps(self) -> Steps:
@@ -65,7 +66,7 @@ class UndoHead(Head):
 
     async def _take_steps(self, steps: Sequence[Step], are_markers: bool) -> None:
         await self._buckets.demand_versions(steps[0].target)
-        self._ended: list[Step] = []
+        self._ended = []
         try:
             due = await self._look_at(steps, are_markers)
             if due and not are_markers:
@@ -83,7 +84,7 @@ class UndoHead(Head):
         self.plan.counts.settle(step.status, step.size)
 
     async def _look_at(self, steps: Sequence[Step], are_markers: bool) -> list[Step]:
-        """Ends those whose keys have changed since the survey, and returns the others.
+        """Ends those whose keys have changed since the survey, by an unheard try or not. Returns the others.
 
         No condition could do this: some stores ignore them, and none tells equal bytes apart.
         """
@@ -99,14 +100,14 @@ class UndoHead(Head):
                 due.append(step)
             elif not (files or step.source_etag):
                 self._end_step(step.ended(REMOVED))
-            elif not files and (are_markers or not step.expect):
+            elif not files and (are_markers or not step.expect):  # a marker is removed first
                 due.append(step._replace(expect="", target_version=since[0].id))
             elif step.source_etag and since[0].etag and await self._are_copies(files, step.wanted):
                 self._end_step(step.restored(since[0].etag, since[0].id))
             else:
                 self._end_step(step.ended(Status.SKIPPED, WRITTEN_SINCE if files else DELETED_SINCE))
 
-        await for_each(steps, look, STEPS_AT_ONCE // 8)
+        await for_each(steps, look, COMPARED_AT_ONCE)
         return due
 
     async def _are_copies(self, files: Sequence[Version], original: Version) -> bool:
@@ -141,14 +142,18 @@ class UndoHead(Head):
         removals = [step for step in steps if not step.source_etag]
         stay = await gate.cover(self.stores, (step.found.entry for step in removals))
         for step in removals:
-            note(step, stay[step.target]) if step.target in stay else self._end_step(step.ended(REMOVED))
+            if step.target in stay:
+                note(step, stay[step.target])
+            else:
+                self._end_step(step.ended(REMOVED))
         return errors
 
     async def _remove_markers(self) -> None:
         """Before the first file changes."""
         if self._has_removed_markers:
             return
-        planned = {step.target for batch in self._steps.pending(self.plan, 1 << 30, True) for step in batch}
+        batches = self._steps.pending(self.plan, KEYS_AT_ONCE, markers=True)
+        planned = {step.target for batch in batches for step in batch}
         for url in self._steps.markers_at_stake():
             try:
                 if await (store := self.stores.target(url)).stat(url):

@@ -11,6 +11,7 @@ from boto3.s3.transfer import TransferConfig
 
 from outhaul_core.permissions import allow
 from tests.support.fronts import Refused
+from tests.support.nextflow.plugin import Plugin
 from tests.support.roles import ARN, MinioRoles
 from tests.support.scene import MIB, named, plant
 from tests.support.waiting import until
@@ -74,6 +75,23 @@ def test_it_works_on_moto_too_and_keeps_each_versions_encryption(on_moto):
     on_moto.publish("wrong", WRONG, "--prune")
     assert on_moto.undo().code == 0 and on_moto.state() == before
     assert on_moto.client.head_object(**named(on_moto.R + "changed"))["SSEKMSKeyId"] == "k1"
+
+
+def test_a_run_of_s5cmd_which_tells_no_versions_is_undone(bucket):
+    bucket.publish("good", GOOD)
+    before = bucket.state()
+    bucket.publish("wrong", WRONG, "--engine", "s5cmd", "--overwrite", "true")
+    assert counts(bucket.undo()) == (0, 3, 1, 0, 0) and bucket.state() == before
+
+
+def test_a_nextflow_run_that_wrote_one_target_twice_is_undone(bucket, command):
+    bucket.put(bucket.R, {"one": b"before"})
+    bucket.put(bucket.W, {"a": b"first", "b": b"second"})
+    plugin = Plugin(command)
+    for source in "ab":
+        plugin.answer(plugin.copy(bucket.W + source, bucket.R + "one"))
+    assert plugin.end().outcomes == ["done", "done"] and len(bucket.versions()) == 3
+    assert bucket.undo().code == 0 and bucket.read(bucket.R) == {"one": b"before"}
 
 
 def test_a_dry_run_tells_each_step_and_writes_nothing(bucket, cli, tmp_path):

@@ -17,7 +17,7 @@ from outhaul_core.options import Heading
 from outhaul_core.units import format_duration, format_size
 
 WIDEST = 110
-LONG_LIST = 20  # with more options than this, --help shows the common ones, and --help-all has headings
+LONG_LIST = 19  # with more options than this, --help shows the common ones, and --help-all has headings
 
 
 class Command(click.Command):

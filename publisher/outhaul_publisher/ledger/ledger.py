@@ -49,7 +49,10 @@ _LATEST_COPY = f"""
         UNION ALL
         SELECT rep.run, t.id - of_id + rep.id, 1, at FROM transfers t CROSS JOIN repeats rep
         ON {repeats_row("t")} WHERE target = ?1 AND role = 1 AND proven
-    ) copy JOIN runs ON runs.id = copy.run ORDER BY is_skip, time DESC LIMIT 1
+    ) copy JOIN runs ON runs.id = copy.run WHERE runs.run NOT IN (
+        SELECT {UNDOES} FROM transfers t JOIN runs ON runs.id = t.run
+        WHERE target = ?1 AND role = 1 AND kind = 'undo' AND status IN ('copied', '{REMOVED}')
+    ) ORDER BY is_skip, time DESC LIMIT 1
 """
 _JOB_TOTALS = """
     SELECT coalesce(max(json_extract(record, '$.features.largest_bytes')), 0),
@@ -300,7 +303,7 @@ class Ledger:
         return (url for (url,) in self.db.each(query, [run.id]))
 
     def latest_copy(self, target: str) -> tuple[RunRow, ReceiptRow] | None:
-        """The last transfer known to have put its source at `target`, in any run."""
+        """The last transfer known to have put its source at `target`, in any run but one taken back there."""
         for name, number in self.db.all(_LATEST_COPY, [target]):
             run = self.find(name)
             return run, next(self.receipt_between(run, number, number))

@@ -134,7 +134,7 @@ class Contents:
 def _whole_digests(row: Expected) -> dict[str, str]:
     """In hex, by algorithm."""
     algorithm = row.checksum.partition(":")[0]
-    stored = algorithm in digests.ALGORITHMS and digests.hex_of(row.checksum, algorithm)
+    stored = algorithm in digests.ALGORITHMS and digests.hex_of(row.checksum, algorithm, row.target_etag)
     return ({algorithm: stored} if stored else {}) | dict(row.digests)
 
 

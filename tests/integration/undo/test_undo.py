@@ -66,6 +66,7 @@ def test_the_bucket_is_again_as_the_first_publish_left_it(bucket, cli, front, en
     assert receipt["changed"]["target_version"] == head["VersionId"]
     verified = cli("verify", "--deep", "--json")
     assert (verified.code, verified.json["verified"]) == (0, 6) and "undoes it" in cli("verify", wrong).err
+    assert bucket.W + "good/changed" in cli("why", bucket.R + "changed").out
     assert [cli(each).code for each in ("report", "dag", "trace")] == [0, 0, 0]
 
 

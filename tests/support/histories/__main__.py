@@ -15,8 +15,9 @@ from threading import Event, Lock
 from benchmarks.minio import run_minio
 from outhaul.demo.servers import isolated_environment
 from tests.support.command import OUTHAUL
-from tests.support.histories.judge import KILLED, PROMISES
+from tests.support.histories.judge import PROMISES
 from tests.support.histories.player import play, shrink
+from tests.support.histories.world import KILLED
 
 TOOLS = Path(__file__).resolve().parents[3] / ".tools" / "bin"
 

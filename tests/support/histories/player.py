@@ -1,12 +1,13 @@
 """Taking a history's steps, in a new folder and a new bucket."""
 
+import json
 import os
 import signal
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tests.support.command import OUTHAUL, Ran
@@ -14,7 +15,7 @@ from tests.support.histories import steps
 from tests.support.histories.generator import generate
 from tests.support.histories.judge import PROMISES, Judge
 from tests.support.histories.proxy import Proxy
-from tests.support.histories.world import World
+from tests.support.histories.world import KILLED, World
 
 TRIPWIRE = str(Path(__file__).with_name("tripwire"))
 TIMEOUT_S = 90
@@ -25,8 +26,12 @@ class Outcome:
     seed: int
     length: int
     lines: list[str] = field(default_factory=list)
-    codes: Counter = field(default_factory=Counter)
+    commands: list = field(default_factory=list)  # each that was run, with its exit code
     broken: dict[str, str] = field(default_factory=dict)  # each promise, and how it first broke
+
+    @property
+    def codes(self):
+        return Counter(code for _, code in self.commands)
 
     def __str__(self):
         verdicts = [f"seed {self.seed} broke `{name}`: {how}" for name, how in self.broken.items()]
@@ -40,23 +45,30 @@ def play(seed, minio, program=OUTHAUL, without=()):
         root = os.path.realpath(folder)
         page, history = generate(seed, root, bucket)
         outcome = Outcome(seed, len(history), [f"  # S3 lists {page} keys to a page"])
-        with Proxy(minio, page).running() as proxy:
-            world = World(root, minio.client, bucket, proxy.denied)
-            judge = Judge(world)
+        world = World(root, minio.client, bucket)
+        judge = Judge(world)
+        with Proxy(minio, page, world).running() as proxy:
             env = os.environ | minio.env | {"AWS_ENDPOINT_URL": proxy.url, "OUTHAUL_RETRY_DELAY": "10ms"}
+            killed_undo = None
             for step in (step for number, step in enumerate(history) if number not in without):
                 if isinstance(step, steps.Chore):
                     judge.interrupt()
                     with suppress(OSError):
                         step.do(world)
                         outcome.lines.append(f"  {step}")
-                else:
-                    os.makedirs(step.folder, exist_ok=True)
-                    judge.before(step)
-                    ran = _run(program, step, env, proxy, root)
-                    _note(outcome, step, ran, judge.after(step, ran))
-            # One MinIO serves a whole campaign.
-            steps.Remove(f"s3://{bucket}").do(world)
+                    continue
+                os.makedirs(step.folder, exist_ok=True)
+                if isinstance(step, steps.ResumeUndo):
+                    if step.run != killed_undo:
+                        continue
+                    step = replace(step, undo=_latest_run(program, step.folder, env))
+                judge.before(step)
+                ran = _run(program, step, env, proxy)
+                _note(outcome, step, ran, judge.after(step, ran))
+                is_undo = isinstance(step, steps.Undo | steps.ResumeUndo)
+                killed_undo = step.run if is_undo and ran.code == KILLED else None
+        # One MinIO serves a whole campaign.
+        world.empty()
     return outcome
 
 
@@ -73,9 +85,15 @@ def shrink(outcome, promise, minio, program):
     return outcome
 
 
-def _run(program, command, env, proxy, root):
-    if command.kill:
-        env = env | {"PYTHONPATH": TRIPWIRE, "TRIPWIRE": f"{command.kill.kind} {command.kill.count} {root}"}
+def _latest_run(program, folder, env):
+    return json.loads(subprocess.check_output([program, "runs", "--json"], cwd=folder, env=env))[-1]["run"]
+
+
+def _run(program, command, env, proxy):
+    world = proxy.world
+    orders = [world.root, str(world.log), command.kill and asdict(command.kill)]
+    env = env | {"PYTHONPATH": TRIPWIRE, "TRIPWIRE": json.dumps(orders)}
+
     with subprocess.Popen(
         [program, *command.arguments],
         cwd=command.folder,
@@ -103,7 +121,7 @@ def _run(program, command, env, proxy, root):
 
 
 def _note(outcome, command, ran, broken):
-    outcome.codes[ran.code] += 1
+    outcome.commands.append((command, ran.code))
     outcome.lines += [f"  {command}", f"    # exit {ran.code}"]
     outcome.lines += [f"    # {line}" for line in ran.err.splitlines()[-8:]]
     by_promise = defaultdict(list)

@@ -1,4 +1,4 @@
-"""A loopback proxy before MinIO, which makes pages small, denies chosen keys and kills at a chosen request.
+"""A loopback proxy before MinIO, which makes pages small, denies chosen keys, logs changes and kills at one.
 
 Every other answer is MinIO's own, headers and all.
 """
@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from xml.etree import ElementTree
 
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -19,11 +20,11 @@ DENIAL = b"<Error><Code>AccessDenied</Code><Message>Access Denied.</Message></Er
 
 
 class Proxy(Listener):
-    def __init__(self, minio, page):
+    def __init__(self, minio, page, world):
         super().__init__(Relay)
         self.upstream = urlsplit(minio.url).netloc
         self.page = page
-        self.denied = set()
+        self.world = world
         keys = Credentials(minio.env["AWS_ACCESS_KEY_ID"], minio.env["AWS_SECRET_ACCESS_KEY"])
         self.signer = S3SigV4Auth(keys, "s3", minio.env["AWS_REGION"])
         # Changes pass one at a time, so that exactly so many have landed at a kill.
@@ -62,34 +63,49 @@ class Relay(BaseHTTPRequestHandler):
         if "list-type" in query:
             query["max-keys"] = min(int(query.get("max-keys", proxy.page)), proxy.page)
             path += "?" + urlencode(query, quote_via=quote)
-            request = AWSRequest("GET", f"http://{proxy.upstream}{path}")
-            proxy.signer.add_auth(request)
-            self.answer(*self.ask(path, request.headers, None))
+            self.answer(*self.ask(path, self.signed(path), None))
         elif self.command in ("GET", "HEAD"):
             self.answer(*self.ask(self.path, self.headers, None))
-        elif self.command == "PUT" and f"s3:/{unquote(path)}" in proxy.denied:
+        elif self.command == "PUT" and f"s3:/{unquote(path)}" in proxy.world.denied:
             self.answer(403, [("Server", "MinIO"), ("Content-Length", len(DENIAL))], DENIAL)
         else:
-            self.change("write" if self.command == "PUT" else "delete", body, len(body) == size)
+            with proxy.turn:
+                is_heard = not proxy.is_shut and self.request in proxy.callers and len(body) == size
+                reply = is_heard and self.change(f"s3:/{unquote(path)}", query, body)
+            if reply:
+                self.answer(*reply)
+            else:
+                self.close_connection = True
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
-    def change(self, kind, body, is_whole):
-        proxy = self.server
-        with proxy.turn:
-            if proxy.is_shut or self.request not in proxy.callers or not is_whole:
-                self.close_connection = True
-                return
-            reply = self.ask(self.path, self.headers, body)
-            if proxy.kill and proxy.kill.kind == kind:
-                # Deletes come in batches, so the first is the one to count on.
-                proxy.seen += 1
-                if kind == "delete" or proxy.seen == proxy.kill.count:
-                    proxy.is_shut = self.close_connection = True
-                    with suppress(ProcessLookupError):
-                        proxy.strike()
-                    return
-        self.answer(*reply)
+    def change(self, url, query, body):
+        """MinIO's reply, or None if the command was killed for it."""
+        proxy, reply = self.server, self.ask(self.path, self.headers, body)
+        is_complete = self.command == "POST" and "uploadId" in query
+        if reply[0] >= 300 or (query.keys() & {"uploads", "uploadId"} and not is_complete):
+            return reply
+        kind, urls = "write" if self.command == "PUT" or is_complete else "delete", [url]
+        if "delete" in query:
+            urls = [
+                f"{url.rstrip('/')}/{key.text}" for key in ElementTree.fromstring(body).iterfind(".//{*}Key")
+            ]
+        for each in urls:
+            if ".outhaul" not in each:
+                proxy.world.note(kind, each)
+        if proxy.kill and proxy.kill.kind == kind:
+            proxy.seen += sum(proxy.kill.within in each for each in urls)
+            if proxy.seen >= proxy.kill.count:
+                proxy.is_shut = True
+                with suppress(ProcessLookupError):
+                    proxy.strike()
+                return None
+        return reply
+
+    def signed(self, path):
+        request = AWSRequest(self.command, f"http://{self.server.upstream}{path}")
+        self.server.signer.add_auth(request)
+        return request.headers
 
     def ask(self, path, headers, body):
         with closing(HTTPConnection(self.server.upstream, timeout=60)) as connection:

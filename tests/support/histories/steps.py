@@ -6,9 +6,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.histories.world import on_s3, place
+from tests.support.histories.world import on_s3, place, real
 
 LONG_AGO = 1_600_000_000
+THRESHOLD = 5 << 20  # S3's smallest part
 
 
 def quote(word):
@@ -17,6 +18,10 @@ def quote(word):
 
 def shell(words):
     return " ".join(map(quote, words))
+
+
+def given(options):
+    return [word for option in options if option[1] for word in option]
 
 
 class Chore:
@@ -28,22 +33,30 @@ class Write(Chore):
     path: str
     text: str
     is_old: bool = False
+    size: int = 0  # dots make it up
+    label: str | None = None  # on S3, for its tags, headers and metadata
 
     def do(self, world):
+        text, label = self.text.ljust(self.size, "."), self.label
         if on_s3(self.path):
-            world.client.put_object(**world.object(self.path), Body=self.text.encode())
+            dress = {"Tagging": f"t={label}", "ContentType": f"x/{label}", "CacheControl": label}
+            dress = dress | {"Metadata": {"m": label}} if label else {}
+            world.client.put_object(**world.object(self.path), Body=text.encode(), **dress)
             return
         path = Path(self.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
-        path.write_text(self.text)
+        path.write_text(text)
         if self.is_old:
             os.utime(path, (LONG_AGO, LONG_AGO))
 
     def __str__(self):
         path, text = quote(self.path), quote(self.text)
+        if self.size:
+            text = f"%-{self.size}s {text} | tr ' ' ."
         if on_s3(self.path):
-            return f"printf {text} | aws s3 cp - {path}"
+            labelled = f"  # with tags and headers of {self.label}" if self.label else ""
+            return f"printf {text} | aws s3 cp - {path}{labelled}"
         dated = f"; touch -d @{LONG_AGO} {path}" if self.is_old else ""
         return f"printf {text} | install -D /dev/stdin {path}{dated}"
 
@@ -66,6 +79,23 @@ class Disguise(Chore):
     def __str__(self):
         path = quote(self.path)
         return f"printf {self.text} > t; truncate -r {path} t; touch -r {path} t; cp -p t {path}; rm t"
+
+
+@dataclass(frozen=True)
+class Flip(Chore):
+    """Another last byte. On a disk the file keeps its date."""
+
+    path: str
+    letter: str
+
+    def do(self, world):
+        if not (file := world.look().files.get(real(self.path))) or not file.size:
+            raise FileNotFoundError(self.path)
+        text = world.read(self.path)[:-1].decode() + self.letter
+        (Write if on_s3(self.path) else Disguise)(self.path, text).do(world)
+
+    def __str__(self):
+        return f"# the last byte of {quote(self.path)} becomes {self.letter}, with the same date on a disk"
 
 
 @dataclass(frozen=True)
@@ -155,10 +185,23 @@ class Deny(Chore):
         return f"# the store now denies writes to {list(self.urls) or 'nothing'}"
 
 
+class KeepVersions(Chore):
+    def do(self, world):
+        world.client.put_bucket_versioning(Bucket=world.bucket, VersioningConfiguration={"Status": "Enabled"})
+        world.is_versioned = True
+
+    def __str__(self):
+        return "# the bucket now keeps versions"
+
+
 @dataclass(frozen=True)
 class Kill:
     kind: str  # "write" or "delete"
     count: int
+    within: str = ""  # only paths that hold this are counted
+
+    def __str__(self):
+        return f"SIGKILL at {self.kind} {self.count}" + f" of *{self.within}*" * bool(self.within)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,10 +209,10 @@ class Command:
     folder: str  # where it runs, and so whose ledger it uses
     run: str | None = None
     kill: Kill | None = None
+    state_url: str | None = None
 
     def __str__(self):
-        killed = f"  # SIGKILL at {self.kill.kind} {self.kill.count}" if self.kill else ""
-        return f"(cd {self.folder}; outhaul {shell(self.arguments)}){killed}"
+        return f"(cd {self.folder}; outhaul {shell(self.arguments)})" + f"  # {self.kill}" * bool(self.kill)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +229,10 @@ class Publish(Command):
     patterns: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     receipt: str | None = None
+    sums: str | None = None
+    marker: str | None = None
+    tag: str | None = None
+    is_in_parts: bool = False
 
     @property
     def arguments(self):
@@ -195,7 +242,9 @@ class Publish(Command):
         options = [("--pattern", glob) for glob in self.patterns]
         options += [("--exclude", glob) for glob in self.excludes]
         options += [("--overwrite", self.overwrite), ("--receipt", self.receipt), ("--run-name", self.run)]
-        return [*words, *(word for option in options if option[1] for word in option), "--json"]
+        options += [("--sums", self.sums), ("--marker", self.marker), ("--state-url", self.state_url)]
+        options += [("--tag", self.tag), ("--multipart-threshold", self.is_in_parts and str(THRESHOLD))]
+        return [*words, *given(options), "--json"]
 
     def _typed(self, path):
         if on_s3(path):
@@ -207,13 +256,43 @@ class Publish(Command):
 class Resume(Command):
     @property
     def arguments(self):
-        return ["resume", *filter(None, [self.run]), "--json"]
+        return ["resume", *filter(None, [self.run]), *given([("--state-url", self.state_url)]), "--json"]
 
 
 class Verify(Command):
     @property
     def arguments(self):
         return ["verify", self.run]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyFrom(Command):
+    sums: str
+    is_deep: bool
+
+    @property
+    def arguments(self):
+        return ["verify", "--from", self.sums, *["--deep"] * self.is_deep]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undo(Command):
+    is_dry: bool = False
+
+    @property
+    def arguments(self):
+        return ["undo", self.run, "--dry-run" if self.is_dry else "--yes"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResumeUndo(Command):
+    """Taken only if the undo of `run` has just been killed. The player then fills in that undo's id."""
+
+    undo: str | None = None
+
+    @property
+    def arguments(self):
+        return ["resume", self.undo]
 
 
 class Clean(Command):

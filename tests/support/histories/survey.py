@@ -35,7 +35,7 @@ class Survey:
 
     def __init__(self, request, view, denied):
         self.request = request
-        self._view = view
+        self.view = view
         self.files = []
         self.unseen = []  # sources that cannot be read, and that the run must not pass over
         self.obstacles = []  # anything that gives the run a right to fail
@@ -50,7 +50,10 @@ class Survey:
         self._home = self._source.removesuffix(f"/{self._top}") if self._top else self._source
         self._select()
         self.origins = {each.origin for each in self.files}
-        self.receipt = request.receipt and place(request.receipt)
+        self.receipt, self.sums, self.marker = (
+            path and place(path) for path in (request.receipt, request.sums, request.marker)
+        )
+        self.own = {self.receipt, self.sums, self.marker} - {None}
         self.feeds_itself = any(self._is_in_source(each.place) for each in self.files)
         self._find_obstacles(denied)
         self.stale = self._find_stale() if request.prunes else set()
@@ -74,7 +77,7 @@ class Survey:
         """The name of every file, link and empty folder in `home`, from `top` down."""
         start = f"{home}/{top}".rstrip("/")
         if on_s3(home):
-            paths = [url for url in self._view.files if f"{url}/".startswith(f"{start}/")]
+            paths = [url for url in self.view.files if f"{url}/".startswith(f"{start}/")]
         else:
             is_leaf = os.path.islink(start) or (os.path.exists(start) and not os.path.isdir(start))
             paths = [start] if top and is_leaf else []
@@ -89,12 +92,12 @@ class Survey:
     def _select(self):
         names = self._walk(self._home, self._top)
         self.is_absent = not names and not os.path.isdir(self._source)
-        if not any(real(f"{self._home}/{name}") in self._view.files for name in names):
+        if not any(real(f"{self._home}/{name}") in self.view.files for name in names):
             self.obstacles.append("the source holds no file")
         for name in names:
             source, target = f"{self._home}/{name}", f"{self._target}/{name}"
             origin, direct = real(source), f"{real(self._home)}/{name}"
-            file = self._view.files.get(origin)
+            file = self.view.files.get(origin)
             if not file and not os.path.isdir(source):
                 self._note_broken(name, source)
             elif not self.takes(name):
@@ -102,14 +105,14 @@ class Survey:
             elif file and file.digest == PIPE:
                 self.unseen.append(source)
             elif file:
-                found = self._view.files.get(real(target))
+                found = self.view.files.get(real(target))
                 self.files.append(
                     Selected(source, origin, file, origin != direct, target, place(target), found)
                 )
             elif origin == direct:
                 self.folders[origin] = target
             if self.takes(name) and origin != direct:
-                self.links.add(next(link for link in _downwards(direct) if link in self._view.links))
+                self.links.add(next(link for link in _downwards(direct) if link in self.view.links))
             if not file and any(_is_no_folder(path) for path in _downwards(target)):
                 self.obstacles.append(f"{target} cannot be a folder")
 
@@ -123,14 +126,17 @@ class Survey:
 
     def _is_in_source(self, path):
         """Under any of the source's names, selected or not."""
-        inner = [link for link in self._view.links if link.startswith(f"{real(self._source)}/")]
+        inner = [link for link in self.view.links if link.startswith(f"{real(self._source)}/")]
         return any(f"{path}/".startswith(f"{real(folder)}/") for folder in [self._source, *inner])
 
     def _find_obstacles(self, denied):
         places = Counter(each.place for each in self.files)
         self.obstacles += [f"{source} cannot be read" for source in self.unseen]
-        if self.receipt and (self._is_in_source(self.receipt) or self.receipt in denied):
-            self.obstacles.append("the receipt lies in the source, or is denied")
+        for path in self.own:
+            if self._is_in_source(path) or path in denied or path in places or os.path.isdir(path):
+                self.obstacles.append(f"{path} lies in the source, is denied or is taken")
+        if self.sums and on_s3(self.sums) != on_s3(self._target):
+            self.obstacles.append("no path leads from the sums file to the targets")
         if self.request.prunes and any(
             real(path).startswith(f"{real(self._target)}/") for path in [*self.links, *self.origins]
         ):
@@ -141,10 +147,10 @@ class Survey:
                 "is denied": each.target in denied,
                 "is another file's target": places[each.place] > 1,
                 "lies in the source": any(map(self._is_in_source, (each.place, real(each.target)))),
-                "is a link to another target": each.place in self._view.links and real(each.target) in places,
+                "is a link to another target": each.place in self.view.links and real(each.target) in places,
                 "is a folder": os.path.isdir(each.target),
                 "has no folder": any(map(_is_no_folder, _downwards(each.target)[:-1])),
-                "is a broken link": each.place in self._view.links and not each.found,
+                "is a broken link": each.place in self.view.links and not each.found,
                 "may be the one copy": differs and self.request.is_move and not self.request.overwrite,
             }
             self.obstacles += [f"{each.target} {reason}" for reason, holds in reasons.items() if holds]
@@ -158,12 +164,12 @@ class Survey:
         names = self._walk(self._target, self._top, leads_to_a_target)
         paths = [f"{self._target}/{name}" for name in names if self.takes(name)]
         stale = {place(path) for path in paths if not leads_to_a_target(path)}
-        own = {each.place for each in self.files} | self.origins | {self.receipt}
+        own = {each.place for each in self.files} | self.origins | self.own
         # A link holds no bytes, so only what was selected through it makes it the source's.
         return {
             path
             for path in stale - own
-            if not (path in self._view.files and path.startswith(f"{real(self._source)}/"))
+            if not (path in self.view.files and path.startswith(f"{real(self._source)}/"))
         }
 
 

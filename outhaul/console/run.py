@@ -82,16 +82,20 @@ def tasks_in(statuses: dict[str, int]) -> str:
 
 
 def counts_in(ledger: Ledger, run: Summary) -> str:
-    moved = ledger.count_moved(ledger.find(run.run))
+    took, pending = format_duration(run.seconds * 1000), f", {run.pending:,} pending" * bool(run.pending)
+    if (row := ledger.find(run.run)).undoes:
+        return (
+            f"{run.copied:,} restored ({format_bytes(run.bytes)}), {run.pruned:,} removed, "
+            f"{run.skipped:,} left alone, {run.failed:,} failed{pending} in {took}"
+        )
+    moved = ledger.count_moved(row)
     arrived = [
         f"{count:,} {how}" for how, count in (("moved", moved), ("copied", run.copied - moved)) if count
     ]
     counts = [f"{' and '.join(arrived) or '0 copied'} ({format_bytes(run.bytes)})"]
     counts += [f"{run.skipped:,} skipped", f"{run.failed:,} failed"]
-    counts += [
-        f"{count:,} {what}" for what, count in (("pending", run.pending), ("pruned", run.pruned)) if count
-    ]
-    return f"{', '.join(counts)} in {format_duration(run.seconds * 1000)}{changes_in(run)}"
+    pruned = f", {run.pruned:,} pruned" * bool(run.pruned)
+    return f"{', '.join(counts)}{pending}{pruned} in {took}{changes_in(run)}"
 
 
 def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None:

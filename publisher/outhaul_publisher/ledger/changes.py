@@ -73,7 +73,9 @@ _WRITES = f"""
     FROM sent
 """
 _PRUNES = f"""
-    SELECT url, 1, max(is_heard), max(time), etag, '', '', '', 0, '' FROM (
+    SELECT url, 1, max(is_heard), max(time), etag, '', '', '', 0,
+        iif(url IN (SELECT url FROM own_files WHERE kind = 'marker'), 'marker', '')
+    FROM (
         SELECT url, etag, 1 AS is_heard, 0 AS time FROM pruned WHERE run = ?1
         UNION ALL SELECT url, etag, 0, time + {DELETES_WITHIN_S} FROM pruning WHERE run = ?1
     ) GROUP BY url

@@ -122,7 +122,8 @@ class LaterRuns:
 
 def replacements(ledger: Ledger, run: RunRow, targets: Iterable[str]) -> dict[str, Replacement]:
     """Those of the run's `targets` that another run has since written, pruned or moved away."""
-    store, publishes = _store_of(ledger.db, run), (each for each in ledger.runs() if each.kind == "publish")
+    store, undone = _store_of(ledger.db, run), {each.undoes for each in ledger.runs()}
+    publishes = (each for each in ledger.runs() if each.kind == "publish" and each.run not in undone)
     peers = [each.id for each in publishes if store in (None, each.settings["stores"][0])]
     rows = ledger.db.all(_REPLACEMENTS, [run.id, json.dumps(list(targets)), json.dumps(peers)])
     return {url: Replacement(later, how) for url, later, how in rows}

@@ -52,7 +52,10 @@ _STEP = ", ".join(Step._fields)
 _IS_THE_STEP = f"target = ? AND run = ? AND role = {Role.OWNER}"
 _IS_OPEN = "(status = 'pending' OR status = 'failed' AND NOT refused)"
 # In these, ?1 is the number of the undo, and ?2 that of the run which it takes back.
-_OWN_MARKERS = "SELECT url FROM own_files WHERE kind = 'marker' AND run IN (?1, ?2)"
+_OWN_MARKERS = """
+    SELECT DISTINCT url FROM own_files f WHERE kind = 'marker'
+    AND (run IN (?1, ?2) OR EXISTS (SELECT 1 FROM pruning WHERE run = ?2 AND pruning.url = f.url))
+"""
 _STORE = "json_extract(settings, '$.stores[0]')"  # two endpoints may each have a bucket of one name
 _IS_LATER = f"""later.id > ?2 AND later.kind = 'publish'
     AND {_STORE} IN (SELECT {_STORE} FROM runs WHERE id IN (?1, ?2))
@@ -69,7 +72,7 @@ _MARKERS_AT_STAKE = f"""
     )
 """
 # Of the marker ?3 in the folder ?4: a run that has published there or around any step, and else an undo
-# of an earlier run that had that marker.
+# that has changed something of an earlier run with that marker.
 _RIVAL = f"""
     SELECT run FROM runs later WHERE {_IS_LATER} AND (
         EXISTS (SELECT 1 FROM own_files WHERE run = later.id AND url = ?3)
@@ -81,7 +84,7 @@ _RIVAL = f"""
     UNION ALL
     SELECT run FROM runs WHERE id > ?2 AND {UNDOES} IN (
         SELECT runs.run FROM runs JOIN own_files f ON f.run = id AND url = ?3 WHERE id < ?2
-    )
+    ) AND EXISTS (SELECT 1 FROM transfers WHERE run = runs.id AND status != 'skipped')
 """
 
 
@@ -137,8 +140,13 @@ class Steps:
         query = f"SELECT {_STEP} FROM {self._table} WHERE run = ? AND status NOT IN ('copied', '{REMOVED}')"
         return map(Step._make, self._db.each(f"{query} ORDER BY target", self._runs[:1]))
 
+    def has_files(self) -> bool:
+        """Whether any step is about more than a run's own files."""
+        query = f"SELECT 1 FROM {self._table} WHERE run = ? AND target NOT IN (SELECT url FROM own_files)"
+        return self._db.exists(query, self._runs[:1])
+
     def markers_at_stake(self) -> list[str]:
-        """The undone run's, and those of later runs that found its files in place."""
+        """Those that the undone run wrote or pruned, and those of later runs that skipped its files."""
         return self._db.column(_MARKERS_AT_STAKE.format(steps=self._table), self._runs)
 
     def keep_false_markers_away(self) -> None:
@@ -169,7 +177,7 @@ class Steps:
 
     def pending(self, plan: Plan, size: int, markers: bool) -> Iterator[list[Step]]:
         """The markers', or all the others, in batches of neighbours in one bucket."""
-        among = _OWN_MARKERS.replace("?1, ?2", str(plan.run.id))
+        among = f"SELECT url FROM own_files WHERE run = {plan.run.id}"
         where = f"status = 'pending' AND target {'' if markers else 'NOT'} IN ({among})"
         for rows in plan.batches(_STEP, where, size):
             batches = groupby(map(Step._make, rows), lambda step: urls.root(step.target))

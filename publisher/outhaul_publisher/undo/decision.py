@@ -75,7 +75,7 @@ class Key:
             if is_as_it_was and not self.change.is_heard:
                 return None
             return self._leave(WRITTEN_SINCE if beneath.etag else DELETED_SINCE)
-        if own[-1].id == NULL and before != ABSENT:
+        if own[-1].id == NULL and before not in (ABSENT, beneath.etag):
             return self.fail(GONE if before else UNVERSIONED)
         # A store that ignores conditions lets a write replace what came after the plan.
         if beneath.id and not self._is_from_before(beneath):

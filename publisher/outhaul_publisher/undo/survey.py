@@ -44,6 +44,8 @@ async def survey(ledger: Ledger, run: RunRow, stores: PacedStores) -> Steps:
                 "copy the moved files back to their sources, and undo again",
             )
     steps.keep_false_markers_away()
+    if not steps.has_files():
+        warn(f"run {run.run} has no change to a file to take back; `outhaul runs` lists the earlier runs")
     return steps
 
 

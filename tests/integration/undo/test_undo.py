@@ -234,6 +234,34 @@ def test_the_earlier_marker_stays_away_if_it_would_be_false(bucket, since):
     assert ran.code == 0 and "DONE" not in bucket.read(bucket.R) and "earlier marker stays away" in ran.err
 
 
+@pytest.mark.parametrize("is_touched", [False, True])
+def test_a_marker_that_the_run_pruned_comes_back_last_and_only_if_true(bucket, front, cli, is_touched):
+    bucket.publish("good", GOOD, "--marker", bucket.R + "0.done")
+    before = bucket.state()
+    bucket.publish("wrong", WRONG, "--prune")
+    bucket.put(bucket.R, {"changed": b"mine"} if is_touched else {})
+    front.requests.clear()
+    ran = bucket.undo()
+    if is_touched:
+        assert "0.done" not in bucket.read(bucket.R) and "earlier marker stays away" in ran.err
+        assert cli("verify", "--json").json["replaced_by"] == []
+    else:
+        last = [each for each in front.requests if each.method in ("PUT", "POST")][-1]
+        assert last.path.endswith("/0.done") and bucket.state() == before
+        assert "5 restored" in ran.err and "1 removed, 0 left alone" in ran.err
+
+
+def test_an_undo_that_changed_nothing_keeps_no_marker_away(bucket):
+    runs = [bucket.publish(each, {"x": each.encode()}, "--marker", bucket.R + "DONE") for each in "abc"]
+    assert counts(bucket.undo(runs[1])) == (0, 0, 0, 1, 0) and bucket.undo(runs[2]).code == 0
+    assert runs[1] in bucket.read(bucket.R)["DONE"].decode()
+
+
+def test_a_run_that_only_repeated_another_says_so(bucket):
+    first, _ = [bucket.publish("wrong", WRONG, "--marker", bucket.R + "DONE") for _ in range(2)]
+    assert "no change to a file" in bucket.undo().err and "no change" not in bucket.undo(first).err
+
+
 def test_the_marker_of_a_later_run_that_counted_on_the_files_goes_too(bucket, tmp_path):
     first = bucket.publish("good", GOOD)
     bucket.publish("good", {}, "--marker", marker := tmp_path / "DONE")
@@ -367,6 +395,15 @@ def test_a_run_from_before_versioning_fails_for_what_it_replaced(bucket):
     bucket.set_versioning("Enabled")
     assert counts(bucket.undo()) == (1, 0, 1, 0, 5)
     assert bucket.read(bucket.R) == {key: WRONG[key] for key in ("kept", "changed", ODD)}
+
+
+def test_a_run_under_suspended_versioning_is_undone_where_the_earlier_versions_are_kept(bucket):
+    bucket.publish("good", GOOD)
+    before = bucket.state()
+    bucket.set_versioning("Suspended")
+    bucket.publish("wrong", WRONG, "--prune")
+    bucket.set_versioning("Enabled")
+    assert bucket.undo().code == 0 and bucket.state() == before
 
 
 def test_a_target_on_a_disk_is_refused(bucket, cli, tmp_path):

@@ -209,10 +209,10 @@ def reach_marks(plan: Plan) -> dict[str, str]:
     if plan.run.is_stream and not plan.is_whole:
         return {"targets": "", "requests": plan.run.run}
     stem, requests = None, hashlib.sha256()
-    for source, landing in plan.routes():
+    for source, landing, options in plan.routes():
         if stem is None or not landing.startswith(stem):
             stem = landing if stem is None else os.path.commonprefix([stem, landing])
-        requests.update(f"{source}\0{landing}\0".encode())
+        requests.update(f"{source}\0{landing}\0{options}\0".encode())
     return {"targets": quote(stem or "")[:LONGEST_MARK], "requests": requests.hexdigest()[:16]}
 
 

@@ -193,9 +193,13 @@ class Plan:
         query = f"SELECT DISTINCT iif({side} LIKE '/%', '/', {bucket}) FROM requests WHERE run = ?"
         return self.db.column(query, [self.run.id])
 
-    def routes(self) -> Iterator[tuple[str, str]]:
-        """Each request's source and landing, in the order given."""
-        return self.db.each("SELECT source, reach FROM requests WHERE run = ? ORDER BY id", [self.run.id])
+    def routes(self) -> Iterator[tuple[str, str, str]]:
+        """Each request's source, landing and options, in the order given."""
+        return self.db.each(
+            "SELECT source, reach, json FROM requests r CROSS JOIN options o ON o.run = r.run"
+            " AND o.id = options WHERE r.run = ? ORDER BY r.id",
+            [self.run.id],
+        )
 
     def paths_in_order(self) -> Iterator[tuple[str, bool]]:
         """Each request's source and landing, with a final slash, and whether it is the landing."""

@@ -32,7 +32,10 @@ def show_dry_run(dry_run: DryRun, settings: Settings) -> int:
         terminal.YELLOW,
     )
     if dry_run.sums_bytes is not None:
-        say(f"would read {format_bytes(dry_run.sums_bytes)} for digests that nothing else gives", "sums:")
+        say(
+            f"would read up to {format_bytes(dry_run.sums_bytes)} for digests that nothing else gives",
+            "sums:",
+        )
     seconds, note = dry_run.estimated_seconds, dry_run.estimate_note
     say(f"about {format_duration(seconds * 1000)}, {note}" if seconds else note, "time:")
     if dry_run.error:

@@ -7,6 +7,7 @@ from outhaul_core.errors import StoreError
 from outhaul_core.jobs import AttemptId, Job, Outcome, Terms, Transfer
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage.paced import PacedStore, PacedStores
+from outhaul_core.storage.s3.responses import AMAZON
 from outhaul_core.storage.streaming import STRETCH_BYTES
 from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.digests import Undigested, keep_digests
@@ -65,7 +66,8 @@ class Rehearsal(AttemptContext):
     async def _count(self, file: tuple[Transfer, bool, bool]) -> None:
         transfer, is_pending, in_parts = file
         step, size = StepContext(self, transfer), transfer.size
-        is_stored = step.options.checksum_algorithm == step.sums
+        is_heeded = urls.is_local(transfer.target) or step.target.store.server == AMAZON
+        is_stored = is_heeded and step.options.checksum_algorithm == step.sums
         if is_pending and not in_parts and (is_stored or not step.is_within_one_store):
             return  # the copy itself gives the digest
         if not (is_pending and urls.is_local(transfer.target)):

@@ -13,9 +13,11 @@ from typing import IO
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError, warn
+from outhaul_core.storage.digests import Digest, told_by
 from outhaul_core.storage.local.errors import sorted_faults
+from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import ABSENT, Properties
-from outhaul_core.storage.streaming import upload
+from outhaul_core.storage.streaming import download, upload
 from outhaul_core.threads import in_thread
 from outhaul_core.units import format_count
 from outhaul_publisher import sums
@@ -104,6 +106,22 @@ class SumsFile(OwnFile):
         if ending.state == "succeeded" and self._is_due(head):
             await self._store(head)
 
+    async def _send(self, head: Head, file: IO[bytes]) -> None:
+        if not file.tell():
+            warn(f"the sums file {self._url} is empty, since the run has no files")
+        asks_more = self._settings.acl or self._settings.sse or self._settings.sse_kms_key_id
+        if asks_more or not await self._is_there(head.stores.target(self._url), file):
+            await super()._send(head, file)
+
+    async def _is_there(self, store: PacedStore, file: IO[bytes]) -> bool:
+        """So that a delivery which is repeated gives nobody cause to fetch the list again."""
+        with contextlib.suppress(StoreError), tempfile.TemporaryFile() as theirs:
+            if (info := await store.stat(self._url)) and info.entry.size == file.tell():
+                if not (md5 := told_by(info, "MD5")):
+                    await download(store, info.entry, theirs)
+                return _md5_of(file) == (md5 or _md5_of(theirs))
+        return False
+
     def _write(self, head: Head, out: IO[str]) -> None:
         ledger, run, algorithm = head.plan.ledger, head.plan.run, str(sums.algorithm_of(self._url))
         folder, links, odd_key = urls.folder(self._url), [], None
@@ -186,6 +204,14 @@ class CompletionMarker(OwnFile):
         if rival := self._row(head).live_rival():
             warn(Shortfall(f"the marker is left to run {rival}, which has it too and is still writing"))
         return bool(rival)
+
+
+def _md5_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    digest = Digest("MD5")
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.etag()
 
 
 def _path_from(folder: str, url: str) -> str:

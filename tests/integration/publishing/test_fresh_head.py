@@ -107,15 +107,13 @@ def test_a_checksum_that_was_asked_for_is_proof_under_kms(s3, tmp_path, algorith
     assert afresh("work/", s3.R, **options).copied == 1
 
 
-def test_the_same_bytes_are_no_proof_of_tags_or_headers(s3, tmp_path):
-    plant(tmp_path / "work", {"a.html": b"a"})
-    s3.put(s3.R, {"a.html": b"a"}, ContentType="text/plain")
-    assert [afresh("work/", s3.R, **each).copied for each in ({}, {}, {"tags": {"a": "b"}}, {})] == [
-        1,
-        0,
-        1,
-        1,
-    ]
+def test_another_tools_upload_is_kept_unless_it_lacks_what_was_asked_for(s3, tmp_path):
+    plant(tmp_path / "work", {"a.vcf": b"a"})
+    s3.put(s3.R, {"a.vcf": b"a"}, ContentType="text/x-vcard", Metadata={"mtime": "1"})
+    asked = {}, {"content_type": "auto"}, {}, {"tags": {"a": "b"}}, {}
+    assert [afresh("work/", s3.R, **each).copied for each in asked] == [0, 1, 0, 1, 1]
+    s3.put(s3.R, {"a.vcf": b"a"}, ContentEncoding="gzip")
+    assert afresh("work/", s3.R).copied == 1
 
 
 @pytest.mark.parametrize("is_upload", [True, False])
@@ -169,6 +167,15 @@ def test_only_the_checkpoints_that_can_tell_are_read(s3, state):
     s3.clear_counts()
     afresh(s3.W, f"s3://{s3.results}/new/", state_url=state)
     assert s3.count("GetObject") == 0
+
+
+@pytest.mark.parametrize("narrower", [{"pattern": "a"}, {"overwrite": False}])
+def test_a_run_that_proved_less_does_not_hide_the_one_before(s3, state, narrower):
+    first = afresh(s3.W, s3.R, state_url=state)
+    [(name, checkpoint)] = s3.objects(state).items()
+    s3.seed(state, s3.read(state), age_s=2, metadata=checkpoint.metadata)  # or they would be in no order
+    afresh(s3.W, s3.R, state_url=state, **narrower)
+    assert first.run in name and afresh(s3.W, s3.R, state_url=state).copied == 0
 
 
 def test_a_stream_and_its_records_count_too(s3, state):

@@ -81,6 +81,18 @@ def test_a_fresh_head_takes_them_from_the_checkpoints(s3):
     deliver(s3, state_url=state)
     shutil.rmtree(".outhaul")
     assert deliver(s3, state_url=state)[1:] == (listing(FILES), 1)  # the checkpoint
+    assert not s3.writes(s3.R)
+
+
+def test_a_list_is_written_again_only_if_it_has_changed(tmp_path):
+    plant(tmp_path / "work", SMALL)
+    inodes = []
+    for change in [], [], ["a.txt"]:
+        disguise(tmp_path / "work", change)
+        publish("work/", "out/", sums="out/SHA256SUMS")
+        inodes.append((tmp_path / "out/SHA256SUMS").stat().st_ino)
+    assert inodes[0] == inodes[1] != inodes[2] and checked(tmp_path / "out/SHA256SUMS") == 3
+    assert "is empty" in publish("absent/", "out/", optional=True, sums="out/SHA256SUMS").warnings[-1]
 
 
 @pytest.mark.parametrize(

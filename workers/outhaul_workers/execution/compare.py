@@ -64,6 +64,8 @@ async def examine(step: StepContext) -> Outcome | None:
             raise _may_be_only_copy(step, "holds other content")
         return None
     wanted = await properties.wanted_for(step, source)
+    if urls.is_local(source.entry.url):
+        wanted = properties.as_another_uploaded(wanted, target, options)
     if await _is_as_wanted(step, target, wanted):
         status: Literal["copied", "skipped"] = "copied" if moving else "skipped"
         return step.done(_as_written(source, target), status, ALREADY_PUBLISHED)

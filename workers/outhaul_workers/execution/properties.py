@@ -73,6 +73,11 @@ def spelled_out(
     )
 
 
+def as_another_uploaded(wanted: Properties, target: ObjectInfo, options: WriteOptions) -> Properties:
+    """A file has no content type or metadata of its own. Another tool's are not worth sending it again."""
+    return replace(wanted, headers=wanted.headers if options.content_type else {}, metadata=target.metadata)
+
+
 def has_all(target: ObjectInfo, tags: Mapping[str, str] | None, wanted: Properties) -> bool:
     """Whether a target has all that was asked for, whatever its bucket has added. `tags` may be unknown."""
     if urls.is_local(target.entry.url):

@@ -37,7 +37,8 @@ DELIVERIES = {
         1002195,
         {(steps.Publish, KILLED), (steps.Undo, KILLED), (steps.ResumeUndo, 0)},
     ),
-    "disk to disk": (1002727, {(steps.Publish, 0), (steps.Publish, KILLED)}),
+    "disk to disk, with no ledger": (1004990, {(steps.Publish, KILLED), (steps.Resume, 0)}),
+    "a move that may not be undone": (1001932, {(steps.Undo, 2)}),
 }
 LIAR_SEED = 60  # a local publish with no obstacle, and then `verify`
 LIES = {

@@ -240,7 +240,8 @@ class Judge:
             for each in survey.files:
                 # A resume does not look again at a file that has been copied.
                 is_fresh = each.target in run.owed and run.owed[each.target].file == each.file
-                if is_fresh and each.target not in run.kept | run.disturbed:
+                is_dressed = run.request.overwrite != "deep"  # which skips a file whatever its tags
+                if is_fresh and is_dressed and each.target not in run.kept | run.disturbed:
                     self._delivered[each.target] = run.request, each.file, self._now.files.get(each.place)
             sources_remain = any(source[1] for source, _ in run.left.values())
             run.has_succeeded, run.is_finished = True, not (run.request.is_move and sources_remain)

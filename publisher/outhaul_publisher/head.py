@@ -312,6 +312,10 @@ class Head:
             await asyncio.sleep(2)
             self.progress.keep_seconds(self.seconds)
 
+    async def note_stale_files(self) -> None:
+        """Record what it is about to prune, so that a checkpoint holds that for an undo."""
+        await finish.note_stale_files(self.plan, self.stores, self._own_files)
+
     async def _finish(self) -> Ending:
         plan = self.plan
         unmade = await finish.tidy_up(plan, self.stores)

@@ -30,7 +30,7 @@ from outhaul_core.storage.streaming import download, upload
 from outhaul_core.threads import in_thread
 from outhaul_publisher.head import Ending, Head, Hook
 from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
-from outhaul_publisher.ledger.export import copy_run, doubt_uploads
+from outhaul_publisher.ledger.export import copy_run, note_restored
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.lookup.listing import walk
@@ -62,6 +62,7 @@ class Checkpoints(Hook):
                 warn(str(error))
 
     async def before_deleting(self, head: Head) -> None:
+        await head.note_stale_files()
         await self._save(head, "running")
 
     async def run_ended(self, head: Head, ending: Ending) -> None:
@@ -184,7 +185,7 @@ async def _restore(store: PacedStore, info: ObjectInfo, run: str, folder: Path) 
         await unpack(store, info, scratch)
         with Ledger(scratch) as ledger:
             ledger.find(run)
-            doubt_uploads(ledger, run)
+            note_restored(ledger, run)
         copy_run(run, scratch, folder)
 
 

@@ -110,7 +110,8 @@ class SumsFile(OwnFile):
         if not file.tell():
             warn(f"the sums file {self._url} is empty, since the run has no files")
         asks_more = self._settings.acl or self._settings.sse or self._settings.sse_kms_key_id
-        if asks_more or not await self._is_there(head.stores.target(self._url), file):
+        may_be_its_own = "restored" in head.plan.run.settings  # which an undo must hear of
+        if asks_more or may_be_its_own or not await self._is_there(head.stores.target(self._url), file):
             await super()._send(head, file)
 
     async def _is_there(self, store: PacedStore, file: IO[bytes]) -> bool:

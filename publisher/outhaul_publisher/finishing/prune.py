@@ -53,6 +53,19 @@ class Pruner:
         ]
         await for_each(outermost, lambda folder: self._prune(folder, for_real), FOLDERS_AT_ONCE)
 
+    async def note_stale_files(self) -> None:
+        """Ahead of `prune`, at the cost of a listing. Only those on S3 can come back."""
+
+        async def note(folder: str) -> None:
+            with contextlib.suppress(StoreError):  # the prune will meet it too
+                async with contextlib.aclosing(self._stale(folder)) as batches:
+                    async for batch in batches:
+                        self._plan.ledger.note_pruning(self._plan.run, batch)
+
+        if folders := [folder for folder in self._to_prune if urls.scheme(folder) == "s3"]:
+            self._gate.claims.survey(with_sources=True)
+            await for_each(folders, note, FOLDERS_AT_ONCE)
+
     async def warn_of_stale_files(self) -> None:
         """Say where stale files lie that nobody asked to prune."""
         found: list[tuple[str, int, str]] = []

@@ -59,14 +59,17 @@ _WRITES = f"""
         WHERE run = ?1 AND role = {Role.DUPLICATE} AND job AND NOT examine GROUP BY target
     ), sent AS (
         SELECT t.*, versions, status = 'pending' OR job AND status != 'skipped' AS has_condition,
+            t.id > ?6 AS is_planned_anew,  -- so the plan may have seen a lost head's write
             status != 'skipped' AND job AND NOT {_FOUND_IN_PLACE}
                 AND (status IN ('copied', 'moved') OR target_version != '') AS is_heard
         FROM transfers t CROSS JOIN options o ON o.run = t.run AND o.id = t.options
         LEFT JOIN overtaken USING (target)
-        WHERE t.run = ?1 AND role = {Role.OWNER} AND (has_condition OR versions != '' OR {_IS_A_RETRY})
+        WHERE t.run = ?1 AND role = {Role.OWNER}
+            AND (has_condition OR is_planned_anew OR versions != '' OR {_IS_A_RETRY})
     )
     SELECT target AS url, 0, is_heard IS 1, iif(is_heard, time + {HEARD_WITHIN_S}, ?2),
-        iif(has_condition, CASE WHEN expect = '*' THEN CASE was_there WHEN 1 THEN '*' WHEN 0 THEN '' END
+        iif(has_condition AND NOT is_planned_anew, CASE
+            WHEN expect = '*' THEN CASE was_there WHEN 1 THEN '*' WHEN 0 THEN '' END
             WHEN expect != '' OR NOT examine THEN expect END, NULL),
         iif(is_heard, coalesce(target_version, ''), '') || ' ' || coalesce(versions, ''),
         coalesce(nullif(target_etag, ''), source_etag, ''), source, coalesce(size, -1), '' AS own
@@ -82,11 +85,13 @@ _PRUNES = f"""
 """
 # A marker is removed at the start, and written only once the run is finished.
 _OWN_FILES = """
-    SELECT url, is_only_removed, etag IS NOT NULL AND NOT is_owed, ?2, earlier_etag, coalesce(version, ''),
+    SELECT url, is_only_removed, etag IS NOT NULL AND NOT is_owed, ?2,
+        iif(is_restored AND NOT is_only_removed, NULL, earlier_etag), coalesce(version, ''),
         coalesce(etag, ''), '', -1, kind
     FROM (
         SELECT f.*, f.kind = 'marker' AND etag IS NULL AND NOT ?4 AS is_only_removed,
-            json_extract(settings, '$.owes_' || f.kind) IS 1 AS is_owed
+            json_extract(settings, '$.owes_' || f.kind) IS 1 AS is_owed,
+            json_extract(settings, '$.restored') IS NOT NULL AS is_restored
         FROM own_files f JOIN runs ON runs.id = f.run WHERE f.run = ?1
     ) WHERE NOT is_only_removed OR earlier_etag != ''
 """
@@ -120,7 +125,7 @@ def changes_of(ledger: Ledger, run: RunRow, size: int) -> Iterator[list[Change]]
     """Those that no undo has taken back, in batches of neighbours in one bucket. Own files come apart."""
     last_s = ledger.db.value("SELECT max(time) FROM transfers WHERE run = ?", [run.id]) or 0
     until_s = max(last_s, run.started + run.seconds) + LANDS_WITHIN_S
-    values = run.id, until_s, "resumed" in run.settings, run.is_finished, run.run
+    values = run.id, until_s, "resumed" in run.settings, run.is_finished, run.run, run.remembered
     for rows in sorted_batches(ledger.db, _CHANGES, values, size):
         batches = groupby(map(Change._make, rows), lambda change: (change.own, urls.root(change.url)))
         yield from (list(alike) for _, alike in batches)

@@ -62,10 +62,14 @@ def copy_run(run: str, origin: Path, destination: Path) -> None:
                 db.run(f"INSERT INTO main.{table} SELECT ?, {columns} FROM {rows} WHERE run = ?", numbers)
 
 
-def doubt_uploads(ledger: Ledger, run: str) -> None:
-    """The head may have opened uploads since its checkpoint, so they must be looked for."""
+def note_restored(ledger: Ledger, run: str) -> None:
+    """Since its checkpoint the head may have opened uploads, and planned and written more files."""
     with ledger.db.transaction():
-        ledger.db.run("UPDATE runs SET settings = json_set(settings, '$.restored', 1) WHERE run = ?", [run])
+        ledger.db.run(
+            "UPDATE runs SET settings = json_insert(settings, '$.restored',"
+            " (SELECT coalesce(max(id), 0) FROM transfers WHERE run = runs.id)) WHERE run = ?",
+            [run],
+        )
         ledger.db.run(
             "UPDATE uploads SET asks = asks + 1 WHERE run = (SELECT id FROM runs WHERE run = ?)", [run]
         )

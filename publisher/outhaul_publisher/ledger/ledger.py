@@ -29,17 +29,19 @@ UNDOES = "json_extract(runs.settings, '$.undoes')"  # the run that an undo takes
 _RUN = f"SELECT {', '.join(RunRow._fields)} FROM runs"
 # A move that finds its target in place counts as copied, and writes nothing.
 _WRITES = f"status NOT IN ('skipped', 'failed', '{REMOVED}') AND coalesce(note, '') NOT LIKE 'already %'"
-_TAKES_A_PLACE = (
-    f"CASE expect WHEN '{ANYTHING}' THEN was_there WHEN '{ABSENT}' THEN iif(examine, NULL, 0) ELSE 1 END"
-)
+# A plan that is made again from a checkpoint may meet a lost head's writes, and cannot tell what they found.
+_IS_IN_DOUBT = f"t.id > {{remembered}} AND (expect != '{ABSENT}' OR NOT ({_WRITES}))"
+_REPLACED = f"""CASE
+    WHEN status = 'failed' OR {_IS_IN_DOUBT} THEN NULL WHEN NOT ({_WRITES}) THEN 0
+    WHEN expect = '{ANYTHING}' THEN was_there WHEN expect = '{ABSENT}' THEN iif(examine, NULL, 0) ELSE 1
+END"""
 _RECEIPT = f"""
     SELECT t.source, t.target, status, size, nullif(source_etag, ''), nullif(target_etag, ''),
         nullif(source_version, ''), nullif(target_version, ''), nullif(checksum, ''),
         attempts, throttles, nullif(engine, ''), job,
         CASE WHEN status = 'failed' OR source_left THEN note END,
         CASE WHEN status != 'failed' AND NOT source_left THEN nullif(note, '') END,
-        task, CASE WHEN {_WRITES} THEN {_TAKES_A_PLACE} WHEN status != 'failed' THEN 0 END,
-        nullif(sha256, ''), nullif(md5, '')
+        task, {_REPLACED}, nullif(sha256, ''), nullif(md5, '')
     FROM {{files}} t LEFT JOIN requests r ON r.run = t.run AND r.id = t.request WHERE {{where}} ORDER BY t.id
 """
 _LATEST_COPY = f"""
@@ -186,8 +188,9 @@ class Ledger:
 
     def count_changes(self, run: RunRow, with_pending: bool = False) -> tuple[int, int]:
         """How many of the copied files are known to be new, and how many to have replaced another."""
+        column = _REPLACED.format(remembered=run.remembered)
         [(known, replaced)] = self.db.all(
-            f"SELECT count({_TAKES_A_PLACE}), coalesce(sum({_TAKES_A_PLACE}), 0) FROM transfers"
+            f"SELECT count({column}), coalesce(sum({column}), 0) FROM transfers t"
             f" WHERE run = ? AND {_WRITES} AND (? OR status != 'pending')",
             [run.id, with_pending],
         )
@@ -362,7 +365,9 @@ class Ledger:
 
     def _receipt(self, run: RunRow, where: str, *values: object, files: str = "") -> Iterator[ReceiptRow]:
         labels = tuple(run.settings.get("labels", ()))
-        query = _RECEIPT.format(files=files or files_of(self.db, run.id), where=where)
+        query = _RECEIPT.format(
+            files=files or files_of(self.db, run.id), where=where, remembered=run.remembered
+        )
         for *row, replaced, sha256, md5 in self.db.each(query, values):
             yield ReceiptRow._make((*row, labels, None if replaced is None else bool(replaced), sha256, md5))
 

@@ -1,5 +1,6 @@
 """What goes into the ledger, and what comes out of it."""
 
+import sys
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
@@ -191,6 +192,11 @@ class RunRow(NamedTuple):
     def is_finished(self) -> bool:
         """Whether it had once been seen through, pruning and all, when this row was read."""
         return self.state == "succeeded" or "finished" in self.settings
+
+    @property
+    def remembered(self) -> int:
+        """The last transfer that no lost head can have made unrecorded. Those after it were planned anew."""
+        return int(self.settings.get("restored", sys.maxsize))
 
     @property
     def is_nextflow(self) -> bool:

@@ -4,11 +4,14 @@ import io
 import os
 import pty
 import re
+import shutil
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from boto3.s3.transfer import TransferConfig
 
+from outhaul.run.hooks import checkpoints
 from outhaul_core.permissions import allow
 from tests.support.fronts import Refused
 from tests.support.nextflow.plugin import Plugin
@@ -341,6 +344,26 @@ def test_what_a_killed_publish_did_unheard_is_undone(bucket, cli, tmp_path, at, 
     assert (ran.code, ran.json["skipped"]) == (0, 0) and bucket.state() == before
     assert "undoes it" in cli("status", "wrong").out and "undoes it" in cli("resume", "wrong").err
     assert cli("resume").code == 0 and bucket.state() == before
+
+
+@pytest.mark.parametrize("overwrite", ["standard", "true"])
+@pytest.mark.parametrize("prunes", [False, True])
+def test_what_a_lost_head_did_since_its_checkpoint_is_undone(
+    bucket, cli, tmp_path, monkeypatch, prunes, overwrite
+):
+    monkeypatch.setattr(checkpoints, "_make_sure_its_head_is_gone", AsyncMock())  # which waits 6 s
+    state = "--state-url", bucket.W + "state/"
+    own = "--marker", bucket.R + "DONE", "--sums", bucket.R + "MD5SUMS"
+    bucket.publish("good", GOOD, *own)
+    before = bucket.state()
+    bucket.put(bucket.W + "wrong/", WRONG)
+    flags = *state, *own, "--overwrite", overwrite, *["--prune"] * prunes
+    bucket.kill("publish", bucket.W + "wrong/", bucket.R, *flags, at="PutObject", key="MD5SUMS")
+    shutil.rmtree(tmp_path / ".outhaul")
+    assert cli("resume", *state).code == 0
+    replaced = {row["target"].removeprefix(bucket.R): row["replaced"] for row in cli("receipt").rows}
+    assert replaced["changed"] is not False and replaced["qc/added"] is not True
+    assert bucket.undo().code == 0 and bucket.state() == before
 
 
 def test_a_strangers_file_of_the_same_size_is_not_taken_for_an_unheard_write(bucket, tmp_path):

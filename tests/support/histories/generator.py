@@ -178,15 +178,18 @@ class Author:
         self.runs.append(run)
         yield run
         if self.chance(0.7 if run.kill else 0.5 if self.cures else 0):
-            if self.cures:
-                yield self.cures.pop()
-            if self.chance(0.3):
-                yield from self.change()
-            yield from self.resume(run)
+            yield from self.mend_and_resume(run, 0.3)
         elif self.chance(0.3):
             if self.chance(0.3):
                 yield from self.damage()
             yield steps.Verify(folder=run.folder, run=run.run)
+
+    def mend_and_resume(self, run, change_odds):
+        if self.cures:
+            yield self.cures.pop()
+        if self.chance(change_odds):
+            yield from self.change()
+        yield from self.resume(run)
 
     def resume(self, run):
         if kill := self.kill(0.15):
@@ -301,11 +304,7 @@ class Courier(Author):
         self.runs.append(run)
         yield run
         if self.chance(0.6 if run.kill else 0.5 if self.cures else 0.05):
-            if self.cures:
-                yield self.cures.pop()
-            if self.chance(0.2):
-                yield from self.change()
-            yield from self.resume(run)
+            yield from self.mend_and_resume(run, 0.2)
         if run.sums and self.chance(0.3):
             if self.chance(0.5):
                 yield from [self.flip(self.target)] if self.chance(0.7) else self.damage()

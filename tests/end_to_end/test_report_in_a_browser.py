@@ -53,7 +53,7 @@ def test_the_receipt_is_searched_filtered_and_paged(opened):
     page.click("#next")
     expect(found).to_have_text("51–100 of 1,201")
     page.fill("#search", "SAMPLE_0119 part_1199.")
-    expect(lines).to_have_text([f"copied{rows[1199].target}{rows[1199].source}1.8 MB1native2"])
+    expect(lines).to_have_text([f"copied {rows[1199].target}{rows[1199].source}1.8 MB1native2"])
     page.select_option("#status", "failed")
     expect(found).to_have_text("No row matches")
     page.fill("#search", "cafe\u0301")

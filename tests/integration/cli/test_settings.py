@@ -25,6 +25,7 @@ TEXTS = {
     "expected_bucket_owner": "111122223333",
     "role_arn": "arn:aws:iam::111122223333:role/publish",
     "external_id": "lab-7",
+    "sums": "SHA256SUMS",
     **dict.fromkeys(("endpoint_url", "source_endpoint_url"), "http://store:9000"),
     **dict.fromkeys(("batch_bytes", "multipart_threshold", "part_size"), "1 GB"),
     **dict.fromkeys(("batch_wait", "retry_delay", "retry_max_delay", "stall_timeout"), "1m 5s"),

@@ -41,7 +41,8 @@ def s3(s3, monkeypatch):
 
 
 def run(s3, **options):
-    return publish(s3.W, s3.R, batch_size=FEWEST_FILES, processes=1, **options)
+    """No job leaves part-filled, however late a page of the listing is."""
+    return publish(s3.W, s3.R, batch_size=FEWEST_FILES, batch_wait=600, processes=1, **options)
 
 
 def is_whole(s3):

@@ -207,13 +207,13 @@ async def _own_success_unread(
 
 
 async def _look_at_target(step: StepContext, checksum: bool) -> ObjectInfo | StoreError | None:
-    """Its HEAD, or the denial of that. Under KMS, a checksum needs rights to the key that a HEAD does not."""
+    """Its HEAD, or the denial of that."""
     try:
-        return await step.target.stat(step.transfer.target, checksum)
+        return await evidence.look(step.target, step.transfer.target, checksum)
     except StoreError as error:
         if error.fault is not Fault.DENIED or urls.is_local(step.transfer.target):
             raise
-        return await _look_at_target(step, checksum=False) if checksum else error
+        return error
 
 
 async def _planned_source(step: StepContext, checksum: bool) -> ObjectInfo:

@@ -22,6 +22,14 @@ HASHED_BYTES = 128 << 20
 AT_ONCE = 12
 
 
+async def look(store: PacedStore, url: str, checksum: bool) -> ObjectInfo | None:
+    """Under KMS, a checksum needs rights to the key that a HEAD does not."""
+    if checksum:
+        with passing_over(Fault.DENIED):
+            return await store.stat(url, checksum)
+    return await store.stat(url)
+
+
 def have_one_etag(source: Entry, target: Entry) -> bool:
     """Equal ETags mean equal bytes on S3 alone, and unequal ones mean nothing."""
     return source.etag == target.etag and urls.scheme(source.url) == urls.scheme(target.url) == "s3"

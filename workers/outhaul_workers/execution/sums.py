@@ -76,10 +76,9 @@ async def _on_disk(step: StepContext) -> str | Unread:
 
 
 async def _look(store: PacedStore, url: str) -> ObjectInfo | None:
-    """Under KMS, a checksum needs rights to the key that a HEAD does not."""
-    for checksum in True, False:
-        with passing_over(Fault.DENIED):
-            return await store.stat(url, checksum)
+    """None too if it is denied, since the other side may do."""
+    with passing_over(Fault.DENIED):
+        return await evidence.look(store, url, checksum=True)
     return None
 
 

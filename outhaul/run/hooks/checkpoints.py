@@ -74,7 +74,8 @@ class Checkpoints(Hook):
     async def _save(self, head: Head, state: str) -> None:
         async with self._saving:
             began_s = time.monotonic()
-            if not self._reach or state != "running":  # a stream's is known only at its end
+            # A stream's is known only at its end.
+            if not self._reach or (head.plan.run.is_stream and state != "running"):
                 self._reach = reach_marks(head.plan)
             try:
                 await self._write(head.stores.target(self._url), state)

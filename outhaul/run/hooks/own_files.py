@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
+import hashlib
 import io
 import json
 import os
 import re
 import shutil
 import tempfile
-from typing import IO
+from typing import IO, cast
 
 from outhaul.settings.fields import Settings
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError, warn
-from outhaul_core.storage.digests import Digest, told_by
+from outhaul_core.storage.digests import told_by
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import ABSENT, Properties
@@ -209,10 +210,8 @@ class CompletionMarker(OwnFile):
 
 def _md5_of(file: IO[bytes]) -> str:
     file.seek(0)
-    digest = Digest("MD5")
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.etag()
+    md5 = hashlib.md5(usedforsecurity=False)
+    return hashlib.file_digest(cast(io.BufferedRandom, file), lambda: md5).hexdigest()
 
 
 def _path_from(folder: str, url: str) -> str:

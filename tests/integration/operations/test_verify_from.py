@@ -14,7 +14,7 @@ import pytest
 from tests.integration.operations.test_verify import verdicts
 from tests.integration.roles.conftest import minio_roles, on_amazon, on_minio, site
 from tests.support.roles import allow
-from tests.support.scene import IN_PARTS, MIB, Scene, named, plant, publish, rows
+from tests.support.scene import IN_PARTS, MIB, Scene, flipped, named, plant, publish, rows
 
 __all__ = ["minio_roles", "on_amazon", "on_minio", "site"]
 
@@ -26,10 +26,6 @@ SHA, MD5 = hashlib.sha256(b"first").hexdigest(), hashlib.md5(b"first").hexdigest
 def sums_of(files, algorithm="sha256"):
     lines = (f"{hashlib.new(algorithm, data).hexdigest()}  {name}\n" for name, data in files.items())
     return "".join(lines).encode()
-
-
-def flipped(data):
-    return data[:-1] + bytes([data[-1] ^ 1])
 
 
 @pytest.fixture

@@ -191,6 +191,9 @@ class Settings(FileOptions, FleetOptions):
         (),
     )
     idle_exit: LongerThanZero | None = _worker("The worker exits after this long without a job.", "TIME")
+    events: bool = _worker(
+        "Send Celery's events, so that Flower shows the worker and its jobs.", default=False
+    )
 
     endpoint_url: Endpoint | None = _connection(
         "The S3 endpoint, if not the AWS SDK's.", "URL", is_common=True

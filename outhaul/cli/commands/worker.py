@@ -16,7 +16,7 @@ from outhaul.settings.load import Flags, load_settings, with_broker
 from outhaul_core.errors import RequestError
 
 _SECRETS = "broker_secret", "aws_secret"
-_WORKING = "broker", "queue", "processes", "idle_exit", "allow", "fusion_mount", "quiet"
+_WORKING = "broker", "queue", "processes", "idle_exit", "allow", "events", "fusion_mount", "quiet"
 
 
 @click.command(cls=Command, settings=[*_WORKING, *_SECRETS, *fields_under("Connection")])
@@ -70,7 +70,7 @@ def worker(**flags: Any) -> int:
         os.environ,
         lambda: process.leave("its machine is being reclaimed", RECLAIMED_EXIT_CODE),
     )
-    return process.run(on_sigterm)
+    return process.run(on_sigterm, settings.events)
 
 
 def _with_secret_keys(settings: Settings, reference: str) -> Settings:

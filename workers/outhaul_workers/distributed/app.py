@@ -20,44 +20,6 @@ _UNREADABLE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeErr
 log = logging.getLogger("outhaul.worker")
 
 
-class App(Celery):
-    """Never the current app, so a program's own goes on as it was."""
-
-    backend_cls = "disabled"  # as a setting, it would lose to CELERY_RESULT_BACKEND
-
-    def __init__(self, server_url: Callable[[], str]) -> None:
-        self.server_url = server_url  # a failover changes it
-        super().__init__("outhaul", loader=NoConfigLoader, set_as_current=False, fixups=[])
-        self.conf.update(
-            task_serializer="json",
-            accept_content=["json"],
-            task_ignore_result=True,
-            task_publish_retry=False,
-            # A busy worker leaves jobs on the queue. Its acknowledgements only count its free threads:
-            # leases notice a dead worker, in seconds, however long a job is.
-            task_acks_late=True,
-            worker_prefetch_multiplier=1,
-            worker_disable_prefetch=True,  # from Celery 5.6: also count the jobs of a lost connection
-            worker_enable_prefetch_count_reduction=False,
-            worker_enable_remote_control=False,
-            broker_channel_error_retry=True,  # as when Redis is full, loading or read-only
-            broker_connection_retry_on_startup=True,
-            broker_connection_max_retries=None,
-        )
-
-    def connection_for_write(self, url: str | None = None, **_: Any) -> Connection:
-        """Never from the settings, where CELERY_BROKER_URL would win."""
-        options = {
-            "global_keyprefix": broker.PREFIX,
-            "ack_emulation": False,  # it would keep a copy of each message, for an hour if the worker dies
-            "max_retries": 0,  # the head tries again by itself
-            **broker.socket_options(),
-        }
-        return Connection(self.server_url(), transport=JobTransport, transport_options=options)
-
-    connection_for_read = connection_for_write
-
-
 class NoConfigLoader(BaseLoader):
     def read_configuration(self, env: str = "") -> dict[str, Any]:
         return {}
@@ -112,3 +74,42 @@ class JobTransport(redis.Transport):
             super().on_readable(fileno)
         except _UNREADABLE:
             log.warning("message dropped: it is not a job")
+
+
+class App(Celery):
+    """Never the current app, so a program's own goes on as it was."""
+
+    backend_cls = "disabled"  # as a setting, it would lose to CELERY_RESULT_BACKEND
+    transport: type[redis.Transport] | None = JobTransport
+
+    def __init__(self, server_url: Callable[[], str]) -> None:
+        self.server_url = server_url  # a failover changes it
+        super().__init__("outhaul", loader=NoConfigLoader, set_as_current=False, fixups=[])
+        self.conf.update(
+            task_serializer="json",
+            accept_content=["json"],
+            task_ignore_result=True,
+            task_publish_retry=False,
+            # A busy worker leaves jobs on the queue. Its acknowledgements only count its free threads:
+            # leases notice a dead worker, in seconds, however long a job is.
+            task_acks_late=True,
+            worker_prefetch_multiplier=1,
+            worker_disable_prefetch=True,  # from Celery 5.6: also count the jobs of a lost connection
+            worker_enable_prefetch_count_reduction=False,
+            worker_enable_remote_control=False,
+            broker_channel_error_retry=True,  # as when Redis is full, loading or read-only
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+        )
+
+    def connection_for_write(self, url: str | None = None, **_: Any) -> Connection:
+        """Never from the settings, where CELERY_BROKER_URL would win."""
+        options = {
+            "global_keyprefix": broker.PREFIX,
+            "ack_emulation": False,  # it would keep a copy of each message, for an hour if the worker dies
+            "max_retries": 0,  # the head tries again by itself
+            **broker.socket_options(),
+        }
+        return Connection(self.server_url(), transport=self.transport, transport_options=options)
+
+    connection_for_read = connection_for_write

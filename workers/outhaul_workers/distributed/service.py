@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from outhaul_core.errors import OuthaulError, RequestError, warnings_to
 from outhaul_core.jobs import MAX_MESSAGE_BYTES, MESSAGE_VERSION, Job, Report
 from outhaul_workers.distributed import broker, fitness, leases
+from outhaul_workers.distributed.events import Events, JobEvents
 from outhaul_workers.distributed.link import BrokerLink
 from outhaul_workers.execution.runner import Attempt, Runner, WorkerConfig
 
@@ -28,6 +29,7 @@ class Service:
         self._queue = queue
         self.link = BrokerLink(url)
         self.runner = Runner(config, host)
+        self.events: Events | None = None
         self._presence: asyncio.Task[None] | None = None
         self._has_arrived = asyncio.Event()
         self._is_leaving = False
@@ -74,12 +76,16 @@ class Service:
             attempt = self.runner.accept(read_job(version, run, name, body))
         except OuthaulError as error:
             log.warning("job refused", extra={**where, "why": str(error)})
-            await lease.report("refused", f"{self.runner.name}: {error}")
+            if await lease.report("refused", f"{self.runner.name}: {error}") and self.events:
+                self.events.refuse(head, name)
             return
+        shown = JobEvents(self.events, head, attempt.job) if self.events else None
         with warnings_to(log.warning):
-            running = asyncio.create_task(self._run(attempt, lease, where))
+            running = asyncio.create_task(self._run(attempt, lease, where, shown))
         self._serving.add(running)
         running.add_done_callback(self._note_end)
+        if shown:
+            running.add_done_callback(lambda _: shown.end("task-revoked", "dropped"))
         await asyncio.wait([running, attempt.trails], return_when=asyncio.FIRST_COMPLETED)
 
     def _note_end(self, running: asyncio.Task[None]) -> None:
@@ -88,7 +94,9 @@ class Service:
         if not running.cancelled() and running.exception():
             log.error("job crashed", exc_info=running.exception())
 
-    async def _run(self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, object]) -> None:
+    async def _run(
+        self, attempt: Attempt, lease: leases.Lease, where: Mapping[str, object], shown: JobEvents | None
+    ) -> None:
         told: tuple[int, bool] = 0, False
         async with contextlib.aclosing(self.runner.run(attempt)) as reports:
             async for report in reports:
@@ -101,6 +109,8 @@ class Service:
                     log.info("job dropped: the lease is not this worker's", extra=where)
                     return
                 attempt.shared.lease_ends_s = lease.ends_s
+                if shown:
+                    shown.note(report)
                 if record := report.record:
                     event = "job ended" if report.final else "job claimed"
                     log.info(event, extra={**where, "status": record.status, **(record.features or {})})

@@ -26,6 +26,7 @@ from redis import ConnectionError as RedisConnectionError
 from outhaul_core.executor import JOBS_PER_WORKER
 from outhaul_workers.distributed import broker
 from outhaul_workers.distributed.app import App
+from outhaul_workers.distributed.events import Events
 from outhaul_workers.distributed.service import Service
 from outhaul_workers.execution.runner import WorkerConfig
 
@@ -91,11 +92,15 @@ class Worker:
         self._service = Service(url, queue, config, host)
         self._exit_code: int | None = None
 
-    def run(self, sigterm_exit_code: int = 0) -> int:
+    def run(self, sigterm_exit_code: int = 0, send_events: bool = False) -> int:
         """Work until told to leave, or idle for long enough. Call it from the main thread."""
         threading.Thread(target=self._loop.run_forever, name="outhaul-jobs", daemon=True).start()
         self._wait_for(self._service.open())
         app = App(lambda: self._service.link.server_url)
+        hostname = f"outhaul@{self._service.runner.name}"
+        if send_events:
+            self._service.events = Events(app, hostname)
+            self._service.events.open()
 
         @app.task(name=broker.TASK, shared=False)
         def job(version: object, head: object, attempt: object, body: object) -> None:
@@ -106,7 +111,7 @@ class Worker:
         # Celery meets each outage with a traceback, where the service logs one line.
         logging.getLogger("celery").setLevel(logging.ERROR)
         controller = app.WorkController(  # type: ignore[operator,unused-ignore]
-            hostname=f"outhaul@{self._service.runner.name}",
+            hostname=hostname,
             queues=[self._queue, broker.own_queue(self._queue, self._service.runner.name)],
             consumer_cls=PatientConsumer,
             pool_cls="threads",
@@ -123,6 +128,8 @@ class Worker:
         gc.freeze()  # Celery's own objects, which no collection need scan again
         controller.start()
         self._wait_for(self._service.close())
+        if self._service.events:
+            self._service.events.close()
         return 1 if self._exit_code is None else self._exit_code
 
     def leave(self, why: str, exit_code: int = 0) -> None:

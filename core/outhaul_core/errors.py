@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from enum import StrEnum
 
 MOST_WARNINGS = 100
+INTERRUPTED = 130  # as a shell reports SIGINT
 
 
 class OuthaulError(Exception):
@@ -37,6 +38,12 @@ class UnreachableError(OuthaulError):
     """Something needed is out of reach: credentials, a bucket, the broker, workers or the ledger."""
 
     exit_code = 3
+
+
+def exit_code_of(state: str, error_code: int | None, fail_on_error: bool) -> int:
+    """Of a run that has ended in `state`. `error_code` is that of the error that stopped it, if one did."""
+    code = INTERRUPTED if state == "interrupted" else error_code or int(state == "failed")
+    return 0 if code == 1 and not fail_on_error else code
 
 
 _listener: ContextVar[Callable[[str], object]] = ContextVar(

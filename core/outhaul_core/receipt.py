@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 ALREADY_PUBLISHED = "already published"  # the `reason` of a file that was found in place
+BYTES_LIKE_A_FILE = 5 << 20  # take as long to copy as a request takes to answer
 
 
 class ReceiptRow(NamedTuple):
@@ -54,6 +55,28 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStatus(Summary):
+    """How far a run has got. Its `state` may also be running, or queued while it waits for a head."""
+
+    workers: int = 0  # that it has now
+    last_progress: str | None = None  # when a file or a part was last planned, copied or deleted
+    pending_bytes: int = 0
+    is_planned: bool = True  # if not, more files may come
+    eta_seconds: int | None = None
+    exit_code: int | None = None  # once it has ended
+
+    @property
+    def share_done(self) -> float:
+        """Of what is planned so far."""
+        done = work_of(self.copied + self.skipped + self.failed, self.bytes)
+        return done and done / (done + work_of(self.pending, self.pending_bytes))
+
+
+def work_of(files: int, size: int) -> float:
+    return files + size / BYTES_LIKE_A_FILE
 
 
 def changes_in(run: Summary) -> str:

@@ -97,6 +97,7 @@ class PublisherKeywords(FileKeywords, RunKeywords, total=False):
 
 class PublishKeywords(PublisherKeywords, total=False):
     dry_run: bool | None
+    detach: bool | None
     manifest: PathLike | None
     manifest_format: str | None
     to: PathLike | None

@@ -45,12 +45,20 @@ def publish(
         settings = load_settings(options)
         sources = [source] if isinstance(source, str | os.PathLike) else list(source or ())
         given = Input((), is_stream=False)
+        if settings.detach:
+            from outhaul.run.detach import check_detachable
+
+            check_detachable(settings)
         if _is_on(enabled):
             given = input_of(sources, target, settings, options, _callable(save_as))
         if settings.dry_run:
             from outhaul.run.dry_run import run_dry
 
             return run_dry(settings, given.requests(), warnings)
+        if settings.detach:
+            from outhaul.run.detach import detach
+
+            return detach(settings, given, warnings)
         return _wait_for(start(settings, given, warnings))
 
 

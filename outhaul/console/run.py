@@ -6,27 +6,25 @@ import os
 import signal
 import sys
 import time
-from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from outhaul.console import terminal
 from outhaul.console.terminal import is_terminal, say
 from outhaul.run.result import Result
 from outhaul_core import screen
-from outhaul_core.errors import OuthaulError
+from outhaul_core.errors import OuthaulError, exit_code_of
 from outhaul_core.receipt import Summary, changes_in
 from outhaul_core.units import format_bytes, format_count, format_duration
-from outhaul_publisher.head import Phase, Snapshot
+from outhaul_publisher.head import Phase
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.pace import Pace
 from outhaul_publisher.scheduling.faults import EveryFileFails
-from outhaul_publisher.scheduling.multipart import MIB
 
 if TYPE_CHECKING:
     from outhaul.run.start import Run
 
 _COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
-FRAME_S, LINE_S, RATE_OVER_S = 0.25, 10, 10
-BYTES_LIKE_A_FILE = 5 * MIB  # take as long to copy as a request takes to answer
+FRAME_S, LINE_S = 0.25, 10
 
 
 def see_through(run: "Run") -> int:
@@ -40,14 +38,13 @@ def see_through(run: "Run") -> int:
     if fault := run.finished.exception():
         fault.add_note(_step_after_a_halt(run))
         raise fault
-    result, error = run.result(), run.finished.result().error
-    _show_ending(result, error, run)
+    result, ending = run.result(), run.finished.result()
+    _show_ending(result, ending.error, run)
     if settings.as_json:
         terminal.print_lines([json.dumps(result.to_dict())])
-    if result.state == "interrupted":
+    if result.state == "interrupted" and signals:
         return 128 + signals[0]
-    code = error.exit_code if error else int(result.state == "failed")
-    return 0 if code == 1 and not settings.fail_on_error else code
+    return exit_code_of(result.state, ending.error_code, settings.fail_on_error)
 
 
 def _step_after_a_halt(run: "Run") -> str:
@@ -120,46 +117,26 @@ def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None
         say(step, "next:", terminal.YELLOW)
 
 
-class _Moment(NamedTuple):
-    at_s: float
-    files: int
-    size: int
-
-
 class Gauge:
     def __init__(self, run: "Run") -> None:
-        self._head = run.head
-        self._moments: deque[_Moment] = deque([_moment_of(self._head.snapshot())])
+        self._head, self._pace = run.head, Pace(run.head.snapshot().counts)
 
     def read(self) -> tuple[float, list[str]]:
         """The share that is done, and facts about the run, the most wanted first."""
-        phase, counts, activity = snapshot = self._head.snapshot()
-        now = _moment_of(snapshot)
-        self._moments.append(now)
-        while now.at_s - self._moments[1].at_s > RATE_OVER_S:
-            self._moments.popleft()
-        then, is_whole = self._moments[0], phase >= Phase.COPYING
+        phase, counts, activity = self._head.snapshot()
+        now, is_whole = self._pace.read(counts, activity.bytes_in_parts), phase >= Phase.COPYING
         files, size = now.files + counts.pending, counts.bytes + counts.pending_bytes
-        done, total = _work(now.files, now.size), _work(files, size)
-        gained, elapsed_s = done - _work(then.files, then.size), now.at_s - then.at_s
         facts = [f"{now.files:,}/{files:,}{'' if is_whole else '+'} files", f"{counts.failed:,} failed"]
         if phase is Phase.FINISHING:
             facts.append("finishing")
         elif activity.to_hash:
             facts.append(f"{activity.to_hash:,} to hash ({format_bytes(activity.bytes_to_hash)})")
-        elif gained > 0 and is_whole:
-            facts.append(f"ETA {format_duration(1000 * round(1 + (total - done) * elapsed_s / gained))}")
+        elif now.eta_s and is_whole:
+            facts.append(f"ETA {format_duration(1000 * now.eta_s)}")
         facts.append(f"{format_bytes(now.size)}/{format_bytes(size)}")
-        facts.append(f"{(now.files - then.files) / elapsed_s:,.0f} files/s")
-        facts.append(f"{format_bytes(max(0, now.size - then.size) / elapsed_s)}/s")
+        facts += f"{now.files_per_s:,.0f} files/s", f"{format_bytes(now.bytes_per_s)}/s"
         facts.append(format_count(activity.workers, "worker"))
-        return done / total if total else 0, facts
-
-
-def _moment_of(snapshot: Snapshot) -> _Moment:
-    counts = snapshot.counts
-    in_parts = min(snapshot.activity.bytes_in_parts, counts.pending_bytes)
-    return _Moment(time.monotonic(), counts.copied + counts.skipped + counts.failed, counts.bytes + in_parts)
+        return now.share_done, facts
 
 
 def _watch(run: "Run") -> None:
@@ -217,7 +194,3 @@ def _watch_live(run: "Run", gauge: Gauge) -> None:
             bar = ProgressBar(1, share, width=min(60, console.width))
             live.update(Group(bar, Text(), lines), refresh=True)
             run.goes_on(FRAME_S)
-
-
-def _work(files: int, size: int) -> float:
-    return files + size / BYTES_LIKE_A_FILE

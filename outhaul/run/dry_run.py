@@ -14,6 +14,7 @@ from outhaul.run.rehearsal import Rehearsal
 from outhaul.run.result import Result
 from outhaul.run.start import option_table, own_files, rules_of, stored_form, terms_of, with_stores
 from outhaul.settings.fields import Settings
+from outhaul.state.url import StateUrl
 from outhaul_core.errors import RequestError, Warnings, under_strict
 from outhaul_core.executor import JOBS_PER_WORKER, Capacity
 from outhaul_core.jobs import Opened, Outcome, PartCopied, PartCopy, Report, transfer_of
@@ -59,8 +60,9 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
     async def plan_all(stores: PacedStores) -> tuple[PacedStores, Rehearsal]:
         await stores.make_contact(plan.buckets("source"), plan.buckets("target"))
         if settings.state_url:
-            stack.enter_context((records := EarlierRecords(settings.state_url)).opened)
-            await records.consult(plan, stores)
+            records = EarlierRecords(stack.enter_context(StateUrl(settings)))
+            stack.enter_context(records.opened)
+            await records.consult(plan)
         planner = Planner(Collisions(plan, stores, rules_of(settings, stores).parts, is_dry=True))
         await planner.plan_all()
         planner.warn_of_unmatched()

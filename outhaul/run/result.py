@@ -15,7 +15,7 @@ from outhaul_publisher.ledger.ledger import Ledger
 class Result(Summary):
     """How a run ended."""
 
-    state: Literal["succeeded", "failed", "interrupted", "dry-run"]
+    state: Literal["succeeded", "failed", "interrupted", "dry-run", "queued"]
     warnings: tuple[str, ...] = ()
     _folder: Path = field(repr=False, compare=False)
     _scratch: object = field(default=None, repr=False, compare=False)  # keeps a dry run's ledger alive

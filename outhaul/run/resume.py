@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from outhaul.run.advice import Standing
 from outhaul.run.inputs import refuse_unsigned_moves
-from outhaul.run.start import Run, with_stores, worker_config
+from outhaul.run.start import Run, worker_config
 from outhaul.settings.fields import INPUT, Settings
 from outhaul.settings.load import field_of, load_settings
 from outhaul_core.errors import RequestError, Warnings, warn
@@ -15,6 +15,10 @@ from outhaul_publisher.ledger.database import state_folder
 from outhaul_publisher.ledger.history import LaterRuns
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
+
+if TYPE_CHECKING:
+    from outhaul.state.lease import Lease
+    from outhaul.state.record import Record
 
 
 def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings) -> Run:
@@ -26,8 +30,8 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
         if value is not None and field_of(key) in (*INPUT, *FileOptions.model_fields):
             raise RequestError(f"a run's {key} cannot be changed by resume", "publish again with it")
     folder = state_folder(first.state_dir)
-    if first.state_url:
-        wanted = _fetch(first, wanted, folder)
+    seen = _fetch(first, wanted, folder) if first.state_url else None
+    wanted = seen.run if seen else wanted
     with Ledger.existing(folder) as ledger:
         run = ledger.find(wanted, prefer="publish undo") if wanted else _the_unfinished_run(ledger)
         if run.undoes:
@@ -44,14 +48,21 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
     settings = _settings_of(run, given)
     refuse_unsigned_moves(settings, options)
     if settings.state_url and not first.state_url:  # another machine may have gone on with it since
-        _fetch(settings, run.run, folder)
-    return Run(settings, warnings, run.run).resume()
+        seen = _fetch(settings, run.run, folder)
+    return Run(settings, warnings, run.run, _lease_after(seen, settings, folder) if seen else None).resume()
 
 
-def _fetch(settings: Settings, wanted: str | None, folder: Path) -> str | None:
-    from outhaul.run.hooks.checkpoints import fetch
+def _fetch(settings: Settings, wanted: str | None, folder: Path) -> "Record | None":
+    from outhaul.run.fetch import fetch
 
-    return with_stores(settings, lambda stores: fetch(settings, wanted, folder, stores))
+    return fetch(settings, wanted, folder)
+
+
+def _lease_after(seen: "Record", settings: Settings, folder: Path) -> "Lease":
+    from outhaul.state.lease import Lease
+    from outhaul.state.url import StateUrl
+
+    return Lease(StateUrl(settings), seen.run, folder, seen.changed(deaths=0))
 
 
 def _the_unfinished_run(ledger: Ledger) -> RunRow:

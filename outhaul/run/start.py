@@ -11,13 +11,13 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import uvloop
 
 from outhaul.run.inputs import Input, RunValidator, feed, refuse_sums_elsewhere
 from outhaul.run.result import Result
-from outhaul.settings.fields import INPUT, Settings
+from outhaul.settings.fields import FILES_OF_A_RUN, INPUT, Settings
 from outhaul.settings.load import with_broker
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, UnreachableError, Warnings, warn
@@ -25,7 +25,7 @@ from outhaul_core.executor import Executor
 from outhaul_core.jobs import Terms
 from outhaul_core.pacer import RetryPolicy
 from outhaul_core.request import FileOptions, Request
-from outhaul_core.storage.paced import PacedStores
+from outhaul_core.storage.paced import Fence, PacedStores
 from outhaul_core.storage.stores import Stores, endpoint_url
 from outhaul_publisher.head import Ending, Head, Hook, Phase
 from outhaul_publisher.inputs.inbox import Inbox
@@ -42,6 +42,9 @@ from outhaul_publisher.sums import algorithm_of
 from outhaul_workers.execution.meter import cores
 from outhaul_workers.execution.runner import WorkerConfig
 
+if TYPE_CHECKING:
+    from outhaul.state.lease import Lease
+
 T = TypeVar("T")
 
 VALIDATED_FIRST = 1000
@@ -51,7 +54,7 @@ SPARE_BACKLOG_ON_DISK, SPARE_BACKLOG_ON_S3 = 500, 6000  # with fewer files, it w
 _NOT_STORED = {
     *FileOptions.model_fields.keys() - {"sse", "sse_kms_key_id", "acl"},
     *INPUT,
-    *("dry_run", "allow", "idle_exit", "state_dir", "as_json", "quiet", "verbose"),
+    *("dry_run", "detach", "allow", "idle_exit", "state_dir", "as_json", "quiet", "verbose"),
 }
 
 
@@ -97,7 +100,15 @@ def spare_process(settings: Settings, paths: Sequence[str]) -> contextlib.Abstra
 class Run:
     """A run in this process. Once it has begun or resumed, it goes on until `finished` is done."""
 
-    def __init__(self, settings: Settings, warnings: Warnings, run_id: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        warnings: Warnings,
+        run_id: str | None = None,
+        lease: "Lease | None" = None,
+        fence: Fence | None = None,
+    ) -> None:
+        """`lease` is for a run that was found at its state URL, and `fence` for one that is not trusted."""
         if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) in range(LEAST_OPEN_FILES):
             raise UnreachableError(
                 f"only {limit} files may be open at once", "raise the limit with ulimit -n"
@@ -107,7 +118,11 @@ class Run:
         self.finished: Future[Ending] = Future()
         self._options = option_table(settings)
         self._stores = open_stores(self.settings)
+        self._stores.fence = fence
         self._hooks = hooks_for(self.settings, self.id, self.folder)
+        self._lease = lease
+        if self.settings.state_url:
+            self._keep_at_state_url()
         self._lock = RunLock(self.folder, self.id)
         self._interrupt: Callable[[], object] = lambda: None
         self._is_interrupted = False
@@ -141,6 +156,12 @@ class Run:
         with contextlib.suppress(RuntimeError):  # its loop has closed
             self._interrupt()
 
+    def hand_back(self) -> None:
+        """Stop cleanly, and leave the run for another head at its state URL."""
+        if self._lease:
+            self._lease.is_handed_back = True
+        self.interrupt()
+
     def goes_on(self, after_s: float) -> bool:
         """Wait that long, or until it has finished."""
         return not wait([self.finished], after_s).done
@@ -151,6 +172,16 @@ class Run:
         if error and self.head.snapshot().phase is Phase.REFUSED:
             raise error
         return Result(**vars(self._summary), warnings=tuple(self.warnings.kept), _folder=self.folder)
+
+    def _keep_at_state_url(self) -> None:
+        from outhaul.run.hooks.checkpoints import Checkpoints
+        from outhaul.run.hooks.earlier_records import EarlierRecords
+        from outhaul.state.lease import Lease
+        from outhaul.state.url import StateUrl
+
+        self._lease = lease = self._lease or Lease(StateUrl(self.settings), self.id, self.folder)
+        self._stores.stores.tenure, lease.on_cancel = lease, self.interrupt
+        self._hooks += EarlierRecords(lease.state), Checkpoints(self.settings, lease, self.warnings)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Ledger]:
@@ -187,14 +218,22 @@ class Run:
     def _drive(self) -> None:
         async def drive() -> Ending:
             interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
-            self._interrupt = lambda: loop.call_soon_threadsafe(interrupted.set)
-            if self._is_interrupted:
+
+            def interrupt() -> None:
                 interrupted.set()
+                if self._lease and not self._lease.is_handed_back:
+                    self._lease.stop_for_good()
+
+            self._interrupt = lambda: loop.call_soon_threadsafe(interrupt)
+            if self._is_interrupted or (self._lease and self._lease.is_cancelled):
+                interrupt()
             return await self.head.run(interrupted)
 
         try:
             with self.head.plan.ledger as ledger, contextlib.ExitStack() as afterwards:
                 afterwards.callback(self._lock.release)
+                if self._lease:
+                    afterwards.callback(self._lease.close)
                 ending = uvloop.run(drive())
                 if self.head.snapshot().phase is not Phase.REFUSED:
                     self._summary = ledger.summary(ledger.find(self.id))
@@ -282,7 +321,7 @@ def placement_of(settings: Settings, run: str, stores: PacedStores, backlog: Cal
         processes = settings.processes or (1 if settings.broker else settings.workers)
         return EmbeddedExecutor(worker_config(settings), stores.stores, processes, backlog)
 
-    return Placement(executor, settings.broker is None, settings.shared_path)
+    return Placement(executor, settings.broker is None, settings.shared_path, stores.fence)
 
 
 def option_table(settings: Settings) -> OptionTable:
@@ -291,7 +330,7 @@ def option_table(settings: Settings) -> OptionTable:
 
 def own_files(settings: Settings, folder: Path) -> list[str]:
     """What a run writes besides its targets."""
-    named = settings.receipt, settings.sums, settings.marker, settings.job_dir, settings.state_url
+    named = (getattr(settings, field) for field in (*FILES_OF_A_RUN, "state_url"))
     return [str(folder), *filter(None, named)]
 
 
@@ -332,11 +371,6 @@ def hooks_for(settings: Settings, run: str, folder: Path) -> list[Hook]:
         from outhaul.run.hooks.own_files import CompletionMarker
 
         hooks.append(CompletionMarker(settings, settings.marker))
-    if settings.state_url:
-        from outhaul.run.hooks.checkpoints import Checkpoints
-        from outhaul.run.hooks.earlier_records import EarlierRecords
-
-        hooks += Checkpoints(settings, settings.state_url, run, folder), EarlierRecords(settings.state_url)
     return hooks
 
 

@@ -151,7 +151,10 @@ class Settings(FileOptions, FleetOptions):
     with_tower: bool = _record("Report to Seqera Platform, with TOWER_ACCESS_TOKEN.", default=False)
     state_dir: Path | None = _record("Where runs are kept: .outhaul by default.", "PATH", is_common=True)
     state_url: Place | None = _record(
-        "Also keep checkpoints here, so that another machine can resume.", "URL"
+        "Runs are kept here too, for other machines to watch or take up.", "URL", is_common=True
+    )
+    detach: bool = _record(
+        "Leave the run at --state-url for `outhaul serve`.", commands=["publish"], default=False
     )
 
     engine: Annotated[Engine, _reading(str.lower)] = _speed(
@@ -186,7 +189,7 @@ class Settings(FileOptions, FleetOptions):
     queue: Queue = _broker("Queues keep pools of workers apart.", "NAME", "default")
     shared_path: Places = _broker("A local folder that workers see too. Repeatable.", "PATH", ())
     allow: Allowed = _worker(
-        "A bucket, prefix or folder that the worker may touch, or a role that it may assume. Repeatable.",
+        "A bucket, prefix or folder that it may touch, or a role that it may assume. Repeatable.",
         "URL",
         (),
     )
@@ -284,5 +287,12 @@ def fields_of(command: str) -> list[str]:
 
 INPUT = fields_under("Input")  # what to publish
 CONNECTING = fields_under("Connection") + fields_under("Access")
+FILES_OF_A_RUN = "receipt", "sums", "marker", "job_dir"  # which it writes beside its targets
+# Where `serve` connects, and where its copies are made. No run has a say in these.
+SERVES_OWN = [
+    *("state_url", "state_dir", "allow", "broker", "queue", "engine", "processes", "quiet"),
+    *fields_under("Connection"),
+    *fields_under("Fleet"),
+]
 TIMES = [field for field, each in OPTIONS.items() if each.placeholder == "TIME"]
 REPEATABLE = [field for field, info in Settings.model_fields.items() if info.default in ((), {})]

@@ -327,6 +327,9 @@ async def _delete_batch(store: PacedStore, batch: list[Entry]) -> dict[str, Stor
             raise again[0]
 
     try:
+        if fence := store.traffic.fence:
+            for entry in batch:
+                fence(entry.url, is_delete=True)
         await store.ask(batch[0].url, attempt)
     except StoreError as error:
         stay |= {entry.url: error for entry in batch}

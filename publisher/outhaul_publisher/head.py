@@ -5,12 +5,15 @@ import contextlib
 import time
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, under_strict, warn
 from outhaul_core.jobs import Terms
+from outhaul_core.receipt import RunStatus
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.trace import Task
 from outhaul_core.units import format_count
@@ -20,7 +23,8 @@ from outhaul_publisher.instructions import Settle
 from outhaul_publisher.ledger.digests import Undigested
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.progress import Progress
-from outhaul_publisher.ledger.rows import Counts, Problem
+from outhaul_publisher.ledger.rows import Counts, Problem, Pulse
+from outhaul_publisher.pace import Pace
 from outhaul_publisher.planning.collisions import Collisions
 from outhaul_publisher.planning.planner import Planner
 from outhaul_publisher.scheduling.coordinator import Rules
@@ -28,6 +32,7 @@ from outhaul_publisher.scheduling.dispatcher import Activity, Dispatcher, EndedA
 from outhaul_publisher.task_group import task_group
 
 LAST_ABORTS_S = 10
+PULSE_S = 1
 INCOMPLETE = OuthaulError(
     "the input is incomplete: what was recorded has been published, and nothing was deleted",
     "publish the whole input again; files that are already there are not copied twice",
@@ -60,6 +65,10 @@ class Ending(NamedTuple):
     state: str  # succeeded, failed or interrupted
     error: OuthaulError | None = None
 
+    @property
+    def error_code(self) -> int | None:
+        return self.error.exit_code if self.error else None
+
 
 class Hook:
     """Something that goes along with a run, such as a fleet or a reporter. Each method is optional."""
@@ -80,6 +89,9 @@ class Hook:
         """No job is out, and none will be."""
 
     async def before_deleting(self, head: "Head") -> None: ...
+
+    async def run_refused(self, head: "Head", ending: Ending) -> None:
+        """In place of `run_ended`. The ledger is about to forget the run."""
 
     async def run_ended(self, head: "Head", ending: Ending) -> None:
         """The ledger has the ending. An error here turns success into failure."""
@@ -118,6 +130,8 @@ class Head:
         self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
         self._is_held = False  # whether all is planned before anything is sent
         self._began_s = time.monotonic() - plan.run.seconds
+        self._taken_up = replace(plan.ledger.status(plan.run), state="running", error=None, exit_code=None)
+        self._pulse, self._done = Pulse(last_progress=_now()), (0, 0, 0, 0)
 
     @property
     def seconds(self) -> float:
@@ -126,6 +140,18 @@ class Head:
     def snapshot(self) -> Snapshot:
         """Safe to call from any thread."""
         return Snapshot(self._phase, copy(self.plan.counts), copy(self._dispatcher.activity))
+
+    def status(self) -> RunStatus:
+        """Safe to call from any thread. Files are counted as new, replaced or pruned only at the end."""
+        phase, counts, activity = self.snapshot()
+        return replace(
+            self._taken_up,
+            **asdict(counts),
+            **self._pulse._asdict(),
+            jobs=max(self._taken_up.jobs, activity.last_job),
+            seconds=round(self.seconds, 2),
+            is_planned=phase >= Phase.COPYING,
+        )
 
     def note_holdup(self, why: str) -> None:
         """Why the workers that the run needs have yet to start, or empty if none is on its way."""
@@ -137,7 +163,8 @@ class Head:
 
     async def run(self, interrupted: asyncio.Event) -> Ending:
         """Raises only if the ledger cannot be written."""
-        work, interruption = asyncio.create_task(self._work()), asyncio.create_task(interrupted.wait())
+        work = asyncio.create_task(self._work_with_pulse(interrupted))
+        interruption = asyncio.create_task(interrupted.wait())
         await asyncio.wait([work, interruption], return_when=asyncio.FIRST_COMPLETED)
         work.cancel()
         interruption.cancel()
@@ -155,11 +182,17 @@ class Head:
         finally:
             await self.stores.aclose()
 
+    async def _work_with_pulse(self, interrupted: asyncio.Event) -> Ending:
+        async with task_group(1) as tasks:
+            pulse = await tasks.start(self._keep_pulse, interrupted)
+            ending = await self._work()
+            pulse.cancel()
+        return ending
+
     async def _work(self) -> Ending:
         try:
-            async with task_group(len(self._hooks) + 2) as tasks:
+            async with task_group(len(self._hooks) + 1) as tasks:
                 beside = [await tasks.start(hook.accompany, self) for hook in self._hooks]
-                beside.append(await tasks.start(self._keep_time))
                 await tasks.start(self._plan)
                 await self._copy()
                 for task in beside:
@@ -307,10 +340,30 @@ class Head:
         for hook in self._hooks:
             hook.attempt_ended(ended)
 
-    async def _keep_time(self) -> None:
-        while True:
-            await asyncio.sleep(2)
-            self.progress.keep_seconds(self.seconds)
+    async def _keep_pulse(self, interrupted: asyncio.Event) -> None:
+        """Tell other processes how the run is going, and hear whether one has cancelled it."""
+        plan, pace = self.plan, Pace(self.plan.counts)
+        while not plan.ledger.is_cancelled(plan.run):
+            await asyncio.sleep(PULSE_S)
+            phase, counts, activity = self.snapshot()
+            eta_s = pace.read(counts, activity.bytes_in_parts).eta_s
+            pulse = Pulse(activity.workers, self._last_progress(), eta_s if phase is Phase.COPYING else None)
+            with plan.db.transaction():
+                self.progress.keep_seconds(self.seconds)
+                if pulse != self._pulse:
+                    plan.ledger.note(plan.run, "pulse", pulse)
+            self._pulse = pulse
+        interrupted.set()
+
+    def _last_progress(self) -> str | None:
+        counts, before = self.plan.counts, self._done
+        self._done = (
+            counts.settled,
+            counts.pending,
+            self._dispatcher.activity.steps_done,
+            self.stores.answered,
+        )
+        return self._pulse.last_progress if self._done == before else _now()
 
     async def note_stale_files(self) -> None:
         """Record what it is about to prune, so that a checkpoint holds that for an undo."""
@@ -349,7 +402,7 @@ class Head:
         elif isinstance(ending.error, RequestError) and (
             self._phase is Phase.CHECKING or (self._is_held and not run.is_stream)
         ):
-            return self._refuse(ending)
+            return await self._refuse(ending)
         if ending.error and self._phase is not Phase.FINISHING:
             with contextlib.suppress(TimeoutError, OuthaulError):
                 await asyncio.wait_for(finish.abort_uploads(plan.ledger, run, self.stores), LAST_ABORTS_S)
@@ -368,7 +421,9 @@ class Head:
                 self._record(ending := Ending("failed", self._shortfall))
         return ending
 
-    def _refuse(self, ending: Ending) -> Ending:
+    async def _refuse(self, ending: Ending) -> Ending:
+        for hook in self._hooks:
+            await hook.run_refused(self, ending)
         self.plan.ledger.forget(self.plan.run)
         self._enter(Phase.REFUSED)
         return ending
@@ -376,4 +431,11 @@ class Head:
     def _record(self, ending: Ending) -> None:
         error = urls.without_credentials(str(ending.error)) if ending.error else None
         counts = self.plan.counts if ending.state == "succeeded" else None
-        self.plan.ledger.end(self.plan.run, ending.state, self.seconds, error, counts)
+        ledger, run = self.plan.ledger, self.plan.run
+        with self.plan.db.transaction():
+            ledger.note(run, "pulse", Pulse(last_progress=self._last_progress()))
+            ledger.end(run, ending.state, self.seconds, error, counts, ending.error_code)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -10,7 +10,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
@@ -38,6 +38,11 @@ FIRST_CONTACT_S = 10
 LEAST_CONTACT_S = 4  # its four tries take nearly that, and the last one's error says more than a timeout
 TICK_S = 0.1
 _HEAD, _LIST = Hedge("head"), Hedge("list")
+
+
+class Fence(Protocol):
+    def __call__(self, url: str, is_delete: bool = False) -> None:
+        """Raises a denial, as a store would, for what a run may not touch."""
 
 
 def hedge_of_read(size: int) -> Hedge | None:
@@ -112,6 +117,7 @@ class Traffic:
     def __init__(self, stores: Stores, pacers: Pacers, max_rate: float | None) -> None:
         self.stores = stores
         self.pacers = pacers
+        self.fence: Fence | None = None
         self.rate = RateLimit(max_rate) if max_rate else None
         self.listings = asyncio.Semaphore(LISTINGS_AT_ONCE)
         self.requests = self.pages = self.answered = self.throttles = 0
@@ -161,6 +167,10 @@ class Traffic:
             if wait:
                 wait.rest()
             await self.rate.wait()
+        if (tenure := self.stores.tenure) and not tenure.is_held:
+            if wait:
+                wait.rest()
+            await tenure.held()
         self.permit()
         self.count_request()
         if wait:
@@ -227,6 +237,8 @@ class PacedStores(Traffic):
 
     async def _send_once(self, paced: PacedStore, url: str, call: Call[T], hedge: Hedge | None) -> T:
         """A store's own timeout is for silence, which a reply that comes a byte at a time never meets."""
+        if self.fence:
+            self.fence(url)
         # A disk gives no sign of life in mid-call, so there slow cannot be told from stuck.
         limit_s = math.inf if urls.is_local(url) else self._stall_timeout_s
         try:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError, warn
@@ -38,6 +38,16 @@ def store_identity(connection: Connection) -> str:
     return resolve(connection).identity
 
 
+class Tenure(Protocol):
+    """A head's right to act for its run, which can lapse, and can pass to another."""
+
+    @property
+    def is_held(self) -> bool: ...
+
+    async def held(self) -> None:
+        """Wait until it is. Raises once it never will be."""
+
+
 class Stores:
     """The stores of one process, made when first needed, for use within one event loop."""
 
@@ -52,6 +62,7 @@ class Stores:
             raise RequestError(
                 f"the expected bucket owner {owner!r} is not an account id", "give its 12 digits"
             )
+        self.tenure: Tenure | None = None  # without which no paced request leaves
         self._engine = engine
         self._fusion_mount = fusion_mount
         self._target_connection = connection
@@ -76,6 +87,10 @@ class Stores:
 
     def target(self, url: str) -> Store:
         return self._by_root(urls.root(url), True)
+
+    @property
+    def may_send(self) -> bool:
+        return self.tenure is None or self.tenure.is_held
 
     def same_store(self, source_url: str, target_url: str) -> bool:
         """Whether the target's store can `copy` the source without its bytes passing through this process."""

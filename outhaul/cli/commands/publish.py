@@ -1,16 +1,21 @@
 """`outhaul publish`."""
 
+import json
 import logging
 import os
-from typing import Any
+import shlex
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from outhaul.cli.command import Command
 from outhaul.console import terminal
-from outhaul.settings.fields import fields_of
+from outhaul.settings.fields import Settings, fields_of
 from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import RequestError, Warnings, warnings_to
+
+if TYPE_CHECKING:
+    from outhaul.run.inputs import Input
 
 
 @click.command(cls=Command, settings=fields_of("publish"))
@@ -38,6 +43,10 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
         settings = load_settings(given)
         terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
         paths = _without_values_of_switches(paths, given)
+        if settings.detach:
+            from outhaul.run.detach import check_detachable
+
+            check_detachable(settings)
         to_publish = input_of(paths[:-1], paths[-1] if paths else None, settings, given)
         if settings.dry_run:
             from outhaul.console.dry_run import show_dry_run
@@ -46,8 +55,22 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
             return show_dry_run(run_dry(settings, to_publish.requests(), warnings), settings)
         if to_publish.is_stream and settings.manifest == "-" and os.isatty(0):
             terminal.say("type the manifest, and end it with Ctrl-D")
+        if settings.detach:
+            return _detach(settings, to_publish, warnings)
         with spare_process(settings, paths):
             return see_through(start(settings, to_publish, warnings))
+
+
+def _detach(settings: Settings, to_publish: "Input", warnings: Warnings) -> int:
+    from outhaul.run.detach import detach
+
+    result = detach(settings, to_publish, warnings)
+    terminal.print_lines([json.dumps(result.to_dict()) if settings.as_json else result.run])
+    if not settings.quiet:
+        terminal.say(f"for `outhaul serve` to drive (run {result.run})", "queued:", terminal.GREEN)
+        waiting = shlex.join(["outhaul", "wait", result.run, "--state-url", str(settings.state_url)])
+        terminal.say(waiting, "next:", terminal.YELLOW)
+    return 0
 
 
 def _without_values_of_switches(paths: tuple[str, ...], given: Flags) -> tuple[str, ...]:

@@ -1,209 +1,208 @@
-"""`--state-url`: a run's ledger, kept where a head on another machine can take it up.
-
-Each checkpoint is conditional on the one before, so when a second head takes a run over, the first stops.
-"""
+"""`--state-url`, from the head's side: it keeps the lease, the run's record and its checkpoints."""
 
 import asyncio
-import contextlib
-import gzip
 import hashlib
 import os
-import secrets
-import shutil
-import socket
-import tempfile
 import time
-import zlib
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import IO
-from urllib.parse import quote
+from collections.abc import Callable
+from functools import partial
 
-from outhaul.run.hooks.own_files import properties_for
+from outhaul.run.result import source_and_cause
 from outhaul.settings.fields import Settings
+from outhaul.state.checkpoints import Chain
+from outhaul.state.lease import LOOK_EVERY_S, Lease, Overtaken, mark_of
+from outhaul.state.record import Failure, Protection, Record
 from outhaul_core import urls
-from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError, warn
-from outhaul_core.storage.paced import PacedStore, PacedStores
-from outhaul_core.storage.store import ABSENT, ObjectInfo
-from outhaul_core.storage.streaming import download, upload
+from outhaul_core.errors import OuthaulError, UnreachableError, Warnings, exit_code_of, warn
+from outhaul_core.failures import Causes
+from outhaul_core.receipt import RunStatus
+from outhaul_core.storage.store import Entry
 from outhaul_core.threads import in_thread
 from outhaul_publisher.head import Ending, Head, Hook
-from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
-from outhaul_publisher.ledger.export import copy_run, note_restored
+from outhaul_publisher.ledger.checkpoints import ChangeLog, Draft, Spans
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
-from outhaul_publisher.lookup.listing import walk
+from outhaul_publisher.scheduling.dispatcher import EndedAttempt
 
-SUFFIX = ".ledger.gz"
-LEAST_INTERVAL_S = 2
-SHARE_OF_TIME = 0.1  # a large run is saved less often
-LONGEST_MARK = 500  # S3 takes 2 kB of metadata
-_OVERTAKEN = Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE
+INTERVAL_S = 2
+LAST_SAVE_S = 30
+COUNTING_SHARE_OF_TIME = 0.05  # failures are counted by a pass over the run
+MOST_CAUSES, MOST_WARNINGS, LONGEST_TEXT = 10, 20, 2000
 
 
 class Checkpoints(Hook):
-    def __init__(self, settings: Settings, state_url: str, run: str, folder: Path) -> None:
-        self._settings, self._run, self._folder = settings, run, folder
-        self._url = urls.as_folder(state_url) + run + SUFFIX
-        self._etag: str | None = None
-        self._token = secrets.token_hex(8)
-        self._interval_s: float = LEAST_INTERVAL_S
-        self._saving = asyncio.Lock()
+    def __init__(self, settings: Settings, lease: Lease, warnings: Warnings) -> None:
+        self._settings, self._lease, self._warnings = settings, lease, warnings
+        self._is_saved, self._saving = asyncio.Event(), asyncio.Lock()
+        self._keeping: asyncio.Task[None] | None = None
+        self._flag: Entry | None = None
         self._reach: dict[str, str] = {}
+        self._failures: tuple[Failure, ...] = ()
+        self._failed = self._throttles = 0
+        self._count_at_s = 0.0
 
     async def accompany(self, head: Head) -> None:
-        await self._save(head, "running")
-        while True:
-            await asyncio.sleep(self._interval_s)
-            try:
-                await self._save(head, "running")
-            except _NotSaved as error:
-                warn(str(error))
+        # It outlasts this, to go on while the run deletes.
+        self._keeping = keeping = asyncio.create_task(self._keep(head))
+        while not (keeping.done() or self._lease.error):
+            await asyncio.wait([keeping], timeout=LOOK_EVERY_S)
+        if self._lease.error:
+            raise self._lease.error
+        keeping.result()
+
+    async def before_writing(self, head: Head) -> None:
+        await self._is_saved.wait()
+
+    def attempt_ended(self, ended: EndedAttempt) -> None:
+        self._throttles += int((ended.record.features or {}).get("throttles") or 0)
 
     async def before_deleting(self, head: Head) -> None:
         await head.note_stale_files()
-        await self._save(head, "running")
+        await self._save(head)
+
+    async def run_refused(self, head: Head, ending: Ending) -> None:
+        await self._end(head, ending, is_refused=True)
 
     async def run_ended(self, head: Head, ending: Ending) -> None:
-        try:
-            await asyncio.wait_for(self._save(head, ending.state), 30 + self._interval_s)
-        except (OuthaulError, TimeoutError) as error:
-            warn(str(error) or f"the last checkpoint could not be saved to {self._url} in time")
+        await self._end(head, ending, is_refused=False)
 
-    async def _save(self, head: Head, state: str) -> None:
+    async def _keep(self, head: Head) -> None:
         async with self._saving:
-            began_s = time.monotonic()
-            # A stream's is known only at its end.
-            if not self._reach or (head.plan.run.is_stream and state != "running"):
-                self._reach = reach_marks(head.plan)
+            await self._begin(head)
+        await self._save(head)
+        self._flag = await in_thread(self._lease.state.flag_open, self._lease.record)
+        self._is_saved.set()
+        while True:
+            await asyncio.sleep(INTERVAL_S)
             try:
-                await self._write(head.stores.target(self._url), state)
-            except StoreError as error:
-                raise _NotSaved(f"a checkpoint could not be saved: {error.message}", error.hint) from error
-            except OSError as error:
-                raise _NotSaved(f"a checkpoint could not be packed in {self._folder}: {error}") from error
-            self._interval_s = max(LEAST_INTERVAL_S, (time.monotonic() - began_s) / SHARE_OF_TIME)
+                if not self._changes.is_empty or self._chain.is_broken:
+                    await self._save(head)
+            except _NotSaved as error:
+                warn(str(error))
 
-    async def _write(self, store: PacedStore, state: str) -> None:
-        if self._etag is None:
-            info = await store.stat(self._url)
-            self._etag = info.entry.etag if info else ABSENT
-        properties = properties_for(
-            self._settings,
-            self._url,
-            "application/gzip",
-            run=_name_mark(self._settings.run_name or ""),
-            state=state,
-            head=self._token,
-            ledger=_ledger_mark(self._folder),
-            interval=str(round(self._interval_s)),
+    async def _begin(self, head: Head) -> None:
+        lease, plan, first = self._lease, head.plan, record_of(head.plan, head.status(), self._settings)
+        self._changes = ChangeLog(plan.ledger, plan.run)
+        self._reach = {"targets": first.targets, "requests": first.requests}
+        if not lease.is_taken:
+            await _explained(partial(lease.take, first, self._settings.stall_timeout))
+        self._chain = Chain(
+            lease.state, lease.record.changed(protection=first.protection), plan.ledger.folder
+        )
+        throttles_before = lease.record.throttles
+        lease.report = lambda record: record.changed(
+            status=head.status(),
+            started_s=first.started_s,
+            protection=first.protection,
+            throttles=throttles_before + self._throttles + head.stores.throttles,
+            failures=self._failures,
+            warnings=tuple(text[:LONGEST_TEXT] for text in list(self._warnings.kept)[:MOST_WARNINGS]),
             **self._reach,
         )
-        with await in_thread(self._packed) as file:
-            for is_last_try in False, True:
-                try:
-                    self._etag = (await upload(store, self._url, file, properties, self._etag)).etag
-                    return
-                except StoreError as error:
-                    if is_last_try or error.fault not in _OVERTAKEN:
-                        raise
-                # A write of ours may have landed unheard.
-                info = await store.stat(self._url)
-                if info and info.metadata.get("head", self._token) != self._token:
-                    raise UnreachableError(
-                        f"another head has taken run {self._run} over", "let that one finish it"
-                    )
-                self._etag = info.entry.etag if info else ABSENT
 
-    def _packed(self) -> IO[bytes]:
-        """Open, with its name already gone."""
-        with scratch_in(self._folder, self._run) as scratch:
-            copy_run(self._run, self._folder, scratch)
-            packed = scratch / "packed"
-            with open(scratch / FILE_NAME, "rb") as plain, gzip.open(packed, "wb", compresslevel=1) as zipped:
-                shutil.copyfileobj(plain, zipped, 1 << 20)
-            return packed.open("rb")
+    async def _end(self, head: Head, ending: Ending, is_refused: bool) -> None:
+        try:
+            async with asyncio.timeout(LAST_SAVE_S + head.plan.last_id / 10_000):
+                async with self._saving:  # so that no save is cut short
+                    if self._keeping:
+                        self._keeping.cancel()
+                if self._lease.is_taken and not isinstance(self._lease.error, Overtaken):
+                    await self._record_ending(head, ending, is_refused)
+        except (OuthaulError, TimeoutError) as error:
+            warn(str(error) or f"the last checkpoint could not be saved to {self._lease.state.url} in time")
+
+    async def _record_ending(self, head: Head, ending: Ending, is_refused: bool) -> None:
+        lease, plan, status, is_behind = self._lease, head.plan, head.status(), False
+        if not is_refused:
+            status, self._count_at_s = plan.ledger.status(plan.ledger.find(plan.run.run)), 0
+            if plan.run.is_stream:
+                self._reach = reach_marks(plan)
+            try:
+                await self._save(head, with_record=False)
+            except _NotSaved as error:
+                is_behind = True
+                warn(str(error))
+        error_text = ending.error and urls.without_credentials(str(ending.error))[:LONGEST_TEXT]
+        code = exit_code_of(ending.state, ending.error_code, self._settings.fail_on_error)
+
+        def ended(record: Record) -> Record:
+            record = self._as_saved(record, head).changed(status=status, is_behind=is_behind)
+            if ending.state == "interrupted" and lease.is_handed_back and not lease.is_cancelled:
+                return record.headless("queued")
+            return record.headless(ending.state, error_text or None, code)
+
+        await _explained(partial(lease.write, ended, LAST_SAVE_S))
+        await in_thread(self._chain.drop_earlier)
+        if self._flag and not lease.record.is_open:
+            await in_thread(lease.state.tidy, [self._flag])
+
+    async def _save(self, head: Head, with_record: bool = True) -> None:
+        plan, loop = head.plan, asyncio.get_running_loop()
+
+        async def freeze(draft: Draft) -> Spans:
+            draft.freeze(plan.run.run)
+            return self._changes.take()
+
+        def take_changes(draft: Draft) -> Spans:
+            return asyncio.run_coroutine_threadsafe(freeze(draft), loop).result()
+
+        def save() -> None:
+            self._chain.save(take_changes, plan.last_id, self._lease.make_sure)
+            self._count_failures(plan)
+            if with_record:
+                self._lease.write(partial(self._as_saved, head=head), LAST_SAVE_S)
+                self._chain.drop_earlier()
+
+        async with self._saving:
+            await _explained(save)
+
+    def _as_saved(self, record: Record, head: Head) -> Record:
+        if not (chain := self._chain).name:
+            return record
+        return record.changed(
+            chain=chain.name, increments=chain.increments, ledger=mark_of(head.plan.ledger.folder)
+        )
+
+    def _count_failures(self, plan: Plan) -> None:
+        if (failed := plan.counts.failed) == self._failed or (began_s := time.monotonic()) < self._count_at_s:
+            return
+        tally = Causes()
+        with Ledger(plan.ledger.folder) as ledger:
+            for row in ledger.receipt(plan.run, status="failed"):
+                tally.add(row)
+        self._failed, self._failures = (
+            failed,
+            tuple(
+                Failure(
+                    cause=cause.text[:LONGEST_TEXT],
+                    files=cause.files,
+                    example=source_and_cause(cause.examples[0])[:LONGEST_TEXT],
+                )
+                for cause in tally.commonest()[:MOST_CAUSES]
+            ),
+        )
+        self._count_at_s = began_s + (time.monotonic() - began_s) / COUNTING_SHARE_OF_TIME
 
 
 class _NotSaved(UnreachableError):
     pass
 
 
-async def fetch(settings: Settings, wanted: str | None, folder: Path, stores: PacedStores) -> str | None:
-    """Bring the run into the ledger in `folder`, unless that is where it was last driven. Returns its id."""
-    place = urls.as_folder(settings.state_url or "")
-    store = stores.target(place)
+async def _explained(work: Callable[[], object]) -> None:
     try:
-        info = await _choose(store, place, wanted)
-        if info is None:
-            return wanted
-        run = urls.name(info.entry.url).removesuffix(SUFFIX)
-        was_driven_here = info.metadata.get("ledger") in (None, _ledger_mark(folder))
-        if not (was_driven_here and _holds(folder, run)):
-            with RunLock(folder, run):
-                await _make_sure_its_head_is_gone(store, info, run)
-                await _restore(store, info, run, folder)
-    except StoreError as error:
-        raise UnreachableError(f"cannot read the checkpoints: {error.message}", error.hint) from error
-    except OSError as error:
-        raise unusable(folder, error) from error
-    return run
+        await in_thread(work)
+    except UnreachableError as error:
+        if isinstance(error, Overtaken):
+            raise
+        raise _NotSaved(f"a checkpoint could not be saved: {error.message}", error.hint) from error
 
 
-async def _choose(store: PacedStore, place: str, wanted: str | None) -> ObjectInfo | None:
-    if wanted and "/" not in wanted and (info := await store.stat(place + wanted + SUFFIX)):
-        return info
-    listed = [entry.url async for stretch in walk(store, place) for entry in stretch.entries]
-    found = await asyncio.gather(*(store.stat(url) for url in sorted(listed) if url.endswith(SUFFIX)))
-    if wanted:
-        return next(
-            (info for info in found[::-1] if info and info.metadata.get("run") == _name_mark(wanted)), None
-        )
-    unfinished = [info for info in found if info and info.metadata.get("state") != "succeeded"]
-    if len(unfinished) > 1:
-        runs = ", ".join(urls.name(info.entry.url).removesuffix(SUFFIX) for info in unfinished[-10:])
-        raise RequestError(
-            f"{len(unfinished)} runs in {place} are unfinished: {runs}", "name one: outhaul resume RUN"
-        )
-    return unfinished[0] if unfinished else None
-
-
-async def _make_sure_its_head_is_gone(store: PacedStore, info: ObjectInfo, run: str) -> None:
-    if info.metadata.get("state") != "running":
-        return
-    longest_gap_s = 2 * float(info.metadata.get("interval", LEAST_INTERVAL_S)) + 2
-    age_s = (datetime.now(UTC) - datetime.fromisoformat(info.entry.modified)).total_seconds()
-    await asyncio.sleep(min(longest_gap_s, max(0, longest_gap_s - age_s)))
-    if (now := await store.stat(info.entry.url)) and now.entry[:4] != info.entry[:4]:
-        raise RequestError(
-            f"run {run} is being driven by an outhaul on another machine", "stop that one first"
-        )
-
-
-async def _restore(store: PacedStore, info: ObjectInfo, run: str, folder: Path) -> None:
-    with scratch_in(folder, run) as scratch:
-        await unpack(store, info, scratch)
-        with Ledger(scratch) as ledger:
-            ledger.find(run)
-            note_restored(ledger, run)
-        copy_run(run, scratch, folder)
-
-
-async def unpack(store: PacedStore, info: ObjectInfo, folder: Path) -> None:
-    """Make the checkpoint the ledger of an empty folder."""
-
-    def unzip() -> None:
-        with gzip.open(packed) as zipped, open(folder / FILE_NAME, "wb") as plain:
-            shutil.copyfileobj(zipped, plain, 1 << 20)
-
-    with tempfile.TemporaryFile(dir=folder) as packed:
-        await download(store, info.entry, packed)
-        try:
-            await in_thread(unzip)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            message = f"the checkpoint {info.entry.url} is damaged: {error}"
-            raise UnreachableError(message, "publish again") from error
+def record_of(plan: Plan, status: RunStatus, settings: Settings) -> Record:
+    """A run's first."""
+    protection = Protection(sse=settings.sse, sse_kms_key_id=settings.sse_kms_key_id, acl=settings.acl)
+    return Record(status=status, started_s=plan.run.started, protection=protection).changed(
+        **reach_marks(plan)
+    )
 
 
 def reach_marks(plan: Plan) -> dict[str, str]:
@@ -215,25 +214,4 @@ def reach_marks(plan: Plan) -> dict[str, str]:
         if stem is None or not landing.startswith(stem):
             stem = landing if stem is None else os.path.commonprefix([stem, landing])
         requests.update(f"{source}\0{landing}\0{options}\0".encode())
-    return {"targets": quote(stem or "")[:LONGEST_MARK], "requests": requests.hexdigest()[:16]}
-
-
-@contextlib.contextmanager
-def scratch_in(folder: Path, run: str) -> Iterator[Path]:
-    """Named after the run, so that `clean` finds one that a killed head left."""
-    with tempfile.TemporaryDirectory(prefix=f"{run}.", dir=folder) as scratch:
-        yield Path(scratch)
-
-
-def _holds(folder: Path, run: str) -> bool:
-    with Ledger(folder) as ledger:
-        return any(each.run == run for each in ledger.runs())
-
-
-def _ledger_mark(folder: Path) -> str:
-    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{folder}")).hexdigest()[:16]
-
-
-def _name_mark(name: str) -> str:
-    """Metadata is ASCII, and a run's name need not be."""
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
+    return {"targets": stem or "", "requests": requests.hexdigest()[:16]}

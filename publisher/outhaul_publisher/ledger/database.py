@@ -33,6 +33,14 @@ sqlite3.register_adapter(Status, str.__str__)
 sqlite3.register_adapter(Role, int.__int__)
 
 
+class Unreadable(UnreachableError):
+    """The file is no ledger that this release can read. `why` follows its name."""
+
+    def __init__(self, path: Path, why: str, hint: str) -> None:
+        super().__init__(f"the ledger {path} {why}", hint)
+        self.why = why
+
+
 def unusable(folder: Path, error: OSError) -> UnreachableError:
     return UnreachableError(
         f"cannot keep the ledger in {folder}: {error.strerror}",
@@ -43,7 +51,7 @@ def unusable(folder: Path, error: OSError) -> UnreachableError:
 class Database:
     """One connection, for one thread at a time. Any number of processes may hold one."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, migrates: bool = True) -> None:
         self.path = path
         with self._explained():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +63,7 @@ class Database:
                 uri=True,
             )
         try:
-            self._bring_up_to_date()
+            self._bring_up_to_date() if migrates else self._format()
             # FULL, because a move deletes sources on the strength of a commit.
             self.run("PRAGMA synchronous = FULL")
             self.run("PRAGMA cache_size = -24000")
@@ -157,12 +165,11 @@ class Database:
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         )
         if tables and application != APPLICATION_ID:
-            raise UnreachableError(
-                f"{self.path} is not an outhaul ledger", "name another folder with --state-dir"
-            )
+            raise Unreadable(self.path, "is not an outhaul ledger", "name another folder with --state-dir")
         if number > FORMAT:
-            raise UnreachableError(
-                f"the ledger {self.path} is from a newer outhaul (format {number}, not {FORMAT})",
+            raise Unreadable(
+                self.path,
+                f"is from a newer outhaul (format {number}, not {FORMAT})",
                 "upgrade outhaul, or name another folder with --state-dir",
             )
         return int(number)
@@ -179,8 +186,10 @@ class Database:
                     fault = f"cannot write the ledger {self.path}: its disk is full or failing ({error})"
                     fix = "what it holds is safe; make room, then resume"
                 case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-                    fault = f"the ledger {self.path} is damaged ({error}), and was left as it is"
                     fix = "move its folder aside and publish again: what is already there is not copied twice"
+                    raise Unreadable(
+                        self.path, f"is damaged ({error}), and was left as it is", fix
+                    ) from error
                 case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                     fault = f"another process has held the ledger {self.path} for {BUSY_TIMEOUT_S} s"
                     fix = "end it, then resume"

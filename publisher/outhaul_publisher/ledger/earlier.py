@@ -58,8 +58,9 @@ class EarlierRows:
         """Its rows count too from now on, though none of them can be repeated."""
         self.checkpoints.append(checkpoint.db)
 
-    def has_run(self, run: str) -> bool:
-        return self._db.exists("SELECT 1 FROM runs WHERE run = ?", [run])
+    def runs(self) -> set[str]:
+        """The ids of those that have ended in the ledger itself."""
+        return set(self._db.column("SELECT run FROM runs WHERE counts IS NOT NULL"))
 
     def proofs(self, targets: Sequence[str], with_checkpoints: bool = False) -> dict[str, Proof]:
         """For each target whose latest record is proof. A later write that may have landed voids it."""

@@ -9,14 +9,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from outhaul_core.errors import RequestError
-from outhaul_core.receipt import ReceiptRow, Summary
+from outhaul_core.errors import RequestError, exit_code_of
+from outhaul_core.receipt import ReceiptRow, RunStatus, Summary
 from outhaul_core.request import FileOptions
 from outhaul_core.storage.store import ABSENT, ANYTHING, Entry
 from outhaul_core.trace import SHORT_HASH_DIGITS, Task, TaskMeta, TraceRecord, hash_digits
 from outhaul_publisher.ledger.database import FILE_NAME, Database, Row, RunLock
 from outhaul_publisher.ledger.repeats import drop_unrepeated, files_of, repeats_row
-from outhaul_publisher.ledger.rows import REMOVED, Counts, JobTotals, PlannedRow, RunRow, Status, UploadRow
+from outhaul_publisher.ledger.rows import (
+    REMOVED,
+    Counts,
+    JobTotals,
+    PlannedRow,
+    Pulse,
+    RunRow,
+    Status,
+    UploadRow,
+)
 
 # Everything but `runs` itself, and `repeats`, which mean nothing in another ledger.
 # Each has the run's number as its first column.
@@ -108,13 +117,34 @@ class Ledger:
         return self.find(run)
 
     def end(
-        self, run: RunRow, state: str, seconds: float, error: str | None = None, counts: Counts | None = None
+        self,
+        run: RunRow,
+        state: str,
+        seconds: float,
+        error: str | None = None,
+        counts: Counts | None = None,
+        error_code: int | None = None,
     ) -> None:
         """`counts` spare a pass over the run, where the caller is sure of them."""
         stored = asdict(counts or self.count(run)) | {"changes": self.count_changes(run)}
         self.db.run(
-            "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ? WHERE id = ?",
-            [state, seconds, error, json.dumps(stored), run.id],
+            "UPDATE runs SET state = ?, seconds = ?, error = ?, counts = ?,"
+            " settings = json_set(settings, '$.error_code', ?) WHERE id = ?",
+            [state, seconds, error, json.dumps(stored), error_code, run.id],
+        )
+
+    def note(self, run: RunRow, fact: str, value: object = True) -> None:
+        """Keep it with the run's settings."""
+        query = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
+        self.db.run(query, [f"$.{fact}", json.dumps(value), run.id])
+
+    def cancel(self, run: RunRow) -> None:
+        """Its head on this machine stops within a second."""
+        self.note(run, "cancelled")
+
+    def is_cancelled(self, run: RunRow) -> bool:
+        return bool(
+            self.db.value("SELECT json_extract(settings, '$.cancelled') FROM runs WHERE id = ?", [run.id])
         )
 
     def runs(self) -> list[RunRow]:
@@ -204,10 +234,27 @@ class Ledger:
         )
 
     def summary(self, run: RunRow) -> Summary:
+        return self._summary(run)[0]
+
+    def status(self, run: RunRow) -> RunStatus:
+        (summary, counts), facts = self._summary(run), run.settings
+        pulse, code = Pulse(*facts.get("pulse", ())), None
+        if run.state != "running":
+            pulse = Pulse(last_progress=pulse.last_progress)
+            code = exit_code_of(run.state, facts.get("error_code"), facts.get("fail_on_error", True))
+        return RunStatus(
+            **vars(summary),
+            **pulse._asdict(),
+            pending_bytes=counts.pending_bytes,
+            is_planned=bool(run.planning_ended) or run.kind != "publish",
+            exit_code=code,
+        )
+
+    def _summary(self, run: RunRow) -> tuple[Summary, Counts]:
         stored = json.loads(self.db.value("SELECT counts FROM runs WHERE id = ?", [run.id]) or "{}")
         new, replaced = stored.pop("changes", None) or self.count_changes(run)
         counts = Counts(**stored) if stored else self.count(run)
-        return Summary(
+        summary = Summary(
             run=run.run,
             state=run.state,
             copied=counts.copied,
@@ -225,6 +272,7 @@ class Ledger:
             new=new,
             replaced=replaced,
         )
+        return summary, counts
 
     def receipt(self, run: RunRow, status: str | None = None) -> Iterator[ReceiptRow]:
         """A row for each file, or for each that has this status."""

@@ -363,8 +363,7 @@ class Plan:
 
     def note(self, fact: str, holds: bool = True) -> None:
         """Keep it with the run's settings, for a later head."""
-        query = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
-        self.db.run(query, [f"$.{fact}", json.dumps(holds), self.run.id])
+        self.ledger.note(self.run, fact, holds)
 
     def owns_under(self, folder: str) -> bool:
         """Whether any of this run's targets lies in `folder`, which has no final slash."""
@@ -379,8 +378,8 @@ class Plan:
             if self.run.is_finished:
                 self.note("finished")
             db.run(
-                "UPDATE runs SET state = 'running', error = NULL, counts = NULL,"
-                " settings = json_set(settings, '$.resumed', json('true')) WHERE id = ?",
+                "UPDATE runs SET state = 'running', error = NULL, counts = NULL, settings = json_set("
+                "json_remove(settings, '$.cancelled', '$.pulse'), '$.resumed', json('true')) WHERE id = ?",
                 [run],
             )
             failed_whole = (

@@ -152,6 +152,10 @@ class Counts:
     bytes: int = 0  # of the copied
     pending_bytes: int = 0
 
+    @property
+    def settled(self) -> int:
+        return self.copied + self.skipped + self.failed
+
     def add(self, status: str, size: int, files: int = 1) -> None:
         if status == Status.PENDING:
             self.pending += files
@@ -168,6 +172,14 @@ class Counts:
         self.pending -= files
         self.pending_bytes -= size
         self.add(status, size, files)
+
+
+class Pulse(NamedTuple):
+    """What only a live head knows."""
+
+    workers: int = 0
+    last_progress: str | None = None
+    eta_seconds: int | None = None
 
 
 class RunRow(NamedTuple):
@@ -197,6 +209,11 @@ class RunRow(NamedTuple):
     def remembered(self) -> int:
         """The last transfer that no lost head can have made unrecorded. Those after it were planned anew."""
         return int(self.settings.get("restored", sys.maxsize))
+
+    @property
+    def is_detached(self) -> bool:
+        """Whether this ledger only handed it over, so that what became of it is at its state URL."""
+        return bool(self.settings.get("detached")) and "resumed" not in self.settings
 
     @property
     def is_nextflow(self) -> bool:

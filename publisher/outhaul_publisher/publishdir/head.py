@@ -217,7 +217,7 @@ class OutputHead(Head):
             self._take(self.inbox)
         settle_debts(self.plan.ledger, self.plan.run)
         if ending.state != "succeeded" and not (self._outputs.recorded() or self._outputs.task_hashes()):
-            return self._refuse(ending)  # the pipeline never began, so there is nothing to tell of
+            return await self._refuse(ending)  # the pipeline never began, so there is nothing to tell of
         return await super()._end(ending)
 
 

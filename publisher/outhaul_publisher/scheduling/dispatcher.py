@@ -20,6 +20,7 @@ from outhaul_core.jobs import AttemptId, Job, Report, Terms, Transfer, transfers
 from outhaul_core.pacer import WakingClock
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage import lacks
+from outhaul_core.storage.paced import Fence
 from outhaul_core.trace import COPY_PROCESS, TraceRecord, short_hash
 from outhaul_publisher.instructions import (
     Cancel,
@@ -55,6 +56,7 @@ class Placement(NamedTuple):
     executor: Callable[[bool], Executor]  # for the head's machine if true, else for workers elsewhere
     is_all_here: bool
     shared_paths: Sequence[str]
+    fence: Fence | None = None  # since workers may be allowed more than the run is
 
     def runs_here(self, transfer: Transfer) -> bool:
         return self._is_private(transfer.source) or self._is_private(transfer.target)
@@ -87,6 +89,7 @@ class Activity:
     """What the workers are doing, for whoever shows or scales the run."""
 
     workers: int = 0
+    last_job: int = 0
     steps_done: int = 0
     bytes_in_parts: int = 0  # of large objects that are not yet complete
     throttled_at_s: float = -math.inf
@@ -315,6 +318,7 @@ class Dispatcher:
             case Dispatch(attempt, kind, steps):
                 record = _submitted(self._terms.run, next(self._task_ids), instruction)
                 self._sent[attempt] = instruction, record
+                self.activity.last_job = max(self.activity.last_job, attempt.job)
                 progress.keep_record(attempt, record)
                 if kind == "open":
                     progress.opening(transfers_of(steps))
@@ -336,6 +340,9 @@ class Dispatcher:
         lists: dict[str, object] = {"transfers": [], "parts": [], "completions": []}
         lists[{"parts": "parts", "complete": "completions"}.get(kind, "transfers")] = steps
         transfers = transfers_of(steps)
+        if fence := self._placement.fence:
+            for url in (url for each in transfers for url in (each.source, each.target)):
+                fence(url)
         options = self._options_of({each.options for each in transfers})
         return Job.model_construct(
             terms=self._terms,

@@ -12,7 +12,7 @@ from outhaul_publisher.head import Ending, Head, Phase
 from outhaul_publisher.ledger.rows import REMOVED, Status
 from outhaul_publisher.ledger.undoing import Step, Steps
 from outhaul_publisher.lookup.versions import COMPARED_AT_ONCE, Buckets, has_bytes_of, histories_of
-from outhaul_publisher.task_group import for_each, task_group
+from outhaul_publisher.task_group import for_each
 from outhaul_publisher.undo.decision import DELETED_SINCE, WRITTEN_SINCE
 from outhaul_publisher.undo.moved import only_copies_among
 from outhaul_publisher.undo.restore import restore
@@ -41,17 +41,14 @@ class UndoHead(Head):
         steps.retry()
         plan.counts = plan.ledger.count(plan.run)
         self._enter(Phase.COPYING)
-        async with task_group(1) as tasks:
-            clock = await tasks.start(self._keep_time)
-            await self._abort_uploads()
-            for batch in steps.pending(plan, KEYS_AT_ONCE, markers=False):
-                await self._take_steps(batch, are_markers=False)
-            if not steps.has_failures_to_retry():
-                steps.keep_false_markers_away()
-                for batch in steps.pending(plan, KEYS_AT_ONCE, markers=True):
-                    await self._take_steps(batch, are_markers=True)
-            await self._abort_uploads()
-            clock.cancel()
+        await self._abort_uploads()
+        for batch in steps.pending(plan, KEYS_AT_ONCE, markers=False):
+            await self._take_steps(batch, are_markers=False)
+        if not steps.has_failures_to_retry():
+            steps.keep_false_markers_away()
+            for batch in steps.pending(plan, KEYS_AT_ONCE, markers=True):
+                await self._take_steps(batch, are_markers=True)
+        await self._abort_uploads()
         self._enter(Phase.FINISHING)
         plan.counts = plan.ledger.count(plan.run)
         self._name_what_is_left()

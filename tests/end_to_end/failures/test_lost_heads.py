@@ -6,6 +6,7 @@ import signal
 import pytest
 
 import outhaul
+from outhaul.state import lease
 from tests.support.cluster import copied_so_far, in_ledger, wait_until
 
 
@@ -99,7 +100,9 @@ def test_an_interrupted_head_keeps_what_is_done_and_says_how_to_go_on(site, comm
     assert outhaul.resume(summary["run"]).copied == 10 and site.s3.count("CopyObject") == 14
 
 
-def test_with_a_state_url_another_folder_takes_over_once_the_first_head_is_gone(site, command, tmp_path):
+def test_with_a_state_url_another_folder_takes_over_once_the_first_head_is_gone(
+    site, command, tmp_path, monkeypatch
+):
     state = f"s3://{site.s3.bucket()}/state/"
     elsewhere = {"state_url": state, "state_dir": str(tmp_path / "elsewhere")}
     kept = site.work.replace("run/", "kept/")
@@ -111,12 +114,13 @@ def test_with_a_state_url_another_folder_takes_over_once_the_first_head_is_gone(
         *("publish", site.work, site.results, "--mode=move", "--part-size=1GiB"),
         *("--run-name=nightly", f"--state-url={state}"),
     )
-    wait_until(lambda: site.s3.stats().stalled and site.s3.keys(state))
+    wait_until(lambda: site.s3.stats().stalled)
     with pytest.raises(outhaul.RequestError, match="driven by an outhaul on another machine"):
         outhaul.resume("nightly", **elsewhere)
 
     kill(head)
     site.carry_on()
+    monkeypatch.setattr(lease, "FREE_AFTER_S", 0)
     result = outhaul.resume("nightly", **elsewhere)
 
     assert result.copied == 11 and site.s3.compare(kept, site.results).identical
@@ -130,13 +134,13 @@ def test_a_head_whose_run_has_been_taken_over_stops_and_deletes_nothing(site):
     site.s3.generate(site.work, 2)
     site.stall()
     run = site.start(mode="move", state_url=f"s3://{bucket}/")
-    [key] = wait_until(lambda: site.s3.keys(bucket))
+    wait_until(lambda: site.s3.stats().stalled)
+    [key] = [key for key in site.s3.keys(bucket) if key.endswith(".json")]
+    record = json.load(site.s3.client.get_object(Bucket=bucket, Key=key)["Body"])
 
-    site.s3.seed(bucket, {key: b"theirs"}, metadata={"head": "another"})
+    site.s3.seed(bucket, {key: json.dumps(record | {"head": "another"}).encode()})
     site.carry_on(drop=False)
 
     with pytest.raises(outhaul.UnreachableError, match="another head has taken run"):
         run.result()
     assert len(site.s3.keys(site.work)) == 2
-    with pytest.raises(outhaul.UnreachableError, match=r"checkpoint .* is damaged"):
-        outhaul.resume(state_url=f"s3://{bucket}/", state_dir="elsewhere")

@@ -161,21 +161,22 @@ def state(s3):
 def test_only_the_checkpoints_that_can_tell_are_read(s3, state):
     for source, target in (s3.W, s3.R), (s3.W, s3.R), (s3.W + "a", s3.R), (s3.W, s3.R[:-1] + "-other/"):
         afresh(source, target, state_url=state)
-    s3.clear_counts()
-    assert counts(afresh(s3.W, s3.R, state_url=state)) == (0, 2, 0)
-    assert s3.count("GetObject") in (1, 2)  # within a second, they are in no order
-    s3.clear_counts()
-    afresh(s3.W, f"s3://{s3.results}/new/", state_url=state)
-    assert s3.count("GetObject") == 0
+
+    def checkpoints_read(target):
+        s3.configure(log=True)
+        s3.clear_counts()
+        result = afresh(s3.W, target, state_url=state)
+        return result.copied, sum(each.key.endswith(".gz") for each in s3.log("GetObject"))
+
+    assert checkpoints_read(s3.R) == (0, 2)
+    assert checkpoints_read(f"s3://{s3.results}/new/") == (2, 0)
 
 
 @pytest.mark.parametrize("narrower", [{"pattern": "a"}, {"overwrite": False}])
 def test_a_run_that_proved_less_does_not_hide_the_one_before(s3, state, narrower):
-    first = afresh(s3.W, s3.R, state_url=state)
-    [(name, checkpoint)] = s3.objects(state).items()
-    s3.seed(state, s3.read(state), age_s=2, metadata=checkpoint.metadata)  # or they would be in no order
+    afresh(s3.W, s3.R, state_url=state)
     afresh(s3.W, s3.R, state_url=state, **narrower)
-    assert first.run in name and afresh(s3.W, s3.R, state_url=state).copied == 0
+    assert afresh(s3.W, s3.R, state_url=state).copied == 0
 
 
 def test_a_stream_and_its_records_count_too(s3, state):

@@ -80,7 +80,7 @@ def test_a_fresh_head_takes_them_from_the_checkpoints(s3):
     state = f"s3://{s3.work}/state/"
     deliver(s3, state_url=state)
     shutil.rmtree(".outhaul")
-    assert deliver(s3, state_url=state)[1:] == (listing(FILES), 1)  # the checkpoint
+    assert deliver(s3, state_url=state)[1:] == (listing(FILES), 2)  # the record and the checkpoint
     assert not s3.writes(s3.R)
 
 

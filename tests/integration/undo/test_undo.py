@@ -6,12 +6,11 @@ import pty
 import re
 import shutil
 from pathlib import Path
-from unittest.mock import AsyncMock
 
 import pytest
 from boto3.s3.transfer import TransferConfig
 
-from outhaul.run.hooks import checkpoints
+from outhaul.state import lease
 from outhaul_core.permissions import allow
 from tests.support.fronts import Refused
 from tests.support.nextflow.plugin import Plugin
@@ -351,7 +350,7 @@ def test_what_a_killed_publish_did_unheard_is_undone(bucket, cli, tmp_path, at, 
 def test_what_a_lost_head_did_since_its_checkpoint_is_undone(
     bucket, cli, tmp_path, monkeypatch, prunes, overwrite
 ):
-    monkeypatch.setattr(checkpoints, "_make_sure_its_head_is_gone", AsyncMock())  # which waits 6 s
+    monkeypatch.setattr(lease, "FREE_AFTER_S", 0)
     state = "--state-url", bucket.W + "state/"
     own = "--marker", bucket.R + "DONE", "--sums", bucket.R + "MD5SUMS"
     bucket.publish("good", GOOD, *own)

@@ -84,7 +84,9 @@ class QuickCopies:
                 if (now_s := time.monotonic()) > form_ends_s:
                     form = self._store.copy_form(target, expect, shared.properties[options])
                     form_ends_s = now_s + FORM_LASTS_S
-                sent = form and form.send(source, etag, target, self._hear)
+                sent = (
+                    form.send(source, etag, target, self._hear) if form and shared.stores.may_send else None
+                )
             except BaseException:
                 self._pacer.give_back(target)
                 raise

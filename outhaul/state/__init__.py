@@ -1,0 +1,1 @@
+"""`--state-url`: runs, kept where any machine can watch them, stop them or take them up."""

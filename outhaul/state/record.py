@@ -1,0 +1,178 @@
+"""The small object beside a run's checkpoint: how far the run has got, and which head has it."""
+
+import hashlib
+import math
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from outhaul_core import urls
+from outhaul_core.errors import INTERRUPTED, UnreachableError
+from outhaul_core.receipt import RunStatus
+from outhaul_core.request import Encryption, HeaderText
+from outhaul_core.storage.store import Entry, ObjectInfo, Properties
+
+MAX_BYTES = 1 << 20
+LOST_AFTER_S = 30  # only for showing, since it goes by two clocks
+OPEN_STATES = "queued", "running"
+_ENDED_STATES = "succeeded", "failed", "interrupted"
+
+
+class Failure(BaseModel):
+    """Files that failed for one cause."""
+
+    cause: str
+    files: int
+    example: str
+
+
+class Protection(BaseModel):
+    """A bucket may demand these of every write, and whoever cancels a run does not know them."""
+
+    sse: Encryption | None = None
+    sse_kms_key_id: HeaderText | None = None
+    acl: HeaderText | None = None
+
+    def properties(self, url: str, content_type: str, **metadata: str) -> Properties:
+        asked = self.model_dump() if urls.scheme(url) == "s3" else {}
+        return Properties({"content-type": content_type}, metadata, **asked)
+
+
+class Record(BaseModel):
+    """Anybody who may write at the state URL may have written it."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    format: Literal[1] = 1
+    status: RunStatus
+    started_s: float = Field(0, ge=0, lt=1e11)
+    throttles: int = 0
+    failures: tuple[Failure, ...] = ()  # the commonest
+    warnings: tuple[str, ...] = ()
+
+    head: str = ""  # that has the lease, or had it last
+    host: str = ""
+    beat: int = 0  # so that each renewal has an ETag of its own
+    is_cancelled: bool = False
+    deaths: int = 0  # of heads, since a person last started it
+
+    ledger: str = ""  # the mark of the one that the checkpoint is from
+    chain: str = Field("", pattern=r"^[0-9a-f]{0,32}$")
+    increments: int = Field(0, ge=0)
+    is_behind: bool = True  # a head may have done more than the checkpoint holds
+    targets: str = ""  # what all of them start with
+    requests: str = ""  # a hash of them
+    protection: Protection = Protection()
+
+    # Known from the object, and not stored in it.
+    entry: Entry | None = Field(None, exclude=True)
+    is_damaged: bool = Field(False, exclude=True)
+    name_mark: str = Field("", exclude=True)  # of a released checkpoint, which has no record
+    interval_s: float | None = Field(None, exclude=True)  # between such checkpoints
+
+    @classmethod
+    def parse(cls, run: str, entry: Entry, data: bytes) -> Self:
+        """One that cannot be read stands for a run that has failed."""
+        try:
+            record = cls.model_validate_json(data)
+            _check(record.status, run)
+        except ValueError as error:
+            why = "is damaged"
+            if isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("format",):
+                why = "is from a newer outhaul"
+            status = _blank(run, "failed", entry, error=f"its record {entry.url} {why}")
+            status = replace(status, exit_code=UnreachableError.exit_code)
+            return cls(status=status, started_s=_epoch_s(entry), entry=entry, is_damaged=True)
+        return record.changed(entry=entry, is_damaged=False, name_mark="", interval_s=None)
+
+    @classmethod
+    def of_released(cls, run: str, checkpoint: ObjectInfo) -> Self:
+        """Release 0.1.0 kept these few facts in the checkpoint's metadata."""
+        facts, entry = checkpoint.metadata, checkpoint.entry
+        state, interval = facts.get("state"), facts.get("interval", "")
+        return cls(
+            status=_blank(run, state if state in ("running", *_ENDED_STATES) else "interrupted", entry),
+            started_s=_epoch_s(entry),
+            entry=entry,
+            head=facts.get("ledger", ""),
+            ledger=facts.get("ledger", ""),
+            name_mark=facts.get("run", ""),
+            interval_s=int(interval) if interval.isdecimal() else 2,
+        )
+
+    @property
+    def run(self) -> str:
+        return self.status.run
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has a head, or waits for one."""
+        return self.status.state in OPEN_STATES
+
+    @property
+    def is_released(self) -> bool:
+        """Then `status` has no name and no counts, which are only in the checkpoint."""
+        return self.interval_s is not None
+
+    @property
+    def written_s(self) -> float:
+        """By the store's clock."""
+        return _epoch_s(self.entry) if self.entry else time.time()
+
+    @property
+    def age_s(self) -> float:
+        """If this machine's clock is right."""
+        return time.time() - self.written_s
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether its head seems to have died."""
+        return self.status.state == "running" and self.age_s > LOST_AFTER_S + 2 * (self.interval_s or 0)
+
+    @property
+    def shown(self) -> RunStatus:
+        """The status for a person, in which a run with no head is not running."""
+        if not self.is_lost:
+            return self.status
+        return (self.stopped() if self.is_cancelled or self.is_released else self.headless("queued")).status
+
+    def is_named(self, name: str) -> bool:
+        mark = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+        return name == self.status.name or mark == self.name_mark
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def headless(self, state: str, error: str | None = None, exit_code: int | None = None) -> Self:
+        facts: dict[str, Any] = {"state": state, "error": error, "exit_code": exit_code}
+        return self.changed(status=replace(self.status, workers=0, eta_seconds=None, **facts))
+
+    def stopped(self) -> Self:
+        return self.headless("interrupted", exit_code=INTERRUPTED)
+
+
+def _check(status: RunStatus, run: str) -> None:
+    """Raises `ValueError` for what its readers could not show."""
+    numbers = (value for value in vars(status).values() if isinstance(value, int | float))
+    if not all(math.isfinite(number) and 0 <= number < 2**63 for number in numbers):
+        raise ValueError
+    if status.run != run or status.state not in (*OPEN_STATES, *_ENDED_STATES):
+        raise ValueError
+    for moment in filter(None, (status.started, status.last_progress)):
+        if not datetime.fromisoformat(moment).tzinfo:
+            raise ValueError
+
+
+def _blank(run: str, state: str, entry: Entry, error: str | None = None) -> RunStatus:
+    counts: dict[str, Any] = dict.fromkeys(
+        ("copied", "skipped", "failed", "bytes", "jobs", "seconds", "pending", "pruned"), 0
+    )
+    started = datetime.fromtimestamp(_epoch_s(entry), UTC).isoformat(timespec="seconds")
+    return RunStatus(run=run, state=state, name=None, started=started, labels=(), error=error, **counts)
+
+
+def _epoch_s(entry: Entry) -> float:
+    return datetime.fromisoformat(entry.modified).timestamp() if entry.modified else time.time()

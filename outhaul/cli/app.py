@@ -26,7 +26,7 @@ HEADINGS = {
     "Publishing": ["publish", "resume", "verify", "undo", "nextflow"],
     "Runs": ["runs", "status", "receipt", "trace", "clean"],
     "Telemetry": ["report", "dag", "why", "ingest", "features", "predict"],
-    "Workers, and setting up": ["worker", "fleet", "doctor", "demo", "completion"],
+    "Workers, and setting up": ["worker", "serve", "fleet", "doctor", "demo", "completion"],
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 MANY_DESCRIPTORS = 2048

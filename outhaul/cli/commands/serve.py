@@ -1,0 +1,54 @@
+"""`outhaul serve`."""
+
+import contextlib
+import logging
+import resource
+import signal
+from typing import Any
+
+import click
+
+from outhaul.cli.command import Command
+from outhaul.console import terminal
+from outhaul.settings.fields import SERVES_OWN
+from outhaul.settings.load import Flags, load_settings, with_broker
+
+MOST_OPEN_FILES = 1 << 16
+
+
+@click.command(cls=Command, settings=SERVES_OWN)
+@click.option(
+    "--listen", metavar="HOST:PORT", default="127.0.0.1:8765", help="Where the page and metrics are."
+)
+@click.option("--allow-deletes", is_flag=True, help="Also drive runs that move, prune or remove a marker.")
+@click.option(
+    "--max-runs", metavar="N", type=click.IntRange(1), default=16, help="Runs that it drives at once."
+)
+def serve(listen: str, allow_deletes: bool, max_runs: int, **flags: Any) -> None:
+    """Drive the runs at a state URL that have no head.
+
+    Those are the detached, and those whose head has died. It uses this machine's credentials for whoever may
+    write there, so give --allow. Any number may share one state URL. Logs are JSON lines.
+
+    Examples:
+      outhaul serve --state-url s3://work/outhaul/ --allow s3://work/ --allow s3://results/
+      outhaul serve --state-url s3://work/outhaul/ --broker redis://queue:6379/0 --allow-deletes
+    """
+    from outhaul.serve.service import Service
+
+    settings = with_broker(load_settings(Flags(flags)))
+    service = Service(settings, allow_deletes, max_runs)
+    terminal.log_to_stderr(logging.WARNING if settings.quiet else logging.INFO)
+    logging.getLogger("outhaul.head").setLevel(logging.WARNING)  # which has a line for each job
+    with contextlib.suppress(ValueError, OSError):  # each run has connections of its own
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (min(hard, MOST_OPEN_FILES) if hard > 0 else MOST_OPEN_FILES, hard)
+        )
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: service.stop())
+    logging.getLogger("outhaul.serve").info(
+        "serve starting",
+        extra={"state_url": service.state.url, "allow": settings.allow, "deletes": allow_deletes},
+    )
+    service.run()

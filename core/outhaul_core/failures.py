@@ -171,10 +171,12 @@ class Remedy(IntEnum):
 
 
 def remedy_for(failure: ReceiptRow) -> Remedy:
-    message = without_names(failure)
-    if not failure.target or message.startswith(_REFUSED):  # only a fault in the input has no target
-        return Remedy.NEW_RUN
-    return remedy_for_error(message)
+    # Only a fault in the input has no target.
+    return remedy_for_cause(without_names(failure)) if failure.target else Remedy.NEW_RUN
+
+
+def remedy_for_cause(text: str) -> Remedy:
+    return Remedy.NEW_RUN if text.startswith(_REFUSED) else remedy_for_error(text)
 
 
 def remedy_for_error(message: str | None) -> Remedy:

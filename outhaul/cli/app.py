@@ -23,9 +23,11 @@ Examples:
   outhaul publish s3://work/run/ s3://results/out/
 """
 HEADINGS = {
-    "Publishing": ["publish", "resume", "verify", "undo", "nextflow"],
-    "Runs": ["runs", "status", "receipt", "trace", "clean"],
-    "Telemetry": ["report", "dag", "why", "ingest", "features", "predict"],
+    "Publishing": ["publish", "wait", "cancel", "resume", "verify", "undo", "nextflow"],
+    "Runs, and their telemetry": [
+        *("runs", "status", "receipt", "trace", "clean"),
+        *("report", "dag", "why", "ingest", "features", "predict"),
+    ],
     "Workers, and setting up": ["worker", "serve", "fleet", "doctor", "demo", "completion"],
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from outhaul.operations.kept import KeptRun
 from outhaul.run.advice import Standing, command
 from outhaul.run.result import source_and_cause
 from outhaul.settings.fields import Settings
@@ -25,6 +26,16 @@ def unfinished_files(ledger: Ledger, run: Summary, settings: Settings) -> list[s
         return [*_by_cause(rows), f"  to list them: {listing}"]
     lines = [f"  {status}: {source_and_cause(row)}" for row in itertools.islice(rows, most)]
     return [*lines, f"  and {count - most:,} more: {listing}"] if count > most else lines
+
+
+def recorded_failures(kept: KeptRun, run: Summary) -> list[str]:
+    """Like `unfinished_files`, by a stored run's record."""
+    if not run.failed:
+        return []
+    lines = [
+        f"  {each.files:,} failed: {'such as ' * (each.files > 1)}{each.example}" for each in kept.failures
+    ]
+    return [*lines, f"  to list them: {kept.command('receipt', run.run, '--status', 'failed')}"]
 
 
 def _by_cause(failures: Iterable[ReceiptRow]) -> Iterator[str]:

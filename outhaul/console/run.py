@@ -1,37 +1,31 @@
-"""A run as a person sees it: its progress, live on a terminal or in plain lines, and then how it ended."""
+"""A run as a person sees it: its progress, and then how it ended."""
 
-import contextlib
 import json
 import os
 import signal
-import sys
-import time
 from typing import TYPE_CHECKING
 
 from outhaul.console import terminal
-from outhaul.console.terminal import is_terminal, say
+from outhaul.console.progress import FRAME_S, HeadGauge, watch
+from outhaul.console.terminal import say
 from outhaul.run.result import Result
-from outhaul_core import screen
 from outhaul_core.errors import OuthaulError, exit_code_of
 from outhaul_core.receipt import Summary, changes_in
 from outhaul_core.units import format_bytes, format_count, format_duration
-from outhaul_publisher.head import Phase
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.pace import Pace
 from outhaul_publisher.scheduling.faults import EveryFileFails
 
 if TYPE_CHECKING:
     from outhaul.run.start import Run
 
-_COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
-FRAME_S, LINE_S = 0.25, 10
+COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
 
 
 def see_through(run: "Run") -> int:
     """Wait for the run, tell how it ended, and give the exit code."""
     settings, signals = run.settings, _stop_on_signals(run)
     if run.goes_on(FRAME_S) and not settings.quiet:
-        _watch(run)
+        watch(HeadGauge(run), may_be_live=not settings.verbose)
     # Short waits, since a signal that another thread receives does not end a long one.
     while run.goes_on(FRAME_S):
         pass
@@ -79,13 +73,17 @@ def tasks_in(statuses: dict[str, int]) -> str:
 
 
 def counts_in(ledger: Ledger, run: Summary) -> str:
+    row = ledger.find(run.run)
+    return counts_of(run, is_undo=True) if row.undoes else counts_of(run, ledger.count_moved(row))
+
+
+def counts_of(run: Summary, moved: int = 0, is_undo: bool = False) -> str:
     took, pending = format_duration(run.seconds * 1000), f", {run.pending:,} pending" * bool(run.pending)
-    if (row := ledger.find(run.run)).undoes:
+    if is_undo:
         return (
             f"{run.copied:,} restored ({format_bytes(run.bytes)}), {run.pruned:,} removed, "
             f"{run.skipped:,} left alone, {run.failed:,} failed{pending} in {took}"
         )
-    moved = ledger.count_moved(row)
     arrived = [
         f"{count:,} {how}" for how, count in (("moved", moved), ("copied", run.copied - moved)) if count
     ]
@@ -99,7 +97,7 @@ def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None
     if result.state == "succeeded" and run.settings.quiet:
         return
     with Ledger(run.folder) as ledger:
-        colour = _COLOURS.get(result.state, terminal.YELLOW)
+        colour = COLOURS.get(result.state, terminal.YELLOW)
         say(f"{counts_in(ledger, result)} (run {result.run})", f"{result.state}:", colour)
         if result.state == "succeeded":
             return
@@ -115,82 +113,3 @@ def _show_ending(result: Result, error: OuthaulError | None, run: "Run") -> None
             say(line)
     if step:
         say(step, "next:", terminal.YELLOW)
-
-
-class Gauge:
-    def __init__(self, run: "Run") -> None:
-        self._head, self._pace = run.head, Pace(run.head.snapshot().counts)
-
-    def read(self) -> tuple[float, list[str]]:
-        """The share that is done, and facts about the run, the most wanted first."""
-        phase, counts, activity = self._head.snapshot()
-        now, is_whole = self._pace.read(counts, activity.bytes_in_parts), phase >= Phase.COPYING
-        files, size = now.files + counts.pending, counts.bytes + counts.pending_bytes
-        facts = [f"{now.files:,}/{files:,}{'' if is_whole else '+'} files", f"{counts.failed:,} failed"]
-        if phase is Phase.FINISHING:
-            facts.append("finishing")
-        elif activity.to_hash:
-            facts.append(f"{activity.to_hash:,} to hash ({format_bytes(activity.bytes_to_hash)})")
-        elif now.eta_s and is_whole:
-            facts.append(f"ETA {format_duration(1000 * now.eta_s)}")
-        facts.append(f"{format_bytes(now.size)}/{format_bytes(size)}")
-        facts += f"{now.files_per_s:,.0f} files/s", f"{format_bytes(now.bytes_per_s)}/s"
-        facts.append(format_count(activity.workers, "worker"))
-        return now.share_done, facts
-
-
-def _watch(run: "Run") -> None:
-    """Until the run has finished, or the terminal has gone."""
-    if is_terminal(sys.stderr) and not run.settings.verbose:
-        with contextlib.suppress(OSError):
-            gauge = Gauge(run)
-            while not run.finished.done():
-                if not screen.askers:
-                    with screen.turn:
-                        _watch_live(run, gauge)
-                run.goes_on(FRAME_S)
-    else:
-        _watch_plainly(run, Gauge(run))
-
-
-def packed(facts: list[str], width: int) -> list[str]:
-    """Lines that break between facts, and never inside one."""
-    lines = facts[:1]
-    for fact in facts[1:]:
-        if len(lines[-1]) + 2 + len(fact) <= width:
-            lines[-1] += f"  {fact}"
-        else:
-            lines.append(fact)
-    return lines
-
-
-def _watch_plainly(run: "Run", gauge: Gauge) -> None:
-    is_named, next_line_s = False, time.monotonic() + LINE_S
-    while not run.finished.done():
-        # Until then it may be refused, and not exist.
-        if not is_named and Phase.PLANNING <= run.head.snapshot().phase < Phase.REFUSED:
-            is_named = True
-            say(f"run {run.id} started")
-        if time.monotonic() >= next_line_s and not (screen.askers and is_terminal(sys.stderr)):
-            next_line_s = time.monotonic() + LINE_S
-            say(", ".join(gauge.read()[1]))
-        run.goes_on(FRAME_S)
-
-
-def _watch_live(run: "Run", gauge: Gauge) -> None:
-    """Until the run has finished, or someone has a question to ask."""
-    from rich.console import Console, Group
-    from rich.live import Live
-    from rich.progress_bar import ProgressBar
-    from rich.text import Text
-
-    # With soft_wrap, a warning above the display keeps its URLs whole.
-    console = Console(stderr=True, soft_wrap=True)
-    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
-        while not (run.finished.done() or screen.askers):
-            share, facts = gauge.read()
-            lines = Text("\n".join(packed([*facts, f"run {run.id}"], console.width)))
-            lines.highlight_regex(r"(?<![\d,])[1-9][\d,]* failed", "bold red")
-            bar = ProgressBar(1, share, width=min(60, console.width))
-            live.update(Group(bar, Text(), lines), refresh=True)
-            run.goes_on(FRAME_S)

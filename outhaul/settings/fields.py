@@ -287,6 +287,7 @@ def fields_of(command: str) -> list[str]:
 
 INPUT = fields_under("Input")  # what to publish
 CONNECTING = fields_under("Connection") + fields_under("Access")
+WHERE_RUNS_ARE = "state_dir", "state_url", "endpoint_url", "profile", "region", "role_arn", "external_id"
 FILES_OF_A_RUN = "receipt", "sums", "marker", "job_dir"  # which it writes beside its targets
 # Where `serve` connects, and where its copies are made. No run has a say in these.
 SERVES_OWN = [

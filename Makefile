@@ -55,7 +55,7 @@ tools: compiled
 	@$(MAKE) --no-print-directory --jobs 4 programs nextflow azurite installs
 
 programs: $(INSTALLED)
-	@$(FETCH) redis-server redis-server@6.2 valkey-server s5cmd minio rclone weed aws docker-compose >/dev/null
+	@$(FETCH) redis-server redis-server@6.2 valkey-server s5cmd minio rclone weed aws docker-compose prometheus >/dev/null
 
 nextflow: $(INSTALLED)
 	@$(BIN)/python -m tests.support.nextflow.releases >/dev/null

@@ -20,6 +20,7 @@ PACKAGES = {
     "minio": "minio-server",
     "mvn": "maven 3.*",
     "node": "nodejs",
+    "prometheus": "prometheus",
     "rclone": "rclone",
     "redis-server": "redis-server",
     "redis-server@6.2": "redis-server 6.2.*",  # the oldest that conda-forge has

@@ -25,7 +25,7 @@ class Failure(BaseModel):
     """Files that failed for one cause."""
 
     cause: str
-    files: int
+    files: int = Field(ge=0, lt=2**63)
     example: str
 
 
@@ -49,7 +49,7 @@ class Record(BaseModel):
     format: Literal[1] = 1
     status: RunStatus
     started_s: float = Field(0, ge=0, lt=1e11)
-    throttles: int = 0
+    throttles: int = Field(0, ge=0, lt=2**63)
     failures: tuple[Failure, ...] = ()  # the commonest
     warnings: tuple[str, ...] = ()
 

@@ -1,12 +1,9 @@
 """Putting the page together."""
 
-import base64
 import dataclasses
-import hashlib
 import os
 import shlex
 from collections.abc import Iterable, Iterator
-from importlib.resources import files
 from typing import NamedTuple
 
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for_error
@@ -14,11 +11,10 @@ from outhaul_core.files import open_url
 from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
-from outhaul_core.units import format_count
 from outhaul_telemetry.dag.graph import Graph
 from outhaul_telemetry.dag.svg import to_svg
 from outhaul_telemetry.predict.rows import process_of
-from outhaul_telemetry.report import formatting, outcome, receipt
+from outhaul_telemetry.report import look, outcome, receipt
 from outhaul_telemetry.report.resources import usage_by_process
 from outhaul_telemetry.report.throughput import Chart, copy_charts, task_charts
 from outhaul_telemetry.report.time_axis import TimeAxis, spans_of
@@ -44,8 +40,6 @@ def write_report(
     connection: Connection | None = None,
 ) -> None:
     """Write the page to a path or URL, whole or not at all. `receipt_rows` is read once."""
-    import jinja2
-
     attempts = list(records)
     copies = [record for record in attempts if record.process == COPY_PROCESS]
     tasks = [record for record in attempts if record.process != COPY_PROCESS]
@@ -57,38 +51,31 @@ def write_report(
     failures = outcome.task_failures(tasks)
     drawing = to_svg(graph) if graph and graph.nodes else ""
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    for show in (formatting.size, formatting.duration, formatting.percent, formatting.clip):
-        environment.filters[show.__name__] = show
-    environment.filters.update(count=format_count, commas="{:,}".format)
-    script = _asset("report.js")
-    page = environment.from_string(_asset("report.html")).render(
-        run=run,
-        run_argument=shlex.quote(run.run),
-        outcome=outcome.outcome_of(run, tasks, failures),
-        other_step=PUBLISH_AGAIN if remedy is not Remedy.RESUME else None,
-        receipt=rows,
-        page_rows=receipt.PAGE_ROWS,
-        task_failures=failures,
-        task_attempts=len(tasks),
-        cached=sum(task.status == "CACHED" for task in tasks),
-        interruptions=sum(record.num_spot_interruptions or 0 for record in attempts),
-        activities=list(_activities(copies, tasks)),
-        usages=usage_by_process(attempts),
-        drawing=drawing,
-        drawing_fits=len(drawing.encode(errors="replace")) <= MAX_DRAWING_BYTES,
-        style=_asset("report.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    script = look.asset("report.js")
+    page = (
+        look.environment()
+        .from_string(look.asset("report.html"))
+        .render(
+            run=run,
+            run_argument=shlex.quote(run.run),
+            outcome=outcome.outcome_of(run, tasks, failures),
+            other_step=PUBLISH_AGAIN if remedy is not Remedy.RESUME else None,
+            receipt=rows,
+            page_rows=receipt.PAGE_ROWS,
+            task_failures=failures,
+            task_attempts=len(tasks),
+            cached=sum(task.status == "CACHED" for task in tasks),
+            interruptions=sum(record.num_spot_interruptions or 0 for record in attempts),
+            activities=list(_activities(copies, tasks)),
+            usages=usage_by_process(attempts),
+            drawing=drawing,
+            drawing_fits=len(drawing.encode(errors="replace")) <= MAX_DRAWING_BYTES,
+            script=script,
+            script_hash=look.hash_of(script),
+        )
     )
     with open_url(out, "wb", connection) as file:
         file.write(page.encode(errors="backslashreplace"))  # a local file's name need not be UTF-8
-
-
-def _asset(name: str) -> str:
-    return files("outhaul_telemetry.report").joinpath(name).read_text(encoding="utf-8")
 
 
 def _activities(copies: list[TraceRecord], tasks: list[TraceRecord]) -> Iterator[_Activity]:

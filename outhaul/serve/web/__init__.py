@@ -1,0 +1,1 @@
+"""All that `serve` answers over HTTP. It needs the `serve` extra."""

@@ -72,7 +72,7 @@ class RunStatus(Summary):
     def share_done(self) -> float:
         """Of what is planned so far."""
         done = work_of(self.copied + self.skipped + self.failed, self.bytes)
-        return done and done / (done + work_of(self.pending, self.pending_bytes))
+        return done / (done + max(0, work_of(self.pending, self.pending_bytes))) if done > 0 else 0
 
 
 def work_of(files: int, size: int) -> float:

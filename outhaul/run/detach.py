@@ -1,5 +1,6 @@
 """`--detach`: a run is checked and recorded, and left for `outhaul serve` to drive."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,18 +11,21 @@ from outhaul.run.start import option_table, stored_form
 from outhaul.settings.fields import FILES_OF_A_RUN, Settings
 from outhaul.settings.load import flag_of
 from outhaul.state.checkpoints import Chain
+from outhaul.state.lease import cancel
 from outhaul.state.url import StateUrl
 from outhaul_core import urls
-from outhaul_core.errors import RequestError, UnreachableError, Warnings, under_strict, warn
+from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, Warnings, under_strict, warn
 from outhaul_core.request import Request
 from outhaul_core.trace import Task
 from outhaul_publisher.inputs.validation import take_whole
 from outhaul_publisher.ledger.checkpoints import Draft, Spans
 from outhaul_publisher.ledger.database import RunLock, state_folder
 from outhaul_publisher.ledger.ledger import Ledger, new_run_id
+from outhaul_publisher.ledger.moves import EarlierMoves
 from outhaul_publisher.ledger.plan import Plan
 
 _CHOSEN_BY_SERVE = "broker", "queue", "workers", "fleet", "processes", "engine", "with_tower"
+CLEAR_UP_S = 5
 _WITHOUT = "publish without --detach"
 
 
@@ -51,6 +55,11 @@ def detach(settings: Settings, given: Input, warnings: Warnings) -> Result:
         try:
             if settings.strict and warnings.shortfalls:
                 raise RequestError(under_strict(warnings.shortfalls))
+            if plan.options.has_prunes and (moved := EarlierMoves(plan).known_only_here(plan.run)):
+                raise RequestError(
+                    f"a move left {moved}, which only this folder's ledger knows, so serve might prune it",
+                    _WITHOUT,
+                )
             ledger.add_tasks(plan.run, tasks)
             _record(plan, settings, state)
         except BaseException:
@@ -88,10 +97,15 @@ def _record(plan: Plan, settings: Settings, state: StateUrl) -> None:
 
     record = record_of(plan, plan.ledger.status(plan.run), settings).headless("queued")
     chain = Chain(state, record, plan.ledger.folder)
+    is_listed = False
     try:
         chain.save(freeze, 0, lambda: None)
+        is_listed = True
         # If it seems to lose a race, that was with a try of its own whose reply was lost.
         state.write(record.changed(chain=chain.name, is_behind=False))
         state.flag_open(record)
     except UnreachableError as error:
+        with contextlib.suppress(OuthaulError):  # so that what was not handed over is not driven
+            if is_listed and (written := state.read(record.run, CLEAR_UP_S)):
+                cancel(state, written)
         raise UnreachableError(f"the run could not be recorded: {error.message}", error.hint) from error

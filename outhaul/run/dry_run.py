@@ -63,6 +63,8 @@ def run_dry(settings: Settings, requests: Iterable[Request], warnings: Warnings)
             records = EarlierRecords(stack.enter_context(StateUrl(settings)))
             stack.enter_context(records.opened)
             await records.consult(plan)
+            if plan.options.has_prunes:
+                await records.learn_of_moves(plan)
         planner = Planner(Collisions(plan, stores, rules_of(settings, stores).parts, is_dry=True))
         await planner.plan_all()
         planner.warn_of_unmatched()

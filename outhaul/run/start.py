@@ -321,7 +321,9 @@ def placement_of(settings: Settings, run: str, stores: PacedStores, backlog: Cal
         processes = settings.processes or (1 if settings.broker else settings.workers)
         return EmbeddedExecutor(worker_config(settings), stores.stores, processes, backlog)
 
-    return Placement(executor, settings.broker is None, settings.shared_path, stores.fence)
+    return Placement(
+        executor, settings.broker is None, settings.shared_path, stores.fence, stores.stores.tenure
+    )
 
 
 def option_table(settings: Settings) -> OptionTable:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from outhaul.run.fetch import fetch
 from outhaul.run.start import (
     Run,
     option_table,
@@ -17,6 +18,8 @@ from outhaul.run.start import (
 )
 from outhaul.settings.fields import CONNECTING, Settings, fields_under
 from outhaul.settings.load import load_settings
+from outhaul.state.record import Record
+from outhaul.state.url import StateUrl
 from outhaul_core.errors import RequestError, Warnings
 from outhaul_publisher.inputs.inbox import Inbox
 from outhaul_publisher.ledger.ledger import Ledger
@@ -55,8 +58,11 @@ class Proposal:
     settings: Settings
     steps: Steps
     begun: RunRow | None  # an undo of that run which is still to be finished
+    record: Record | None = None  # at the run's state URL, where it has no head
 
     def start(self, warnings: Warnings) -> Run:
+        if self.record and self.record.is_open:
+            _keep_from_serve(self.record, _with_state_url(self.settings, self.undone))
         run = UndoRun(self.settings, warnings, self.begun.run if self.begun else None)
         if not self.begun:
             self.steps.begin(run.id, self.undone, stored_form(self.settings), option_table(self.settings))
@@ -72,8 +78,25 @@ def propose(ledger: Ledger, wanted: str | None, given: Mapping[str, Any]) -> Pro
             raise RequestError(f"run {each.run} is still running", "wait for it or stop it, and undo again")
     if undo and is_unfinished(ledger, undo):
         return Proposal(run, settings_for(undo, given), Steps(ledger, run.run, undo), undo)
-    settings = settings_for(run, given)
-    return Proposal(run, settings, with_stores(settings, lambda stores: survey(ledger, run, stores)), None)
+    settings, record = settings_for(run, given), None
+    if run.settings.get("state_url") and not run.is_finished and not undo:  # another head may have gone on
+        record = fetch(_with_state_url(settings, run), run.run, ledger.folder)
+        if (run := ledger.find(run.run)).is_detached and not record:
+            raise RequestError(
+                f"run {run.run} is no longer at its state URL", "publish the right files again"
+            )
+    steps = with_stores(settings, lambda stores: survey(ledger, run, stores))
+    return Proposal(run, settings, steps, None, record)
+
+
+def _with_state_url(settings: Settings, run: RunRow) -> Settings:
+    return settings.model_copy(update={"state_url": run.settings["state_url"]})
+
+
+def _keep_from_serve(record: Record, settings: Settings) -> None:
+    with StateUrl(settings) as state:
+        if not state.write(record.stopped()):
+            raise RequestError(f"run {record.run} has been taken up just now", "cancel it, and undo again")
 
 
 def settings_for(run: RunRow, given: Mapping[str, Any]) -> Settings:

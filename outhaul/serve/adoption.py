@@ -30,6 +30,7 @@ class Adoption:
         self._lease = Lease(state, record.run, folder, record.changed(deaths=record.deaths + has_died))
         self._run: Run | None = None
         self._is_wanted_back = self.has_ended = False
+        self.was_thwarted = False  # its record could not be written
         start_thread("adoption", self._see_through)
 
     @property
@@ -47,6 +48,9 @@ class Adoption:
         warnings = Warnings(lambda text: log.warning("run warns", extra=where | {"warning": text}))
         try:
             with warnings_to(warnings), contextlib.closing(self._lease):
+                if self._seen.is_cancelled:  # and its head died before it could stop
+                    self._lease.state.write(self._seen.stopped())
+                    return
                 self._lease.take(self._seen, PATIENCE_S)
                 log.info("run adopted", extra=where | {"was": self._seen.status.state})
                 try:
@@ -58,6 +62,7 @@ class Adoption:
         except Overtaken:
             pass
         except Exception as error:
+            self.was_thwarted = True
             log.warning("run not driven", extra=where | {"error": str(error)})
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -21,7 +21,7 @@ from outhaul_publisher.ledger.database import RunLock, state_folder
 
 POLL_S = 0.5
 READ_AGAIN_S = {"running": RENEW_S / 2, "queued": 10}  # whoever takes a queued run also changes its flag
-DAMAGED_AGAIN_S = 60
+REST_S = 60  # before a record that could not be read or written is tried again
 log = logging.getLogger("outhaul.serve")
 
 
@@ -34,7 +34,7 @@ class _Watched:
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self.read_s > READ_AGAIN_S.get(self.record.status.state, DAMAGED_AGAIN_S)
+        return time.monotonic() - self.read_s > READ_AGAIN_S.get(self.record.status.state, REST_S)
 
 
 class Service:
@@ -51,11 +51,16 @@ class Service:
         self._settings, self._fence = settings, Fence(settings, may_delete)
         self._watched: dict[str, _Watched] = {}
         self._adoptions: dict[str, tuple[Adoption, Record]] = {}  # with the record that was last told of
+        self._resting: dict[str, float] = {}  # until when a run is passed over
         self._is_stopping = False
 
     def run(self) -> None:
         """Until `stop`. Raises only if the state URL cannot be read at the start."""
         with _own_folder(state_folder(self._settings.state_dir)) as folder, self.state:
+            if not self._settings.allow:
+                log.warning(
+                    "with no --allow, whoever may write at the state URL can use any bucket that this can"
+                )
             try:
                 self._poll(folder)
                 while not self._is_stopping:
@@ -81,18 +86,11 @@ class Service:
     def _poll(self, folder: Path) -> None:
         self._follow_adoptions()
         self._look(self.state.open_runs())
-        for run, watched in list(self._watched.items()):
-            record, has_room = watched.record, len(self._adoptions) < self.most_runs and not self._is_stopping
-            if (
-                run in self._adoptions
-                or not record.is_open
-                or not is_free(record, watched.read_s - watched.seen_s)
-            ):
-                continue
-            if record.is_cancelled:
-                self.state.write(record.stopped())
-                watched.read_s = 0
-            elif has_room:
+        for run, watched in self._watched.items():
+            record, has_room = watched.record, len(self._adoptions) < self.most_runs
+            is_due = record.is_open and is_free(record, watched.read_s - watched.seen_s)
+            is_ours = run in self._adoptions or time.monotonic() < self._resting.get(run, 0)
+            if is_due and not (is_ours or self._is_stopping) and (has_room or record.is_cancelled):
                 own = folder / f"{run}.{secrets.token_hex(4)}"
                 self._adoptions[run] = Adoption(record, StateUrl(self._settings), self._fence, own), record
         self.driving = frozenset(self._adoptions)
@@ -103,6 +101,7 @@ class Service:
 
     def _look(self, flags: dict[str, Entry]) -> None:
         known = self._watched = {run: self._watched[run] for run in flags if run in self._watched}
+        self._resting = {run: until_s for run, until_s in self._resting.items() if run in flags}
         due = [
             run
             for run, flag in flags.items()
@@ -134,6 +133,8 @@ class Service:
             if has_ended:
                 del self._adoptions[run]
                 self._watched.pop(run, None)
+                if adoption.was_thwarted:
+                    self._resting[run] = time.monotonic() + REST_S
 
 
 @contextlib.contextmanager

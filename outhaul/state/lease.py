@@ -96,12 +96,16 @@ class Lease:
 
     def take(self, first: Record, patience_s: float) -> None:
         """`first` is for a run with no record. The lease is lost after `patience_s` with no renewal."""
-        if not self._seen and (seen := self.state.read(self.run)):
-            wait_until_free(self.state, seen, self._folder)
-            self._seen = seen
-        record = (self._seen or first).headless("running")
-        self.record = record.changed(head=self._head, host=socket.gethostname(), is_behind=True)
-        self.write(within_s=None)  # keys may have to be asked for
+        try:
+            if not self._seen and (seen := self.state.read(self.run)):
+                wait_until_free(self.state, seen, self._folder)
+                self._seen = seen
+            record = (self._seen or first).headless("running")
+            self.record = record.changed(head=self._head, host=socket.gethostname(), is_behind=True)
+            self.write(within_s=None)  # keys may have to be asked for
+        except OuthaulError as error:
+            self.error = error
+            raise
         self.is_taken = True
         arguments = [self._keep, patience_s]
         threading.Thread(

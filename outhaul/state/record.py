@@ -1,7 +1,7 @@
 """The small object beside a run's checkpoint: how far the run has got, and which head has it."""
 
 import hashlib
-import math
+import json
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -57,7 +57,7 @@ class Record(BaseModel):
     host: str = ""
     beat: int = 0  # so that each renewal has an ETag of its own
     is_cancelled: bool = False
-    deaths: int = 0  # of heads, since a person last started it
+    deaths: int = Field(0, ge=0)  # of heads, since a person last started it
 
     ledger: str = ""  # the mark of the one that the checkpoint is from
     chain: str = Field("", pattern=r"^[0-9a-f]{0,32}$")
@@ -65,6 +65,7 @@ class Record(BaseModel):
     is_behind: bool = True  # a head may have done more than the checkpoint holds
     targets: str = ""  # what all of them start with
     requests: str = ""  # a hash of them
+    has_moves: bool = False
     protection: Protection = Protection()
 
     # Known from the object, and not stored in it.
@@ -80,13 +81,15 @@ class Record(BaseModel):
             record = cls.model_validate_json(data)
             _check(record.status, run)
         except ValueError as error:
-            why = "is damaged"
-            if isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("format",):
-                why = "is from a newer outhaul"
-            status = _blank(run, "failed", entry, error=f"its record {entry.url} {why}")
-            status = replace(status, exit_code=UnreachableError.exit_code)
-            return cls(status=status, started_s=_epoch_s(entry), entry=entry, is_damaged=True)
+            is_newer = isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("format",)
+            why = "is from a newer outhaul" if is_newer else "is damaged"
+            return cls.unreadable(run, entry, f"its record {entry.url} {why}")
         return record.changed(entry=entry, is_damaged=False, name_mark="", interval_s=None)
+
+    @classmethod
+    def unreadable(cls, run: str, entry: Entry, why: str) -> Self:
+        status = replace(_blank(run, "failed", entry), error=why, exit_code=UnreachableError.exit_code)
+        return cls(status=status, started_s=_epoch_s(entry), entry=entry, is_damaged=True)
 
     @classmethod
     def of_released(cls, run: str, checkpoint: ObjectInfo) -> Self:
@@ -139,9 +142,17 @@ class Record(BaseModel):
             return self.status
         return (self.stopped() if self.is_cancelled or self.is_released else self.headless("queued")).status
 
+    def may_reach(self, stem: str) -> bool:
+        """Whether any of its targets may start with `stem`."""
+        return stem.startswith(self.targets) or self.targets.startswith(stem)
+
     def is_named(self, name: str) -> bool:
         mark = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
         return name == self.status.name or mark == self.name_mark
+
+    def to_json(self) -> bytes:
+        """A file's name in it may not be text."""
+        return json.dumps(self.model_dump(), ensure_ascii=False).encode(errors="replace")
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -157,7 +168,7 @@ class Record(BaseModel):
 def _check(status: RunStatus, run: str) -> None:
     """Raises `ValueError` for what its readers could not show."""
     numbers = (value for value in vars(status).values() if isinstance(value, int | float))
-    if not all(math.isfinite(number) and 0 <= number < 2**63 for number in numbers):
+    if not all(abs(number) < 2**63 for number in numbers):
         raise ValueError
     if status.run != run or status.state not in (*OPEN_STATES, *_ENDED_STATES):
         raise ValueError
@@ -166,12 +177,12 @@ def _check(status: RunStatus, run: str) -> None:
             raise ValueError
 
 
-def _blank(run: str, state: str, entry: Entry, error: str | None = None) -> RunStatus:
+def _blank(run: str, state: str, entry: Entry) -> RunStatus:
     counts: dict[str, Any] = dict.fromkeys(
         ("copied", "skipped", "failed", "bytes", "jobs", "seconds", "pending", "pruned"), 0
     )
     started = datetime.fromtimestamp(_epoch_s(entry), UTC).isoformat(timespec="seconds")
-    return RunStatus(run=run, state=state, name=None, started=started, labels=(), error=error, **counts)
+    return RunStatus(run=run, state=state, name=None, started=started, labels=(), error=None, **counts)
 
 
 def _epoch_s(entry: Entry) -> float:

@@ -103,8 +103,18 @@ class StateUrl:
     def read_all(self, runs: Iterable[tuple[str, Entry | None]]) -> list[Record]:
         """Each id may come with its entry from `listing`, which saves a request. Oldest first."""
 
+        async def read_one(store: PacedStore, run: str, entry: Entry | None) -> Record | None:
+            try:
+                return await self._read(store, run, entry)
+            except StoreError as error:
+                if error.fault not in (Fault.DENIED, Fault.PERMANENT):  # as under another's key, or archived
+                    raise
+                return Record.unreadable(
+                    run, entry or Entry(self.url + run + STATUS, 0, "", ""), error.message
+                )
+
         async def read(store: PacedStore) -> list[Record | None]:
-            return await asyncio.gather(*(self._read(store, run, entry) for run, entry in runs))
+            return await asyncio.gather(*(read_one(store, run, entry) for run, entry in runs))
 
         return sorted(filter(None, self.ask(read)), key=lambda record: (record.run[:15], record.started_s))
 
@@ -129,7 +139,7 @@ class StateUrl:
         url, record = self.url + record.run + STATUS, record.changed(beat=record.beat + 1, interval_s=None)
         expect = record.entry.etag if record.entry and record.entry.url == url else ABSENT
         data, properties = (
-            record.model_dump_json().encode(),
+            record.to_json(),
             record.protection.properties(url, "application/json"),
         )
         with passing_over(*RACED):

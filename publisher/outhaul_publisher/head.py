@@ -128,6 +128,7 @@ class Head:
         self._planner = self._planner_kind(collisions)
         self._shortfalls, self._sums = shortfalls, terms.sums
         self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
+        self._may_prune: bool | None = None
         self._is_held = False  # whether all is planned before anything is sent
         self._began_s = time.monotonic() - plan.run.seconds
         self._taken_up = replace(plan.ledger.status(plan.run), state="running", error=None, exit_code=None)
@@ -365,9 +366,11 @@ class Head:
         )
         return self._pulse.last_progress if self._done == before else _now()
 
-    async def note_stale_files(self) -> None:
-        """Record what it is about to prune, so that a checkpoint holds that for an undo."""
-        await finish.note_stale_files(self.plan, self.stores, self._own_files)
+    async def note_stale_files(self) -> bool:
+        """Record what it is about to prune, so that a checkpoint holds that for an undo. Whether it may."""
+        if self._may_prune is None:
+            self._may_prune = await finish.note_stale_files(self.plan, self.stores, self._own_files)
+        return self._may_prune
 
     async def _finish(self) -> Ending:
         plan = self.plan

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from outhaul.run.result import source_and_cause
 from outhaul.settings.fields import Settings
@@ -23,6 +24,8 @@ from outhaul_publisher.ledger.checkpoints import ChangeLog, Draft, Spans
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.scheduling.dispatcher import EndedAttempt
+
+T = TypeVar("T")
 
 INTERVAL_S = 2
 LAST_SAVE_S = 30
@@ -44,10 +47,9 @@ class Checkpoints(Hook):
     async def accompany(self, head: Head) -> None:
         # It outlasts this, to go on while the run deletes.
         self._keeping = keeping = asyncio.create_task(self._keep(head))
-        while not (keeping.done() or self._lease.error):
-            await asyncio.wait([keeping], timeout=LOOK_EVERY_S)
-        if self._lease.error:
-            raise self._lease.error
+        while not (await asyncio.wait([keeping], timeout=LOOK_EVERY_S))[0]:
+            if self._lease.error:
+                raise self._lease.error
         keeping.result()
 
     async def before_writing(self, head: Head) -> None:
@@ -58,7 +60,8 @@ class Checkpoints(Hook):
 
     async def before_deleting(self, head: Head) -> None:
         await head.note_stale_files()
-        await self._save(head)
+        async with self._saving:
+            await self._save(head)
 
     async def run_refused(self, head: Head, ending: Ending) -> None:
         await self._end(head, ending, is_refused=True)
@@ -69,14 +72,15 @@ class Checkpoints(Hook):
     async def _keep(self, head: Head) -> None:
         async with self._saving:
             await self._begin(head)
-        await self._save(head)
-        self._flag = await in_thread(self._lease.state.flag_open, self._lease.record)
+            await self._save(head)
+            self._flag = await _explained(partial(self._lease.state.flag_open, self._lease.record))
         self._is_saved.set()
         while True:
             await asyncio.sleep(INTERVAL_S)
             try:
-                if not self._changes.is_empty or self._chain.is_broken:
-                    await self._save(head)
+                async with self._saving:
+                    if self._chain.is_broken or not self._changes.is_empty:
+                        await self._save(head)
             except _NotSaved as error:
                 warn(str(error))
 
@@ -96,17 +100,20 @@ class Checkpoints(Hook):
             protection=first.protection,
             throttles=throttles_before + self._throttles + head.stores.throttles,
             failures=self._failures,
+            has_moves=plan.options.has_moves,
             warnings=tuple(text[:LONGEST_TEXT] for text in list(self._warnings.kept)[:MOST_WARNINGS]),
             **self._reach,
         )
 
     async def _end(self, head: Head, ending: Ending, is_refused: bool) -> None:
         try:
-            async with asyncio.timeout(LAST_SAVE_S + head.plan.last_id / 10_000):
-                async with self._saving:  # so that no save is cut short
-                    if self._keeping:
-                        self._keeping.cancel()
+            # Under the lock, so that no save is cut short.
+            async with asyncio.timeout(LAST_SAVE_S + head.plan.last_id / 10_000), self._saving:
+                if self._keeping:
+                    self._keeping.cancel()
                 if self._lease.is_taken and not isinstance(self._lease.error, Overtaken):
+                    if not self._reach:  # it was stopped at once
+                        await self._begin(head)
                     await self._record_ending(head, ending, is_refused)
         except (OuthaulError, TimeoutError) as error:
             warn(str(error) or f"the last checkpoint could not be saved to {self._lease.state.url} in time")
@@ -153,8 +160,7 @@ class Checkpoints(Hook):
                 self._lease.write(partial(self._as_saved, head=head), LAST_SAVE_S)
                 self._chain.drop_earlier()
 
-        async with self._saving:
-            await _explained(save)
+        await _explained(save)
 
     def _as_saved(self, record: Record, head: Head) -> Record:
         if not (chain := self._chain).name:
@@ -188,9 +194,9 @@ class _NotSaved(UnreachableError):
     pass
 
 
-async def _explained(work: Callable[[], object]) -> None:
+async def _explained(work: Callable[[], T]) -> T:
     try:
-        await in_thread(work)
+        return await in_thread(work)
     except UnreachableError as error:
         if isinstance(error, Overtaken):
             raise

@@ -43,9 +43,10 @@ def asks_to_prune(plan: Plan) -> bool:
     return plan.options.has_prunes and any(each.options.prune for each in plan.directories())
 
 
-async def note_stale_files(plan: Plan, stores: PacedStores, own_files: Sequence[str]) -> None:
-    if asks_to_prune(plan) and not (plan.run.is_finished or plan.counts.failed):
-        await Pruner(plan, stores, own_files).note_stale_files()
+async def note_stale_files(plan: Plan, stores: PacedStores, own_files: Sequence[str]) -> bool:
+    """Whether any may be pruned."""
+    will_prune = asks_to_prune(plan) and not (plan.run.is_finished or plan.counts.failed)
+    return will_prune and await Pruner(plan, stores, own_files).note_stale_files()
 
 
 async def prune(plan: Plan, stores: PacedStores, own_files: Sequence[str], for_real: bool = True) -> None:

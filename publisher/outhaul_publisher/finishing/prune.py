@@ -53,18 +53,24 @@ class Pruner:
         ]
         await for_each(outermost, lambda folder: self._prune(folder, for_real), FOLDERS_AT_ONCE)
 
-    async def note_stale_files(self) -> None:
-        """Ahead of `prune`, at the cost of a listing. Only those on S3 can come back."""
+    async def note_stale_files(self) -> bool:
+        """Whether there may be any. It costs a listing, and notes only those on S3, which can come back."""
+        clean = set[str]()
 
         async def note(folder: str) -> None:
             with contextlib.suppress(StoreError):  # the prune will meet it too
+                is_clean = True
                 async with contextlib.aclosing(self._stale(folder)) as batches:
                     async for batch in batches:
                         self._plan.ledger.note_pruning(self._plan.run, batch)
+                        is_clean = False
+                if is_clean:
+                    clean.add(folder)
 
         if folders := [folder for folder in self._to_prune if urls.scheme(folder) == "s3"]:
             self._gate.claims.survey(with_sources=True)
             await for_each(folders, note, FOLDERS_AT_ONCE)
+        return clean != self._to_prune
 
     async def warn_of_stale_files(self) -> None:
         """Say where stale files lie that nobody asked to prune."""

@@ -8,13 +8,15 @@ from typing import Literal
 from outhaul_core import urls
 from outhaul_core.receipt import ALREADY_PUBLISHED
 from outhaul_core.storage.store import Entry
+from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.repeats import repeats_row
-from outhaul_publisher.ledger.rows import Copied, PlannedRow, RequestRow, Role, Status
+from outhaul_publisher.ledger.rows import Copied, PlannedRow, RequestRow, Role, RunRow, Status
 from outhaul_publisher.ledger.sorting import sorted_batches
 
 _DELETED = "iif(link = '', source, link)"  # a move takes the link, and not what lies behind it
 _WITH_OPTIONS = "transfers t CROSS JOIN options o ON o.run = t.run AND o.id = t.options"
+_HAS_MOVED = "moves AND status IN ('copied', 'moved')"  # or may have
 # What was moved to a place or under it; or else, what was copied there by a run that also moved.
 _LANDED = f"""
     INSERT INTO landed SELECT ?1, ?2, {_DELETED}, target, t.run, size, source_etag, target_etag
@@ -109,6 +111,33 @@ class EarlierMoves:
 
     def __init__(self, plan: Plan) -> None:
         self._db = plan.earlier_db
+        self._db.run(
+            "CREATE TEMP TABLE IF NOT EXISTS moved_elsewhere"
+            " (target, target_etag, gone, PRIMARY KEY (target, target_etag, gone)) WITHOUT ROWID"
+        )
+
+    def learn(self, checkpoint: Ledger) -> None:
+        """Of another ledger's moves. That only ever spares a file, so its word is enough."""
+        rows = checkpoint.db.each(
+            f"SELECT target, target_etag, {_DELETED} FROM {_WITH_OPTIONS} WHERE {_HAS_MOVED}"
+        )
+        with self._db.transaction("DEFERRED"):
+            self._db.run_many("INSERT OR IGNORE INTO moved_elsewhere VALUES (?, ?, ?)", rows)
+
+    def known_only_here(self, run: RunRow) -> str | None:
+        """A file in a folder that `run` prunes, which a move left that is not kept at its state URL."""
+        found: str | None = self._db.value(
+            "SELECT t.target FROM requests r"
+            " CROSS JOIN options ours ON ours.run = r.run AND ours.id = r.options"
+            f" CROSS JOIN transfers t INDEXED BY owners ON role = {Role.OWNER}"
+            " AND t.target >= rtrim(reach, '/') || '/' AND t.target < rtrim(reach, '/') || '0'"
+            " CROSS JOIN options o ON o.run = t.run AND o.id = t.options LEFT JOIN runs ON runs.id = t.run"
+            " WHERE r.run = ? AND json_extract(ours.json, '$.prune') AND NOT ours.moves AND o.moves"
+            " AND status IN ('copied', 'moved')"
+            " AND coalesce(rtrim(json_extract(settings, '$.state_url'), '/'), '') != rtrim(?, '/') LIMIT 1",
+            [run.id, run.settings["state_url"]],
+        )
+        return found
 
     def done_for(self, request: RequestRow, landing: str) -> Iterator[PlannedRow]:
         """A row for each file that was moved from the request's source to `landing`.
@@ -134,10 +163,11 @@ class EarlierMoves:
     def to(self, entries: Iterable[Entry]) -> list[tuple[str, str, str]]:
         """Source, target and target's ETag of each move to these places, finished or not."""
         return self._db.all(
-            f"SELECT {_DELETED}, target, target_etag FROM json_each(?) wanted"
+            f"SELECT {_DELETED}, target, target_etag FROM json_each(?1) wanted"
             f" CROSS JOIN transfers t ON target = wanted.value AND role = {Role.OWNER}"
-            " JOIN options o ON o.run = t.run AND o.id = t.options"
-            " WHERE moves AND status IN ('copied', 'moved')",
+            f" JOIN options o ON o.run = t.run AND o.id = t.options WHERE {_HAS_MOVED}"
+            " UNION ALL SELECT gone, target, target_etag FROM json_each(?1) wanted"
+            " CROSS JOIN moved_elsewhere ON target = wanted.value",
             [json.dumps([entry.url for entry in entries])],
         )
 
@@ -166,6 +196,6 @@ class EarlierMoves:
     def _local_etags(self) -> set[str]:
         rows = self._db.each(
             f"SELECT target_etag FROM {_WITH_OPTIONS} WHERE t.run IN (SELECT run FROM options WHERE moves)"
-            " AND moves AND status IN ('copied', 'moved') AND target LIKE '/%'"
+            f" AND {_HAS_MOVED} AND target LIKE '/%'"
         )
         return {etag for (etag,) in rows}

@@ -21,6 +21,7 @@ from outhaul_core.pacer import WakingClock
 from outhaul_core.request import WriteOptions
 from outhaul_core.storage import lacks
 from outhaul_core.storage.paced import Fence
+from outhaul_core.storage.stores import Tenure
 from outhaul_core.trace import COPY_PROCESS, TraceRecord, short_hash
 from outhaul_publisher.instructions import (
     Cancel,
@@ -56,7 +57,9 @@ class Placement(NamedTuple):
     executor: Callable[[bool], Executor]  # for the head's machine if true, else for workers elsewhere
     is_all_here: bool
     shared_paths: Sequence[str]
-    fence: Fence | None = None  # since workers may be allowed more than the run is
+    # Workers elsewhere know of neither, so these are also asked before a job is sent.
+    fence: Fence | None = None
+    tenure: Tenure | None = None
 
     def runs_here(self, transfer: Transfer) -> bool:
         return self._is_private(transfer.source) or self._is_private(transfer.target)
@@ -161,6 +164,8 @@ class Dispatcher:
         self._woken.clear()
         if may_send:
             await self._supply(is_planned)
+        if tenure := self._placement.tenure:
+            await tenure.held()
         for lane in self._lanes.values():
             self._carry_out(lane, [*self._hear(lane), *lane.coordinator.tick(self._now_s())])
         self._note_activity()

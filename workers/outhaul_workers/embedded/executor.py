@@ -20,6 +20,7 @@ from outhaul_workers.execution.runner import InProcess, Runner, WorkerConfig
 BUSY_SHARE = 0.75
 WORTHWHILE_BACKLOG, WORTHWHILE_BACKLOG_OVER_TLS = 15_000, 60_000
 FIRST_REVIEW_S, LONGEST_REVIEW_S = 0.01, 0.25
+_started: set[Subprocess] = set()  # by all the runs of this process, which share its cores
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class EmbeddedExecutor:
 
     async def close(self) -> None:
         self._growing.cancel()
+        _started.difference_update(self._subprocesses)
         await asyncio.gather(self._here.close(GRACE_S), *(each.close() for each in self._subprocesses))
 
     def _announce(self) -> None:
@@ -61,10 +63,11 @@ class EmbeddedExecutor:
         keyring = self.stores.keyring if self.stores else Keyring()
         while (processes := 1 + len(self._subprocesses)) < most:
             if self.processes or await self._is_busy(processes):
-                for _ in range(min(processes, most - processes)):
-                    self._subprocesses.append(
-                        Subprocess(self.config, keyring, self._listener, self._announce)
-                    )
+                room = most - (processes if self.processes else 1 + len(_started))
+                for _ in range(min(processes, room)):
+                    started = Subprocess(self.config, keyring, self._listener, self._announce)
+                    self._subprocesses.append(started)
+                    _started.add(started)
 
     async def _is_busy(self, processes: int) -> bool:
         began_s, cpu_s = time.monotonic(), time.process_time()

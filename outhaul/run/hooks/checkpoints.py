@@ -119,21 +119,22 @@ class Checkpoints(Hook):
             warn(str(error) or f"the last checkpoint could not be saved to {self._lease.state.url} in time")
 
     async def _record_ending(self, head: Head, ending: Ending, is_refused: bool) -> None:
-        lease, plan, status, is_behind = self._lease, head.plan, head.status(), False
+        lease, plan, status = self._lease, head.plan, head.status()
         if not is_refused:
             status, self._count_at_s = plan.ledger.status(plan.ledger.find(plan.run.run)), 0
             if plan.run.is_stream:
                 self._reach = reach_marks(plan)
-            try:
-                await self._save(head, with_record=False)
-            except _NotSaved as error:
-                is_behind = True
-                warn(str(error))
+            for _ in range(2):  # no later one will make up for it
+                try:
+                    await self._save(head, with_record=False)
+                    break
+                except _NotSaved as error:
+                    warn(str(error))
         error_text = ending.error and urls.without_credentials(str(ending.error))[:LONGEST_TEXT]
         code = exit_code_of(ending.state, ending.error_code, self._settings.fail_on_error)
 
         def ended(record: Record) -> Record:
-            record = self._as_saved(record, head).changed(status=status, is_behind=is_behind)
+            record = self._as_saved(record, head).changed(status=status, is_behind=self._chain.is_broken)
             if ending.state == "interrupted" and lease.is_handed_back and not lease.is_cancelled:
                 return record.headless("queued")
             return record.headless(ending.state, error_text or None, code)

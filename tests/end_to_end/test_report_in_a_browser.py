@@ -1,29 +1,14 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from outhaul_core.trace import PublishedFile, Task, TraceRecord
 from outhaul_telemetry.dag.graph import build_graph
 from outhaul_telemetry.report import receipt
 from outhaul_telemetry.report.page import write_report
+from tests.support.browser import MARKUP, browser
 from tests.support.made_up_runs import START_MS, copy_job, copy_jobs, pipeline_tasks, row, summary_of
 
-MARKUP = """</script><!--<img src="x.png" onerror='console.error(1)'>&amp;{{7*7}}"""
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync"),
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=QUIET)
-        yield launched
-        launched.close()
+__all__ = ["browser"]
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from outhaul_core.units import format_duration
 from outhaul_telemetry.report import look
 from outhaul_telemetry.report.formatting import clip
 
-LATE_AFTER_S = 10
+KEPT_S, LATE_AFTER_S = 1, 10
 LONGEST_TEXT = 2000
 SCRIPT = look.asset("page.js", __package__)
 
@@ -29,7 +29,7 @@ SCRIPT = look.asset("page.js", __package__)
 class Page:
     def __init__(self, service: Service, settings: Settings, workers: Kept[list[str]] | None) -> None:
         self._service, self._workers = service, workers
-        self._recent = Kept(Recent(service).read, for_s=0.5)
+        self._recent = Kept(Recent(service).read, KEPT_S / 2)
         environment = look.environment()
         environment.finalize = _as_text
         environment.filters.update(roughly=_roughly, moment=_moment, idle_s=idle_s, particulars=_particulars)
@@ -43,16 +43,16 @@ class Page:
             other_step=_other_step,
         )
         self._template = environment.from_string(look.asset("page.html", __package__))
-        self._html_at = functools.lru_cache(maxsize=1)(self._render)
+        self._html_at = functools.lru_cache(maxsize=1)(lambda _: self._render())
 
     def html(self) -> str:
-        """All who ask within one second get the same."""
-        return self._html_at(int(time.time()))
+        """All who ask at about one time get the same."""
+        return self._html_at(time.monotonic() // KEPT_S)
 
-    def _render(self, now_s: int) -> str:
+    def _render(self) -> str:
         service, workers = self._service, self._workers and self._workers.get()
         history, history_trouble = self._recent.get()
-        records = service.open_runs
+        records, now_s = service.open_runs, time.time()
         are_open = {record.run for record in records}
         unread_s = now_s - (service.polled_s or now_s)
         return self._template.render(

@@ -9,8 +9,8 @@ from outhaul.state.record import Record
 from outhaul_core.storage.store import Entry
 
 MOST_RUNS = 50
-LIST_EVERY_S = 10
-LISTED_PER_S = 100  # so a longer listing is made more seldom
+LIST_EVERY_S = 5
+LISTED_PER_S = 500  # so a longer listing is made more seldom
 
 
 class History(NamedTuple):

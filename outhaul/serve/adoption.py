@@ -98,5 +98,4 @@ class Adoption:
                 record = self._seen.changed(entry=record.entry, beat=record.beat)
             return record.headless("failed", why, UnreachableError.exit_code)
 
-        with contextlib.suppress(Overtaken):
-            self._lease.write(failed)
+        self._lease.write(failed)

@@ -1,6 +1,5 @@
 """Sending a run's checkpoints to the state URL, and making a ledger of them again."""
 
-import asyncio
 import contextlib
 import gzip
 import secrets
@@ -8,6 +7,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from outhaul.state.record import Record
@@ -19,6 +19,7 @@ from outhaul_core.storage.streaming import download, upload
 from outhaul_publisher.ledger.checkpoints import Draft, Spans, apply_increment, distrusting, open_checkpoint
 from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.task_group import for_each
 
 # A run is saved whole again after one increment for each so many of its rows. Spread over those, that costs
 # what a run of this size does, and no chain takes long to read.
@@ -63,15 +64,19 @@ class Chain:
     def _send(self, path: Path, url: str, is_whole: bool, check: Callable[[], object]) -> None:
         # By this a head of release 0.1.0 learns that the run has been taken from it.
         properties = self._protection.properties(url, "application/gzip", head="later")
-        with path.open("rb") as file:
-            for _ in range(3):  # a write of ours may have landed unheard
-                # A head that is frozen after this check cannot replace what the next head has saved.
-                there = self._state.ask(lambda store: store.stat(url)) if is_whole else None
-                expect = there.entry.etag if there else ABSENT if is_whole else ANYTHING
-                check()
-                with passing_over(*RACED):
-                    self._state.ask(lambda store: upload(store, url, file, properties, expect))  # noqa: B023
-                    return
+
+        async def send(store: PacedStore, expect: str) -> None:
+            with path.open("rb") as file:
+                await upload(store, url, file, properties, expect)
+
+        for _ in range(3):  # a write of ours may have landed unheard
+            expect = ANYTHING
+            if is_whole:  # so that a head which freezes after `check` cannot replace the next head's
+                there = self._state.ask(lambda store: store.stat(url))
+                expect = there.entry.etag if there else ABSENT
+            check()
+            with passing_over(*RACED):
+                return self._state.ask(partial(send, expect=expect))
         raise UnreachableError(f"something else keeps writing {url}")
 
 
@@ -135,12 +140,14 @@ def _restore(state: StateUrl, record: Record, folder: Path) -> None:
 
 def _increments(state: StateUrl, record: Record, count: int, folder: Path) -> Iterator[Path]:
     async def fetch(store: PacedStore, numbers: range) -> None:
-        urls = {number: _url_of(state, record.run, record.chain, number) for number in numbers}
-        await asyncio.gather(*(_fetch(store, url, folder / f"{number}.gz") for number, url in urls.items()))
+        async def fetch_one(number: int) -> None:
+            await _fetch(store, _url_of(state, record.run, record.chain, number), folder / f"{number}.gz")
+
+        await for_each(numbers, fetch_one, FETCHED_AT_ONCE)
 
     for first in range(1, count + 1, FETCHED_AT_ONCE):
         numbers = range(first, min(first + FETCHED_AT_ONCE, count + 1))
-        state.ask(lambda store: fetch(store, numbers))  # noqa: B023
+        state.ask(partial(fetch, numbers=numbers))
         yield from (folder / f"{number}.gz" for number in numbers)
 
 

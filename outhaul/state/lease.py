@@ -132,6 +132,8 @@ class Lease:
         with self._writing:
             if isinstance(self.error, Overtaken):
                 raise self.error
+            if self.record.status.state != "running":
+                return  # the ending is its last word, whatever thread is late
             self.record = change(self.report(self.record))
             while True:
                 began = time.monotonic(), time.time()
@@ -173,7 +175,7 @@ class Lease:
             try:
                 with self._writing:
                     is_due = is_urgent or self._since_renewal_s >= RENEW_S
-                    if is_due and self.record.status.state == "running" and not self._is_closed:
+                    if is_due and not self._is_closed:
                         self.write()
             except (CancelledError, Overtaken):  # the first comes of `close`
                 return

@@ -59,9 +59,12 @@ class Checkpoints(Hook):
         self._throttles += int((ended.record.features or {}).get("throttles") or 0)
 
     async def before_deleting(self, head: Head) -> None:
+        async def save() -> None:
+            async with self._saving:
+                await self._save(head)
+
         await head.note_stale_files()
-        async with self._saving:
-            await self._save(head)
+        await asyncio.shield(save())  # its thread would go on anyway, and the last save must wait for it
 
     async def run_refused(self, head: Head, ending: Ending) -> None:
         await self._end(head, ending, is_refused=True)

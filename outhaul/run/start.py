@@ -54,7 +54,7 @@ SPARE_BACKLOG_ON_DISK, SPARE_BACKLOG_ON_S3 = 500, 6000  # with fewer files, it w
 _NOT_STORED = {
     *FileOptions.model_fields.keys() - {"sse", "sse_kms_key_id", "acl"},
     *INPUT,
-    *("dry_run", "detach", "allow", "idle_exit", "state_dir", "as_json", "quiet", "verbose"),
+    *("dry_run", "detach", "allow", "idle_exit", "events", "state_dir", "as_json", "quiet", "verbose"),
 }
 
 

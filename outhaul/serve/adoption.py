@@ -58,7 +58,10 @@ class Adoption:
                 except Exception as error:
                     self._fail(error)
             status = self._lease.record.status
-            log.info("run left", extra=where | {"state": status.state, "error": status.error})
+            if self._lease.error:
+                log.warning("run lost", extra=where | {"error": self._lease.error.message})
+            else:
+                log.info("run left", extra=where | {"state": status.state, "error": status.error})
         except Overtaken:
             pass
         except Exception as error:

@@ -22,7 +22,7 @@ _RUNS_FIELDS = {
     *fields_under("Failures"),
     *fields_under("Access"),
 }
-_ELSEWHERE = "`outhaul resume` finishes it with your own keys"
+_ELSEWHERE = "resume it yourself if it is yours"
 
 
 class Fence:

@@ -120,7 +120,7 @@ class Settings(FileOptions, FleetOptions):
     )
 
     manifest: Path | None = _input(
-        "A file or URL that lists what to publish, or - for standard input.", "PATH", is_common=True
+        "A list of what to publish: a file, a URL, or - for stdin.", "PATH", is_common=True
     )
     manifest_format: str | None = _input(
         "csv, tsv, json, jsonl, yaml or list, where the name does not say.", "NAME"
@@ -151,7 +151,7 @@ class Settings(FileOptions, FleetOptions):
     with_tower: bool = _record("Report to Seqera Platform, with TOWER_ACCESS_TOKEN.", default=False)
     state_dir: Path | None = _record("Where runs are kept: .outhaul by default.", "PATH", is_common=True)
     state_url: Place | None = _record(
-        "Runs are kept here too, for other machines to watch or take up.", "URL", is_common=True
+        "Where runs are kept for other machines to see or take up.", "URL", is_common=True
     )
     detach: bool = _record(
         "Leave the run at --state-url for `outhaul serve`.", commands=["publish"], default=False

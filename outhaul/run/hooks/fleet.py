@@ -105,5 +105,6 @@ def _worker_environment(settings: Settings) -> dict[str, str]:
     values = settings.model_dump(include=set(fields), exclude_defaults=True)
     values["endpoint_url"] = endpoint_url(settings.connection)
     values["request_timeout"] = f"{round(settings.request_timeout * 1000)}ms"
+    values["events"] = settings.events and "true"
     values["allow"] = ",".join(filter(None, (*settings.allow, *settings.shared_path, settings.role_arn)))
     return {f"OUTHAUL_{field.upper()}": value for field, value in values.items() if value}

@@ -54,7 +54,9 @@ class Summary:
     replaced: int = 0
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+        """Of the types that JSON has."""
+        public = ((name, value) for name, value in vars(self).items() if name[0] != "_")
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in public}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,17 +13,31 @@ from outhaul_core.errors import OuthaulError, warnings_to
 
 if TYPE_CHECKING:
     from outhaul_publisher.ledger.ledger import Ledger
+    from outhaul_publisher.ledger.rows import RunRow
 
 
 @contextlib.contextmanager
 def opened(flags: Mapping[str, Any]) -> Iterator[tuple["Ledger", Settings]]:
-    """It must exist."""
+    """This folder's, which must exist."""
     from outhaul_publisher.ledger.database import state_folder
     from outhaul_publisher.ledger.ledger import Ledger
 
     settings = load_settings(Flags(flags))
     with Ledger.existing(state_folder(settings.state_dir)) as ledger:
         yield ledger, settings
+
+
+@contextlib.contextmanager
+def opened_run(
+    run: str | None, flags: Mapping[str, Any], prefer: str | None = None
+) -> Iterator[tuple["Ledger", "RunRow", Settings]]:
+    """A ledger that holds the run, wherever that is."""
+    from outhaul.operations.whereabouts import Whereabouts
+
+    with Whereabouts(Flags(flags)) as where:
+        kept = where.find(run, lambda ledger, wanted: ledger.find(wanted, prefer))
+        with kept.opened() as ledger:
+            yield ledger, kept.row_in(ledger), where.settings
 
 
 def _known_runs(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:

@@ -3,23 +3,23 @@
 import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from outhaul.run.advice import Standing, command
+from outhaul.run.result import Opener, source_and_cause
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError
+from outhaul_core.failures import Remedy
 from outhaul_core.receipt import RunStatus
 from outhaul_publisher.ledger.database import RunLock
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.rows import RunRow
 
 if TYPE_CHECKING:
     from outhaul.state.record import Failure
-
-Opener = Callable[[], contextlib.AbstractContextManager[Ledger]]
 
 LOOK_EVERY_S = 0.1
 
@@ -52,6 +52,9 @@ class KeptRun(ABC):
     def opened(self) -> contextlib.AbstractContextManager[Ledger]:
         return self.opener()
 
+    def row_in(self, ledger: Ledger) -> RunRow:
+        return ledger.find(self.id)
+
     @abstractmethod
     def cancel(self) -> None:
         """Returns once it has ended."""
@@ -59,6 +62,13 @@ class KeptRun(ABC):
     @abstractmethod
     def command(self, *words: str) -> str:
         """One to paste, which finds the run where it is."""
+
+    @abstractmethod
+    def first_failure(self) -> str | None:
+        """A file that failed, and why."""
+
+    @abstractmethod
+    def remedy(self) -> Remedy: ...
 
     @abstractmethod
     def next_step(self) -> str | None:
@@ -97,6 +107,16 @@ class LocalRun(KeptRun):
     def command(self, *words: str) -> str:
         return command(list(words), self.settings)
 
-    def next_step(self) -> str | None:
+    def first_failure(self) -> str | None:
         with self.opened() as ledger:
-            return Standing.of(ledger, ledger.find(self.id)).next_step(self.settings)
+            return next(map(source_and_cause, ledger.receipt(ledger.find(self.id), status="failed")), None)
+
+    def remedy(self) -> Remedy:
+        return self._standing().remedy
+
+    def next_step(self) -> str | None:
+        return self._standing().next_step(self.settings)
+
+    def _standing(self) -> Standing:
+        with self.opened() as ledger:
+            return Standing.of(ledger, ledger.find(self.id))

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from outhaul_core import urls
 from outhaul_core.receipt import ReceiptRow
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import PublishedFile, Task, hash_in_path
 from outhaul_publisher.ledger.ledger import Ledger
-from outhaul_publisher.ledger.outputs import latest_bypass
 from outhaul_publisher.ledger.rows import RunRow, Status
 from outhaul_telemetry.dag.graph import Graph, build_graph
-from outhaul_telemetry.dag.why import Step, why
 
 
 def graph_of(ledger: Ledger, run: RunRow) -> Graph:
@@ -26,16 +23,6 @@ def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connectio
         summary = replace(summary, seconds=0)  # the time to read a trace is not the pipeline's
     graph = build_graph(tasks, _published(ledger, run))
     write_report(out, summary, (task.record for task in tasks), ledger.receipt(run), graph, connection)
-
-
-def origins_of(ledger: Ledger, url: str) -> Step:
-    def copy_of(target: str) -> PublishedFile | None:
-        found = ledger.latest_copy(target)
-        if bypass := latest_bypass(ledger, target, found[0].id if found else 0):
-            return PublishedFile(bypass[1], target, run=bypass[0])
-        return found and _as_published(found[1])._replace(run=found[0].run)
-
-    return why(urls.parse(url), copy_of, ledger.task)
 
 
 def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
@@ -56,9 +43,9 @@ def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
 
 
 def _published(ledger: Ledger, run: RunRow) -> Iterator[PublishedFile]:
-    return map(_as_published, ledger.published(run))
+    return map(as_published, ledger.published(run))
 
 
-def _as_published(row: ReceiptRow) -> PublishedFile:
+def as_published(row: ReceiptRow) -> PublishedFile:
     job = None if row.status == Status.SKIPPED else row.job
     return PublishedFile(row.source, row.target, row.size, job, row.task)

@@ -4,21 +4,35 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from outhaul.operations.kept import KeptRun
 from outhaul.run.advice import WHOLE_INPUT_AGAIN, command
-from outhaul.settings.fields import WHERE_RUNS_ARE, Settings
+from outhaul.run.result import Opener
+from outhaul.settings.fields import CONNECTING, WHERE_RUNS_ARE, Settings
 from outhaul.settings.load import flag_of
 from outhaul.state import lease
 from outhaul.state.checkpoints import viewed
 from outhaul.state.record import Failure, Record
 from outhaul.state.url import CHECKPOINT, NoSuchRun, StateUrl
-from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, exit_code_of
+from outhaul_core import urls
+from outhaul_core.errors import (
+    Fault,
+    OuthaulError,
+    RequestError,
+    StoreError,
+    UnreachableError,
+    exit_code_of,
+    warn,
+)
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for_cause
 from outhaul_core.receipt import RunStatus
 from outhaul_publisher.head import INCOMPLETE
 from outhaul_publisher.ledger.checkpoints import distrusting
 from outhaul_publisher.ledger.ledger import Ledger
+from outhaul_publisher.ledger.rows import RunRow
+
+ON_A_DISK = "on a disk, which is read only for the runs of this folder"
 
 
 class StoredRun(KeptRun):
@@ -26,7 +40,7 @@ class StoredRun(KeptRun):
         self.id, self.settings, self.opener = (
             record.run,
             settings,
-            partial(_opened_anew, settings, record.run),
+            opener_of(settings, record.run),
         )
         self.state, self.record = state, record
 
@@ -61,8 +75,8 @@ class StoredRun(KeptRun):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Ledger]:
-        if self.record.is_damaged:  # the checkpoint alone may lack its increments
-            raise UnreachableError(f"run {self.id} cannot be read: {self.record.status.error}")
+        if self.record.is_damaged:
+            warn(f"run {self.id} is read as of its last whole checkpoint, since {self.record.status.error}")
         with viewed(self.state, self.record) as ledger:
             try:
                 yield ledger
@@ -72,26 +86,69 @@ class StoredRun(KeptRun):
                 with distrusting(self.state.url + self.id + CHECKPOINT):
                     raise
 
+    def row_in(self, ledger: Ledger) -> RunRow:
+        """The record is later than the checkpoint, and knows whether there is a head."""
+        row = ledger.find(self.id)
+        return row if self.record.is_damaged else row._replace(state=self.status().state)
+
     def cancel(self) -> None:
+        if self.record.may_be_sound:
+            raise UnreachableError(f"run {self.id} cannot be cancelled from here: {self.record.status.error}")
         self.record = lease.cancel(self.state, self.record)
 
     def command(self, *words: str) -> str:
         flags = {flag_of(field): getattr(self.settings, field) for field in WHERE_RUNS_ARE}
         return command(list(words), self.settings, flags)
 
-    def next_step(self) -> str | None:
+    def first_failure(self) -> str | None:
+        return next((failure.example for failure in self.failures), None)
+
+    def remedy(self) -> Remedy:
         """From the record alone, which knows the commonest failures and nothing of later runs."""
-        status, causes = self.status(), [failure.cause for failure in self.failures]
+        causes = [failure.cause for failure in self.failures] or [self.record.status.error or ""]
+        return max(map(remedy_for_cause, causes))
+
+    def next_step(self) -> str | None:
+        status = self.status()
         if self.record.is_damaged or status.exit_code == RequestError.exit_code:
             return None
         if (status.error or "").startswith(INCOMPLETE.message) and not status.failed:
             return WHOLE_INPUT_AGAIN
-        if any(remedy_for_cause(cause) is not Remedy.RESUME for cause in causes or [status.error or ""]):
-            return PUBLISH_AGAIN
-        return self.command("resume", self.id)
+        return self.command("resume", self.id) if self.remedy() is Remedy.RESUME else PUBLISH_AGAIN
+
+
+def opener_of(settings: Settings, run: str) -> Opener:
+    """It holds only the settings that it needs, since a `Result` is pickled, and a broker has a password."""
+    return partial(
+        _opened_anew, {field: getattr(settings, field) for field in ("state_url", *CONNECTING)}, run
+    )
 
 
 @contextlib.contextmanager
-def _opened_anew(settings: Settings, run: str) -> Iterator[Ledger]:
+def _opened_anew(place: dict[str, Any], run: str) -> Iterator[Ledger]:
+    settings = Settings.model_validate(place)
     with StateUrl(settings) as state, StoredRun(settings, state, state.find(run)).opened() as ledger:
         yield ledger
+
+
+def is_in_a_bucket(url: str) -> bool:
+    return url.startswith(("s3://", "gs://", "az://"))
+
+
+def no_disk(url: str, is_delete: bool = False) -> None:
+    """The `Fence` for what is done on a stored run's word."""
+    if not is_in_a_bucket(url):
+        raise StoreError(Fault.DENIED, "NotAllowed", f"{url} is {ON_A_DISK}")
+
+
+def other_stores(run: RunRow, settings: Settings) -> str | None:
+    """How the stores that these settings lead to differ from those that the run names."""
+    from outhaul.run.start import worker_config
+
+    theirs, ours = run.settings.get("stores"), list(worker_config(settings).identities)
+    if theirs == ours:
+        return None
+    named = [" and ".join(map(str, filter(None, each))) for each in (theirs or ["no store"], ours)]
+    return urls.without_credentials(
+        f"it was planned against {named[0]}, but the settings here lead to {named[1]}"
+    )

@@ -1,20 +1,22 @@
 """`verify`, wired: which run, with which settings, and what its verdicts add up to."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, get_args
 
 import uvloop
 
+from outhaul.operations.kept import KeptRun, LocalRun
+from outhaul.operations.whereabouts import Whereabouts
 from outhaul.run.start import own_files, retry_policy, with_stores, worker_config
-from outhaul.settings.fields import Settings
+from outhaul.settings.fields import FILES_OF_A_RUN, Settings
 from outhaul.settings.load import load_settings
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
 from outhaul_core.files import open_url
-from outhaul_core.storage.paced import PacedStores
+from outhaul_core.storage.paced import Fence, PacedStores
 from outhaul_core.storage.stores import Stores
 from outhaul_publisher.ledger.checklist import open_checklist
 from outhaul_publisher.ledger.history import replacements
@@ -35,6 +37,8 @@ SOUND: tuple[Kind, ...] = "verified", "found", "left_alone"
 
 
 class Discrepancy(NamedTuple):
+    """A file that is not as it should be, or that could not be checked."""
+
     verdict: Kind
     source: str
     target: str
@@ -43,6 +47,8 @@ class Discrepancy(NamedTuple):
 
 @dataclass
 class Audit:
+    """What `verify` found. Public are `run`, `state`, `counts`, `problems`, `warnings` and `to_dict()`."""
+
     run: str | None  # None for a delivery
     deep: bool
     is_whole: bool  # the receipt names every file that was asked for
@@ -73,7 +79,7 @@ class Audit:
             return "failed"
         return "inconclusive" if self.counts["unverifiable"] else "passed"
 
-    def as_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         head = {"run": self.run, "state": self.state, "deep": self.deep, "complete": self.is_whole}
         counts: dict[str, int] = {kind: self.counts[kind] for kind in get_args(Kind)}
         return {
@@ -90,32 +96,80 @@ class Audit:
         }
 
 
-def audit(
-    ledger: Ledger,
-    wanted: str | None,
-    deep: bool,
-    given: Mapping[str, Any],
-    tell: Callable[[Discrepancy], None],
-) -> Audit:
-    """`tell` hears of every problem, and the result keeps the first thousand."""
-    run = ledger.find_publish(wanted, "verify")
-    settings = _settings_for(run, given)
-    collector = _Collector(ledger, run, deep, tell)
+Tell = Callable[[Discrepancy], None]
 
-    async def verify(stores: PacedStores) -> None:
-        await Verification(stores, deep, collector.note_finding).run(recorded_in(ledger, run))
-        listener = RecountListener(collector.note_left_out, collector.note_newer, collector.note_uncounted)
-        await recount(RecordedFiles(ledger, run), stores, own_files(settings, ledger.folder), listener)
 
+def audit_of(
+    where: Whereabouts, wanted: str | None, url: str | None, deep: bool, tell: Tell
+) -> tuple[Audit, tuple[KeptRun, Ledger] | None]:
+    """Of the delivery at `url`, or else of a run, which is given too, with a ledger that `where` closes.
+
+    `tell` hears of every problem, and the result keeps the first thousand.
+    """
+    if url is not None and wanted is not None:
+        raise RequestError("a run and --from each say what to verify", "give only one")
+    if url is not None:
+        return audit_delivery(url, deep, where.settings, tell), None
+    kept = where.find(wanted, lambda ledger, wanted: ledger.find_publish(wanted, "verify"))
+    ledger = where.enter_context(kept.opened())
+    collector = _Collector(ledger, run := kept.row_in(ledger), deep, tell)
     try:
-        with_stores(settings, verify)
+        if isinstance(kept, LocalRun):
+            settings = _settings_for(run, where.given)
+            spared = own_files(settings, ledger.folder)
+            _audit(collector, settings, recorded_in(ledger, run), spared)
+        else:
+            _audit_stored(collector, kept.settings, bool(where.given.get("endpoint_url")))
     finally:
         collector.tell_problems()
-    return collector.result
+    return collector.result, (kept, ledger)
 
 
-def audit_delivery(typed: str, deep: bool, settings: Settings, tell: Callable[[Discrepancy], None]) -> Audit:
-    """Like `audit`, by a sums file or a stored receipt. It needs no ledger, and no right but to read."""
+def _audit(
+    collector: "_Collector",
+    settings: Settings,
+    rows: Iterator[Expected],
+    spared: list[str],
+    fence: Fence | None = None,
+) -> None:
+    async def verify(stores: PacedStores) -> None:
+        stores.fence = fence
+        await Verification(stores, collector.result.deep, collector.note_finding).run(rows)
+        listener = RecountListener(collector.note_left_out, collector.note_newer, collector.note_uncounted)
+        await recount(RecordedFiles(collector.ledger, collector.run), stores, spared, listener)
+
+    # The store itself is asked, not a mount's cache of it.
+    with_stores(
+        settings.model_copy(update={"engine": "native"}) if settings.engine == "fusion" else settings, verify
+    )
+
+
+def _audit_stored(collector: "_Collector", settings: Settings, is_store_named: bool) -> None:
+    """With the caller's settings alone, and in buckets alone."""
+    from outhaul.operations.stored import ON_A_DISK, is_in_a_bucket, no_disk, other_stores
+
+    run = collector.run
+    if difference := other_stores(run, settings):
+        if not is_store_named:
+            raise RequestError(
+                f"run {run.run} is not verified: {difference}",
+                "name its stores with --endpoint-url and --source-endpoint-url, or give its --store-name",
+            )
+        collector.result.warnings.append(f"run {run.run} may be checked in the wrong store: {difference}")
+
+    def rows() -> Iterator[Expected]:
+        for row in recorded_in(collector.ledger, run):
+            if row.has_arrived and not is_in_a_bucket(row.target):
+                collector.note_finding(row, Finding("unverifiable", f"it is {ON_A_DISK}"))
+            else:
+                yield row
+
+    spared = [str(url) for field in (*FILES_OF_A_RUN, "state_url") if (url := run.settings.get(field))]
+    _audit(collector, settings, rows(), spared, no_disk)
+
+
+def audit_delivery(typed: str, deep: bool, settings: Settings, tell: Tell) -> Audit:
+    """By a sums file or a stored receipt. It needs no ledger, and no right but to read."""
     is_piped = typed.startswith(("/dev/stdin", "/dev/fd/"))  # then it is as if it lay in the current folder
     url = urls.parse(f"./{urls.name(typed)}" if is_piped else typed)
     result = Audit(None, deep, is_whole=True)
@@ -146,9 +200,9 @@ def audit_delivery(typed: str, deep: bool, settings: Settings, tell: Callable[[D
 class _Collector:
     """Adds the findings up, and tells each problem with the later run that explains it."""
 
-    def __init__(self, ledger: Ledger, run: RunRow, deep: bool, tell: Callable[[Discrepancy], None]) -> None:
+    def __init__(self, ledger: Ledger, run: RunRow, deep: bool, tell: Tell) -> None:
         self.result = Audit(run.run, deep, bool(run.input_closed and run.planning_ended))
-        self._ledger, self._run, self._tell = ledger, run, tell
+        self.ledger, self.run, self._tell = ledger, run, tell
         self._untold: list[tuple[Discrepancy, bool]] = []
 
     def note_finding(self, row: Expected, finding: Finding) -> None:
@@ -169,7 +223,7 @@ class _Collector:
     def tell_problems(self) -> None:
         result, untold, self._untold = self.result, self._untold, []
         targets = [problem.target for problem, _ in untold if problem.verdict in FAILING]
-        replaced = replacements(self._ledger, self._run, targets) if targets else {}
+        replaced = replacements(self.ledger, self.run, targets) if targets else {}
         for problem, was_moved in untold:
             if later := replaced.get(problem.target):
                 result.replaced_by[later.run] += 1
@@ -193,10 +247,9 @@ class _Collector:
 def _settings_for(run: RunRow, given: Mapping[str, Any]) -> Settings:
     settings = load_settings(given, run.settings)
     planned = run.settings["stores"][0]
-    if worker_config(settings).identities[0] != planned and "endpoint_url" not in given:
+    if worker_config(settings).identities[0] != planned and not given.get("endpoint_url"):
         raise RequestError(
             f"run {run.run} was published to {planned}, but the settings here lead to another store",
             "unset AWS_ENDPOINT_URL, or name the store with --endpoint-url",
         )
-    # The store itself is asked, not a mount's cache of it.
-    return settings.model_copy(update={"engine": "native"}) if settings.engine == "fusion" else settings
+    return settings

@@ -10,6 +10,7 @@ A run of this folder that was detached, or that another head has taken, is read 
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,6 +24,7 @@ from outhaul_publisher.ledger.rows import RunRow
 
 if TYPE_CHECKING:
     from outhaul.operations.stored import StoredRun
+    from outhaul.state.record import Record
     from outhaul.state.url import StateUrl
 
 Pick = Callable[[Ledger, str | None], RunRow]
@@ -40,7 +42,7 @@ class Whereabouts(contextlib.ExitStack):
     def __enter__(self) -> Self:
         return self
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return state_folder(self.settings.state_dir)
 
@@ -66,10 +68,15 @@ class Whereabouts(contextlib.ExitStack):
             self._states[key] = self.enter_context(StateUrl(settings))
         return self._states[key]
 
+    def stored(self, record: "Record") -> "StoredRun":
+        from outhaul.operations.stored import StoredRun
+
+        return StoredRun(self.settings, self.state(), record)
+
     def find(self, wanted: str | None, pick: Pick = Ledger.find) -> KeptRun:
         """By its id or name, or the latest. `pick` chooses among this folder's."""
         if not (ledger := self.ledger(wanted)):
-            return self._stored(wanted)
+            return self.stored(self.state().find(wanted))
         row = pick(ledger, wanted)
         found = self.gone_elsewhere([row]).get(row.run) or LocalRun(self.settings, ledger.folder, row.run)
         if isinstance(found, OuthaulError):
@@ -124,11 +131,6 @@ class Whereabouts(contextlib.ExitStack):
             time.sleep(LOOK_EVERY_S)
         return found
 
-    def _stored(self, wanted: str | None) -> "StoredRun":
-        from outhaul.operations.stored import StoredRun
-
-        return StoredRun(self.settings, self.state(), self.state().find(wanted))
-
     def _at_own_urls(self, rows: Iterable[RunRow]) -> dict[str, "StoredRun | OuthaulError"]:
         """Each is reached as it was when it ran here, but for what the caller gives."""
         from outhaul.operations.stored import StoredRun
@@ -144,7 +146,8 @@ class Whereabouts(contextlib.ExitStack):
             try:
                 state = self.state(settings := load_settings(self.given, dict(place)))
                 for record in state.read_all((run, None) for run in runs):
-                    found[record.run] = StoredRun(settings, state, record)
+                    denial = UnreachableError(str(record.status.error)) if record.may_be_sound else None
+                    found[record.run] = denial or StoredRun(settings, state, record)
             except OuthaulError as error:
                 found |= dict.fromkeys(runs, error)
         return found

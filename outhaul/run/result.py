@@ -1,6 +1,7 @@
 """What a publish gives back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,8 @@ from outhaul_core.errors import OuthaulError
 from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.trace import TraceRecord
 from outhaul_publisher.ledger.ledger import Ledger
+
+Opener = Callable[[], AbstractContextManager[Ledger]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,16 +22,20 @@ class Result(Summary):
     warnings: tuple[str, ...] = ()
     _folder: Path = field(repr=False, compare=False)
     _scratch: object = field(default=None, repr=False, compare=False)  # keeps a dry run's ledger alive
+    _opener: Opener | None = field(default=None, repr=False, compare=False)  # of a run that is elsewhere
 
     def receipt(self) -> Iterator[ReceiptRow]:
         """A row for each file, read from the ledger as it is taken."""
-        with Ledger(self._folder) as ledger:
+        with self._opened() as ledger:
             yield from ledger.receipt(ledger.find(self.run))
 
     def trace(self) -> Iterator[TraceRecord]:
         """A record for each attempt of each job."""
-        with Ledger(self._folder) as ledger:
+        with self._opened() as ledger:
             yield from ledger.trace(ledger.find(self.run))
+
+    def _opened(self) -> AbstractContextManager[Ledger]:
+        return self._opener() if self._opener else Ledger(self._folder)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,14 @@ from outhaul_core.errors import Fault, OuthaulError, StoreError, UnreachableErro
 from outhaul_core.storage.paced import PacedStore
 from outhaul_core.storage.store import ABSENT, ANYTHING
 from outhaul_core.storage.streaming import download, upload
-from outhaul_publisher.ledger.checkpoints import Draft, Spans, apply_increment, distrusting, open_checkpoint
+from outhaul_publisher.ledger.checkpoints import (
+    Damaged,
+    Draft,
+    Spans,
+    apply_increment,
+    distrusting,
+    open_checkpoint,
+)
 from outhaul_publisher.ledger.database import FILE_NAME, RunLock, unusable
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.task_group import for_each
@@ -91,9 +98,7 @@ def restore(state: StateUrl, record: Record, folder: Path) -> None:
             for path in folder.glob(f"{FILE_NAME}*"):
                 path.unlink()
     url = _url_of(state, record.run, "", 0)
-    raise UnreachableError(
-        f"the checkpoint {url} is damaged: all or a part of it is missing", "publish again"
-    )
+    raise Damaged(f"the checkpoint {url} is damaged: all or a part of it is missing", "publish again")
 
 
 @contextlib.contextmanager

@@ -71,6 +71,7 @@ class Record(BaseModel):
     # Known from the object, and not stored in it.
     entry: Entry | None = Field(None, exclude=True)
     is_damaged: bool = Field(False, exclude=True)
+    may_be_sound: bool = Field(False, exclude=True)  # all the same, to another role or a newer outhaul
     name_mark: str = Field("", exclude=True)  # of a released checkpoint, which has no record
     interval_s: float | None = Field(None, exclude=True)  # between such checkpoints
 
@@ -83,13 +84,17 @@ class Record(BaseModel):
         except ValueError as error:
             is_newer = isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("format",)
             why = "is from a newer outhaul" if is_newer else "is damaged"
-            return cls.unreadable(run, entry, f"its record {entry.url} {why}")
-        return record.changed(entry=entry, is_damaged=False, name_mark="", interval_s=None)
+            return cls.unreadable(run, entry, f"its record {entry.url} {why}", may_be_sound=is_newer)
+        return record.changed(
+            entry=entry, is_damaged=False, may_be_sound=False, name_mark="", interval_s=None
+        )
 
     @classmethod
-    def unreadable(cls, run: str, entry: Entry, why: str) -> Self:
+    def unreadable(cls, run: str, entry: Entry, why: str, may_be_sound: bool = True) -> Self:
         status = replace(_blank(run, "failed", entry), error=why, exit_code=UnreachableError.exit_code)
-        return cls(status=status, started_s=_epoch_s(entry), entry=entry, is_damaged=True)
+        return cls(
+            status=status, started_s=_epoch_s(entry), entry=entry, is_damaged=True, may_be_sound=may_be_sound
+        )
 
     @classmethod
     def of_released(cls, run: str, checkpoint: ObjectInfo) -> Self:

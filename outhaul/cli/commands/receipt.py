@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 from outhaul.cli.command import Command
-from outhaul.cli.ledger import opened, run_argument
+from outhaul.cli.ledger import opened_run, run_argument
+from outhaul.settings.fields import WHERE_RUNS_ARE
 
 _STATUSES = click.Choice(["copied", "moved", "skipped", "failed", "pending", "removed"])
 _OF_PRUNED = "target", "size", "target_etag"
 
 
-@click.command(cls=Command, settings=["state_dir"])
+@click.command(cls=Command, settings=WHERE_RUNS_ARE)
 @run_argument()
 @click.option(
     "--format", type=click.Choice(["jsonl", "csv", "tsv"]), default="jsonl", help="How to print it."
@@ -42,8 +43,7 @@ def receipt(
 
     known = _OF_PRUNED if pruned else ReceiptRow._fields
     names = chosen_fields(fields, known, "receipt") or known
-    with opened(flags) as (ledger, _):
-        found = ledger.find(run, prefer="publish undo")
+    with opened_run(run, flags, prefer="publish undo") as (ledger, found, _):
         if not pruned:
             return write_receipt(ledger.receipt(found, status=status), sys.stdout, format, names)
         for row in ledger.pruned(found):

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from outhaul.cli.command import Command
-from outhaul.cli.ledger import opened, run_argument
+from outhaul.cli.ledger import opened_run, run_argument
 from outhaul.console import terminal
+from outhaul.settings.fields import WHERE_RUNS_ARE
 
 
-@click.command(cls=Command, settings=["state_dir", "endpoint_url", "profile", "region"])
+@click.command(cls=Command, settings=WHERE_RUNS_ARE)
 @run_argument()
 @click.option(
     "--output",
@@ -29,7 +30,6 @@ def report(run: str | None, output: str, **flags: Any) -> None:
     """
     from outhaul.operations.provenance import write_report_of
 
-    with opened(flags) as (ledger, settings):
-        found = ledger.find(run)
+    with opened_run(run, flags) as (ledger, found, settings):
         write_report_of(ledger, found, output, settings.connection)
     terminal.say(f"{output} (run {found.run})", "report:", terminal.GREEN)

@@ -7,34 +7,34 @@ import click
 
 from outhaul.cli.command import Command
 from outhaul.cli.commands.runs import json_of
-from outhaul.cli.ledger import opened, run_argument
+from outhaul.cli.ledger import run_argument
 from outhaul.console.terminal import printable
+from outhaul.settings.fields import WHERE_RUNS_ARE
+from outhaul.settings.load import Flags
 
 
-@click.command(cls=Command, settings=["state_dir", "as_json"])
+@click.command(cls=Command, settings=[*WHERE_RUNS_ARE, "as_json"])
 @run_argument()
 def status(run: str | None, **flags: Any) -> None:
     """Show how far a run has got, live or finished.
 
     Examples:
       outhaul status
-      outhaul status nightly --json
+      outhaul status nightly --state-url s3://work/outhaul/ --json
     """
-    from outhaul.console.failures import next_step, unfinished_files
-    from outhaul.console.run import counts_in, tasks_in
+    from outhaul.console.kept import lines_about
+    from outhaul.console.run import tasks_in
+    from outhaul.operations.kept import LocalRun
+    from outhaul.operations.whereabouts import Whereabouts
 
-    with opened(flags) as (ledger, settings):
-        found = ledger.find(run)
-        if settings.as_json:
-            return print(json.dumps(json_of(ledger, found)))
-        if found.kind == "ingest":
-            return print(f"ingested: {tasks_in(ledger.task_counts(found))} (run {found.run})")
-        summary = ledger.summary(found)
-        lines = [f"{summary.state}: {counts_in(ledger, summary)} (run {summary.run})"]
-        lines += unfinished_files(ledger, summary, settings)
-        step = next_step(ledger, summary, settings)
-    if summary.error:
-        lines.append(f"error: {summary.error}")
-    if step:
-        lines.append(f"next: {step}")
+    with Whereabouts(Flags(flags)) as where:
+        kept, as_json = where.find(run), where.settings.as_json
+        if isinstance(kept, LocalRun):
+            with kept.opened() as ledger:
+                if (row := ledger.find(kept.id)).kind == "ingest":
+                    tasks = f"ingested: {tasks_in(ledger.task_counts(row))} (run {row.run})"
+                    return print(json.dumps(json_of(ledger, row)) if as_json else tasks)
+        if as_json:
+            return print(json.dumps(kept.counted().to_dict()))
+        lines = [f"{label}: {text}" if label else text for label, text in lines_about(kept, kept.counted())]
     return print("\n".join(map(printable, lines)))

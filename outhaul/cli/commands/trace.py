@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from outhaul.cli.command import Command
-from outhaul.cli.ledger import opened, run_argument
+from outhaul.cli.ledger import opened_run, run_argument
+from outhaul.settings.fields import WHERE_RUNS_ARE
 
 
-@click.command(cls=Command, settings=["state_dir"])
+@click.command(cls=Command, settings=WHERE_RUNS_ARE)
 @run_argument()
 @click.option(
     "--format",
@@ -29,8 +30,8 @@ def trace(run: str | None, format: str, fields: str | None, raw: bool, **flags: 
     """
     from outhaul_telemetry.nextflow.tracefile.writing import write_jsonl, write_trace
 
-    with opened(flags) as (ledger, _):
-        records = ledger.trace(ledger.find(run))
+    with opened_run(run, flags) as (ledger, found, _):
+        records = ledger.trace(found)
         if format == "jsonl":
             write_jsonl(records, sys.stdout, fields)
         else:

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from outhaul.cli.command import Command
-from outhaul.cli.ledger import opened, run_argument
+from outhaul.cli.ledger import run_argument
 from outhaul.console import terminal
 from outhaul.console.terminal import print_lines, printable, say
-from outhaul.settings.fields import CONNECTING, Settings
-from outhaul.settings.load import Flags, load_settings
-from outhaul_core.errors import RequestError, warn
+from outhaul.settings.fields import CONNECTING, WHERE_RUNS_ARE
+from outhaul.settings.load import Flags
+from outhaul_core.errors import warn
 from outhaul_core.units import format_count
 
 if TYPE_CHECKING:
+    from outhaul.operations.kept import KeptRun
     from outhaul.operations.verify import Audit, Discrepancy
     from outhaul_publisher.ledger.ledger import Ledger
     from outhaul_publisher.verify.findings import Kind
@@ -35,7 +36,7 @@ _WORDS: dict["Kind", str] = {
 }
 
 
-@click.command(cls=Command, settings=["state_dir", "as_json", "max_rate", "stall_timeout", *CONNECTING])
+@click.command(cls=Command, settings=[*WHERE_RUNS_ARE, "as_json", "max_rate", "stall_timeout", *CONNECTING])
 @run_argument()
 @click.option("--from", "url", metavar="URL", help="Check a sums file or a stored receipt, with no ledger.")
 @click.option("--deep", is_flag=True, help="Read every target, and compare its content. This downloads it.")
@@ -51,21 +52,15 @@ def verify(run: str | None, url: str | None, deep: bool, **flags: Any) -> int:
       outhaul verify nightly --deep --json
       outhaul verify --from s3://results/out/SHA256SUMS --deep
     """
-    from outhaul.operations.verify import audit, audit_delivery
+    from outhaul.operations.verify import audit_of
+    from outhaul.operations.whereabouts import Whereabouts
 
-    settings = load_settings(Flags(flags))
-    tell = (lambda _: None) if settings.as_json else _show
-    if url is None:
-        with opened(flags) as (ledger, _):
-            result = audit(ledger, run, deep, Flags(flags), tell)
-            steps = list(_next_steps(result, ledger, settings))
-    elif run is None:
-        result = audit_delivery(url, deep, settings, tell)
-        steps = list(_recipients_steps(result))
-    else:
-        raise RequestError("a run and --from each say what to verify", "give only one")
-    if settings.as_json:
-        print_lines([json.dumps(result.as_json())])
+    with Whereabouts(Flags(flags)) as where:
+        as_json = where.settings.as_json
+        result, found = audit_of(where, run, url, deep, (lambda _: None) if as_json else _show)
+        steps = list(_next_steps(result, *found) if found else _recipients_steps(result))
+    if as_json:
+        print_lines([json.dumps(result.to_dict())])
     for warning in result.warnings:
         warn(warning)
     code, colour = _ENDINGS[result.state]
@@ -104,25 +99,23 @@ def _counts(result: "Audit") -> Iterator[str]:
         yield f"{format_count(result.uncounted, 'source')} not recounted"
 
 
-def _next_steps(result: "Audit", ledger: "Ledger", settings: Settings) -> Iterator[str]:
-    from outhaul.run.advice import Standing, command
-
-    run, left = ledger.find(result.run), result.unexplained
+def _next_steps(result: "Audit", kept: "KeptRun", ledger: "Ledger") -> Iterator[str]:
+    run, left = kept.row_in(ledger), result.unexplained
     spoilt = left["missing"] + left["changed"] - result.lost
     if result.lost:
         yield "restore the moved files from a backup or an older version, since their sources are gone"
     if result.replaced_by:  # to repeat this run, or to resume it, would undo the later one
         if spoilt + left["unpublished"] + left["left_out"]:
             yield "publish anew only the files above that name no later run"
-        yield command(["verify", max(result.replaced_by, key=lambda later: ledger.find(later).id)], settings)
+        yield kept.command("verify", max(result.replaced_by, key=lambda later: ledger.find(later).id))
     elif spoilt:
         yield "publish those files again, with --overwrite true"
-    elif run.state == "running" and result.state == "failed":
+    elif run.state in ("queued", "running") and result.state == "failed":
         yield "verify again once the run has ended"
     elif left["left_out"]:
         yield "publish again; what has arrived is not copied twice"
     elif left["unpublished"] or not result.is_whole:
-        yield from filter(None, [Standing.of(ledger, run).next_step(settings)])
+        yield from filter(None, [kept.next_step()])
 
 
 def _show(problem: "Discrepancy") -> None:

@@ -30,6 +30,10 @@ _IN_BLOCKS, _BLOCK = ("requests", "transfers"), LONGEST_RANGE - 1
 _ALL: Spans = {table: [(0, 2**62) if table == "transfers" else (-math.inf, b"")] for table in TABLES}
 
 
+class Damaged(UnreachableError):
+    """No later try could read the checkpoint."""
+
+
 class ChangeLog:
     """The rows of a run that this connection has changed. Triggers note them, so no query can forget to."""
 
@@ -120,10 +124,11 @@ def distrusting(url: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        hint = "upgrade outhaul" if "newer" in error.why else "publish again"
-        raise UnreachableError(f"the checkpoint {url} {error.why}", hint) from error
+        if "newer" in error.why:
+            raise UnreachableError(f"the checkpoint {url} {error.why}", "upgrade outhaul") from error
+        raise Damaged(f"the checkpoint {url} {error.why}", "publish again") from error
     except (sqlite3.Error, RequestError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UnreachableError(f"the checkpoint {url} is damaged: {error}", "publish again") from error
+        raise Damaged(f"the checkpoint {url} is damaged: {error}", "publish again") from error
 
 
 def open_checkpoint(folder: Path) -> Ledger:

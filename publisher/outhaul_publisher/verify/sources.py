@@ -44,6 +44,8 @@ async def recount(
         if request.is_renamed:
             return listener.uncounted(request.source, "save_as chose its files")
         try:
+            if stores.fence:  # a disk is walked with no request
+                stores.fence(request.source)
             # A source that is away must cost seconds, and not the patience that a publish has.
             if (bucket := urls.root(request.source)) not in contacts:
                 contacts[bucket] = asyncio.create_task(stores.make_contact([bucket], ()))

@@ -16,7 +16,9 @@ def test_json_is_one_object_alone_on_standard_output_and_status_repeats_it(s3, c
     assert ran.code == 0 and ran.json.items() > wanted.items() and {"run", "seconds"} < ran.json.keys()
     assert "succeeded: 3 copied (600 B)" in ran.err and "\x1b" not in ran.err
     for name in [], ["nightly"], [ran.json["run"]]:
-        assert cli("status", *name, "--json").json | {"warnings": []} == ran.json
+        status = cli("status", *name, "--json").json
+        assert (status | {"warnings": []}).items() > ran.json.items()
+        assert (status["workers"], status["exit_code"]) == (0, 0) and status["last_progress"]
     assert [run["run"] for run in cli("runs", "--json").json] == [ran.json["run"]]
     assert cli("runs").out.splitlines()[1].split()[:3] == [ran.json["run"], "succeeded", "3"]
 

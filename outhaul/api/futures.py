@@ -1,11 +1,13 @@
 """The futures that `Publisher.submit()` returns."""
 
+import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 from outhaul.run.result import PublishError, RequestResult
 from outhaul_publisher.inputs.inbox import Watcher
@@ -39,11 +41,16 @@ class Resolver:
 
 
 class RequestFuture(Future[RequestResult], Watcher):
+    """A `concurrent.futures.Future` that a coroutine can also await."""
+
     def __init__(self, resolver: Resolver) -> None:
         Future.__init__(self)
         Watcher.__init__(self)
         self.set_running_or_notify_cancel()  # a request cannot be taken back
         self._resolver = resolver
+
+    def __await__(self) -> Generator[Any, None, RequestResult]:
+        return asyncio.wrap_future(self).__await__()
 
     def add_done_callback(self, fn: Callable[[Future[RequestResult]], object]) -> None:
         self._resolver.with_callbacks.add(self)

@@ -1,13 +1,19 @@
-"""The API's keywords, for type checkers and editors. `Settings` has their meanings, and checks them."""
+"""The API's keywords, for type checkers and editors. `Settings` checks all but the few that have no flag."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import TypedDict
+from typing import Any, TypedDict, TypeVar, cast
+
+from outhaul_core.errors import RequestError
+from outhaul_core.receipt import RunStatus
+
+T = TypeVar("T")
 
 PathLike = str | os.PathLike[str]
 Time = float | str | timedelta  # a number is seconds
 Size = int | str
+OnProgress = Callable[[RunStatus], object]
 
 
 class FileKeywords(TypedDict, total=False):
@@ -31,19 +37,46 @@ class FileKeywords(TypedDict, total=False):
     prune: bool | None
 
 
-class RunKeywords(TypedDict, total=False):
-    """What a resume may change."""
+class WhereKeywords(TypedDict, total=False):
+    """Where runs are kept, and how stores are reached."""
 
     config: PathLike | None
+    state_dir: PathLike | None
+    state_url: PathLike | None
+    endpoint_url: str | None
+    profile: str | None
+    region: str | None
+    source_endpoint_url: str | None
+    source_profile: str | None
+    request_timeout: Time | None
+    store_name: str | None
+    request_payer: bool | str | None
+    expected_bucket_owner: str | None
+    no_sign_request: bool | None
+    role_arn: str | None
+    external_id: str | None
+
+
+class VerifyKeywords(WhereKeywords, total=False):
+    max_rate: float | None
+    stall_timeout: Time | None
+
+
+class WaitKeywords(WhereKeywords, total=False):
+    on_progress: OnProgress | None
+    fail_on_error: bool | None
+    stall_timeout: Time | None
+
+
+class RunKeywords(VerifyKeywords, WaitKeywords, total=False):
+    """What a resume may change."""
+
     receipt: PathLike | None
     sums: PathLike | None
     marker: PathLike | None
     job_dir: PathLike | None
     with_tower: bool | None
-    state_dir: PathLike | None
-    state_url: PathLike | None
     engine: str | None
-    max_rate: float | None
     batch_size: int | None
     batch_bytes: Size | None
     batch_wait: Time | None
@@ -51,13 +84,11 @@ class RunKeywords(TypedDict, total=False):
     part_size: Size | None
     processes: int | None
     fusion_mount: PathLike | None
-    fail_on_error: bool | None
     strict: bool | None
     max_attempts: int | None
     retry_delay: Time | None
     retry_max_delay: Time | None
     retry_jitter: float | None
-    stall_timeout: Time | None
     broker: str | None
     queue: str | None
     shared_path: PathLike | Sequence[PathLike] | None
@@ -76,18 +107,6 @@ class RunKeywords(TypedDict, total=False):
     subnet: str | None
     public_ip: bool | None
     spot: bool | None
-    endpoint_url: str | None
-    profile: str | None
-    region: str | None
-    source_endpoint_url: str | None
-    source_profile: str | None
-    request_timeout: Time | None
-    store_name: str | None
-    request_payer: bool | str | None
-    expected_bucket_owner: str | None
-    no_sign_request: bool | None
-    role_arn: str | None
-    external_id: str | None
 
 
 class PublisherKeywords(FileKeywords, RunKeywords, total=False):
@@ -108,3 +127,20 @@ class PublishKeywords(PublisherKeywords, total=False):
     follow: bool | None
     until_pid: int | None
     until_file: PathLike | None
+
+
+def progress_in(options: Mapping[str, Any]) -> OnProgress | None:
+    """It is taken out of a call's own keywords, so that the rest are settings."""
+    return function("on_progress", cast(dict[str, OnProgress], options).pop("on_progress", None))
+
+
+def function(keyword: str, value: T) -> T:
+    if value is not None and not callable(value):
+        hint = "to rename one object, name its key as the target" if keyword == "save_as" else "give one"
+        raise RequestError(f"{keyword} is not a function", hint)
+    return value
+
+
+def is_on(enabled: object) -> bool:
+    """As publishDir reads it: any text but `true` is off."""
+    return enabled.strip().lower() == "true" if isinstance(enabled, str) else bool(enabled)

@@ -47,9 +47,11 @@ class Inbox:
         self.wake: Callable[[], None] = lambda: None
         self.is_closed = self.closed_cleanly = False
 
-    def submit(self, request: Request, lands_at: str, watcher: Watcher | None = None) -> None:
+    def submit(
+        self, request: Request, lands_at: str, watcher: Watcher | None = None, may_wait: bool = True
+    ) -> None:
         with self._changed:
-            self._wait_for_room()
+            self._wait_for_room(may_wait)
             self._last_number += 1
             if watcher:
                 self.watchers[self._last_number] = watcher
@@ -105,8 +107,8 @@ class Inbox:
                 del self.watchers[request]
             watcher.finish()
 
-    def _wait_for_room(self) -> None:
-        self._changed.wait_for(lambda: len(self._items) < MOST_WAITING or self.is_closed)
+    def _wait_for_room(self, may_wait: bool = True) -> None:
+        self._changed.wait_for(lambda: len(self._items) < MOST_WAITING or self.is_closed or not may_wait)
         if self.is_closed:
             raise RequestError("this run takes no more requests, since it has ended", "begin another")
 

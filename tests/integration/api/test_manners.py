@@ -125,5 +125,10 @@ def test_every_public_name_is_there_and_no_other():
 def test_the_typed_keywords_are_the_commands_options():
     terminal = {"as_json", "quiet", "verbose"}
     assert keywords.FileKeywords.__optional_keys__ == set(FileOptions.model_fields)
-    assert keywords.RunKeywords.__optional_keys__ == {"config", *fields_of("resume")} - terminal
-    assert keywords.PublishKeywords.__optional_keys__ == {"config", *fields_of("publish")} - terminal
+    assert (
+        keywords.RunKeywords.__optional_keys__ == {"config", "on_progress", *fields_of("resume")} - terminal
+    )
+    assert (
+        keywords.PublishKeywords.__optional_keys__
+        == {"config", "on_progress", *fields_of("publish")} - terminal
+    )

@@ -38,8 +38,12 @@ def write_report(
     receipt_rows: Iterable[ReceiptRow],
     graph: Graph | None = None,
     connection: Connection | None = None,
+    state_url: str | None = None,
 ) -> None:
-    """Write the page to a path or URL, whole or not at all. `receipt_rows` is read once."""
+    """Write the page to a path or URL, whole or not at all. `receipt_rows` is read once.
+
+    `state_url` is where the commands on the page find the run, if not in the ledger.
+    """
     attempts = list(records)
     copies = [record for record in attempts if record.process == COPY_PROCESS]
     tasks = [record for record in attempts if record.process != COPY_PROCESS]
@@ -57,7 +61,7 @@ def write_report(
         .from_string(look.asset("report.html"))
         .render(
             run=run,
-            run_argument=shlex.quote(run.run),
+            run_argument=shlex.join([run.run, "--state-url", state_url] if state_url else [run.run]),
             outcome=outcome.outcome_of(run, tasks, failures),
             other_step=PUBLISH_AGAIN if remedy is not Remedy.RESUME else None,
             receipt=rows,

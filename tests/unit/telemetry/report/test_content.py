@@ -14,8 +14,9 @@ from tests.support.made_up_runs import copy_job, pipeline_tasks, row, summary_of
 
 @pytest.fixture
 def text_of(tmp_path):
-    def render(records=(), rows=(), **summary):
-        write_report(tmp_path / "r.html", summary_of("run-1", **summary), iter(records), iter(rows))
+    def render(records=(), rows=(), state_url=None, **summary):
+        run = summary_of("run-1", **summary)
+        write_report(tmp_path / "r.html", run, iter(records), iter(rows), state_url=state_url)
         body = (tmp_path / "r.html").read_text().partition("<main>")[2].partition("</main>")[0]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
 
@@ -96,6 +97,11 @@ def test_throughput_counts_each_file_and_byte_once():
     )
     files, data = copy_charts(TimeAxis(spans))
     assert (files.mean, files.peak, data.mean, data.peak) == ("100", "100", "6 MB", "11 MB")
+
+
+def test_a_stored_runs_commands_name_its_state_url(text_of):
+    text = text_of(pending=1, state="interrupted", state_url="s3://work/our runs/")
+    assert "outhaul resume run-1 --state-url 's3://work/our runs/'" in text
 
 
 def test_the_wait_before_a_resume_is_cut_from_the_axis():

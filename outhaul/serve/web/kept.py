@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Generic, NamedTuple, TypeVar
 
 from outhaul_core.errors import OuthaulError
@@ -39,7 +40,7 @@ class Kept(Generic[T]):
         try:
             self._last = Reading(self._read())
         except Exception as error:
-            if not isinstance(error, OuthaulError):
+            if not isinstance(error, OuthaulError | CancelledError):  # which comes as serve stops
                 log.error("reading failed", exc_info=error)
             self._last = Reading(self._last.value, str(error) or repr(error))
         finally:

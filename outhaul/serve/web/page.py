@@ -9,14 +9,13 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 
 from outhaul.console.terminal import printable
+from outhaul.operations.stored import StoredRun
 from outhaul.serve.service import Service
 from outhaul.serve.web.kept import Kept
 from outhaul.serve.web.metrics import idle_s
 from outhaul.serve.web.recent import Recent
 from outhaul.settings.fields import Settings
 from outhaul.state.record import Failure, Record
-from outhaul_core.errors import RequestError
-from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for_error
 from outhaul_core.units import format_duration
 from outhaul_telemetry.report import look
 from outhaul_telemetry.report.formatting import clip
@@ -29,6 +28,7 @@ SCRIPT = look.asset("page.js", __package__)
 class Page:
     def __init__(self, service: Service, settings: Settings, workers: Kept[list[str]] | None) -> None:
         self._service, self._workers = service, workers
+        self._readers = Settings(state_url=service.state.url)  # a command to paste has none of serve's own
         self._recent = Kept(Recent(service).read, KEPT_S / 2)
         environment = look.environment()
         environment.finalize = _as_text
@@ -40,7 +40,7 @@ class Page:
             most_runs=service.most_runs,
             queue=settings.queue,
             command=lambda *words: shlex.join(["outhaul", *words, "--state-url", service.state.url]),
-            other_step=_other_step,
+            next_step=self._next_step,
         )
         self._template = environment.from_string(look.asset("page.html", __package__))
         self._html_at = functools.lru_cache(maxsize=1)(lambda _: self._render())
@@ -48,6 +48,13 @@ class Page:
     def html(self) -> str:
         """All who ask at about one time get the same."""
         return self._html_at(time.monotonic() // KEPT_S)
+
+    def _next_step(self, record: Record, ended: Sequence[Record]) -> str | None:
+        for later in ended:
+            is_repeat = record.requests and later.requests == record.requests
+            if is_repeat and later.started_s > record.started_s and later.status.state == "succeeded":
+                return f"nothing, since run {later.run} has published the same"
+        return StoredRun(self._readers, self._service.state, record).next_step()
 
     def _render(self) -> str:
         service, workers = self._service, self._workers and self._workers.get()
@@ -67,25 +74,6 @@ class Page:
             ended=[record for record in history.runs if record.run not in are_open] if history else [],
             workers=workers,
         )
-
-
-def _other_step(record: Record, ended: Sequence[Record]) -> str | None:
-    """What finishes a run, where a resume does not."""
-    if record.is_damaged:
-        return "publish again; what has arrived is not copied twice"
-    for later in ended:
-        is_repeat = (
-            record.requests and later.requests == record.requests and later.started_s > record.started_s
-        )
-        if is_repeat and later.status.state == "succeeded":
-            return f"nothing, since run {later.run} has published the same"
-    errors = record.status.error, *(failure.cause for failure in record.failures)
-    if (
-        record.status.exit_code == RequestError.exit_code
-        or max(map(remedy_for_error, errors)) > Remedy.RESUME
-    ):
-        return PUBLISH_AGAIN
-    return None
 
 
 def _particulars(failure: Failure) -> str:

@@ -47,4 +47,5 @@ class Recent:
 
 
 def _is_current(record: Record | None, listed: Entry) -> bool:
-    return bool(record and record.entry and record.entry.etag == listed.etag)
+    """One that was denied to us may be read another time."""
+    return bool(record and not record.may_be_sound and record.entry and record.entry.etag == listed.etag)

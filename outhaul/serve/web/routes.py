@@ -5,11 +5,12 @@ import ipaddress
 import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from urllib.parse import urlsplit
 
 import flask
 import prometheus_client
-from werkzeug.exceptions import BadGateway, Forbidden, HTTPException
+from werkzeug.exceptions import BadGateway, Forbidden, HTTPException, ServiceUnavailable
 
 from outhaul.console.terminal import printable
 from outhaul.serve.service import Service
@@ -39,7 +40,7 @@ def make_app(service: Service, settings: Settings, names: Sequence[str]) -> flas
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     app.url_map.merge_slashes = False  # its redirect would lose a proxy's prefix
     workers = listening_workers(settings)
-    page, reports = Page(service, settings, workers), Reports(service.state, settings.connection)
+    page, reports = Page(service, settings, workers), Reports(service.state, settings)
     registry = registry_of(service, workers)
 
     @app.before_request
@@ -71,6 +72,8 @@ def make_app(service: Service, settings: Settings, names: Sequence[str]) -> flas
     def explain(error: Exception) -> flask.Response:
         if isinstance(error, OuthaulError):
             error = BadGateway(str(error))
+        elif isinstance(error, CancelledError):
+            error = ServiceUnavailable("serve is stopping")
         elif not isinstance(error, HTTPException):
             log.error("request failed", extra={"path": flask.request.path}, exc_info=error)
             error = BadGateway(

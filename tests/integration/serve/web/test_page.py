@@ -2,6 +2,7 @@ import re
 import shlex
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 import outhaul
@@ -150,6 +151,27 @@ def test_what_is_damaged_shows_as_such(team, site):
         assert site.get(f"/runs/{run}").status_code == 404
 
 
+@pytest.mark.parametrize("counts", [{"copied": 1, "pending": -1}, {"copied": 1, "failed": -1, "bytes": -1}])
+def test_a_running_run_with_impossible_counts_spoils_nothing(team, site, counts):
+    team.seed(team.W, {"a": 1})
+    run = team.detach()
+    odd = {"state": "running", "is_planned": True, "last_progress": "9999-12-31T00:00:00+00:00"}
+    team.rewrite(run, status=team.status(run) | odd | counts)
+    site = site(most_runs=0)
+    site.shows("running", run)
+    assert site.metrics()[f"run_progress_age_seconds {run}"] == 0
+
+
+def test_a_record_that_was_denied_is_read_again(team, site):
+    team.seed(team.W, {"a": 1})
+    published(team)
+    team.fault("error", code="AccessDenied", status=403, operation="GetObject")
+    site = site()
+    site.shows("failures", "AccessDenied")
+    team.clear_faults()
+    site.shows("recent", "succeeded")
+
+
 def test_a_state_url_that_is_out_of_reach_shows_as_such(team, site, monkeypatch):
     monkeypatch.setattr(page, "LATE_AFTER_S", 0)
     team.seed(team.W, {"a": 1})
@@ -175,6 +197,16 @@ def test_one_report_is_made_at_a_time_and_the_last_is_kept(team, site):
     assert (second.status_code, second.headers["Refresh"]) == (503, "2")
     team.release()
     assert f"{team.R}a" in first.result(30).text == site.get(f"/runs/{run}").text
+
+
+def test_a_report_that_a_stop_cuts_short_is_no_fault(team, site):
+    team.seed(team.W, {"a": 1})
+    run, site = published(team), site()
+    team.stall("GetObject", regex="ledger.gz")
+    asked = in_background(site.get, f"/runs/{run}")
+    until(lambda: team.stats().stalled)
+    team.stop_serving()
+    assert (asked.result(30).status_code, asked.result().text) == (503, "serve is stopping\n")
 
 
 def test_links_are_relative(team, site):

@@ -1,5 +1,6 @@
 """The manual is held to the code: its commands parse, its links lead somewhere, and its examples run."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import re
@@ -13,10 +14,11 @@ import outhaul
 from outhaul.run.dry_run import DryRun
 from outhaul.settings.load import load_settings
 from tests.integration.api.conftest import s3
+from tests.integration.reading.conftest import serving
 from tests.support import reference
 from tests.support.commands import calls_in, check_call
 
-__all__ = ["s3"]
+__all__ = ["s3", "serving"]
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted(
@@ -67,8 +69,9 @@ def test_relative_links_lead_somewhere(page):
         for number, code in enumerate(blocks(page, "python"), 1)
     ],
 )
-def test_python_examples_run(s3, code):
-    exec(code, {})
+def test_python_examples_run(s3, serving, code):
+    with serving("s3://work/outhaul/") if "detach" in code else contextlib.nullcontext():
+        exec(code, {})
     assert s3.keys("results")
 
 
@@ -130,7 +133,8 @@ def test_the_reference_explains_every_field_and_no_other():
         return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))))
 
     assert named_under("Receipt") == set(outhaul.ReceiptRow._fields)
-    assert named_under("JSON") == {each.name for each in dataclasses.fields(DryRun) if each.name[0] != "_"}
+    fields = dataclasses.fields(DryRun) + dataclasses.fields(outhaul.RunStatus)
+    assert named_under("JSON") == {each.name for each in fields if each.name[0] != "_"}
 
 
 def test_the_references_settings_file_is_valid(tmp_path):

@@ -140,8 +140,8 @@ def checkpoints(team: Team, watched_s: float = 14) -> None:
             sizes = [int(each.headers["content-length"]) for each in s3.log("PutObject") if ".gz" in each.key]
             s3.configure(log=False)
         print(
-            f"{files:,} files: {len(sizes)} checkpoints in {watched_s:g} s, of {statistics.mean(sizes) / 1000:.0f} kB;"
-            f" {cpu_s / len(sizes):.2f} s of the head's CPU for each, copies included"
+            f"{files:,} files: {len(sizes)} checkpoints in {watched_s:g} s,"
+            f" of {statistics.mean(sizes) / 1000:.0f} kB and {cpu_s / len(sizes):.2f} s of CPU each"
         )
 
 

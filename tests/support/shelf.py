@@ -48,7 +48,7 @@ class Shelf:
         return ObjectInfo(Entry(url, 1, "etag", "")) if self.urls[index : index + 1] == [url] else None
 
     def stores(self):
-        stores = SimpleNamespace(source=lambda _: self, target=lambda _: self)
+        stores = SimpleNamespace(source=lambda _: self, target=lambda _: self, tenure=None)
         return PacedStores(stores, RetryPolicy())
 
 

@@ -8,7 +8,7 @@ import uvloop
 
 import outhaul
 from outhaul.demo.servers import ACCESS_KEY, HOST, run_redis
-from outhaul.run.start import placement_of
+from outhaul.run.start import open_stores, placement_of
 from outhaul.settings.load import load_settings
 from outhaul_core.jobs import AttemptId, Job, Terms, Transfer
 from outhaul_core.request import WriteOptions
@@ -138,7 +138,7 @@ def test_a_worker_writes_to_a_shared_path_only_if_it_sees_the_heads_folder(tmp_p
     (source := tmp_path / "a").write_text("a")
     transfer = Transfer(1, str(source), f"{shared}/out/s1/a", 1, etag_of(source.stat()), ABSENT, 0, 0)
     settings = load_settings({"broker": f"redis://{HOST}:1/0", "shared_path": str(shared)})
-    folders = placement_of(settings, "run", None, int).shared_folders([transfer])
+    folders = placement_of(settings, "run", open_stores(settings), int).shared_folders([transfer])
     if not is_mounted:
         shared.rename(tmp_path / "the head's")
         shared.mkdir()

@@ -12,7 +12,7 @@ from outhaul.settings.load import load_settings
 from outhaul.state import lease
 from outhaul.state.url import StateUrl
 from tests.support.cluster import in_background
-from tests.support.scene import WRITES, manifest, plant, publish, rows, stream
+from tests.support.scene import WRITES, Scene, manifest, plant, publish, rows, stream
 from tests.support.waiting import until
 
 
@@ -290,3 +290,22 @@ def test_a_prune_is_not_detached_from_the_only_ledger_that_knows_of_a_move(team)
         team.W + "two/", team.R, prune=True, detach=True, state_url=team.state
     )
     assert team.detach(team.W + "two/", team.R[:-1] + "-other/", prune=True)
+
+
+def test_an_undo_takes_back_what_serve_did(team, cli, minio, point_at):
+    scene = Scene(point_at(minio))
+    minio.client.put_bucket_versioning(Bucket=scene.results, VersioningConfiguration={"Status": "Enabled"})
+    scene.put(scene.W, {"a": b"wrong", "b": b"new"})
+    scene.put(scene.R, {"a": b"right"})
+    team.state = f"s3://{scene.work}/runs/"
+    team.serve()
+    assert cli("wait", team.detach(scene.W, scene.R)).code == 0
+    assert cli("undo", "--yes").code == 0 and scene.read(scene.R) == {"a": b"right"}
+
+
+def test_a_run_that_is_undone_is_not_adopted_afterwards(team, cli):
+    team.seed(team.W, {"a": 1})
+    run = team.detach()
+    assert cli("undo", "--yes").code == 0
+    polls(team.serve())
+    assert team.status(run)["state"] == "interrupted" and not team.keys(team.R)

@@ -107,6 +107,8 @@ class Fleet:
 class Attempt:
     """Stands in for workers/attempt.py, and for the stores, pacers and memory of a workbench."""
 
+    tenure = None
+
     def __init__(self, history, worker, head, dispatch, client):
         self._history, self._world, self._worker, self._client = history, history.world, worker, client
         self.head, self.dispatch = head, dispatch

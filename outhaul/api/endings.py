@@ -43,7 +43,7 @@ def tell_progress(run: Run, on_progress: OnProgress) -> None:
 
 
 def raise_failure(kept: KeptRun, result: Result, error: OuthaulError | None) -> NoReturn:
-    where = "" if isinstance(kept, LocalRun) else f", state_url={kept.settings.state_url!r}"
+    where = f", state_url={kept.state_url!r}" if kept.state_url else ""
     resuming = f"outhaul.resume({result.run!r}{where}) tries again"
     hint = resuming if kept.remedy() is Remedy.RESUME else PUBLISH_AGAIN
     if result.failed:

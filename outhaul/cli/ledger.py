@@ -12,6 +12,7 @@ from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import OuthaulError, warnings_to
 
 if TYPE_CHECKING:
+    from outhaul.operations.kept import KeptRun
     from outhaul_publisher.ledger.ledger import Ledger
     from outhaul_publisher.ledger.rows import RunRow
 
@@ -30,14 +31,14 @@ def opened(flags: Mapping[str, Any]) -> Iterator[tuple["Ledger", Settings]]:
 @contextlib.contextmanager
 def opened_run(
     run: str | None, flags: Mapping[str, Any], prefer: str | None = None
-) -> Iterator[tuple["Ledger", "RunRow", Settings]]:
+) -> Iterator[tuple["Ledger", "RunRow", "KeptRun"]]:
     """A ledger that holds the run, wherever that is."""
     from outhaul.operations.whereabouts import Whereabouts
 
     with Whereabouts(Flags(flags)) as where:
         kept = where.find(run, lambda ledger, wanted: ledger.find(wanted, prefer))
         with kept.opened() as ledger:
-            yield ledger, kept.row_in(ledger), where.settings
+            yield ledger, kept.row_in(ledger), kept
 
 
 def _known_runs(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:

@@ -23,9 +23,9 @@ COLOURS = {"succeeded": terminal.GREEN, "failed": terminal.RED}
 
 def see_through(run: "Run") -> int:
     """Wait for the run, tell how it ended, and give the exit code."""
-    settings, signals = run.settings, _stop_on_signals(run)
+    settings, signals, gauge = run.settings, _stop_on_signals(run), HeadGauge(run)
     if run.goes_on(FRAME_S) and not settings.quiet:
-        watch(HeadGauge(run), may_be_live=not settings.verbose)
+        watch(gauge, may_be_live=not settings.verbose)
     # Short waits, since a signal that another thread receives does not end a long one.
     while run.goes_on(FRAME_S):
         pass

@@ -27,6 +27,7 @@ LOOK_EVERY_S = 0.1
 class KeptRun(ABC):
     id: str
     settings: Settings  # by which it was found
+    state_url: str | None = None  # if that is where
     opener: Opener  # of a ledger that holds it. It can be pickled, and outlasts `close`.
 
     @abstractmethod

@@ -15,14 +15,19 @@ def graph_of(ledger: Ledger, run: RunRow) -> Graph:
     return build_graph(_tasks_with(ledger, run), _published(ledger, run))
 
 
-def write_report_of(ledger: Ledger, run: RunRow, out: str, connection: Connection) -> None:
+def write_report_of(
+    ledger: Ledger, run: RunRow, out: str, connection: Connection, state_url: str | None = None
+) -> None:
+    """`state_url` is for the commands on the page, if the run is not this folder's."""
     from outhaul_telemetry.report.page import write_report
 
     summary, tasks = ledger.summary(run), _tasks_with(ledger, run)
     if run.kind == "ingest":
         summary = replace(summary, seconds=0)  # the time to read a trace is not the pipeline's
     graph = build_graph(tasks, _published(ledger, run))
-    write_report(out, summary, (task.record for task in tasks), ledger.receipt(run), graph, connection)
+    write_report(
+        out, summary, (task.record for task in tasks), ledger.receipt(run), graph, connection, state_url
+    )
 
 
 def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:

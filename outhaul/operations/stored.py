@@ -27,7 +27,6 @@ from outhaul_core.errors import (
 )
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for_cause
 from outhaul_core.receipt import RunStatus
-from outhaul_publisher.head import INCOMPLETE
 from outhaul_publisher.ledger.checkpoints import distrusting
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
@@ -42,7 +41,7 @@ class StoredRun(KeptRun):
             settings,
             opener_of(settings, record.run),
         )
-        self.state, self.record = state, record
+        self.state, self.state_url, self.record = state, state.url, record
 
     def status(self) -> RunStatus:
         status, code = self.record.shown, None
@@ -109,6 +108,8 @@ class StoredRun(KeptRun):
         return max(map(remedy_for_cause, causes))
 
     def next_step(self) -> str | None:
+        from outhaul_publisher.head import INCOMPLETE
+
         status = self.status()
         if self.record.is_damaged or status.exit_code == RequestError.exit_code:
             return None

@@ -30,6 +30,6 @@ def report(run: str | None, output: str, **flags: Any) -> None:
     """
     from outhaul.operations.provenance import write_report_of
 
-    with opened_run(run, flags) as (ledger, found, settings):
-        write_report_of(ledger, found, output, settings.connection)
+    with opened_run(run, flags) as (ledger, found, kept):
+        write_report_of(ledger, found, output, kept.settings.connection, kept.state_url)
     terminal.say(f"{output} (run {found.run})", "report:", terminal.GREEN)

@@ -110,10 +110,10 @@ def _json_of_stored(kept: "StoredRun") -> Row:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    from outhaul.console.run import tasks_in
-
     name, blanks = row["name"] or "", ["-"] * 5
     if "statuses" in row:
+        from outhaul.console.run import tasks_in
+
         return row["run"], "ingested", *blanks, f"{name} ({tasks_in(row['statuses'])})".strip()
     if row["copied"] is None:
         return row["run"], row["state"], *blanks, name

@@ -42,5 +42,7 @@ class Reports:
         stored = StoredRun(self._settings, self._state, record)
         with stored.opened() as ledger, tempfile.TemporaryDirectory(prefix="outhaul-") as folder:
             path = Path(folder, "report.html")
-            write_report_of(ledger, stored.row_in(ledger), str(path), self._settings.connection)
+            write_report_of(
+                ledger, stored.row_in(ledger), str(path), self._settings.connection, self._state.url
+            )
             return path.read_bytes()

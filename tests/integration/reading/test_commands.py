@@ -172,7 +172,7 @@ def test_runs_shows_the_newest_and_the_open_and_no_record_spoils_it(s3, cli, els
 
 
 def test_status_tells_failures_from_the_record_with_commands_that_work_as_printed(
-    s3, dead_end, cli, monkeypatch, elsewhere
+    s3, dead_end, cli, monkeypatch, elsewhere, tmp_path
 ):
     s3.fault("error", status=403, operation="CopyObject", regex="[ab].bam")
     run = publish()
@@ -184,6 +184,8 @@ def test_status_tells_failures_from_the_record_with_commands_that_work_as_printe
     assert not [request for request in s3.log() if request.key.endswith(".gz")]
     assert len(cli(*shlex.split(listing.partition("outhaul ")[2])).rows) == 2
     assert step == f"next: outhaul resume {run} --state-url {STATE} --endpoint-url {s3.url}"
+    cli("report", *THERE, "--endpoint-url", s3.url, "-o", tmp_path / "r.html")
+    assert f"outhaul resume {run} --state-url {STATE}" in (tmp_path / "r.html").read_text()
 
 
 def test_status_says_when_a_running_run_has_no_workers_or_stands_still(s3, cli, command, redis_server):

@@ -1,3 +1,6 @@
+import contextlib
+import os
+import pty
 import shlex
 import signal
 
@@ -48,6 +51,22 @@ def test_wait_says_once_that_there_is_no_head_outlasts_an_outage_and_leaves_the_
     with serving():
         err = patient.communicate(timeout=60)[1]
     assert patient.returncode == 0 and "succeeded: 3 copied" in err and "no head" not in err
+
+
+def test_wait_is_live_on_a_terminal_and_gives_up_on_a_store_that_stays_away(s3, cli, command):
+    run, (ours, theirs), shown = detach(cli), pty.openpty(), b""
+    env = {"TERM": "xterm", "COLUMNS": "200", "OUTHAUL_STALL_TIMEOUT": "1s"}
+    process = command.start("wait", stderr=theirs, env=env)
+    os.close(theirs)
+    while f"run {run}".encode() not in shown:
+        shown += os.read(ours, 65536)
+    s3.fault("error", status=403, operation="HeadObject")
+    with contextlib.suppress(OSError):  # the terminal closes
+        while more := os.read(ours, 65536):
+            shown += more
+    os.close(ours)
+    assert process.wait(60) == 3 and b"may be going on, but cannot be watched" in shown
+    assert b"0 failed  queued" in shown and shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l") >= 0
 
 
 def test_cancel_stops_a_run_in_serve_and_one_that_is_queued_and_resume_goes_on(s3, cli, serving):

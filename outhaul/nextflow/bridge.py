@@ -170,7 +170,9 @@ class Bridge:
             state, error = run.finished.result()
         except OuthaulError as fault:
             return self._say("ended", error=terminal.printable(str(fault)))
-        if state == "interrupted" and self._end != "stop":
+        if state == "interrupted" and run.is_cancelled:
+            error = OuthaulError(f"run {run.id} was cancelled")
+        elif state == "interrupted" and self._end != "stop":
             return None  # not at the plugin's word, so it starts another process
         # Each file's failure has been answered, and its `failOnError` has decided.
         is_told = isinstance(error, EveryFileFails) and self._end and not head.has_unanswered

@@ -125,7 +125,7 @@ class Run:
             self._keep_at_state_url()
         self._lock = RunLock(self.folder, self.id)
         self._interrupt: Callable[[], object] = lambda: None
-        self._is_interrupted = False
+        self._is_interrupted = self._is_cancelled = False
 
     def begin_whole(self, requests: Iterable[tuple[Request, str]]) -> Self:
         """For finite input, validated, which is all read before this returns."""
@@ -162,6 +162,11 @@ class Run:
             self._lease.is_handed_back = True
         self.interrupt()
 
+    @property
+    def is_cancelled(self) -> bool:
+        """By a person, from another process."""
+        return self._is_cancelled or self.head.is_cancelled
+
     def goes_on(self, after_s: float) -> bool:
         """Wait that long, or until it has finished."""
         return not wait([self.finished], after_s).done
@@ -173,6 +178,10 @@ class Run:
             raise error
         return Result(**vars(self._summary), warnings=tuple(self.warnings.kept), _folder=self.folder)
 
+    def _cancel(self) -> None:
+        self._is_cancelled = True
+        self.interrupt()
+
     def _keep_at_state_url(self) -> None:
         from outhaul.run.hooks.checkpoints import Checkpoints
         from outhaul.run.hooks.earlier_records import EarlierRecords
@@ -180,7 +189,7 @@ class Run:
         from outhaul.state.url import StateUrl
 
         self._lease = lease = self._lease or Lease(StateUrl(self.settings), self.id, self.folder)
-        self._stores.stores.tenure, lease.on_cancel = lease, self.interrupt
+        self._stores.stores.tenure, lease.on_cancel = lease, self._cancel
         self._hooks += EarlierRecords(lease.state), Checkpoints(self.settings, lease, self.warnings)
 
     @contextlib.contextmanager

@@ -79,9 +79,9 @@ class Adoption:
         with Ledger(self._folder) as ledger:
             row = ledger.find(seen.run)
             settings = self._fence.settings_for(ledger, row)
-        if row.is_nextflow and seen.age_s > LONG_AGO_S:
+        if row.is_nextflow and (not row.input_closed or seen.age_s > LONG_AGO_S):
             raise UnreachableError(
-                "its pipeline may have published newer files since it stopped",
+                "a later run of its pipeline may have newer files there",
                 "run the pipeline again with -resume",
             )
         self._run = run = Run(settings, warnings, seen.run, lease, self._fence)

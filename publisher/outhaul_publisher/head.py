@@ -128,6 +128,7 @@ class Head:
         self._planner = self._planner_kind(collisions)
         self._shortfalls, self._sums = shortfalls, terms.sums
         self.had_ended = plan.run.state == "succeeded" and not plan.has_sources_left()
+        self.is_cancelled = False  # through the ledger
         self._may_prune: bool | None = None
         self._is_held = False  # whether all is planned before anything is sent
         self._began_s = time.monotonic() - plan.run.seconds
@@ -354,6 +355,7 @@ class Head:
                 if pulse != self._pulse:
                     plan.ledger.note(plan.run, "pulse", pulse)
             self._pulse = pulse
+        self.is_cancelled = True
         interrupted.set()
 
     def _last_progress(self) -> str | None:

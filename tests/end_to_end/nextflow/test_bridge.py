@@ -1,6 +1,7 @@
 """How a run goes on, or ends, when a copy, a task, outhaul or Nextflow fails."""
 
 import hashlib
+import json
 import signal
 import sqlite3
 from contextlib import closing
@@ -161,6 +162,47 @@ def test_another_machine_finishes_a_stopped_run_from_its_checkpoint(plugin, s3, 
     elsewhere = "--state-url", "s3://state/", "--state-dir", tmp_path / "elsewhere"
     assert command("resume", run.run, *elsewhere, env=s3.env).code == 0
     assert s3.keys("results") == ["dir/b", "dir/c", "dir/receipt.csv"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--state-url", "s3://state/"]])
+def test_a_run_that_is_cancelled_is_not_started_again(plugin, s3, command, flags):
+    s3.configure_bucket("state")
+    run = plugin(config={"outhaul": {"stateUrl": "s3://state/"} if flags else {}})
+    run.answer(run.copy("s3://work/a", "s3://results/a"))
+    assert command("cancel", run.run, *flags, env=s3.env).code == 0
+    assert run.wait().ending["error"] == f"run {run.run} was cancelled"
+
+
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_serve_finishes_a_lost_run_only_if_its_pipeline_had_ended(
+    plugin, s3, command, cli, point_at, has_ended
+):
+    point_at(s3).configure_bucket("state")
+    s3.fault("stall", operation="CopyObject", key="dir/c", times=1)
+    run = plugin(config={"outhaul": {"stateUrl": "s3://state/"}})
+    run.copy("s3://work/dir", "s3://results/dir")
+    if has_ended:
+        run.say_end("succeeded")
+    s3.wait_until(lambda: s3.stats().stalled)
+    s3.wait_until(
+        lambda: (
+            cli("receipt", "--state-url=s3://state/").rows
+            and cli("verify", "--state-url=s3://state/", "--json").json["complete"] == has_ended
+        )
+    )
+    run.kill_bridge()
+    s3.release(drop=True)
+    key = f"{run.run}.status.json"
+    record = json.load(s3.client.get_object(Bucket="state", Key=key)["Body"])
+    record["status"]["state"] = "queued"  # which spares the wait for its lease
+    s3.seed("state", {key: json.dumps(record).encode()})
+
+    command.start("serve", "--state-url=s3://state/", "--listen=127.0.0.1:0", "--allow-deletes", "--quiet")
+
+    ran = cli("wait", "--state-url=s3://state/")
+    assert (ran.code, "dir/c" in s3.keys("results"), "-resume" in ran.err) == (
+        (0, True, False) if has_ended else (3, False, True)
+    )
 
 
 @pytest.mark.parametrize("how", ["succeeded", "failed"])

@@ -305,6 +305,7 @@ def test_an_undo_takes_back_what_serve_did(team, cli, minio, point_at):
 
 def test_a_run_that_is_undone_is_not_adopted_afterwards(team, cli):
     team.seed(team.W, {"a": 1})
+    team.configure_bucket(team.results, versioned=True)
     run = team.detach()
     assert cli("undo", "--yes").code == 0
     polls(team.serve())

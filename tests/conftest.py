@@ -11,12 +11,15 @@ import os
 import signal
 import sys
 import threading
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from shutil import which
+from shutil import disk_usage, which
+from unittest.mock import patch
 
 import botocore.session
 import pytest
+from botocore.hooks import EventAliaser
 from hypothesis import HealthCheck, settings
 
 from benchmarks.minio import run_minio
@@ -28,6 +31,7 @@ from tests.support.command import Command, Ran
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TOOLS = CHECKOUT / ".tools"
+MEMORY = Path("/dev/shm")
 SAMPLES = CHECKOUT / "tests" / "support" / "samples"
 NAMED = {name: value for name, value in os.environ.items() if name.startswith("OUTHAUL_TEST_") and value}
 if plugins := os.environ.get("NXF_PLUGINS_DIR"):
@@ -57,8 +61,12 @@ def pytest_collection():
 
 
 def pytest_collection_finish():
-    """Each boto3 session would read its models anew, and each full collection would visit every test."""
+    """Each boto3 session would read its models and rename its events anew.
+
+    And each full collection would visit every test.
+    """
     botocore.session.create_loader = cache(botocore.session.create_loader)
+    EventAliaser._alias_event_name = EventAliaser(None)._alias_event_name
     gc.freeze()
     gc.set_threshold(20_000)
 
@@ -143,10 +151,20 @@ def moto():
         yield server
 
 
+@contextmanager
+def in_memory(running):
+    """A server whose folder is off the disk, if there is room: it syncs each object, and none need last."""
+    has_room = os.access(MEMORY, os.W_OK) and disk_usage(MEMORY).free > 16 << 30
+    with ExitStack() as stack:
+        with patch("tempfile.tempdir", str(MEMORY) if has_room else None):
+            server = stack.enter_context(running)
+        yield server
+
+
 @pytest.fixture(scope="session")
 def minio(programs):
     """MinIO, which checks signatures and keeps real bytes; shared like `moto`."""
-    with run_minio(programs("minio")) as server:
+    with in_memory(run_minio(programs("minio"))) as server:
         yield server
 
 
@@ -160,7 +178,7 @@ def rclone_s3(programs):
 @pytest.fixture(scope="session")
 def seaweedfs(programs):
     """SeaweedFS with its S3 gateway; shared like `moto`."""
-    with other_stores.run_seaweedfs(programs("weed")) as server:
+    with in_memory(other_stores.run_seaweedfs(programs("weed"))) as server:
         yield server
 
 

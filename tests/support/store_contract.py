@@ -20,6 +20,7 @@ import random
 import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import ClassVar
 
 import pytest
@@ -99,7 +100,8 @@ class Blocking:
         async def make():
             return make_store()
 
-        self.run = runner.run
+        # Not `runner.run`, which on Python 3.11 spells out each result as text, megabytes and all.
+        self.run = runner.get_loop().run_until_complete
         self.raw = self.run(make())
 
     def __getattr__(self, name):
@@ -159,6 +161,11 @@ class Blocking:
         return upload, [self.write_part(upload, Part(1, 0, len(data)), data)], len(data)
 
 
+@cache
+def noise(size):
+    return random.Random(0).randbytes(size)
+
+
 def fails(*faults):
     return pytest.raises(StoreError, check=lambda error: error.fault in faults)
 
@@ -208,7 +215,7 @@ class StoreContract(StoreFixtures):
     def in_parts(self):
         size = self.part_bytes
         parts = [Part(1, 0, size), Part(2, size, size), Part(3, 2 * size, 11)]
-        return random.Random(0).randbytes(2 * size + 11), parts
+        return noise(2 * size + 11), parts
 
     def publish(self, store, how, url, expect=ANYTHING, properties=PLAIN):
         """Put b"new" at `url` by a write, a copy or an upload."""

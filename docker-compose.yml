@@ -1,4 +1,4 @@
-# Redis, a local S3 and workers, for trying outhaul out. docs/guide/docker.md shows how to publish through them.
+# Redis, a local S3, workers and `serve`, for trying outhaul out. docs/guide/docker.md shows how to use them.
 name: outhaul
 
 x-store: &store
@@ -52,7 +52,7 @@ services:
   worker:
     build: .
     command: [outhaul, worker, --allow, "s3://work/", --allow, "s3://results/"]
-    environment:
+    environment: &outhaul
       <<: *store
       OUTHAUL_BROKER: redis://redis:6379/0
       # The host reaches this S3 by another URL. One name tells the head and the workers that it is one store.
@@ -60,9 +60,26 @@ services:
     deploy:
       replicas: 2
     restart: unless-stopped
-    depends_on:
+    depends_on: &broker-and-buckets
       redis: { condition: service_healthy }
       buckets: { condition: service_completed_successfully }
+
+  serve:
+    build:
+      context: .
+      args: { EXTRAS: serve }
+    command: >-
+      outhaul serve --state-url s3://work/outhaul/ --listen 0.0.0.0:8765
+      --allow s3://work/ --allow s3://results/
+    environment: *outhaul
+    ports: ["127.0.0.1:${SERVE_PORT:-8765}:8765"]
+    healthcheck:
+      # The image has no curl.
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8765/healthz')"]
+      interval: 5s
+      retries: 12
+    restart: unless-stopped
+    depends_on: *broker-and-buckets
 
 volumes:
   objects:

@@ -4,14 +4,17 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
+import urllib3
 
 import outhaul
 from outhaul.demo.servers import HOST, S3Server, ServerProcess, free_port
+from tests.end_to_end.test_docs import blocks
 
 CHECKOUT = Path(__file__).parents[2]
 NEXTFLOW_NEEDS = "bash", "awk", "date", "grep", "ps", "sed", "tail", "tee"
@@ -51,6 +54,7 @@ def test_the_image_has_its_targets_and_sources_and_runs_the_worker_unprivileged(
     assert "ENTRYPOINT" not in last and int(last["USER"]) > 0
     assert json.loads(last["CMD"]) == services["worker"]["command"][:2]
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    assert services["serve"]["build"]["args"]["EXTRAS"] in project["project"]["optional-dependencies"]
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     needed = [package.partition("/")[0] for package in packages]
     needed += [project["project"]["readme"], *project["project"]["license-files"], "requirements.lock"]
@@ -60,10 +64,11 @@ def test_the_image_has_its_targets_and_sources_and_runs_the_worker_unprivileged(
 def test_a_head_on_the_host_publishes_through_the_services(services, programs, cli, tmp_path, monkeypatch):
     for name in "redis-server", "minio", "s5cmd":
         programs(name)
-    redis_port, s3_port = free_port(), free_port()
+    redis_port, s3_port, serve_port = free_port(), free_port(), free_port()
 
     def local(text):
         text = text.replace("redis:6379", f"{HOST}:{redis_port}")
+        text = re.sub(r"[\d.]+:8765", f"{HOST}:{serve_port}", text)
         return re.sub(r"(s3|0\.0\.0\.0):9000", f"{HOST}:{s3_port}", text)
 
     def environment(name):
@@ -79,13 +84,16 @@ def test_a_head_on_the_host_publishes_through_the_services(services, programs, c
         command = [*map(local, services[name]["command"]), *more]
         return ServerProcess(name, command, tmp_path / f"{name}.log", is_ready, environment(name)).running()
 
+    def is_healthy(name):
+        return lambda: succeeds(name, list(map(local, services[name]["healthcheck"]["test"][1:])))
+
     def has_said(name, words):
         return lambda: words in (tmp_path / f"{name}.log").read_text()
 
     with contextlib.ExitStack() as up:
         loopback = "--bind", HOST, "--port", str(redis_port)
         up.enter_context(process("redis", has_said("redis", "Ready to accept"), *loopback))
-        up.enter_context(process("s3", lambda: succeeds("s3", services["s3"]["healthcheck"]["test"][1:])))
+        up.enter_context(process("s3", is_healthy("s3")))
         for _ in "first `up`", "second `up`":
             assert succeeds("buckets", services["buckets"]["command"])
         up.enter_context(process("worker", has_said("worker", "worker ready")))
@@ -106,6 +114,18 @@ def test_a_head_on_the_host_publishes_through_the_services(services, programs, c
         assert cli("verify", "--deep").code == 0
         ran = cli("doctor", "s3://work/docs/", "s3://results/docs/")
         assert ran.code == 0 and "evicts nothing" in ran.out, ran.out
+
+        detach, wait = (
+            shlex.split(line)[1:] for line in blocks("docs/guide/docker.md", "sh")[-1].splitlines()
+        )
+        assert cli(*detach).code == 0 and not is_healthy("serve")()
+        (tmp_path / "serve").mkdir()  # for a ledger that is not the host's
+        with process("serve", is_healthy("serve"), "--state-dir", tmp_path / "serve"):
+            assert cli(*wait).code == 0
+            assert "later" in urllib3.request("GET", f"http://{HOST}:{serve_port}/").data.decode()
+        assert client.get_object(Bucket="results", Key="later/a b.md")["Body"].read() == b"words"
+        assert cli("status", "later", "--json").json["run"] in (tmp_path / "worker.log").read_text()
+
         monkeypatch.delenv("OUTHAUL_STORE_NAME")
         assert "--store-name" in cli("doctor", "s3://work/docs/", "s3://results/docs/").out
 

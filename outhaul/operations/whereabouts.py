@@ -123,11 +123,14 @@ class Whereabouts(contextlib.ExitStack):
         with found.opened() as ledger:
             row = ledger.find(found.id)
         while _has_state_url(row) and row.state != "succeeded":
-            is_starting, stored = found.has_head, self._at_own_urls([row]).get(row.run)
-            if isinstance(stored, OuthaulError) and row.state == "interrupted":
-                raise stored  # only its record says whether it is over
-            if stored or not is_starting:
-                return stored if isinstance(stored, KeptRun) else found
+            has_head, stored = found.has_head, self._at_own_urls([row]).get(row.run)
+            if isinstance(stored, OuthaulError):
+                if row.state == "interrupted":
+                    raise stored  # only its record says whether it is over
+                return found
+            # A head that is starting here has yet to write one, or to replace its last ending.
+            if not has_head or (stored and stored.record.is_open):
+                return stored or found
             time.sleep(LOOK_EVERY_S)
         return found
 

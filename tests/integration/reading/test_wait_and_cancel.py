@@ -86,6 +86,17 @@ def test_cancel_stops_a_run_in_serve_and_one_that_is_queued_and_resume_goes_on(s
     assert not s3.keys("s3://results/never/")
 
 
+def test_wait_follows_a_resume_here_that_has_yet_to_replace_the_runs_last_ending(s3, cli, command):
+    s3.fault("error", status=403, operation="CopyObject", key="out/a.bam")
+    assert cli("publish", RUN, OUT, *THERE).code == 1
+    s3.clear_faults()
+    s3.fault("delay", seconds=1, operation="PutObject", regex="status.json", times=1)
+    s3.clear_counts()
+    command.start("resume")
+    s3.wait_until(lambda: s3.count("PutObject"))
+    assert cli("wait").code == 0
+
+
 def test_both_work_with_no_state_url_and_a_run_ends_only_with_its_marker(s3, cli, command):
     s3.fault("error", code="SlowDown", operation="CopyObject", key="out/b.bam")
     head = command.start("publish", RUN, OUT, "--run-name", "nightly", "--marker", OUT + "DONE")

@@ -59,7 +59,7 @@ def test_the_bucket_is_again_as_the_first_publish_left_it(bucket, cli, front, en
     assert not bucket.client.list_multipart_uploads(Bucket=bucket.results).get("Uploads")
 
     assert cli("runs", "--json").json[-1] == cli("status", "--json").json
-    assert cli("status", "--json").json.items() <= ran.json.items()
+    assert (cli("status", "--json").json | {"warnings": []}).items() > ran.json.items()
     receipt = {row["target"].removeprefix(bucket.R): row for row in cli("receipt").rows}
     assert {key: row["status"] for key, row in receipt.items()} == dict.fromkeys(before, "copied") | {
         "qc/added": "removed"

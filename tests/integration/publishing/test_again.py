@@ -96,7 +96,7 @@ def test_every_command_reads_repeats_as_it_reads_rows(s3, cli, monkeypatch, over
             said = "\n".join(f"{each.code} {each.out}" for each in ran)
             for run in cli("runs", "--json").json:
                 said = said.replace(run["run"], run["name"])
-            told.append(re.sub(r'"(seconds|started)": [^,}]+', "", said).splitlines())
+            told.append(re.sub(r'"(seconds|started|last_progress)": [^,}]+', "", said).splitlines())
             forget(forgotten)
             names.remove(forgotten)
         assert [rows_in(table) for table in ("transfers", "options", "repeats")] == [0, 0, 0]

@@ -71,9 +71,9 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
 
-# The lock holds the build backend too, so nothing unpinned is fetched.
+# The lock holds the build backend too, so nothing unpinned is fetched. Most of its modules are never imported.
 $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/uv
-	$(INSTALL) --compile-bytecode --requirements requirements.lock
+	$(INSTALL) $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode) --requirements requirements.lock
 	$(INSTALL) --no-deps --no-build-isolation --editable .
 	@touch $@
 

@@ -128,7 +128,9 @@ def fetch_jars(profile: str) -> Path:
             *("-DincludeScope=runtime", f"-DoutputDirectory={folder}"),
         ]
         home = _java_properties(java())["java.home"]
-        _run([*command, *_trust_options()], env=os.environ | {"JAVA_HOME": home})
+        with (FOLDER / "maven.lock").open("w") as lock:  # lint may be fetching too, into the same repository
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            _run([*command, *_trust_options()], env=os.environ | {"JAVA_HOME": home})
 
     _build(folder, [RIG / "pom.xml"], copy)
     return folder

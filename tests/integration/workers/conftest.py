@@ -1,3 +1,7 @@
+import contextlib
+
+import pytest
+
 from tests.support.cluster import (
     broker,
     celery_backend_cluster,
@@ -15,3 +19,9 @@ __all__ = [
     "site",
     "workers",
 ]
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack

@@ -1,7 +1,6 @@
 """Real Flower, started as the manual says, watching real workers."""
 
 import base64
-import contextlib
 import json
 import re
 import shlex
@@ -42,7 +41,7 @@ class Flower(ServerProcess):
         return {each["hostname"]: each["status"] for each in self.ask("/workers?json=1").json()["data"]}
 
     def wait_for_worker(self):
-        [name] = wait_until(lambda: [name for name, is_online in self.workers.items() if is_online], 20)
+        [name] = wait_until(lambda: [name for name, is_online in self.workers.items() if is_online])
         return name
 
     def wait_for_jobs(self, state, count=1):
@@ -50,13 +49,7 @@ class Flower(ServerProcess):
             tasks = self.ask(f"/api/tasks?state={state}").json().values()
             return len(tasks) >= count and sorted(tasks, key=lambda task: task["uuid"])
 
-        return wait_until(found, 20)
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
+        return wait_until(found)
 
 
 @pytest.fixture

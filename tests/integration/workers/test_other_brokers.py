@@ -1,6 +1,5 @@
 """Whole runs on Valkey, on what Redis 6.0 can do, and through failovers."""
 
-import contextlib
 import os
 import signal
 
@@ -11,12 +10,6 @@ from tests.support.brokers import COMMANDS_SINCE_6_2, Front, Replicated, client_
 from tests.support.cluster import Workers, copied_so_far, expire_leases, wait_until
 
 FILES = {f"{number:02}.txt": b"file %d" % number for number in range(30)}
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

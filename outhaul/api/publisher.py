@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Callable
 from types import TracebackType
 from typing import NoReturn, Self, Unpack
 
@@ -38,7 +37,7 @@ class Publisher:
     """
 
     def __init__(self, **options: Unpack[PublisherKeywords]) -> None:
-        self._on_progress = progress_in(options)
+        on_progress = progress_in(options)
         with warnings_to(warnings := Warnings()):
             settings = load_settings(options)
         if settings.dry_run or any(value and field_of(key) in INPUT for key, value in options.items()):
@@ -55,15 +54,16 @@ class Publisher:
         self._inbox, self._validator = Inbox(), RunValidator(settings)
         self._process = os.getpid()
         self._is_closed = self._is_cancelled = self._is_async = False
-        self._settings, self._warnings = settings, warnings
-        self._owners = threading.main_thread(), threading.current_thread()
-        self._teller: threading.Thread | None = None
+        with warnings_to(warnings):
+            self._run = Run(settings, warnings).begin_stream(self._inbox)
+        self._resolver = Resolver(self._run.folder, self.run, settings.fail_on_error)
+        self._run.finished.add_done_callback(lambda _: self._abandon_futures())
+        owners = threading.main_thread(), threading.current_thread()
+        threading.Thread(target=self._outlive, args=owners, name="outhaul-exit", daemon=False).start()
         self._tellers_error: BaseException | None = None
-        self._beginning = threading.Lock()
-        # Beginning waits for the disk, so in a loop it is left to `async with`, or else to the first use.
-        self._begun: Run | None = None
-        if not _is_in_a_loop():
-            self._begin_once()
+        self._teller = threading.Thread(None, self._tell, "outhaul-progress", [on_progress], daemon=True)
+        if on_progress:
+            self._teller.start()
 
     @property
     def run(self) -> str:
@@ -92,7 +92,6 @@ class Publisher:
         The future resolves when the copies are committed. `task` is the hash of the task that made it.
         """
         self._refuse_forks()
-        run = self._run
         future = RequestFuture(self._resolver)
         if not is_on(enabled):
             future.resolve()
@@ -105,7 +104,7 @@ class Publisher:
             task if task is None else str(task),
             function("save_as", save_as),
         )
-        with warnings_to(run.warnings):
+        with warnings_to(self._run.warnings):
             validated = self._validator.validate(request)
         try:
             self._inbox.submit(*validated, future, may_wait=not (self._is_async and _is_in_a_loop()))
@@ -126,7 +125,6 @@ class Publisher:
         return self.result
 
     def __enter__(self) -> Self:
-        self._begin_once()
         return self
 
     def __exit__(
@@ -141,45 +139,18 @@ class Publisher:
 
     async def __aenter__(self) -> Self:
         self._is_async = True
-        await self._off_the_loop(self._begin_once)
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        await self._off_the_loop(lambda: self.__exit__(kind, error, trace))
-
-    async def _off_the_loop(self, work: Callable[[], object]) -> None:
         """As with Ctrl-C, a cancellation stops the run and waits for that, and a second waits no longer."""
         try:
-            await asyncio.to_thread(work)
+            await asyncio.to_thread(self.__exit__, kind, error, trace)
         except asyncio.CancelledError:
             with contextlib.suppress(Exception):  # the cancellation is the one to hear of
                 await asyncio.to_thread(self.cancel)
             raise
-
-    @property
-    def _run(self) -> Run:
-        return self._begin_once()
-
-    def _begin_once(self) -> Run:
-        if not self._begun:
-            with self._beginning:
-                self._begun = self._begun or self._begin()
-        return self._begun
-
-    def _begin(self) -> Run:
-        with warnings_to(self._warnings):
-            run = Run(self._settings, self._warnings).begin_stream(self._inbox)
-        self._resolver = Resolver(run.folder, run.id, self._settings.fail_on_error)
-        run.finished.add_done_callback(lambda _: self._abandon_futures(run))
-        threading.Thread(target=self._outlive, args=self._owners, name="outhaul-exit", daemon=False).start()
-        if self._on_progress:
-            self._teller = threading.Thread(
-                None, self._tell, "outhaul-progress", [self._on_progress], daemon=True
-            )
-            self._teller.start()
-        return run
 
     def _tell(self, on_progress: OnProgress) -> None:
         try:
@@ -197,7 +168,7 @@ class Publisher:
         finally:
             if run.finished.done():  # as it is not after a second Ctrl-C
                 self._resolver.join()
-                if self._teller and self._teller is not threading.current_thread():
+                if self._teller.is_alive() and self._teller is not threading.current_thread():
                     self._teller.join()
             if cleanly and self._tellers_error:
                 raise self._tellers_error
@@ -225,11 +196,11 @@ class Publisher:
             raise error.with_traceback(None) from None
         raise RequestError("this Publisher is closed", "make another") from None
 
-    def _abandon_futures(self, run: Run) -> None:
-        finished, inbox = run.finished, self._inbox
+    def _abandon_futures(self) -> None:
+        finished, inbox = self._run.finished, self._inbox
         inbox.close(cleanly=False)
         error = finished.exception() or finished.result().error
-        error = error or OuthaulError("the run was interrupted", f"outhaul.resume({run.id!r}) goes on")
+        error = error or OuthaulError("the run was interrupted", f"outhaul.resume({self.run!r}) goes on")
         for future in list(inbox.watchers.values()):
             future.abandon(error)
         self._resolver.stop()

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import pickle
-import sqlite3
 from pathlib import Path
 
 import pytest
@@ -110,16 +109,12 @@ def test_on_progress_hears_of_the_run_and_of_its_end_and_its_error_stops_it(s3):
     assert publisher.result.state == "interrupted"
 
 
-def test_an_async_publisher_leaves_the_loop_free_while_its_ledger_and_its_copies_are_held_up(s3, monkeypatch):
-    """Only the loop lets each go, so a call that blocked it would never end."""
-    outhaul.publish(RUN, "s3://results/first/")
+def test_an_async_publisher_leaves_the_loop_free_while_its_copies_are_held_up(s3, monkeypatch):
+    """Only the loop lets them go, so a call that blocked it would never end."""
     monkeypatch.setattr(inbox, "MOST_WAITING", 0)
-    db = sqlite3.connect(".outhaul/ledger.sqlite")
-    db.execute("BEGIN IMMEDIATE")
     hold_up(s3)
 
     async def main():
-        asyncio.get_running_loop().call_later(0.2, db.close)
         async with outhaul.Publisher() as publisher:
             first, second = (publisher.submit(RUN + name, OUT) for name in ("a.bam", "qc"))
             assert (await first).copied == (await asyncio.gather(second))[0].copied == 1

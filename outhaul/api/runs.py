@@ -46,7 +46,7 @@ def wait(run: str | None = None, *, timeout: Time | None = None, **options: Unpa
             if ended.exit_code == kind.exit_code:
                 raise kind(ended.error or f"run {kept.id} has failed")
         if ended.exit_code and where.settings.fail_on_error:
-            raise_failure(kept, result, OuthaulError(ended.error) if ended.error else None)
+            raise_failure(kept, result, OuthaulError(*ended.error.split("; ", 1)) if ended.error else None)
         return result
 
 

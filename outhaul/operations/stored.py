@@ -13,7 +13,7 @@ from outhaul.settings.fields import CONNECTING, WHERE_RUNS_ARE, Settings
 from outhaul.settings.load import flag_of
 from outhaul.state import lease
 from outhaul.state.checkpoints import viewed
-from outhaul.state.record import Failure, Record
+from outhaul.state.record import NOT_DRIVEN, SUPERSEDED, Failure, Record
 from outhaul.state.url import CHECKPOINT, NoSuchRun, StateUrl
 from outhaul_core import urls
 from outhaul_core.errors import (
@@ -27,6 +27,7 @@ from outhaul_core.errors import (
 )
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for_cause
 from outhaul_core.receipt import RunStatus
+from outhaul_core.storage.paced import Verb
 from outhaul_publisher.ledger.checkpoints import distrusting
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
@@ -111,7 +112,8 @@ class StoredRun(KeptRun):
         from outhaul_publisher.head import INCOMPLETE
 
         status = self.status()
-        if self.record.is_damaged or status.exit_code == RequestError.exit_code:
+        has_own_advice = any(words in (status.error or "") for words in (NOT_DRIVEN, SUPERSEDED))
+        if self.record.is_damaged or has_own_advice or status.exit_code == RequestError.exit_code:
             return None
         if (status.error or "").startswith(INCOMPLETE.message) and not status.failed:
             return WHOLE_INPUT_AGAIN
@@ -136,7 +138,7 @@ def is_in_a_bucket(url: str) -> bool:
     return url.startswith(("s3://", "gs://", "az://"))
 
 
-def no_disk(url: str, is_delete: bool = False) -> None:
+def no_disk(url: str, verb: Verb = "read") -> None:
     """The `Fence` for what is done on a stored run's word."""
     if not is_in_a_bucket(url):
         raise StoreError(Fault.DENIED, "NotAllowed", f"{url} is {ON_A_DISK}")

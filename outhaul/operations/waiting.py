@@ -54,4 +54,4 @@ class Waiting:
 
 
 def how_to_give_a_head(kept: KeptRun) -> str:
-    return f"`outhaul serve` would give it one, or `{kept.command('resume', kept.id)}`"
+    return f"`outhaul serve` gives it one in its turn, or `{kept.command('resume', kept.id)}`"

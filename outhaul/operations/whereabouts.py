@@ -90,13 +90,25 @@ class Whereabouts(contextlib.ExitStack):
     def find_to_cancel(self, wanted: str) -> KeptRun:
         """A head on this machine is told through its ledger, which works while the store does not."""
         found = self.find(wanted)
+        if found.id != wanted and (still_open := self._open_runs_named(wanted)):
+            if len(still_open) > 1:
+                message = f"{len(still_open)} open runs are named {wanted!r}: {', '.join(still_open[:10])}"
+                raise RequestError(message, "cancel each by its id")
+            found = self.find(still_open[0])
         return found if isinstance(found, LocalRun) and found.has_head else self._by_record(found)
+
+    def _open_runs_named(self, name: str) -> list[str]:
+        if not (ledger := self.ledger(name)):
+            records = self.state().newest_first(dict.fromkeys(self.state().open_runs()))
+            return sorted(each.run for each in records if each.is_open and each.is_named(name))
+        rows = [row for row in ledger.runs() if row.name == name]
+        gone = self.gone_elsewhere(rows)
+        elsewhere = {run for run, kept in gone.items() if isinstance(kept, KeptRun) and kept.record.is_open}
+        return [row.run for row in rows if row.state == "running" or row.run in elsewhere]
 
     def gone_elsewhere(self, rows: Iterable[RunRow]) -> dict[str, "StoredRun | OuthaulError"]:
         """Those of this folder's runs that its ledger cannot speak for, or why that place cannot either."""
-        rows = [
-            row for row in rows if _has_state_url(row) and (row.is_detached or row.state == "interrupted")
-        ]
+        rows = [row for row in rows if _has_state_url(row) and row.state in ("interrupted", "failed")]
         if not rows:
             return {}
         from outhaul.state.lease import mark_of

@@ -73,7 +73,10 @@ class Standing:
             return WHOLE_INPUT_AGAIN
         if self.remedy is not Remedy.RESUME:
             return PUBLISH_AGAIN
-        return None if "; resume with " in (self.run.error or "") else resume_command(self.run.run, settings)
+        has_said = any(
+            words in (self.run.error or "") for words in ("; resume with ", "; let that one finish")
+        )
+        return None if has_said else resume_command(self.run.run, settings)
 
 
 def resume_command(run: str, settings: Settings) -> str:

@@ -102,7 +102,7 @@ def _record(plan: Plan, settings: Settings, state: StateUrl) -> None:
         chain.save(freeze, 0, lambda: None)
         is_listed = True
         # If it seems to lose a race, that was with a try of its own whose reply was lost.
-        state.write(record.changed(chain=chain.name, is_behind=False))
+        state.write(record.changed(chain=chain.name, is_behind=False, is_detached=True))
         state.flag_open(record)
     except UnreachableError as error:
         with contextlib.suppress(OuthaulError):  # so that what was not handed over is not driven

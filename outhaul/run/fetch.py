@@ -42,12 +42,7 @@ def bring(state: StateUrl, record: Record, folder: Path) -> None:
 
 
 def _the_unfinished_run(state: StateUrl) -> Record | None:
-    """One that was refused has nothing to go on with."""
-    unfinished = [
-        record
-        for record in state.newest_first()
-        if record.status.state != "succeeded" and record.status.exit_code != RequestError.exit_code
-    ]
+    unfinished = [record for record in state.newest_first() if record.is_unfinished]
     if len(unfinished) > 1:
         runs = ", ".join(record.run for record in unfinished[:10])
         raise RequestError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 import sys
 from collections import deque
@@ -65,7 +66,17 @@ class RunValidator(Validator):
         if urls.has_tenant(request.target) and not self._endpoints[1]:
             raise _no_tenants("target")
         refuse_sums_elsewhere(self._settings.sums, request.target)
-        return super().validate(request)
+        request, landing = super().validate(request)
+        return self._without_state_url(request, landing), landing
+
+    def _without_state_url(self, request: Request, landing: str) -> Request:
+        """A directory that holds it would otherwise carry off the team's runs, and this run's own record."""
+        state = (self._settings.state_url or "").rstrip("/")
+        if not state.startswith(source := urls.as_folder(request.source)):
+            return request
+        path = (urls.as_folder(landing) + state[len(source) :]).removeprefix(urls.as_folder(request.target))
+        exclude = (*request.options.exclude, re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path))
+        return request._replace(options=request.options.overridden({"exclude": exclude}))
 
     @cached_property
     def _endpoints(self) -> tuple[str | None, str | None]:

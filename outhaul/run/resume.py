@@ -1,5 +1,6 @@
 """Which run a resume takes up, and with what settings."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,8 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
     first = load_settings(given)
     if first.dry_run:
         raise RequestError("resume has no dry run", "turn dry_run off; `outhaul status` shows what is left")
+    if given.get("detach"):
+        raise RequestError("resume drives the run itself, and cannot detach it", "leave that out")
     for key, value in given.items():
         if value is not None and field_of(key) in (*INPUT, *FileOptions.model_fields):
             raise RequestError(f"a run's {key} cannot be changed by resume", "publish again with it")
@@ -33,7 +36,7 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
     seen = _fetch(first, wanted, folder) if first.state_url else None
     wanted = seen.run if seen else wanted
     with Ledger.existing(folder) as ledger:
-        run = ledger.find(wanted, prefer="publish undo") if wanted else _the_unfinished_run(ledger)
+        run = ledger.find(wanted, prefer="publish undo") if wanted else _the_unfinished_run(ledger, given)
         if run.undoes:
             from outhaul.run.undo import UndoRun, settings_for
 
@@ -49,6 +52,11 @@ def start_again(wanted: str | None, given: Mapping[str, Any], warnings: Warnings
     refuse_unsigned_moves(settings, options)
     if settings.state_url and not first.state_url:  # another machine may have gone on with it since
         seen = _fetch(settings, run.run, folder)
+    if run.is_detached and not seen:  # this ledger has only its requests, and would do them all again
+        raise RequestError(
+            f"run {run.run} was detached to {run.settings['state_url']}, and is no longer there",
+            "publish again, if it is still wanted",
+        )
     return Run(settings, warnings, run.run, _lease_after(seen, settings, folder) if seen else None).resume()
 
 
@@ -65,13 +73,17 @@ def _lease_after(seen: "Record", settings: Settings, folder: Path) -> "Lease":
     return Lease(StateUrl(settings), seen.run, folder, seen.changed(deaths=0))
 
 
-def _the_unfinished_run(ledger: Ledger) -> RunRow:
+def _the_unfinished_run(ledger: Ledger, given: Mapping[str, Any]) -> RunRow:
     undone = {run.undoes for run in ledger.runs()}
     runs = [run for run in ledger.runs() if run.kind != "ingest" and run.run not in undone]
     failed = [run for run in runs if run.state in ("failed", "interrupted") and not ledger.overtaken_by(run)]
+    detached, failed = (
+        [run for run in failed if run.is_detached],
+        [run for run in failed if not run.is_detached],
+    )
     later_runs = LaterRuns(ledger, failed[0]) if failed else None
     stopped = [Standing.of(ledger, run, later_runs) for run in failed]
-    unfinished = [each.run for each in stopped if each.is_unfinished]
+    unfinished = [each.run for each in stopped if each.is_unfinished] + _stopped_among(detached, given)
     if len(unfinished) > 1:
         listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])
         raise RequestError(f"{len(unfinished)} runs are unfinished: {listed}", "name one: outhaul resume RUN")
@@ -83,6 +95,21 @@ def _the_unfinished_run(ledger: Ledger) -> RunRow:
         run = passed_over[-1].run
         warn(f"run {run.run} did not succeed, and is resumed only by name; see `outhaul status {run.run}`")
     return latest
+
+
+def _stopped_among(detached: list[RunRow], given: Mapping[str, Any]) -> list[RunRow]:
+    """By their records. One that is open is left to `serve`."""
+    from outhaul.state.url import StateUrl
+
+    stopped = set[str]()
+    for _, alike in itertools.groupby(
+        detached, lambda run: (run.settings["state_url"], run.settings["stores"])
+    ):
+        runs = list(alike)
+        with StateUrl(load_settings(given, runs[0].settings)) as state:
+            records = state.newest_first(dict.fromkeys(run.run for run in runs))
+            stopped |= {each.run for each in records if each.is_unfinished and not each.is_open}
+    return [run for run in detached if run.run in stopped]
 
 
 def _settings_of(run: RunRow, given: Mapping[str, Any]) -> Settings:

@@ -3,13 +3,15 @@
 import contextlib
 import logging
 import shutil
+from collections.abc import Container
 from pathlib import Path
 
 from outhaul.run.fetch import bring
 from outhaul.run.start import Run, start_thread
-from outhaul.serve.fence import Fence
+from outhaul.serve.fence import Fences
+from outhaul.serve.later_runs import fenced_from_later_runs
 from outhaul.state.lease import LONG_AGO_S, Lease, Overtaken
-from outhaul.state.record import Record
+from outhaul.state.record import NOT_DRIVEN, Record
 from outhaul.state.url import StateUrl
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, UnreachableError, Warnings, warnings_to
@@ -23,9 +25,11 @@ log = logging.getLogger("outhaul.serve")
 class Adoption:
     """It goes on by itself, on threads of its own. Nothing that befalls it touches another."""
 
-    def __init__(self, record: Record, state: StateUrl, fence: Fence, folder: Path) -> None:
+    def __init__(
+        self, record: Record, state: StateUrl, fences: Fences, folder: Path, unbegun: Container[str]
+    ) -> None:
         """`state` is its own to close, and `folder` to fill and remove."""
-        self._seen, self._fence, self._folder = record, fence, folder
+        self._seen, self._fences, self._folder, self._unbegun = record, fences, folder, unbegun
         has_died = record.status.state == "running"
         self._lease = Lease(state, record.run, folder, record.changed(deaths=record.deaths + has_died))
         self._run: Run | None = None
@@ -78,23 +82,24 @@ class Adoption:
         bring(lease.state, seen, self._folder)
         with Ledger(self._folder) as ledger:
             row = ledger.find(seen.run)
-            settings = self._fence.settings_for(ledger, row)
-        if row.is_nextflow and (not row.input_closed or seen.age_s > LONG_AGO_S):
-            raise UnreachableError(
-                "a later run of its pipeline may have newer files there",
-                "run the pipeline again with -resume",
-            )
-        self._run = run = Run(settings, warnings, seen.run, lease, self._fence)
-        if self._is_wanted_back:
-            run.hand_back()
-        run.resume().finished.result()
+            settings = self._fences.settings_for(ledger, row)
+            if row.is_nextflow and (not row.input_closed or seen.age_s > LONG_AGO_S):
+                raise UnreachableError(
+                    "a later run of its pipeline may have newer files there",
+                    "run the pipeline again with -resume",
+                )
+            fence = fenced_from_later_runs(self._fences, lease.state, seen, settings, ledger, self._unbegun)
+            self._run = run = Run(settings, warnings, seen.run, lease, fence)
+            if self._is_wanted_back:
+                run.hand_back()
+            run.resume().finished.result()
 
     def _fail(self, error: Exception) -> None:
         """Unless a head has begun, the record goes back to the one that had it, which may only be asleep."""
         if not isinstance(error, OuthaulError):
             log.error("run crashed", extra={"run": self._seen.run}, exc_info=error)
             error = UnreachableError(f"its record is damaged, or outhaul has a fault of its own ({error!r})")
-        why = f"serve cannot drive it: {urls.without_credentials(str(error))}"[:2000]
+        why = f"{NOT_DRIVEN}: {urls.without_credentials(str(error))}"[:2000]
 
         def failed(record: Record) -> Record:
             if record.chain == self._seen.chain:

@@ -11,6 +11,7 @@ from outhaul.settings.fields import FILES_OF_A_RUN, SERVES_OWN, Settings, fields
 from outhaul.settings.load import validated
 from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, UnreachableError
+from outhaul_core.storage.paced import Verb
 from outhaul_publisher.ledger.checkpoints import urls_named
 from outhaul_publisher.ledger.ledger import Ledger
 from outhaul_publisher.ledger.rows import RunRow
@@ -25,7 +26,7 @@ _RUNS_FIELDS = {
 _ELSEWHERE = "resume it yourself if it is yours"
 
 
-class Fence:
+class Fences:
     def __init__(self, settings: Settings, may_delete: bool) -> None:
         if folder := next((each for each in settings.allow if each.startswith("/")), None):
             raise RequestError(f"serve never touches a disk, so it cannot allow {folder}", "leave that out")
@@ -35,12 +36,12 @@ class Fence:
             settings.connection, settings.source_connection, settings.store_name, allow=settings.allow
         )
 
-    def __call__(self, url: str, is_delete: bool = False) -> None:
+    def __call__(self, url: str, verb: Verb = "read") -> None:
         if not url.startswith(("s3://", "gs://", "az://")):
             raise _denied(f"it needs {url}, and serve never touches a disk", "resume it where that is")
         if not self._config.permits(url):
             raise _denied(f"serve may not touch {url}", f"add it to serve's --allow, or {_ELSEWHERE}")
-        if is_delete and not self._may_delete:
+        if verb == "delete" and not self._may_delete:
             raise _denied(f"serve may not delete {url}", f"start it with --allow-deletes, or {_ELSEWHERE}")
 
     def settings_for(self, ledger: Ledger, run: RunRow) -> Settings:

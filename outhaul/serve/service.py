@@ -7,10 +7,11 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from outhaul.serve.adoption import Adoption
-from outhaul.serve.fence import Fence
+from outhaul.serve.fence import Fences
 from outhaul.settings.fields import Settings
 from outhaul.state.lease import RENEW_S, is_free
 from outhaul.state.record import Record
@@ -48,7 +49,7 @@ class Service:
         self.trouble: str | None = None  # why the looks since have failed
         # Hears each change in a run that is driven here: its record before and after. The last has ended.
         self.on_change: Callable[[Record, Record], object] = lambda before, after: None
-        self._settings, self._fence = settings, Fence(settings, may_delete)
+        self._settings, self._fences = settings, Fences(settings, may_delete)
         self._watched: dict[str, _Watched] = {}
         self._adoptions: dict[str, tuple[Adoption, Record]] = {}  # with the record that was last told of
         self._resting: dict[str, float] = {}  # until when a run is passed over
@@ -86,18 +87,29 @@ class Service:
     def _poll(self, folder: Path) -> None:
         self._follow_adoptions()
         self._look(self.state.open_runs())
-        for run, watched in self._watched.items():
-            record, has_room = watched.record, len(self._adoptions) < self.most_runs
-            is_due = record.is_open and is_free(record, watched.read_s - watched.seen_s)
-            is_ours = run in self._adoptions or time.monotonic() < self._resting.get(run, 0)
-            if is_due and not (is_ours or self._is_stopping) and (has_room or record.is_cancelled):
-                own = folder / f"{run}.{secrets.token_hex(4)}"
-                self._adoptions[run] = Adoption(record, StateUrl(self._settings), self._fence, own), record
-        self.driving = frozenset(self._adoptions)
         records = {run: each.record for run, each in self._watched.items()}
         records |= {run: record for run, (_, record) in self._adoptions.items()}
-        self.open_runs = [record for _, record in sorted(records.items()) if record.is_open]
+        self.open_runs = sorted(
+            (each for each in records.values() if each.is_open), key=lambda each: each.turn
+        )
+        self._adopt(folder)
+        self.driving = frozenset(self._adoptions)
         self.polled_s, self.trouble = time.time(), None
+
+    def _adopt(self, folder: Path) -> None:
+        """Detached runs that may share a target go in the order in which they were detached."""
+        wanted = [each for each in self.open_runs if time.monotonic() >= self._resting.get(each.run, 0)]
+        unbegun = {each.run for each in wanted if each.status.state == "queued" and not each.ledger}
+        for place, record in enumerate(wanted):
+            if self._is_stopping or record.run in self._adoptions:
+                continue
+            watched, has_room = self._watched[record.run], len(self._adoptions) < self.most_runs
+            waits = (each.is_detached and each.comes_before(record) for each in islice(wanted, place))
+            if is_free(record, watched.read_s - watched.seen_s) and (
+                record.is_cancelled or (has_room and not any(waits))
+            ):
+                own, state = folder / f"{record.run}.{secrets.token_hex(4)}", StateUrl(self._settings)
+                self._adoptions[record.run] = Adoption(record, state, self._fences, own, unbegun), record
 
     def _look(self, flags: dict[str, Entry]) -> None:
         known = self._watched = {run: self._watched[run] for run in flags if run in self._watched}
@@ -122,7 +134,6 @@ class Service:
                 run for run in runs if run not in found or not (found[run].is_open or found[run].is_damaged)
             ]
             self.state.tidy([flags[run] for run in ended])
-        self._watched = dict(sorted(known.items()))
 
     def _follow_adoptions(self) -> None:
         for run, (adoption, before) in list(self._adoptions.items()):

@@ -10,13 +10,15 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from outhaul_core import urls
-from outhaul_core.errors import INTERRUPTED, UnreachableError
+from outhaul_core.errors import INTERRUPTED, RequestError, UnreachableError
 from outhaul_core.receipt import RunStatus
 from outhaul_core.request import Encryption, HeaderText
 from outhaul_core.storage.store import Entry, ObjectInfo, Properties
 
 MAX_BYTES = 1 << 20
 LOST_AFTER_S = 30  # only for showing, since it goes by two clocks
+# An error with these words has its own next step.
+NOT_DRIVEN, SUPERSEDED = "serve cannot drive it", "since this run began"
 OPEN_STATES = "queued", "running"
 _ENDED_STATES = "succeeded", "failed", "interrupted"
 
@@ -65,6 +67,8 @@ class Record(BaseModel):
     is_behind: bool = True  # a head may have done more than the checkpoint holds
     targets: str = ""  # what all of them start with
     requests: str = ""  # a hash of them
+    is_one_place: bool = False  # `targets` is a whole name, of a file or a folder
+    is_detached: bool = False
     has_moves: bool = False
     protection: Protection = Protection()
 
@@ -121,6 +125,11 @@ class Record(BaseModel):
         return self.status.state in OPEN_STATES
 
     @property
+    def is_unfinished(self) -> bool:
+        """One that was refused has nothing to go on with."""
+        return self.status.state != "succeeded" and self.status.exit_code != RequestError.exit_code
+
+    @property
     def is_released(self) -> bool:
         """Then `status` has no name and no counts, which are only in the checkpoint."""
         return self.interval_s is not None
@@ -150,6 +159,17 @@ class Record(BaseModel):
     def may_reach(self, stem: str) -> bool:
         """Whether any of its targets may start with `stem`."""
         return stem.startswith(self.targets) or self.targets.startswith(stem)
+
+    def comes_before(self, other: "Record") -> bool:
+        """Whether it began first, and the two may have a target in common."""
+        shorter, longer = sorted(
+            (urls.as_folder(x.targets) if x.is_one_place else x.targets for x in (self, other)), key=len
+        )
+        return self.turn < other.turn and longer.startswith(shorter)
+
+    @property
+    def turn(self) -> tuple[float, str]:
+        return self.started_s, self.run
 
     def is_named(self, name: str) -> bool:
         mark = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]

@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 import re
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self, TypeVar
 
 from outhaul.settings.fields import Settings
@@ -28,6 +28,7 @@ T = TypeVar("T")
 STATUS, CHECKPOINT, CHANGES, OPEN = ".status.json", ".ledger.gz", ".changes/", "open/"
 READ_AT_ONCE = 50
 RACED = Fault.PRECONDITION, Fault.MISSING, Fault.UPLOAD_GONE  # another write came first
+_SECOND = len("20270101-000000")  # with which an id begins
 _RUN_ID = re.compile(r"\d{8}-[\w-]{1,40}", re.ASCII).fullmatch
 
 
@@ -73,17 +74,30 @@ class StateUrl:
                 raise
             raise UnreachableError(error.message, error.hint) from error
 
-    def listing(self) -> dict[str, Entry]:
-        """Each run's id, oldest first, with its record, or the checkpoint of one that has none."""
+    def listing(self, since: str = "") -> dict[str, Entry]:
+        """Each run's id, oldest first, with its record, or the checkpoint of one that has none.
+
+        With `since`, only those from the second in which that run began.
+        """
+        first = since[:_SECOND]
+
+        async def pages(store: PacedStore) -> AsyncIterator[list[Entry]]:
+            if first and store.store.seeks:
+                page = await store.list(self.url, self.url + first)
+                if page.token is None:
+                    yield page.entries
+                    return
+            async for stretch in walk(store, self.url):
+                yield stretch.entries
 
         async def list_runs(store: PacedStore) -> dict[str, Entry]:
             found: dict[str, Entry] = {}
-            async for stretch in walk(store, self.url):
-                for entry in stretch.entries:
+            async for entries in pages(store):
+                for entry in entries:
                     run, dot, rest = entry.url[len(self.url) :].partition(".")
                     if dot + rest == STATUS or (dot + rest == CHECKPOINT and run not in found):
                         found[run] = entry
-            return {run: found[run] for run in sorted(found) if _RUN_ID(run)}
+            return {run: found[run] for run in sorted(found) if run >= first and _RUN_ID(run)}
 
         return self.ask(list_runs)
 
@@ -116,9 +130,11 @@ class StateUrl:
         async def read(store: PacedStore) -> list[Record | None]:
             return await asyncio.gather(*(read_one(store, run, entry) for run, entry in runs))
 
-        return sorted(filter(None, self.ask(read)), key=lambda record: (record.run[:15], record.started_s))
+        return sorted(
+            filter(None, self.ask(read)), key=lambda record: (record.run[:_SECOND], record.started_s)
+        )
 
-    def newest_first(self, listing: dict[str, Entry] | None = None) -> Iterator[Record]:
+    def newest_first(self, listing: Mapping[str, Entry | None] | None = None) -> Iterator[Record]:
         """Read as they are taken."""
         runs = list((self.listing() if listing is None else listing).items())[::-1]
         for start in range(0, len(runs), READ_AT_ONCE):

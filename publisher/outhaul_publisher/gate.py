@@ -329,7 +329,7 @@ async def _delete_batch(store: PacedStore, batch: list[Entry]) -> dict[str, Stor
     try:
         if fence := store.traffic.fence:
             for entry in batch:
-                fence(entry.url, is_delete=True)
+                fence(entry.url, "delete")
         await store.ask(batch[0].url, attempt)
     except StoreError as error:
         stay |= {entry.url: error for entry in batch}

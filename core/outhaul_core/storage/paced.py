@@ -10,7 +10,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 from outhaul_core import progress, urls
 from outhaul_core.errors import Fault, StoreError, UnreachableError
@@ -33,6 +33,7 @@ from outhaul_core.units import format_duration
 
 T = TypeVar("T")
 Call = Callable[[Store], Awaitable[T]]
+Verb = Literal["read", "write", "delete"]
 LISTINGS_AT_ONCE = 48  # each holds a page of some 300 kB
 FIRST_CONTACT_S = 10
 LEAST_CONTACT_S = 4  # its four tries take nearly that, and the last one's error says more than a timeout
@@ -41,7 +42,7 @@ _HEAD, _LIST = Hedge("head"), Hedge("list")
 
 
 class Fence(Protocol):
-    def __call__(self, url: str, is_delete: bool = False) -> None:
+    def __call__(self, url: str, verb: Verb = "read") -> None:
         """Raises a denial, as a store would, for what a run may not touch."""
 
 

@@ -52,8 +52,9 @@ def serve(
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(hard, MOST_OPEN_FILES) if hard > 0 else MOST_OPEN_FILES, hard)
         )
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: service.stop())
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
+            signal.signal(number, lambda *_: service.stop())
     try:
         web = require_extra("serve", "outhaul.serve.web.server", "listening for the page and metrics")
     except RequestError as lack:

@@ -1,12 +1,13 @@
 """`--state-url`, from the head's side: it keeps the lease, the run's record and its checkpoints."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from outhaul.run.result import source_and_cause
 from outhaul.settings.fields import Settings
@@ -39,7 +40,7 @@ class Checkpoints(Hook):
         self._is_saved, self._saving = asyncio.Event(), asyncio.Lock()
         self._keeping: asyncio.Task[None] | None = None
         self._flag: Entry | None = None
-        self._reach: dict[str, str] = {}
+        self._reach: dict[str, Any] = {}
         self._failures: tuple[Failure, ...] = ()
         self._failed = self._throttles = 0
         self._count_at_s = 0.0
@@ -90,7 +91,7 @@ class Checkpoints(Hook):
     async def _begin(self, head: Head) -> None:
         lease, plan, first = self._lease, head.plan, record_of(head.plan, head.status(), self._settings)
         self._changes = ChangeLog(plan.ledger, plan.run)
-        self._reach = {"targets": first.targets, "requests": first.requests}
+        self._reach = first.model_dump(include={"targets", "is_one_place", "requests"})
         if not lease.is_taken:
             await _explained(partial(lease.take, first, self._settings.stall_timeout))
         self._chain = Chain(
@@ -155,7 +156,8 @@ class Checkpoints(Hook):
             return self._changes.take()
 
         def take_changes(draft: Draft) -> Spans:
-            return asyncio.run_coroutine_threadsafe(freeze(draft), loop).result()
+            with contextlib.closing(freeze(draft)) as freezing:  # a head that has crashed never runs it
+                return asyncio.run_coroutine_threadsafe(freezing, loop).result()
 
         def save() -> None:
             self._chain.save(take_changes, plan.last_id, self._lease.make_sure)
@@ -215,13 +217,18 @@ def record_of(plan: Plan, status: RunStatus, settings: Settings) -> Record:
     )
 
 
-def reach_marks(plan: Plan) -> dict[str, str]:
+def reach_marks(plan: Plan) -> dict[str, Any]:
     """What all of a run's targets start with, and a hash of its requests. A later run chooses by them."""
     if plan.run.is_stream and not plan.is_whole:
         return {"targets": "", "requests": plan.run.run}
-    stem, requests = None, hashlib.sha256()
+    stem, longest, requests = None, 0, hashlib.sha256()
     for source, landing, options in plan.routes():
         if stem is None or not landing.startswith(stem):
             stem = landing if stem is None else os.path.commonprefix([stem, landing])
+        longest = max(longest, len(landing))
         requests.update(f"{source}\0{landing}\0{options}\0".encode())
-    return {"targets": stem or "", "requests": requests.hexdigest()[:16]}
+    return {
+        "targets": stem or "",
+        "is_one_place": stem is not None and len(stem) == longest,
+        "requests": requests.hexdigest()[:16],
+    }

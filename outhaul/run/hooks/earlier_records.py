@@ -5,6 +5,7 @@ They prove which files are in place, and tell a prune which ones a move has left
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from outhaul.run.hooks.checkpoints import reach_marks
 from outhaul.state.checkpoints import restore, scratch_in
@@ -69,7 +70,7 @@ class EarlierRecords(Hook):
                     await in_thread(restore, self._state, record, scratch)
                     plan.earlier.consult(self.opened.enter_context(Ledger(scratch)))
 
-    def _worth_reading(self, run: str, ours: dict[str, str], known: set[str]) -> list[Record]:
+    def _worth_reading(self, run: str, ours: dict[str, Any], known: set[str]) -> list[Record]:
         """The latest whose targets may be this run's, back to one that had these requests and succeeded."""
         chosen: list[Record] = []
         for record in self._latest_first(run):

@@ -133,3 +133,24 @@ def _store_of(db: Database, run: RunRow) -> str | None:
     """Two endpoints may each have a bucket of one name. None if the run has no target on S3."""
     is_on_s3 = db.exists("SELECT 1 FROM requests WHERE run = ? AND target LIKE 's3:%'", [run.id])
     return run.settings["stores"][0] if is_on_s3 else None
+
+
+class TakenPlaces:
+    """Where the runs of other ledgers have a file, or are about to."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._db = ledger.db
+        self._db.run("CREATE TEMP TABLE taken (url PRIMARY KEY, run) WITHOUT ROWID")
+
+    def add(self, checkpoint: Ledger, run: str) -> None:
+        rows = checkpoint.db.each(
+            f"SELECT target, ?1 FROM transfers WHERE role = {Role.OWNER} AND status != 'failed'"
+            " UNION ALL SELECT url, ?1 FROM own_files WHERE kind != 'receipt'",
+            [run],
+        )
+        with self._db.transaction("DEFERRED"):
+            self._db.run_many("INSERT OR IGNORE INTO taken VALUES (?, ?)", rows)
+
+    def by(self, url: str) -> str | None:
+        run: str | None = self._db.value("SELECT run FROM taken WHERE url = ?", [url])
+        return run

@@ -346,8 +346,9 @@ class Dispatcher:
         lists[{"parts": "parts", "complete": "completions"}.get(kind, "transfers")] = steps
         transfers = transfers_of(steps)
         if fence := self._placement.fence:
-            for url in (url for each in transfers for url in (each.source, each.target)):
-                fence(url)
+            for each in transfers:
+                fence(each.source)
+                fence(each.target, "write")
         options = self._options_of({each.options for each in transfers})
         return Job.model_construct(
             terms=self._terms,

@@ -19,7 +19,6 @@ from unittest.mock import patch
 
 import botocore.session
 import pytest
-from botocore.hooks import EventAliaser
 from hypothesis import HealthCheck, settings
 
 from benchmarks.minio import run_minio
@@ -61,12 +60,8 @@ def pytest_collection():
 
 
 def pytest_collection_finish():
-    """Each boto3 session would read its models and rename its events anew.
-
-    And each full collection would visit every test.
-    """
+    """Each boto3 session would read its models anew, and each full collection would visit every test."""
     botocore.session.create_loader = cache(botocore.session.create_loader)
-    EventAliaser._alias_event_name = EventAliaser(None)._alias_event_name
     gc.freeze()
     gc.set_threshold(20_000)
 

@@ -1,6 +1,6 @@
 """A team's runs, with the real commands against the stand-in at its normal latency.
 
-python -m benchmarks.team [adoption] [listing] [checkpoints] [overhead] [memory]
+python -m benchmarks.team [adoption] [listing] [checkpoints] [overhead] [sharing]
 """
 
 import argparse
@@ -156,30 +156,37 @@ def overhead(team: Team, files: int = 100_000) -> None:
     print(f"{files:,} files: {' without --state-url, and '.join(map(spread, seconds.values()))} with it")
 
 
-def memory(team: Team, files: int = 10_000) -> None:
+def sharing(team: Team, files: int = 5000) -> None:
     team.s3.generate("work/run/", files)
 
-    def peak_mb(process: psutil.Popen, has_ended: Callable[[], bool]) -> float:
-        peak = 0
+    def watch(processes: list[psutil.Popen], has_ended: Callable[[], bool]) -> str:
+        began_s, peak = time.monotonic(), 0
         while not has_ended():
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
-            time.sleep(0.05)
-        return peak / 1e6
+                live = [each for each in processes if each.poll() is None]
+                peak = max(peak, sum(each.memory_info().rss for each in live))
+            time.sleep(0.2)
+        return f"{time.monotonic() - began_s:.1f} s, {peak / 1e6:,.0f} MB"
 
-    with team.started("publish", "s3://work/run/", "s3://results/alone/", "--state-url", STATE) as head:
-        print(f"one publish of {files:,} files: {peak_mb(head, lambda: head.poll() is not None):.0f} MB")
+    with contextlib.ExitStack() as stack:
+        routes = (("s3://work/run/", f"s3://results/alone-{number}/") for number in range(16))
+        heads = [stack.enter_context(team.started("publish", *each, "--state-url", STATE)) for each in routes]
+        cost = watch(heads, lambda: all(head.poll() is not None for head in heads))
+    print(f"16 runs of {files:,} files, each with a publish of its own: {cost}")
     for count in 16, 48:
         runs = [team.detach("s3://work/run/", f"s3://results/{count}-{number}/") for number in range(count)]
         with team.serving() as serve:
-            peak = peak_mb(serve, lambda: not team.s3.keys(STATE + "open/"))
-        for run in runs:
-            team.run("wait", run, "--state-url", STATE)
-        print(f"serve, with {count} such runs queued: {peak:.0f} MB")
+            print(f"{count} in one serve: {watch([serve], lambda: not team.s3.keys(STATE + 'open/'))}")
+        ended = {
+            each["run"]: each["copied"]
+            for each in json.loads(team.run("runs", "--state-url", STATE, "--json"))
+        }
+        if any(ended[run] != files for run in runs) or {head.returncode for head in heads} != {0}:
+            sys.exit("some files were not copied")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (adoption, listing, checkpoints, overhead, memory)}
+    parts = {part.__name__: part for part in (adoption, listing, checkpoints, overhead, sharing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", choices=[*parts, []], help="by default, all")
     for name in parser.parse_args().parts or parts:

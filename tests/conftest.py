@@ -213,6 +213,7 @@ def cli(capfd, monkeypatch, tmp_path):
     """The command in this process, which is quicker, and with all that it sets up there undone."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(app, "collect_seldom", lambda: None)
+    monkeypatch.setattr("outhaul_core.storage.s3.http._sharers", 1)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(threading, "excepthook", threading.excepthook)
     monkeypatch.setattr(logging, "raiseExceptions", logging.raiseExceptions)

@@ -1,8 +1,6 @@
 """`outhaul serve`."""
 
-import contextlib
 import logging
-import resource
 import signal
 from typing import Any
 
@@ -16,7 +14,6 @@ from outhaul_core.errors import RequestError
 from outhaul_core.extras import require_extra
 
 ADDRESS = "127.0.0.1:8765"
-MOST_OPEN_FILES = 1 << 16
 log = logging.getLogger("outhaul.serve")
 
 
@@ -42,16 +39,13 @@ def serve(
       outhaul serve --state-url s3://work/runs/ --broker redis://queue:6379/0
     """
     from outhaul.serve.service import Service
+    from outhaul_core.storage.s3.http import share_open_files
 
     settings = with_broker(load_settings(Flags(flags)))
     service = Service(settings, allow_deletes, max_runs)
     terminal.log_to_stderr(logging.WARNING if settings.quiet else logging.INFO)
     logging.getLogger("outhaul.head").setLevel(logging.WARNING)  # which has a line for each job
-    with contextlib.suppress(ValueError, OSError):  # each run has connections of its own
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (min(hard, MOST_OPEN_FILES) if hard > 0 else MOST_OPEN_FILES, hard)
-        )
+    share_open_files(max_runs + 1)  # one is for the page, and the runs' ledgers
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
             signal.signal(number, lambda *_: service.stop())

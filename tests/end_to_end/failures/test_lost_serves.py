@@ -1,8 +1,10 @@
 """Two real `serve` processes share a team's runs, and one is lost. The store's own log is the judge."""
 
 import itertools
+import resource
 import signal
 from collections import defaultdict
+from functools import partial
 
 import pytest
 
@@ -101,3 +103,15 @@ def test_a_serve_that_was_only_frozen_wakes_and_changes_nothing(s3, command, cli
     assert [s3.count(access_key="first", bucket=bucket) for bucket in ("work", "results")] == sent
     assert s3.compare("work/kept/", "results/00/").identical and not s3.keys("work/00/")
     assert turns(s3) == {"00": ["first", "second"]}
+
+
+def test_runs_share_a_low_limit_on_open_files(s3, command, cli):
+    s3.generate("work/run/", 400)
+    s3.fault("delay", operation="CopyObject", seconds=0.3)
+    asked = "--detach", "--state-url", STATE
+    runs = [cli("publish", "s3://work/run/", f"s3://results/{n}/", *asked).out.strip() for n in range(6)]
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (600, 600))
+    words = "serve", "--state-url", STATE, "--listen=127.0.0.1:0", "--max-runs=6"
+    command.start(*words, preexec_fn=limit)
+    endings = [cli("wait", run, "--quiet") for run in runs]
+    assert {(ran.code, ran.err) for ran in endings} == {(0, "")} and s3.stats().peak_in_flight < 300

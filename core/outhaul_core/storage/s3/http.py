@@ -30,6 +30,7 @@ MAX_HEAD_BYTES = 256 * 1024
 # S3 answers each look-up with a few of its many addresses, good for seconds.
 RESOLVE_EVERY_S = 10.0
 MAX_CONNECTIONS = 1024
+_sharers = 1
 TICK_S = 0.25
 # S3 drops an idle connection after about 20 s, and a NAT gateway may forget one without a word.
 MAX_IDLE_S = 20.0
@@ -266,16 +267,22 @@ def keep_alive(wire: socket.socket) -> None:
         wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_EVERY_S)
 
 
+def share_open_files(runs: int) -> None:
+    """For a process that drives so many runs at once, each with connections of its own."""
+    global _sharers
+    _sharers = runs
+
+
 def connection_limit() -> int:
     """Half of the open-file limit at most, once that is raised as far as is useful and allowed."""
-    wanted = 4 * MAX_CONNECTIONS
+    wanted = 4 * MAX_CONNECTIONS * _sharers
     soft, hard = (wanted if limit < 0 else limit for limit in resource.getrlimit(resource.RLIMIT_NOFILE))
     if soft < min(wanted, hard):
         with contextlib.suppress(ValueError, OSError):
             ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), ceiling))
             soft = min(wanted, hard)
-    return max(1, min(MAX_CONNECTIONS, soft // 2))
+    return max(1, min(MAX_CONNECTIONS, soft // 2 // _sharers))
 
 
 class Link(ABC):

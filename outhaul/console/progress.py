@@ -79,8 +79,12 @@ def watch(gauge: Gauge, may_be_live: bool = True) -> None:
         return _watch_plainly(gauge)
     with contextlib.suppress(OSError):
         while gauge.run.goes_on(FRAME_S if screen.askers else 0):
-            if not screen.askers:
-                _watch_live(gauge)
+            # Never waited for, since a question may go unanswered while the run is stopped.
+            if not screen.askers and screen.turn.acquire(blocking=False):
+                try:
+                    _watch_live(gauge)
+                finally:
+                    screen.turn.release()
     return None
 
 
@@ -134,10 +138,7 @@ def _watch_live(gauge: Gauge) -> None:
 
     # With soft_wrap, a warning above the display keeps its URLs whole.
     console = Console(stderr=True, soft_wrap=True)
-    with (
-        screen.turn,
-        Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live,
-    ):
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
         while not screen.askers:
             share, facts = gauge.read()
             lines = Text("\n".join(packed([*facts, f"run {gauge.run.id}"], console.width)))

@@ -134,6 +134,8 @@ class Stores:
             transport = _once(self._parts, SdkTransport, config, connection.timeout_s)
         else:
             pool = _once(self._parts, Pool)
+            if self.tenure:
+                pool.before_writing = self.tenure.held
             transport = _once(self._parts, NativeTransport, config, connection.timeout_s, pool)
         parts = transport, self._credentials(connection), config, connection, is_directory_bucket(bucket)
         if is_target and self._engine == "fusion" and connection.role_arn:

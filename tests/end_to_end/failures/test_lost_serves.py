@@ -3,6 +3,7 @@
 import itertools
 import resource
 import signal
+import time
 from collections import defaultdict
 from functools import partial
 
@@ -87,7 +88,10 @@ def test_a_serve_that_was_only_frozen_wakes_and_changes_nothing(s3, command, cli
     run = cli("publish", *asked, "--detach", "--state-url", STATE).out.strip()
     first = serve(command, "first")
     wait_until(lambda: s3.count("CopyObject") > 200)
+    s3.go_away()  # so that it is not frozen in the very act of sending, which no lease can help
+    time.sleep(0.2)
     first.send_signal(signal.SIGSTOP)
+    s3.come_back()
     s3.fault("stall", operation="DeleteObjects", bucket="work")
     serve(command, "second")
     wait_until(lambda: s3.count("CopyObject", access_key="second"))

@@ -4,13 +4,16 @@ import json
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import outhaul
+from outhaul.run.start import with_stores
 from outhaul.settings.load import load_settings
 from outhaul.state import lease
 from outhaul.state.url import StateUrl
+from outhaul_core.storage.store import Properties
 from tests.support.cluster import in_background
 from tests.support.scene import WRITES, Scene, manifest, plant, publish, rows, stream
 from tests.support.waiting import until
@@ -175,6 +178,19 @@ def test_a_head_that_cannot_renew_its_lease_sends_nothing_until_it_can(team):
         team.clear_faults()
         assert held_up.result().copied == 1
     assert any("the run waits" in warning for warning in publisher.result.warnings)
+
+
+def test_a_write_does_not_leave_if_the_run_was_lost_while_its_connection_was_made(team):
+    async def lost():
+        raise lease.Overtaken("another head has it")
+
+    async def write(stores):
+        stores.stores.tenure = SimpleNamespace(is_held=True, held=lost)
+        await stores.target(team.R).write(team.R + "a", b"a", "", Properties())
+
+    with pytest.raises(lease.Overtaken):
+        with_stores(load_settings({}), write)
+    assert not team.count(WRITES)
 
 
 def test_a_head_gives_up_on_a_record_that_it_can_never_save(team):

@@ -399,11 +399,17 @@ class _LoopLink(Link, asyncio.Protocol):
         self.drop()
 
 
+async def _at_once() -> None:
+    pass
+
+
 class Pool:
     """At most `limit` connections, to all hosts together. Callers beyond that wait their turn."""
 
     def __init__(self, limit: int | None = None) -> None:
         self.limit = limit or connection_limit()
+        # Awaited once a new connection is up, since a process may have been frozen while that took.
+        self.before_writing: Callable[[], Awaitable[None]] = _at_once
         self._turns = Window(self.limit)
         self._links: dict[Link, None] = {}
         self._connecting = 0
@@ -434,6 +440,8 @@ class Pool:
                     link, stale = None, error
             if link is None:
                 link = await self._connect(dialer)
+                if request.method not in ("GET", "HEAD"):
+                    await self.before_writing()
                 reply = await link.ask(request, timeout_s)
                 dialer.keep_session(link)
             # A reply that overtook its request leaves the rest of the body on the way.

@@ -12,12 +12,12 @@ import pytest
 from tests.support.cluster import wait_until
 
 STATE = "s3://state/runs/"
-CHANGES = ("CopyObject", "UploadPartCopy", "CreateMultipartUpload", "CompleteMultipartUpload", "DeleteObject")
+CHANGES = "CopyObject", "UploadPartCopy", "CreateMultipartUpload", "CompleteMultipartUpload", "DeleteObjects"
 
 
 @pytest.fixture
 def s3(standin, point_at):
-    for bucket in "work", "results", "state":
+    for bucket in "work", "results", "results00", "state":
         standin.configure_bucket(bucket)
     standin.configure(log=True)
     return point_at(standin)
@@ -31,60 +31,68 @@ def serve(command, name, *flags):
 
 
 def turns(s3):
-    """For each run's folder, who changed it, in order. Only run `nn` reads or writes under `nn/`."""
-    by_folder = defaultdict(list)
+    """For each run, who wrote or deleted, in order, and since when. A run has the buckets of its number."""
+    by_run = defaultdict(list)
     for request in s3.log(CHANGES):
         if request.bucket != "state":
-            by_folder[request.key[:2]].append(request.access_key)
-    return {folder: [name for name, _ in itertools.groupby(names)] for folder, names in by_folder.items()}
+            by_run[request.bucket[-2:]].append(request)
+    return {
+        number: [
+            (name, next(alike).time) for name, alike in itertools.groupby(requests, lambda x: x.access_key)
+        ]
+        for number, requests in by_run.items()
+    }
 
 
 def test_twenty_detached_runs_outlive_their_callers_and_a_serve(s3, command, cli):
-    folders = [f"{number:02}" for number in range(20)]
-    moves, denied, colliding = folders[::3], "07", "11"
-    callers = []
-    for folder in folders:
-        s3.generate(f"work/{folder}/", 30, shape="flat")
-        s3.seed(f"work/{folder}/", {"large.bam": 200 << 20, "a/same": 1, "b/same": 2})
-        s3.clone(f"work/{folder}/", f"work/kept/{folder}/")
-        sources = [f"{folder}/{each}/same" for each in "ab"] if folder == colliding else [f"{folder}/"]
-        paths = *(f"s3://work/{source}" for source in sources), f"s3://results/{folder}/"
-        mode = "move" if folder in moves else "copy"
-        callers.append(command.start("publish", *paths, "--mode", mode, "--detach", "--state-url", STATE))
-    runs = {folder: caller.communicate()[0].strip() for folder, caller in zip(folders, callers, strict=True)}
-    assert {caller.returncode for caller in callers} == {0} and not s3.count(bucket="results")
-    s3.fault("error", status=403, operation="CopyObject", key=f"{denied}/a/same")
-    s3.fault("stall", operation="DeleteObjects", bucket="work", access_key="first", landed=True)
-    s3.fault("stall", operation="UploadPartCopy", access_key="first", regex=r"^\d[124578]/")
+    numbers = [f"{number:02}" for number in range(20)]
+    moves, denied, colliding = numbers[::3], "07", "11"
+    runs = {}
+    for n in numbers:
+        s3.generate(f"work{n}/", 30, shape="flat")
+        s3.seed(f"work{n}/", {"large.bam": 200 << 20, "a/same": 1, "b/same": 2})
+        s3.clone(f"work{n}/", f"work/kept/{n}/")
+        s3.configure_bucket(f"results{n}")
+        sources = [f"s3://work{n}/{each}" for each in (("a/same", "b/same") if n == colliding else [""])]
+        mode = "move" if n in moves else "copy"
+        ran = command(
+            "publish", *sources, f"s3://results{n}/", "--mode", mode, "--detach", "--state-url", STATE
+        )
+        assert ran.code == 0
+        runs[n] = ran.out.strip()
+    assert not turns(s3)
+    s3.fault("error", status=403, operation="CopyObject", bucket=f"results{denied}", key="a/same")
+    deleting = s3.fault("stall", operation="DeleteObjects", bucket="work00", access_key="first")
+    copying = s3.fault("stall", operation="UploadPartCopy", bucket="results03", access_key="first")
 
-    first = serve(command, "first", "--max-runs=8")
-    wait_until(lambda: s3.count("DeleteObjects", bucket="work") and s3.count("UploadPartCopy"))
-    second = serve(command, "second", "--max-runs=4")
+    first = serve(command, "first", "--max-runs=6")
+    wait_until(lambda: s3.hits(deleting) and s3.hits(copying))
+    second = serve(command, "second", "--max-runs=6")
     wait_until(lambda: s3.count("CopyObject", access_key="second"))
     first.kill()
     first.wait()
+    killed_s = time.time()
     s3.release(drop=True)
 
-    codes = {folder: cli("wait", run, "--state-url", STATE, "--quiet").code for folder, run in runs.items()}
-    assert codes == dict.fromkeys(folders, 0) | {denied: 1, colliding: 2}
-    for folder in {*folders} - {colliding}:
-        found = s3.compare(f"work/kept/{folder}/", f"results/{folder}/")
-        assert (found.missing, found.wrong, found.extra) == (["a/same"] * (folder == denied), [], [])
-        assert len(s3.keys(f"work/{folder}/")) == (0 if folder in moves else 33)
-    assert not s3.uploads() and not s3.writes("results", at_least=2) and not s3.keys(f"results/{colliding}/")
-    taken = {tuple(names) for names in turns(s3).values()}
-    assert (
-        taken <= {("first",), ("second",), ("first", "second")}
-        and {("second",), ("first", "second")} <= taken
-    )
+    codes = {n: cli("wait", run, "--state-url", STATE, "--quiet").code for n, run in runs.items()}
+    assert codes == dict.fromkeys(numbers, 0) | {denied: 1, colliding: 2}
+    for n in {*numbers} - {colliding}:
+        found = s3.compare(f"work/kept/{n}/", f"results{n}/")
+        assert (found.missing, found.wrong, found.extra) == (["a/same"] * (n == denied), [], [])
+        assert len(s3.keys(f"work{n}/")) == (0 if n in moves else 33) and not s3.writes(f"results{n}", 2)
+    taken = turns(s3)
+    shared = {n: heads for n, heads in taken.items() if len(heads) > 1}
+    assert {"00", "03"} <= shared.keys() and colliding not in taken and not s3.uploads()
+    for (before, _), (after, since_s) in shared.values():
+        assert (before, after) == ("first", "second") and since_s > killed_s
     second.terminate()
     assert second.wait(30) == 0
 
 
 def test_a_serve_that_was_only_frozen_wakes_and_changes_nothing(s3, command, cli):
-    s3.generate("work/00/", 3000, shape="flat")
-    s3.clone("work/00/", "work/kept/")
-    asked = "s3://work/00/", "s3://results/00/", "--mode=move", "--max-rate=500"
+    s3.generate("work00/", 3000, shape="flat")
+    s3.clone("work00/", "work/kept/")
+    asked = "s3://work00/", "s3://results00/", "--mode=move", "--max-rate=500"
     run = cli("publish", *asked, "--detach", "--state-url", STATE).out.strip()
     first = serve(command, "first")
     wait_until(lambda: s3.count("CopyObject") > 200)
@@ -92,11 +100,11 @@ def test_a_serve_that_was_only_frozen_wakes_and_changes_nothing(s3, command, cli
     time.sleep(0.2)
     first.send_signal(signal.SIGSTOP)
     s3.come_back()
-    s3.fault("stall", operation="DeleteObjects", bucket="work")
+    s3.fault("stall", operation="DeleteObjects", bucket="work00")
     serve(command, "second")
     wait_until(lambda: s3.count("CopyObject", access_key="second"))
 
-    sent = [s3.count(access_key="first", bucket=bucket) for bucket in ("work", "results")]
+    woken_s = time.time()
     first.send_signal(signal.SIGCONT)
     wait_until(lambda: "another head has taken" in (command.folder / "first.log").read_text())
     wait_until(lambda: s3.stats().stalled)
@@ -104,9 +112,10 @@ def test_a_serve_that_was_only_frozen_wakes_and_changes_nothing(s3, command, cli
     s3.release()
 
     assert cli("wait", run, "--state-url", STATE, "--quiet").code == 0
-    assert [s3.count(access_key="first", bucket=bucket) for bucket in ("work", "results")] == sent
-    assert s3.compare("work/kept/", "results/00/").identical and not s3.keys("work/00/")
-    assert turns(s3) == {"00": ["first", "second"]}
+    since = [each for each in s3.log() if each.access_key == "first" and each.time > woken_s]
+    assert since and {each.operation for each in since if each.bucket != "state"} <= {"HeadBucket"}
+    assert s3.compare("work/kept/", "results00/").identical and not s3.keys("work00/")
+    assert [name for name, _ in turns(s3)["00"]] == ["first", "second"]
 
 
 def test_runs_share_a_low_limit_on_open_files(s3, command, cli):

@@ -348,7 +348,12 @@ class Judge:
                 if not each.is_linked and each.origin in self._now.files and each.origin not in kept:
                     yield "tidy", f"{each.source} was not moved"
         elif not self._was.links:
-            moves = [run for run in self._ledger.runs if run.request.is_move]
+            url = survey.request.state_url
+            known = (
+                *self._ledger.runs,
+                *(run for run in self._runs.values() if url and run.request.state_url == url),
+            )
+            moves = [run for run in known if run.request.is_move]
             spared = {each.place for run in moves for earlier in run.surveys for each in earlier.files}
             for path in sorted(survey.stale & self._now.files.keys() - spared):
                 if self._now.files[path].arrived < self._started - CLOCK_SLACK_S:

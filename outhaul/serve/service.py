@@ -151,10 +151,10 @@ class Service:
 @contextlib.contextmanager
 def _own_folder(state_dir: Path) -> Iterator[Path]:
     """For its runs' ledgers. Those of a `serve` that was killed are of no use, and go."""
-    for left in state_dir.glob("serve-*"):
+    for left in state_dir.glob("serve-" + "[0-9a-f]" * 16):
         if not RunLock(state_dir, left.name).is_held():
             shutil.rmtree(left, ignore_errors=True)
-    folder = state_dir / f"serve-{secrets.token_hex(4)}"
+    folder = state_dir / f"serve-{secrets.token_hex(8)}"
     with RunLock(state_dir, folder.name):
         try:
             yield folder

@@ -239,6 +239,13 @@ def test_it_drives_no_more_than_it_was_told_and_hands_them_back_when_it_stops(te
     assert [(team.ended(run)["copied"], team.record(run)["deaths"]) for run in runs] == [(1, 0)] * 3
 
 
+def test_it_removes_the_ledgers_that_a_killed_serve_left_and_nothing_else(team, tmp_path):
+    plant(tmp_path / "serve", {"serve-0123456789abcdef/run/ledger.sqlite": b"", "serve-notes/mine": b"keep"})
+    team.serve()
+    team.stop_serving()
+    assert [path.name for path in (tmp_path / "serve").glob("serve-*")] == ["serve-notes"]
+
+
 def test_cancel_stops_a_run_wherever_it_is_and_resume_goes_on(team):
     team.seed(team.W, {"a": 1})
     queued = team.detach(team.W, team.R + "queued/")

@@ -437,9 +437,8 @@ class Head:
         error = urls.without_credentials(str(ending.error)) if ending.error else None
         counts = self.plan.counts if ending.state == "succeeded" else None
         ledger, run = self.plan.ledger, self.plan.run
-        with self.plan.db.transaction():
-            ledger.note(run, "pulse", Pulse(last_progress=self._last_progress()))
-            ledger.end(run, ending.state, self.seconds, error, counts, ending.error_code)
+        ledger.note(run, "pulse", Pulse(last_progress=self._last_progress()))
+        ledger.end(run, ending.state, self.seconds, error, counts, ending.error_code)
 
 
 def _now() -> str:

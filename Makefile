@@ -22,7 +22,7 @@ test-unit: compiled
 	$(PYTEST) -n 2 tests/unit $(ARGS)
 
 test: tools
-	$(PYTEST) -n 3 $(ARGS)
+	$(PYTEST) -n 4 $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -35,7 +35,7 @@ def orphan(team, command, *flags, ending=signal.SIGKILL):
     team.generate(team.W, 5)
     team.stall(after=2)
     head = command.start("publish", team.W, team.R, "--state-url", team.state, *flags)
-    until(lambda: team.stats().stalled == 3)
+    until(lambda: team.stats().stalled >= 3 and len(team.keys(team.R)) == 2)
     run = team.only_run()
     head.send_signal(ending)
     if ending == signal.SIGINT:  # and is killed while it waits for its copies
@@ -227,7 +227,7 @@ def test_it_drives_no_more_than_it_was_told_and_hands_them_back_when_it_stops(te
     runs = [team.detach(team.W, f"{team.R}{number}/") for number in range(3)]
     team.stall()
     first = team.serve(most_runs=2)
-    until(lambda: team.stats().stalled == 2)
+    until(lambda: sum(team.status(run)["pending"] for run in runs) >= 2)
     polls(first)
     assert sorted(team.status(run)["state"] for run in runs) == ["queued", "running", "running"]
     first.stop()

@@ -20,7 +20,7 @@ def test_detached_runs_with_one_target_go_in_order_and_others_do_not_wait(team, 
     team.serve()
     team.serve(state_dir="other")
     assert team.ended(apart[1])["exit_code"] == 0
-    until(lambda: team.stats().stalled == 2)
+    until(lambda: team.status(monday)["copied"] and team.status(apart[0])["pending"])
     assert team.status(tuesday)["state"] == "queued"
     team.carry_on(drop=False)
     assert [team.ended(run)["exit_code"] for run in (monday, tuesday)] == [0, 0]

@@ -176,22 +176,21 @@ class Checkpoints(Hook):
         )
 
     def _count_failures(self, plan: Plan) -> None:
-        if (failed := plan.counts.failed) == self._failed or (began_s := time.monotonic()) < self._count_at_s:
+        if plan.counts.failed == self._failed or (began_s := time.monotonic()) < self._count_at_s:
             return
         tally = Causes()
         with Ledger(plan.ledger.folder) as ledger:
             for row in ledger.receipt(plan.run, status="failed"):
                 tally.add(row)
-        self._failed, self._failures = (
-            failed,
-            tuple(
-                Failure(
-                    cause=cause.text[:LONGEST_TEXT],
-                    files=cause.files,
-                    example=source_and_cause(cause.examples[0])[:LONGEST_TEXT],
-                )
-                for cause in tally.commonest()[:MOST_CAUSES]
-            ),
+        causes = tally.commonest()
+        self._failed = sum(cause.files for cause in causes)  # the head's count may be ahead of its commit
+        self._failures = tuple(
+            Failure(
+                cause=cause.text[:LONGEST_TEXT],
+                files=cause.files,
+                example=source_and_cause(cause.examples[0])[:LONGEST_TEXT],
+            )
+            for cause in causes[:MOST_CAUSES]
         )
         self._count_at_s = began_s + (time.monotonic() - began_s) / COUNTING_SHARE_OF_TIME
 

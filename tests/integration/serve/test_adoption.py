@@ -14,6 +14,7 @@ from outhaul.settings.load import load_settings
 from outhaul.state import lease
 from outhaul.state.url import StateUrl
 from outhaul_core.storage.store import Properties
+from outhaul_publisher.ledger.ledger import Ledger
 from tests.support.cluster import in_background
 from tests.support.scene import WRITES, Scene, manifest, plant, publish, rows, stream
 from tests.support.waiting import until
@@ -127,6 +128,20 @@ def test_a_run_that_is_refused_or_fails_is_tried_once(team):
 
     team.clear_faults()
     assert outhaul.resume(denied).copied == 2 and team.status(denied)["exit_code"] == 0
+
+
+def test_failures_that_were_not_yet_committed_when_they_were_counted_are_counted_again(team, monkeypatch):
+    receipt, looks = Ledger.receipt, []
+
+    def late_at_first(*arguments, **options):
+        looks.append(True)
+        return receipt(*arguments, **options) if len(looks) > 1 else iter(())
+
+    monkeypatch.setattr(Ledger, "receipt", late_at_first)
+    with stream(state_url=team.state) as publisher:
+        publisher.submit(team.W + "absent", team.R)
+        until(lambda: looks)
+    assert [each["files"] for each in team.record(publisher.run)["failures"]] == [1]
 
 
 def test_a_run_whose_head_has_died_is_finished(team, command):

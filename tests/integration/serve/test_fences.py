@@ -67,6 +67,7 @@ def test_no_place_in_a_record_leads_outside_allow_or_to_the_disk(team, tmp_path)
     for run in runs:
         error = team.ended(run)["error"]
         assert "serve may not touch" in error or "serve never touches a disk" in error
+    team.stop_serving()
     assert set(team.stats().by_operation) <= {
         "PutObject",
         "GetObject",

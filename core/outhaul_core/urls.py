@@ -66,6 +66,11 @@ def as_folder(url: str) -> str:
     return url if url.endswith("/") else url + "/"
 
 
+def is_in_a_bucket(url: str) -> bool:
+    """Unlike `not is_local`, it takes any text, and is false of a relative path."""
+    return url.startswith(("s3://", "gs://", "az://"))
+
+
 def is_within(url: str, outer: str) -> bool:
     """Whether `url` is `outer` or lies under it. `qc2/a` does not lie under `qc`."""
     return url == outer or url.startswith(as_folder(outer))

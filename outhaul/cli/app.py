@@ -14,7 +14,14 @@ import click
 
 from outhaul.cli.command import Group
 from outhaul.console import terminal
-from outhaul_core.errors import OuthaulError, RequestError, UnreachableError, Warnings, warnings_to
+from outhaul_core.errors import (
+    INTERRUPTED,
+    OuthaulError,
+    RequestError,
+    UnreachableError,
+    Warnings,
+    warnings_to,
+)
 
 HELP = """Publish a pipeline's outputs from bucket to bucket, with a receipt for each.
 
@@ -30,7 +37,7 @@ HEADINGS = {
     ],
     "Workers, and setting up": ["worker", "serve", "fleet", "doctor", "demo", "completion"],
 }
-INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 MANY_DESCRIPTORS = 2048
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from outhaul.operations.listing import in_batches
-from outhaul.operations.stored import StoredRun, is_in_a_bucket, no_disk, other_stores
+from outhaul.operations.stored import StoredRun, no_disk, other_stores
 from outhaul.operations.whereabouts import Whereabouts
 from outhaul.run.start import with_stores
 from outhaul.state.lease import is_free
 from outhaul.state.record import Record
+from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, UnreachableError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_publisher.finishing.finish import abort_uploads
@@ -33,7 +33,7 @@ def clean_stored(where: Whereabouts, before_s: float) -> Iterator[str]:
         return is_dry or context.copy().run(_forget, where.stored(record))
 
     try:
-        for records in in_batches(state, listed):
+        for records in state.in_batches(listed):
             old = [record for record in records if _is_over(record) and record.started_s < before_s]
             yield from (each.run for each, gone in zip(old, threads.map(has_gone, old), strict=True) if gone)
     finally:
@@ -85,7 +85,7 @@ def _abort_those_in(ledger: Ledger, kept: StoredRun) -> None:
         note_restored(ledger, kept.id)
     run = ledger.find(kept.id)
     for upload in ledger.open_uploads(run):
-        if not is_in_a_bucket(upload.target):
+        if not urls.is_in_a_bucket(upload.target):
             warn(
                 f"run {kept.id} may have left drafts on its own machine, which `outhaul clean` there removes"
             )

@@ -1,13 +1,9 @@
 """Many of a state URL's runs at once."""
 
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from outhaul.state.record import Record
-from outhaul.state.url import READ_AT_ONCE, StateUrl
-from outhaul_core.storage.store import Entry
-
-Listed = Sequence[tuple[str, Entry | None]]
+from outhaul.state.url import StateUrl
 
 
 def latest(state: StateUrl, count: int) -> tuple[list[Record], int]:
@@ -19,8 +15,3 @@ def latest(state: StateUrl, count: int) -> tuple[list[Record], int]:
     records = state.read_all([each for each in listing.items() if each[0] in newest or each[0] in flagged])
     shown = [record for record in records if record.run in newest or record.is_open]
     return shown, len(listing.keys() - newest - {record.run for record in shown})
-
-
-def in_batches(state: StateUrl, runs: Listed) -> Iterator[list[Record]]:
-    """Each is read as it is taken, and is oldest first."""
-    return (state.read_all(runs[start : start + READ_AT_ONCE]) for start in range(0, len(runs), READ_AT_ONCE))

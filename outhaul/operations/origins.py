@@ -92,8 +92,7 @@ def _stored_runs(where: Whereabouts, local: Ledger | None) -> list["StoredRun"]:
         from outhaul.operations.listing import latest
 
         runs = [where.stored(record) for record in latest(where.state(), MOST_LOOKED_AT)[0]]
-    # With no ledger, no head has had it yet.
-    return [kept for kept in reversed(runs) if kept.record.ledger or kept.record.is_released]
+    return [kept for kept in reversed(runs) if kept.record.has_had_a_head]
 
 
 def _copy_in(ledger: Ledger, target: str) -> _Copy | None:

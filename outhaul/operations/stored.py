@@ -13,7 +13,7 @@ from outhaul.settings.fields import CONNECTING, WHERE_RUNS_ARE, Settings
 from outhaul.settings.load import flag_of
 from outhaul.state import lease
 from outhaul.state.checkpoints import viewed
-from outhaul.state.record import NOT_DRIVEN, SUPERSEDED, Failure, Record
+from outhaul.state.record import NOT_DRIVEN, OPEN_STATES, SUPERSEDED, Failure, Record
 from outhaul.state.url import CHECKPOINT, NoSuchRun, StateUrl
 from outhaul_core import urls
 from outhaul_core.errors import (
@@ -46,7 +46,7 @@ class StoredRun(KeptRun):
 
     def status(self) -> RunStatus:
         status, code = self.record.shown, None
-        if status.state not in ("queued", "running"):
+        if status.state not in OPEN_STATES:
             code = exit_code_of(status.state, None, True) if status.exit_code is None else status.exit_code
         return replace(status, exit_code=code)
 
@@ -134,13 +134,9 @@ def _opened_anew(place: dict[str, Any], run: str) -> Iterator[Ledger]:
         yield ledger
 
 
-def is_in_a_bucket(url: str) -> bool:
-    return url.startswith(("s3://", "gs://", "az://"))
-
-
 def no_disk(url: str, verb: Verb = "read") -> None:
     """The `Fence` for what is done on a stored run's word."""
-    if not is_in_a_bucket(url):
+    if not urls.is_in_a_bucket(url):
         raise StoreError(Fault.DENIED, "NotAllowed", f"{url} is {ON_A_DISK}")
 
 

@@ -146,7 +146,7 @@ def _audit(
 
 def _audit_stored(collector: "_Collector", settings: Settings, is_store_named: bool) -> None:
     """With the caller's settings alone, and in buckets alone."""
-    from outhaul.operations.stored import ON_A_DISK, is_in_a_bucket, no_disk, other_stores
+    from outhaul.operations.stored import ON_A_DISK, no_disk, other_stores
 
     run = collector.run
     if difference := other_stores(run, settings):
@@ -159,7 +159,7 @@ def _audit_stored(collector: "_Collector", settings: Settings, is_store_named: b
 
     def rows() -> Iterator[Expected]:
         for row in recorded_in(collector.ledger, run):
-            if row.has_arrived and not is_in_a_bucket(row.target):
+            if row.has_arrived and not urls.is_in_a_bucket(row.target):
                 collector.note_finding(row, Finding("unverifiable", f"it is {ON_A_DISK}"))
             else:
                 yield row

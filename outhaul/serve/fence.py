@@ -37,7 +37,7 @@ class Fences:
         )
 
     def __call__(self, url: str, verb: Verb = "read") -> None:
-        if not url.startswith(("s3://", "gs://", "az://")):
+        if not urls.is_in_a_bucket(url):
             raise _denied(f"it needs {url}, and serve never touches a disk", "resume it where that is")
         if not self._config.permits(url):
             raise _denied(f"serve may not touch {url}", f"add it to serve's --allow, or {_ELSEWHERE}")

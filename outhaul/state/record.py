@@ -9,11 +9,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from outhaul.settings.protection import Protection
 from outhaul_core import urls
 from outhaul_core.errors import INTERRUPTED, RequestError, UnreachableError
 from outhaul_core.receipt import RunStatus
-from outhaul_core.request import Encryption, HeaderText
-from outhaul_core.storage.store import Entry, ObjectInfo, Properties
+from outhaul_core.storage.store import Entry, ObjectInfo
 
 MAX_BYTES = 1 << 20
 LOST_AFTER_S = 30  # only for showing, since it goes by two clocks
@@ -29,18 +29,6 @@ class Failure(BaseModel):
     cause: str
     files: int = Field(ge=0, lt=2**63)
     example: str
-
-
-class Protection(BaseModel):
-    """A bucket may demand these of every write, and whoever cancels a run does not know them."""
-
-    sse: Encryption | None = None
-    sse_kms_key_id: HeaderText | None = None
-    acl: HeaderText | None = None
-
-    def properties(self, url: str, content_type: str, **metadata: str) -> Properties:
-        asked = self.model_dump() if urls.scheme(url) == "s3" else {}
-        return Properties({"content-type": content_type}, metadata, **asked)
 
 
 class Record(BaseModel):
@@ -70,7 +58,7 @@ class Record(BaseModel):
     is_one_place: bool = False  # `targets` is a whole name, of a file or a folder
     is_detached: bool = False
     has_moves: bool = False
-    protection: Protection = Protection()
+    protection: Protection = Protection()  # since whoever cancels the run does not know it
 
     # Known from the object, and not stored in it.
     entry: Entry | None = Field(None, exclude=True)
@@ -123,6 +111,10 @@ class Record(BaseModel):
     def is_open(self) -> bool:
         """Whether it has a head, or waits for one."""
         return self.status.state in OPEN_STATES
+
+    @property
+    def has_had_a_head(self) -> bool:
+        return bool(self.ledger) or self.is_released
 
     @property
     def is_unfinished(self) -> bool:

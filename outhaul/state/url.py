@@ -134,11 +134,15 @@ class StateUrl:
             filter(None, self.ask(read)), key=lambda record: (record.run[:_SECOND], record.started_s)
         )
 
+    def in_batches(self, runs: Sequence[tuple[str, Entry | None]]) -> Iterator[list[Record]]:
+        """Each is read as it is taken, and is oldest first."""
+        return (self.read_all(runs[at : at + READ_AT_ONCE]) for at in range(0, len(runs), READ_AT_ONCE))
+
     def newest_first(self, listing: Mapping[str, Entry | None] | None = None) -> Iterator[Record]:
         """Read as they are taken."""
         runs = list((self.listing() if listing is None else listing).items())[::-1]
-        for start in range(0, len(runs), READ_AT_ONCE):
-            yield from self.read_all(runs[start : start + READ_AT_ONCE])[::-1]
+        for records in self.in_batches(runs):
+            yield from records[::-1]
 
     def find(self, wanted: str | None) -> Record:
         """The run with this id, or the latest with this name, or the latest of all."""

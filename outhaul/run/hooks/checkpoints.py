@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from outhaul.run.result import source_and_cause
 from outhaul.settings.fields import Settings
+from outhaul.settings.protection import Protection
 from outhaul.state.checkpoints import Chain
 from outhaul.state.lease import LOOK_EVERY_S, Lease, Overtaken, mark_of
-from outhaul.state.record import Failure, Protection, Record
+from outhaul.state.record import Failure, Record
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, UnreachableError, Warnings, exit_code_of, warn
 from outhaul_core.failures import Causes
@@ -210,10 +211,8 @@ async def _explained(work: Callable[[], T]) -> T:
 
 def record_of(plan: Plan, status: RunStatus, settings: Settings) -> Record:
     """A run's first."""
-    protection = Protection(sse=settings.sse, sse_kms_key_id=settings.sse_kms_key_id, acl=settings.acl)
-    return Record(status=status, started_s=plan.run.started, protection=protection).changed(
-        **reach_marks(plan)
-    )
+    record = Record(status=status, started_s=plan.run.started, protection=Protection.of(settings))
+    return record.changed(**reach_marks(plan))
 
 
 def reach_marks(plan: Plan) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from outhaul.run.hooks.checkpoints import reach_marks
 from outhaul.state.checkpoints import restore, scratch_in
 from outhaul.state.lease import mark_of
 from outhaul.state.record import Record
-from outhaul.state.url import READ_AT_ONCE, StateUrl
+from outhaul.state.url import StateUrl
 from outhaul_core.errors import OuthaulError, warn
 from outhaul_core.threads import in_thread
 from outhaul_publisher.head import Head, Hook
@@ -74,8 +74,8 @@ class EarlierRecords(Hook):
         """The latest whose targets may be this run's, back to one that had these requests and succeeded."""
         chosen: list[Record] = []
         for record in self._latest_first(run):
-            if not record.may_reach(ours["targets"]) or not (record.ledger or record.is_released):
-                continue  # with no ledger, no head has had it yet
+            if not record.may_reach(ours["targets"]) or not record.has_had_a_head:
+                continue
             if record.run not in known:
                 chosen.append(record)
             is_alike = ours["requests"] == record.requests and record.status.state == "succeeded"
@@ -86,8 +86,7 @@ class EarlierRecords(Hook):
     def _latest_first(self, but: str) -> Iterator[Record]:
         listed = [(run, entry) for run, entry in self._state.listing().items() if run != but]
         latest = sorted(listed, key=lambda each: (each[1].modified, each[0]), reverse=True)[:MOST_LOOKED_AT]
-        for start in range(0, len(latest), READ_AT_ONCE):
-            records = self._state.read_all(latest[start : start + READ_AT_ONCE])
+        for records in self._state.in_batches(latest):
             yield from sorted(records, key=lambda record: record.written_s)[::-1]
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import io
 
-from outhaul.run.hooks.own_files import properties_for
 from outhaul.settings.fields import Settings
+from outhaul.settings.protection import Protection
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, warn
 from outhaul_core.jobs import AttemptId
@@ -52,7 +52,7 @@ class JobFolders(Hook):
         try:
             for path, content in self._unwritten[attempt].items() if self._plan else ():
                 url = self._job_dir + path
-                properties = properties_for(self._settings, url, "text/plain")
+                properties = Protection.of(self._settings).properties(url, "text/plain")
                 await upload(head.stores.target(url), url, io.BytesIO(content), properties)
         except OuthaulError as error:
             if self._plan:

@@ -12,12 +12,13 @@ import tempfile
 from typing import IO, cast
 
 from outhaul.settings.fields import Settings
+from outhaul.settings.protection import Protection
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, StoreError, UnreachableError, warn
 from outhaul_core.storage.digests import told_by
 from outhaul_core.storage.local.errors import sorted_faults
 from outhaul_core.storage.paced import PacedStore
-from outhaul_core.storage.store import ABSENT, Properties
+from outhaul_core.storage.store import ABSENT
 from outhaul_core.storage.streaming import download, upload
 from outhaul_core.threads import in_thread
 from outhaul_core.units import format_count
@@ -30,16 +31,6 @@ from outhaul_publisher.ledger.rows import Role
 
 LAST_REMOVAL_S = 10
 _NO_PATH = re.compile(r"/\.{0,2}(/|\Z)")  # in a key, these are names
-
-
-def properties_for(settings: Settings, url: str, content_type: str, **metadata: str) -> Properties:
-    """A bucket that demands encryption or an ACL of every write demands it of a run's own files too."""
-    headers = {"content-type": content_type}
-    if urls.scheme(url) != "s3":
-        return Properties(headers, metadata)
-    return Properties(
-        headers, metadata, sse=settings.sse, sse_kms_key_id=settings.sse_kms_key_id, acl=settings.acl
-    )
 
 
 class OwnFile(Hook):
@@ -81,7 +72,7 @@ class OwnFile(Hook):
                 await in_thread(_pour, file, url)
             return
         await self._claim(head)
-        properties = properties_for(self._settings, url, self.content_type)
+        properties = Protection.of(self._settings).properties(url, self.content_type)
         self._row(head).note_written(await upload(head.stores.target(url), url, file, properties))
 
     async def _claim(self, head: Head, is_to_be_written: bool = True) -> bool:

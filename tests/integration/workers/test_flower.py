@@ -15,6 +15,7 @@ import urllib3
 from outhaul.demo.servers import HOST, SECRET_KEY, ServerProcess, free_port, run_redis
 from outhaul.flower import main
 from outhaul_core.errors import OuthaulError
+from outhaul_workers.distributed import broker
 from outhaul_workers.distributed.monitor import Monitor
 from tests.support.brokers import Replicated
 from tests.support.cluster import Workers, expire_leases, wait_until
@@ -148,13 +149,20 @@ def test_jobs_that_are_refused_dropped_or_handed_back_over_tls(site, programs, s
     wait_until(lambda: worker.events("worker leaving"))
     site.s3.release(drop=True)
     assert flower.wait_for_jobs("RETRY")[0]["result"] == "handed back"
-    assert flower.ask("/api/queues/length").json() == {"active_queues": [{"name": "default", "messages": 1}]}
     assert PASSWORD not in flower.log.read_text() + worker.logs() + flower.ask("/broker").data.decode()
 
     site.carry_on()
     stack.callback((heirs := Workers(tmp_path, url, None)).teardown)
-    heirs.add()
+    heir = heirs.add()
     assert run.result().copied == 1
+
+    # A head queues jobs only while a worker is there to take them, so a queue that stands still is ours.
+    heir.process.send_signal(signal.SIGTERM)
+    assert worker.process.wait(30) == heir.process.wait(30) == 0
+    waiting = redis.client.lpush(broker.queue_key("default"), "a job", "another")
+    assert flower.ask("/api/queues/length").json()["active_queues"] == [
+        {"name": "default", "messages": waiting}
+    ]
 
 
 def test_flower_and_the_events_follow_a_failover(site, programs, stack, watch):

@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --dist worksteal
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test-unit test lint bench chaos lock clean setup compiled tools programs nextflow azurite installs
+.PHONY: demo test-unit test test-all lint bench chaos lock clean setup compiled tools programs nextflow azurite installs
 
 setup: compiled
 	@$(FETCH) redis-server s5cmd minio >/dev/null
@@ -22,6 +22,9 @@ test-unit: compiled
 	$(PYTEST) -n 2 tests/unit $(ARGS)
 
 test: tools
+	$(PYTEST) -n 4 -m 'not repeat' $(ARGS)
+
+test-all: tools
 	$(PYTEST) -n 4 $(ARGS)
 
 lint: $(INSTALLED)

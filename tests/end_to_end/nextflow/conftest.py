@@ -13,13 +13,16 @@ import pytest
 from tests.support.nextflow import releases
 from tests.support.nextflow.plugin import Plugin
 from tests.support.nextflow.runs import Run
+from tests.support.repeats import repeat
 
 NAMED = "named"
 
 
 def pytest_generate_tests(metafunc):
     if "release" in metafunc.fixturenames:
-        names = [NAMED] if metafunc.config.named_nextflow else releases.VERSIONS
+        *older, newest = [NAMED] if metafunc.config.named_nextflow else releases.VERSIONS
+        is_needed = metafunc.definition.get_closest_marker("every_release")
+        names = [*(older if is_needed else map(repeat, older)), newest]
         metafunc.parametrize("release", names, indirect=True, scope="session")
 
 

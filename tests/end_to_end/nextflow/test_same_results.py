@@ -168,6 +168,7 @@ output {{
 """
 
 
+@pytest.mark.every_release
 def test_workflow_outputs_and_their_index_files(start, release, tmp_path):
     preview = "nextflow.preview.output = true" * (release.version < "25.10")
     publish = "samples >> 'samples'" if release.version < "25" else "samples = samples"

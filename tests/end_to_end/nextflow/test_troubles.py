@@ -9,6 +9,7 @@ import pytest
 from outhaul.demo.servers import free_port
 from tests.support.nextflow.runs import PIPELINES, WITH_OUTHAUL, s3_config
 from tests.support.nextflow.trees import in_bucket, on_disk
+from tests.support.repeats import repeat
 
 NEW = dict.fromkeys(["a.txt", "dir/b.txt", "dir/c.txt"], "new\n")
 WITNESS = "plugins { id 'nf-witness@0.0.0' }\n"
@@ -62,6 +63,7 @@ def test_fail_on_error_decides_what_a_failed_copy_means(troubled, standin, fail_
     assert "s3://results/out/a.txt" not in [event.get("target") for event in run.heard]
 
 
+@pytest.mark.every_release
 def test_when_a_task_fails_the_rest_is_published_and_no_source_is_deleted(troubled, release, standin):
     run = let_it_end(stall(troubled("--mode", "move", release=release), standin), 3)
     run.wait_until(lambda: "outhaul: waiting for publishing" in run.said)
@@ -138,7 +140,7 @@ def test_a_broker_out_of_reach_stops_the_run_before_its_first_task(troubled, rel
     assert not (run.folder / "began").exists() and "Submitted" not in run.said
 
 
-@pytest.mark.parametrize("change", ["the pool", "the work"])
+@pytest.mark.parametrize("change", ["the pool", repeat("the work")])
 def test_where_the_seam_has_moved_nextflow_publishes_after_one_warning(troubled, standin, change):
     run = let_it_end(troubled(env={"WITNESS_CHANGES": change})).ends_with(0)
 

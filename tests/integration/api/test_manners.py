@@ -11,6 +11,7 @@ import outhaul
 from outhaul.api import keywords
 from outhaul.settings.fields import fields_of
 from outhaul_core.request import FileOptions
+from tests.support.repeats import repeat
 
 
 def script(text, *arguments):
@@ -84,7 +85,7 @@ def test_a_script_that_never_closes_still_publishes_and_deletes_nothing(s3):
     assert s3.keys("results/local/") == s3.keys("results/late/") == ["local.txt"]
 
 
-@pytest.mark.parametrize("engine", ["native", "boto3", "s5cmd", "workers"])
+@pytest.mark.parametrize("engine", ["native", repeat("boto3"), repeat("s5cmd"), "workers"])
 @pytest.mark.parametrize("owner", ["the script", "a pool's thread", "a child process"])
 def test_an_unclosed_publisher_finishes_with_everything_that_goes_along(s3, request, engine, owner):
     options = {"receipt": "receipt.csv", "job_dir": "jobs/", "state_url": "s3://results/state/"}

@@ -12,7 +12,12 @@ from outhaul_core.storage.bodies import CHUNK_BYTES, Body
 from outhaul_core.storage.store import ABSENT, ANYTHING, Connection, Part, Properties
 from outhaul_core.storage.stores import Stores
 from tests.support import fronts
+from tests.support.repeats import repeat
 from tests.support.store_contract import RICH, StoreContract, fails
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("engine", ["native", "boto3" if metafunc.cls is TestMinio else repeat("boto3")])
 
 
 class S3Contract(StoreContract):
@@ -27,9 +32,9 @@ class S3Contract(StoreContract):
     def root(self, server):
         return f"s3://{server.bucket()}/"
 
-    @pytest.fixture(params=["native", "boto3"])
-    def make_store(self, request, root):
-        return lambda: Stores(Connection(), request.param).target(root)
+    @pytest.fixture
+    def make_store(self, engine, root):
+        return lambda: Stores(Connection(), engine).target(root)
 
     def test_bytes_that_are_not_held_go_in_and_come_out(self, store, root):
         data, poured = random.Random(0).randbytes(CHUNK_BYTES + 7), bytearray()

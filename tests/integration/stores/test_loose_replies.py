@@ -6,6 +6,7 @@ import pytest
 
 import outhaul
 from tests.support import fronts
+from tests.support.repeats import repeat
 
 FILES = {"a b": b"one", "qc/b": b"two", "large": bytes((5 << 20) + 1)}
 
@@ -73,7 +74,7 @@ def publish_prune_and_move(place, engine):
     assert (place.read(place.R), place.read(moved), place.names(place.W)) == (FILES, FILES, [])
 
 
-@pytest.mark.parametrize("engine", ["native", "boto3"])
+@pytest.mark.parametrize("engine", ["native", repeat("boto3")])
 @pytest.mark.parametrize("how", LOOSE)
 def test_a_loose_reply(place_on, how, engine):
     place = place_on(fronts.Front)
@@ -81,7 +82,9 @@ def test_a_loose_reply(place_on, how, engine):
     publish_prune_and_move(place, engine)
 
 
-@pytest.mark.parametrize("answer", [(501, "NotImplemented"), (400, "InvalidArgument")], ids=["501", "400"])
+@pytest.mark.parametrize(
+    "answer", [repeat((501, "NotImplemented")), (400, "InvalidArgument")], ids=["501", "400"]
+)
 @pytest.mark.parametrize("feature", HEADERS + OPERATIONS)
 def test_a_refusal_of_any_one_thing_that_nobody_asked_for(place_on, feature, answer):
     def vet(request):

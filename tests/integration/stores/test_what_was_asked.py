@@ -5,6 +5,7 @@ import pytest
 import outhaul
 from outhaul_core.storage.lacks import Lack
 from tests.support import fronts
+from tests.support.repeats import repeat
 
 TEMPORARY = "nextflow.io/temporary=true"
 
@@ -34,7 +35,7 @@ def failures(result):
     return [row.error for row in result.receipt() if row.status == "failed"]
 
 
-@pytest.mark.parametrize("engine", ["native", "boto3"])
+@pytest.mark.parametrize("engine", ["native", repeat("boto3")])
 @pytest.mark.parametrize("store", ["seaweedfs", "storj", NoDirective, NoDirectiveOrReading, BrokenTagging])
 def test_fusions_tags_never_arrive(place_on, store, engine):
     place = place_on(store)

@@ -10,6 +10,7 @@ import outhaul
 from outhaul_core.storage.lacks import Lack
 from tests.support import fronts
 from tests.support.cluster import Workers
+from tests.support.repeats import repeat
 
 MIB = 1 << 20
 SMALL = {"a b+c%.txt": b"odd", "é/样本": b"text", "empty": b"", **{f"qc/{n}": b"%d" % n for n in range(12)}}
@@ -33,8 +34,11 @@ def counts(result):
     return result.state, result.copied, result.skipped, result.failed
 
 
-@pytest.mark.parametrize("engine", ["native", "boto3"])
-@pytest.mark.parametrize("store", LACKS)
+@pytest.mark.parametrize(
+    ("store", "engine"),
+    [(store, "native") for store in LACKS]
+    + [(store, "boto3") if store == "google" else repeat(store, "boto3") for store in LACKS],
+)
 def test_files_are_uploaded_copied_pruned_moved_and_downloaded(place_on, store, engine):
     place, warned, number = place_on(store), [], len(FILES)
     for name, body in FILES.items():
@@ -67,7 +71,7 @@ def test_files_are_uploaded_copied_pruned_moved_and_downloaded(place_on, store, 
     assert set(warned) == LACKS[store]
 
 
-@pytest.mark.parametrize("store", ["seaweedfs", "rclone_s3", "storj", "old-ceph"])
+@pytest.mark.parametrize("store", ["seaweedfs", repeat("rclone_s3"), repeat("storj"), "old-ceph"])
 def test_a_listing_of_many_pages_is_whole(place_on, store, cli):
     """The folders' names sort one way as keys, and another as paths."""
     place = place_on(store)
@@ -78,7 +82,7 @@ def test_a_listing_of_many_pages_is_whole(place_on, store, cli):
     assert ran.json["copied"] == len(names), ran.err
 
 
-@pytest.mark.parametrize("store", ["r2", "b2", "storj", "google", "barest"])
+@pytest.mark.parametrize("store", [*map(repeat, ["r2", "b2", "storj", "google"]), "barest"])
 @pytest.mark.parametrize("where", ["head", "worker"])
 def test_a_refusal_is_learnt_once_and_told_once(place_on, store, where, request, tmp_path):
     place = place_on(store)

@@ -56,7 +56,8 @@ def test_the_bucket_is_again_as_the_first_publish_left_it(bucket, cli, front, en
     ran = bucket.undo()
     assert counts(ran) == (0, 6, 1, 0, 0) and bucket.state() == before
     assert (ran.json["new"], ran.json["replaced"], ran.json["name"]) == (2, 4, f"undo of {wrong}")
-    assert not bucket.client.list_multipart_uploads(Bucket=bucket.results).get("Uploads")
+    # With no key, MinIO lists the uploads of every bucket.
+    assert not bucket.client.list_multipart_uploads(Bucket=bucket.results, Prefix="run1/large").get("Uploads")
 
     assert cli("runs", "--json").json[-1] == cli("status", "--json").json
     assert (cli("status", "--json").json | {"warnings": []}).items() > ran.json.items()

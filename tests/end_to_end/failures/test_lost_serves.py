@@ -76,12 +76,14 @@ def test_twenty_detached_runs_outlive_their_callers_and_a_serve(s3, command, cli
 
     codes = {n: cli("wait", run, "--state-url", STATE, "--quiet").code for n, run in runs.items()}
     assert codes == dict.fromkeys(numbers, 0) | {denied: 1, colliding: 2}
+    taken = turns(s3)
+    shared = {n: heads for n, heads in taken.items() if len(heads) > 1}
     for n in {*numbers} - {colliding}:
         found = s3.compare(f"work/kept/{n}/", f"results{n}/")
         assert (found.missing, found.wrong, found.extra) == (["a/same"] * (n == denied), [], [])
-        assert len(s3.keys(f"work{n}/")) == (0 if n in moves else 33) and not s3.writes(f"results{n}", 2)
-    taken = turns(s3)
-    shared = {n: heads for n, heads in taken.items() if len(heads) > 1}
+        assert len(s3.keys(f"work{n}/")) == (0 if n in moves else 33)
+        # Nothing at the target proves a copy in parts that ended after the dead head's last checkpoint.
+        assert s3.writes(f"results{n}", 2) in ({}, {"large.bam": 2} if n in shared else {})
     assert {"00", "03"} <= shared.keys() and colliding not in taken and not s3.uploads()
     for (before, _), (after, since_s) in shared.values():
         assert (before, after) == ("first", "second") and since_s > killed_s
@@ -126,5 +128,6 @@ def test_runs_share_a_low_limit_on_open_files(s3, command, cli):
     limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (600, 600))
     words = "serve", "--state-url", STATE, "--listen=127.0.0.1:0", "--max-runs=6"
     command.start(*words, preexec_fn=limit)
+    wait_until(lambda: "queued" not in cli("runs", "--state-url", STATE).out)  # or `wait` would warn of it
     endings = [cli("wait", run, "--quiet") for run in runs]
     assert {(ran.code, ran.err) for ran in endings} == {(0, "")} and s3.stats().peak_in_flight < 300

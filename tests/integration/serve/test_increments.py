@@ -109,6 +109,7 @@ def test_a_stream(team, checked):
 
 
 def test_an_increment_costs_what_has_changed_and_not_what_the_run_holds(team, monkeypatch):
+    monkeypatch.setattr(checkpoints, "ROWS_TO_AN_INCREMENT", 1)  # so that no whole one falls due
     team.generate(team.W, 5000, shape="flat")
     team.seed(team.W, {"last": 1})
     team.stall(source=named(team.W + "last")["Key"])
@@ -123,7 +124,6 @@ def test_an_increment_costs_what_has_changed_and_not_what_the_run_holds(team, mo
 
         until(is_saved)
     before = team.objects(team.state)
-    monkeypatch.setattr(checkpoints, "ROWS_TO_AN_INCREMENT", 1)
     team.carry_on(drop=False)
     assert running.result().copied == 5001
     written = [each.size for key, each in team.objects(team.state).items() if each != before.get(key)]

@@ -60,10 +60,7 @@ def _stop_on_signals(run: "Run") -> list[int]:
         terminal.say_from_handler(f"stopped at once; next: {_step_after_a_halt(run)}")
         os._exit(128 + number)
 
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, stop)
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, stop)
+    terminal.on_stop_signals(stop)
     return signals
 
 

@@ -7,10 +7,11 @@ import json
 import logging
 import os
 import re
+import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
 from outhaul_core.urls import without_credentials
@@ -83,6 +84,14 @@ def say(text: str, label: str = "", colour: int = 0) -> None:
         sys.stderr.flush()
     except OSError:  # nobody listening is no reason to stop a publish
         discard(sys.stderr)
+
+
+def on_stop_signals(handler: Callable[[int, object], object]) -> None:
+    """Ctrl-C, SIGTERM and the loss of the terminal."""
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, handler)
 
 
 def say_from_handler(text: str) -> None:

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 from outhaul.operations.kept import KeptRun
-from outhaul.run.advice import WHOLE_INPUT_AGAIN, command
+from outhaul.run.advice import WHOLE_INPUT_AGAIN, stored_command
 from outhaul.run.result import Opener
-from outhaul.settings.fields import CONNECTING, WHERE_RUNS_ARE, Settings
-from outhaul.settings.load import flag_of
+from outhaul.settings.fields import CONNECTING, Settings
 from outhaul.state import lease
 from outhaul.state.checkpoints import viewed
 from outhaul.state.record import NOT_DRIVEN, OPEN_STATES, SUPERSEDED, Failure, Record
@@ -97,8 +96,7 @@ class StoredRun(KeptRun):
         self.record = lease.cancel(self.state, self.record)
 
     def command(self, *words: str) -> str:
-        flags = {flag_of(field): getattr(self.settings, field) for field in WHERE_RUNS_ARE}
-        return command(list(words), self.settings, flags)
+        return stored_command(list(words), self.settings)
 
     def first_failure(self) -> str | None:
         return next((failure.example for failure in self.failures), None)

@@ -3,7 +3,8 @@
 import shlex
 from dataclasses import dataclass
 
-from outhaul.settings.fields import Settings
+from outhaul.settings.fields import WHERE_RUNS_ARE, Settings
+from outhaul.settings.load import flag_of
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for, remedy_for_error
 from outhaul_core.receipt import Summary
 from outhaul_publisher.ledger.history import LaterRun, LaterRuns, has_files, lacks_renamer
@@ -81,6 +82,11 @@ class Standing:
 
 def resume_command(run: str, settings: Settings) -> str:
     return command(["resume", run], settings, {"--state-url": settings.state_url})
+
+
+def stored_command(words: list[str], settings: Settings) -> str:
+    """One that reaches the same state URL in the same way."""
+    return command(words, settings, {flag_of(field): getattr(settings, field) for field in WHERE_RUNS_ARE})
 
 
 def command(words: list[str], settings: Settings, flags: dict[str, str | None] | None = None) -> str:

@@ -77,12 +77,10 @@ def _the_unfinished_run(ledger: Ledger, given: Mapping[str, Any]) -> RunRow:
     undone = {run.undoes for run in ledger.runs()}
     runs = [run for run in ledger.runs() if run.kind != "ingest" and run.run not in undone]
     failed = [run for run in runs if run.state in ("failed", "interrupted") and not ledger.overtaken_by(run)]
-    detached, failed = (
-        [run for run in failed if run.is_detached],
-        [run for run in failed if not run.is_detached],
-    )
-    later_runs = LaterRuns(ledger, failed[0]) if failed else None
-    stopped = [Standing.of(ledger, run, later_runs) for run in failed]
+    detached = [run for run in failed if run.is_detached]
+    local = [run for run in failed if not run.is_detached]
+    later_runs = LaterRuns(ledger, local[0]) if local else None
+    stopped = [Standing.of(ledger, run, later_runs) for run in local]
     unfinished = [each.run for each in stopped if each.is_unfinished] + _stopped_among(detached, given)
     if len(unfinished) > 1:
         listed = ", ".join(f"{run.run} ({run.name or run.state})" for run in unfinished[-10:])

@@ -9,8 +9,8 @@ import click
 
 from outhaul.cli.command import Command
 from outhaul.console import terminal
-from outhaul.settings.fields import WHERE_RUNS_ARE, Settings, fields_of
-from outhaul.settings.load import Flags, flag_of, load_settings
+from outhaul.settings.fields import Settings, fields_of
+from outhaul.settings.load import Flags, load_settings
 from outhaul_core.errors import RequestError, Warnings, warnings_to
 
 if TYPE_CHECKING:
@@ -61,19 +61,14 @@ def publish(paths: tuple[str, ...], **flags: Any) -> int:
 
 
 def _detach(settings: Settings, to_publish: "Input", warnings: Warnings) -> int:
-    from outhaul.run.advice import command
+    from outhaul.run.advice import stored_command
     from outhaul.run.detach import detach
 
     result = detach(settings, to_publish, warnings)
     terminal.print_lines([json.dumps(result.to_dict()) if settings.as_json else result.run])
     if not settings.quiet:
         terminal.say(f"for `outhaul serve` to drive (run {result.run})", "queued:", terminal.GREEN)
-        waiting = command(
-            ["wait", result.run],
-            settings,
-            {flag_of(each): getattr(settings, each) for each in WHERE_RUNS_ARE},
-        )
-        terminal.say(waiting, "next:", terminal.YELLOW)
+        terminal.say(stored_command(["wait", result.run], settings), "next:", terminal.YELLOW)
     return 0
 
 

@@ -1,7 +1,6 @@
 """`outhaul serve`."""
 
 import logging
-import signal
 from typing import Any
 
 import click
@@ -46,9 +45,7 @@ def serve(
     terminal.log_to_stderr(logging.WARNING if settings.quiet else logging.INFO)
     logging.getLogger("outhaul.head").setLevel(logging.WARNING)  # which has a line for each job
     share_open_files(max_runs + 1)  # one is for the page, and the runs' ledgers
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
-            signal.signal(number, lambda *_: service.stop())
+    terminal.on_stop_signals(lambda *_: service.stop())
     try:
         web = require_extra("serve", "outhaul.serve.web.server", "listening for the page and metrics")
     except RequestError as lack:

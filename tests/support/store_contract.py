@@ -276,7 +276,9 @@ class StoreContract(StoreFixtures):
     def test_pages_give_every_object_once_and_can_be_asked_for_again(self, store, root):
         self.needs("paging")
         names = [f"{n % 3}/{n:04}" for n in range(self.page_entries + 5)]
-        store.together(store.raw.write(root + name, b"", ANYTHING, PLAIN) for name in names)
+        for name in names[:3]:  # rclone may fail a write that races another to make their folder
+            store.put(root + name, b"")
+        store.together(store.raw.write(root + name, b"", ANYTHING, PLAIN) for name in names[3:])
         assert store.names(root) == sorted(names)
         token = store.list(root).token
         assert store.list(root, "", token).entries == store.list(root, "", token).entries != []

@@ -75,9 +75,12 @@ def test_files_are_uploaded_copied_pruned_moved_and_downloaded(place_on, store, 
 def test_a_listing_of_many_pages_is_whole(place_on, store, cli):
     """The folders' names sort one way as keys, and another as paths."""
     place = place_on(store)
-    names = sorted(f"{folder}/{n}" for folder in ("qc", "qc-raw", "qc.1/x", "s1", "s10") for n in range(230))
+    folders = ("qc", "qc-raw", "qc.1/x", "s1", "s10")
+    names = [f"{folder}/{n}" for n in range(230) for folder in folders]
+    # rclone may fail a write that races another to make their folder.
+    place.put(place.W, dict.fromkeys(names[: len(folders)], b""))
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda name: place.put(place.W, {name: b""}), names))
+        list(threads.map(lambda name: place.put(place.W, {name: b""}), names[len(folders) :]))
     ran = cli("publish", place.W, place.R, "--dry-run", "--json")
     assert ran.json["copied"] == len(names), ran.err
 

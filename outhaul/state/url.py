@@ -61,10 +61,14 @@ class StateUrl:
             stores.close()
 
     def ask(self, work: Callable[[PacedStore], Awaitable[T]], within_s: float | None = None) -> T:
+        async def in_time(store: PacedStore) -> T:
+            async with asyncio.timeout(within_s):
+                return await work(store)
+
         with self._opening, sharing_keys(self._keyring):
             stores = self._stores = self._stores or BlockingStores(self._connection)
         try:
-            return stores.run(self.url, lambda store: asyncio.wait_for(work(store), within_s))
+            return stores.run(self.url, in_time)
         except TimeoutError:
             raise UnreachableError(
                 f"{self.url} gave no answer", "check the endpoint and the network"

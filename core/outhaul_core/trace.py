@@ -13,6 +13,9 @@ SUCCEEDED = ("COMPLETED", "CACHED")
 # The `process` of every copy job. Its features are files, bytes, largest_bytes, requests, retries,
 # throttles, failed, engine, concurrency and step (copy, open, parts or complete).
 COPY_PROCESS = "OUTHAUL"
+# Features of a pipeline's task: the total and the largest size of its inputs, where all are known.
+INPUT_BYTES = "input_bytes"
+LARGEST_INPUT_BYTES = "largest_input_bytes"
 SHORT_HASH_DIGITS = 8
 META_FILE = ".command.meta.json"
 FUSION_TRACE = ".fusion/trace.json"

@@ -24,7 +24,6 @@ HEADS_FOR_A_LISTING = 8
 HEADS_FOR_A_FULL_PAGE = 32
 DENSE = 4
 AT_ONCE = 64
-LIST_OF_LINKS = ".fusion.symlinks"
 PATH_MAX = 4096  # a link's text is shorter, so no larger object costs a request for its folder's list
 # MinIO takes a prefix for a path, and so refuses the one that `.command.sh` and `.exitcode` share.
 ends_in_dots = re.compile(r"[/\\]\s*\.\.?\s*\Z").search
@@ -75,7 +74,7 @@ def by_list_of_links(entries: Iterable[Entry]) -> dict[str, list[str]]:
     small: dict[str, list[str]] = {}
     for url, size, _, _, _, _ in entries:
         if 0 < size < PATH_MAX and url[0] != "/":
-            small.setdefault(urls.folder(url) + LIST_OF_LINKS, []).append(url)
+            small.setdefault(urls.folder(url) + urls.LIST_OF_LINKS, []).append(url)
     return {url: named for url, named in small.items() if not urls.key_is_too_long(url)}
 
 

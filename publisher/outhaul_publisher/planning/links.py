@@ -9,9 +9,9 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
+from outhaul_core.urls import LIST_OF_LINKS
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import (
-    LIST_OF_LINKS,
     Found,
     by_list_of_links,
     exactly,

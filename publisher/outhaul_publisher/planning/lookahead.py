@@ -15,7 +15,7 @@ from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.plan import Plan
 from outhaul_publisher.ledger.rows import RequestRow
 from outhaul_publisher.ledger.sightings import Probe, Seen, Sightings, last_request
-from outhaul_publisher.lookup.objects import LIST_OF_LINKS, by_list_of_links, look_up
+from outhaul_publisher.lookup.objects import by_list_of_links, look_up
 from outhaul_publisher.task_group import for_each
 
 MANY = 32  # requests: fewer, in a stream's lull, are looked up at once and wait for no others
@@ -68,7 +68,7 @@ class Lookahead:
         objects = {url: entry for url, entry in found.items() if url[-1] != "/" and isinstance(entry, Entry)}
         if lists := by_list_of_links(objects.values()):
             found |= await look_up(self._stores.source, lists)
-            of_links = ((request.id, urls.folder(request.source) + LIST_OF_LINKS) for request in remote)
+            of_links = ((request.id, urls.folder(request.source) + urls.LIST_OF_LINKS) for request in remote)
             probes += (probe for probe in of_links if probe[1] in lists)
         self._sightings.keep(probes, found, are_targets=False)
 

@@ -16,7 +16,6 @@ from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.recount import RecordedFiles, RecordedRequest
 from outhaul_publisher.lookup.listing import in_sequence
-from outhaul_publisher.lookup.objects import LIST_OF_LINKS
 from outhaul_publisher.naming import Namer, matcher, with_bytes_escaped
 from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, MAX_LIST_BYTES, Links, is_bookkeeping
 from outhaul_publisher.task_group import for_each
@@ -118,7 +117,7 @@ class _Recount:
             await for_each((entry for at, entry in files.items() if at in unknown), judge, AT_ONCE)
             for entry in page:
                 above = urls.folder(entry.url)
-                if urls.name(entry.url) == LIST_OF_LINKS and not is_bookkeeping(above, len(folder) - 1):
+                if urls.name(entry.url) == urls.LIST_OF_LINKS and not is_bookkeeping(above, len(folder) - 1):
                     await self._follow_all(entry, landing + above[len(folder) :], (*trail, folder), is_newer)
         return holds_any
 

@@ -45,10 +45,12 @@ from outhaul_publisher.ledger.outputs import settle_debts_of_dead
 from outhaul_publisher.ledger.rows import RunRow
 from outhaul_publisher.publishdir.head import READY, UNFINISHED, Bypass, OutputHead
 from outhaul_publisher.scheduling.faults import EveryFileFails
+from outhaul_telemetry.nextflow.input_sizes import InputSizes
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 PROTOCOL = 1
 TASKS_READ_AT_ONCE = 8
+SIZES_WAIT_S = 10  # the longest that measuring inputs may hold up the run's end
 
 Message = Mapping[str, Any]
 
@@ -95,6 +97,7 @@ class Bridge:
                 self._say("failed", id=answer.number, error=terminal.printable(answer.error))
             else:
                 self._say("left" if answer.is_left else "done", id=answer.number, flush=head.answers.empty())
+        self._sizes.close()
         return self._say_ending(run, head)
 
     def _start(self, hello: Message) -> Run:
@@ -107,6 +110,7 @@ class Bridge:
         use_keys_of(config)
         settings, s3_doubt = settings_and_doubt(config, hello["flags"] or {}, hello["name"])
         self._outputs = OutputReader(settings, config, s3_doubt)
+        self._sizes = InputSizes(settings.reading_connection, [] if s3_doubt else ["s3"])
         terminal.log_to_stderr(logging.INFO if settings.verbose else logging.ERROR)
         with Ledger(state_folder(settings.state_dir)) as ledger:
             self._wait_for_orphans(ledger, hello)
@@ -137,10 +141,17 @@ class Bridge:
         def take_task(message: Message) -> None:
             task = None
             try:
-                task = task_of(message, folders)
+                task = task_of(message, folders, self._sizes)
             except Exception as error:  # telemetry is worth no failure
                 warn(f"a task's record is left out: {error!r}")
             head.hand(message["id"], task)
+
+        def finish_tasks() -> None:
+            is_stopping = self._end == "stop"
+            deadline = threading.Timer(0 if is_stopping else SIZES_WAIT_S, self._sizes.close)
+            deadline.start()
+            readers.shutdown(cancel_futures=is_stopping)
+            deadline.cancel()
 
         try:
             for message in self._messages:
@@ -153,7 +164,7 @@ class Bridge:
                         head.hand(message["id"], _as_bypass(message["target"], message.get("source")))
                     case "end":
                         self._end = message["how"]
-                        readers.shutdown(cancel_futures=self._end == "stop")
+                        finish_tasks()
                         if self._end == "stop":
                             run.interrupt()
                         else:
@@ -162,7 +173,7 @@ class Bridge:
             run.interrupt()  # the plugin takes that for a death, and tells what was printed here
             raise
         head.orphan()
-        readers.shutdown()
+        finish_tasks()
         self._inbox.close(cleanly=False)
 
     def _say_ending(self, run: Run, head: OutputHead) -> None:

@@ -8,16 +8,22 @@ from pydantic import ValidationError
 
 from outhaul_core import urls
 from outhaul_core.trace import Task, TaskInput, TaskMeta, TaskOutput, TraceRecord, hash_in_path
+from outhaul_telemetry.nextflow.input_sizes import InputSizes
 from outhaul_telemetry.nextflow.task_folder import TaskFolderReader
 
 _NO_EXIT_CODE = 2**31 - 1
 
 
-def task_of(told: Mapping[str, Any], folders: TaskFolderReader) -> Task:
+def task_of(told: Mapping[str, Any], folders: TaskFolderReader, sizes: InputSizes) -> Task:
     values = {key: value for key, value in told["trace"].items() if value not in (None, "", "-", [])}
     if values.get("exit") == _NO_EXIT_CODE:
         del values["exit"]
     workdir = values.get("workdir", "")
+    outputs = [
+        TaskOutput(name=path.removeprefix(f"{workdir}/"), path=path, size=_size_of(path))
+        for path in told["outputs"]
+    ]
+    sizes.note({output.path: output.size for output in outputs if output.size is not None})
     # Logs on this machine cost nothing to read. Elsewhere the script must show that it declares features.
     if workdir.startswith("/") or (workdir.startswith("s3://") and "#TRACE" in values.get("script", "")):
         values["features"] = folders.features(workdir) or None
@@ -25,11 +31,8 @@ def task_of(told: Mapping[str, Any], folders: TaskFolderReader) -> Task:
         TaskInput(name=name, path=urls.unmounted(path), predecessor=_maker_of(path, workdir))
         for name, path in told["inputs"].items()
     ]
-    outputs = [
-        TaskOutput(name=path.removeprefix(f"{workdir}/"), path=path, size=_size_of(path))
-        for path in told["outputs"]
-    ]
-    return Task(record=_record_of(values), meta=TaskMeta(hash=told["hash"], inputs=inputs, outputs=outputs))
+    record = sizes.added_to(_record_of(values), inputs)
+    return Task(record=record, meta=TaskMeta(hash=told["hash"], inputs=inputs, outputs=outputs))
 
 
 def _maker_of(path: str, workdir: str) -> str | None:

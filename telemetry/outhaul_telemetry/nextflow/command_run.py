@@ -60,7 +60,7 @@ def staged_inputs(staging: str, folder: str) -> list[TaskInput]:
     for source, staged_as in _staged_pairs(staging):
         name = posixpath.normpath(staged_as.removeprefix(folder + "/"))
         if not NEXTFLOWS_OWN.match(name):
-            path = _source_url(source, posixpath.dirname(f"{folder}/{name}"))
+            path = source_url(source, posixpath.dirname(f"{folder}/{name}"))
             outside = path.startswith(tuple(work_dir + other for other in _NOT_A_TASK))
             inputs[name] = TaskInput(
                 name=name, path=path, predecessor=None if outside else hash_in_path(path)
@@ -72,7 +72,7 @@ def store_dir(text: str, folder: str) -> str | None:
     """The `storeDir` to which this launcher moves the outputs of the task in `folder`, if it has one."""
     for command in _commands("\n".join(line for line in text.split("\n") if "$name" in line)):
         if len(command) == 3 and _UNSTAGE.fullmatch(command[0]) and command[1] == "$name":
-            target = _source_url(command[2], folder).rstrip("/")
+            target = source_url(command[2], folder).rstrip("/")
             # From a scratch folder, the same command brings outputs back to the task's own.
             return None if target.split("/")[-2:] == folder.split("/")[-2:] else target
     return None
@@ -106,7 +106,8 @@ def _words(line: str) -> list[str]:
         return []
 
 
-def _source_url(source: str, link_folder: str) -> str:
+def source_url(source: str, link_folder: str) -> str:
+    """Where a link in `link_folder` leads, given its text."""
     source = urls.unmounted(source)
     if blob := _AZURE_BLOB.match(source):
         return f"az://{blob[1]}"  # without the query, which is a credential

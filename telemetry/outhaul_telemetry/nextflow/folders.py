@@ -5,16 +5,19 @@ import contextvars
 import dataclasses
 import os
 import re
+import stat
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from outhaul_core import urls
 from outhaul_core.errors import RequestError
 from outhaul_core.files import explained, no_such_file, open_url
-from outhaul_core.storage.store import ANYTHING, Connection, Entry, Properties
+from outhaul_core.storage.store import ANYTHING, Connection, Entry, Page, Properties
 
 if TYPE_CHECKING:
     from outhaul_core.storage.blocking import BlockingStores
@@ -56,10 +59,14 @@ class FolderReader:
         self._last = _Listing() if shared else _ThreadListing()
         self._opening = threading.Lock()
         self._stores: BlockingStores | None = None
+        self._is_closed = False
 
     def close(self) -> None:
-        if self._stores:
-            self._stores.close()
+        """From then on, whoever waits for a store gets a CancelledError."""
+        with self._opening:
+            stores, self._stores, self._is_closed = self._stores, None, True
+        if stores:
+            stores.close()
 
     def forget(self) -> None:
         self._last.prefix, self._last.entries, self._last.in_order = None, {}, ()
@@ -93,6 +100,32 @@ class FolderReader:
                 )
             entries |= dict.fromkeys(urls.with_parents(name)[1:], FileInfo(0, is_directory=True))
         return entries
+
+    def size(self, url: str) -> int | None:
+        """None for a directory. In a store, that is any name without an object."""
+        with explained(url):
+            if urls.is_local(url):
+                status = os.stat(url)
+                return None if stat.S_ISDIR(status.st_mode) else status.st_size
+            info = self._run(url, lambda paced: paced.stat(url))
+            return info.entry.size if info else None
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int | None]]:
+        """The URL and the size of all that lies in it. Unlike `tree`, it holds only a page of them."""
+        with explained(folder):
+            if urls.is_local(folder):
+                for name, info in _local_walk(folder, lambda _: True):
+                    yield f"{folder}/{name}", info.size
+                return
+            prefix = urls.as_folder(folder)
+            page = self._run(prefix, partial(_page, prefix, None))
+            if not page.entries:
+                raise no_such_file(folder)
+            while True:
+                yield from ((entry.url, entry.size) for entry in page.entries)
+                if page.token is None:
+                    return
+                page = self._run(prefix, partial(_page, prefix, page.token))
 
     def read(self, url: str, limit_bytes: int, start: int = 0) -> bytes:
         """Up to `limit_bytes` from `start`."""
@@ -130,11 +163,18 @@ class FolderReader:
 
     def _run(self, url: str, work: Callable[["PacedStore"], Awaitable[_Result]]) -> _Result:
         with self._opening:
+            if self._is_closed:
+                raise CancelledError
             if not self._stores:
                 from outhaul_core.storage.blocking import BlockingStores
 
                 self._stores = BlockingStores(self._connection)
-        return self._stores.run(url, work)
+            stores = self._stores
+        return stores.run(url, work)
+
+
+async def _page(prefix: str, token: object | None, paced: "PacedStore") -> Page:
+    return await paced.list(prefix, token=token)
 
 
 async def _list_all(paced: "PacedStore", prefix: str) -> dict[str, Entry]:
@@ -165,7 +205,13 @@ def map_in_order(
 
 
 def _local_tree(folder: str, enter: Callable[[str], bool]) -> dict[str, FileInfo]:
-    entries: dict[str, FileInfo] = {}
+    entries = dict(islice(_local_walk(folder, enter), MAX_LOCAL_ENTRIES + 1))
+    if len(entries) > MAX_LOCAL_ENTRIES:
+        raise RequestError(f"{folder} holds over {MAX_LOCAL_ENTRIES:,} files", "publish it as a directory")
+    return entries
+
+
+def _local_walk(folder: str, enter: Callable[[str], bool]) -> Iterator[tuple[str, FileInfo]]:
     ahead: list[tuple[str, tuple[tuple[int, int], ...]]] = [("", ())]
     while ahead:
         prefix, above = ahead.pop()
@@ -176,13 +222,9 @@ def _local_tree(folder: str, enter: Callable[[str], bool]) -> dict[str, FileInfo
             for item in listing:
                 name = prefix + item.name
                 try:
-                    entries[name] = FileInfo(0, True) if item.is_dir() else FileInfo(item.stat().st_size)
+                    info = FileInfo(0, True) if item.is_dir() else FileInfo(item.stat().st_size)
                 except OSError:
-                    entries[name] = FileInfo(None)
-                if entries[name].is_directory and enter(name):
+                    info = FileInfo(None)
+                yield name, info
+                if info.is_directory and enter(name):
                     ahead.append((name + "/", (*above, identity)))
-        if len(entries) > MAX_LOCAL_ENTRIES:
-            raise RequestError(
-                f"{folder} holds over {MAX_LOCAL_ENTRIES:,} files", "publish it as a directory"
-            )
-    return entries

@@ -1,12 +1,15 @@
 """Nextflow's lineage store, as tasks."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
+
+from pydantic import Field
 
 from outhaul_core import urls
 from outhaul_core.errors import OuthaulError, Shortfall, warn
@@ -26,6 +29,7 @@ from outhaul_core.trace import (
 from outhaul_telemetry.nextflow.folders import FolderReader, map_in_order
 
 MAX_RECORD_BYTES = 64 << 20
+_MAX_DIRECTORY_BYTES = 1 << 20  # of its own entries on a disk
 _RECORD_FILE = ".data.json"
 _KEY = re.compile(r"[0-9a-f]{32}")
 # What a record of the wrong shape raises. pydantic's errors are ValueErrors.
@@ -41,6 +45,8 @@ class LineageTask(Task):
     run: str | None = None  # the id of the pipeline run that made it
     lists_every_file: bool = True  # a typed process's record leaves out topics, and files in a `storeDir`
     empty_values: int = 0  # among a typed process's outputs: each may be an optional file that is absent
+    knows_inputs: bool = True  # among a typed process's, a file cannot be told from a text that names one
+    input_sizes: dict[str, int] = Field(default_factory=dict)  # by path, where a record can be believed
 
 
 class LineageStore:
@@ -108,10 +114,12 @@ class LineageStore:
             if own in path
         ]
         files = _leaves(_values(run.get("input"), "path", "file"), opens_maps=False)  # ids, or outside files
-        inputs = [self._input(file, key) for file in files if file]
+        sizes: dict[str, int] = {}
+        inputs = [self._input(file, key, sizes) for file in files if file]
+        typed_inputs = _values(run.get("input"), "processinput")
         inputs += [
             TaskInput(name=urls.name("/" + path), path=path, predecessor=hash_in_path(path))
-            for path in _plain_paths(_values(run.get("input"), "processinput"), work_dir)
+            for path in _plain_paths(typed_inputs, work_dir)
         ]
         shown = (out.path.partition(own)[0] for out in outputs if own in out.path)
         work_dir = next((each for each in shown if each != "work"), work_dir)
@@ -133,6 +141,8 @@ class LineageStore:
             run=run.get("workflowRun"),
             lists_every_file=bool(made and not typed),
             empty_values=sum(leaf is None for value in typed for leaf in _leaves(value)),
+            knows_inputs=not typed_inputs,
+            input_sizes=sizes,
         )
 
     def _work_dir(self, run: str | None) -> str | None:
@@ -151,7 +161,7 @@ class LineageStore:
             name=key.partition("/")[2], path=_url(record["path"]), size=record.get("size"), checksum=checksum
         )
 
-    def _input(self, value: Any, task_key: str) -> TaskInput:
+    def _input(self, value: Any, task_key: str, sizes: dict[str, int]) -> TaskInput:
         named = value if isinstance(value, str) else value["path"]
         if not named.startswith("lid://"):
             return TaskInput(name=urls.name("/" + named), path=_url(named))
@@ -162,6 +172,8 @@ class LineageStore:
                 record = self._file_record(key)
                 path = _url(record["path"]) + whole_key.removeprefix(key)
                 maker = record["source"].removeprefix("lid://").partition("/")[0]
+                if key == whole_key and _is_size_of_content(path, record["size"]):
+                    sizes[path] = int(record["size"])
             key = key.rpartition("/")[0]
         known = _KEY.fullmatch(maker) and maker != task_key
         return TaskInput(name=urls.name("/" + whole_key), path=path, predecessor=maker if known else None)
@@ -177,6 +189,13 @@ class LineageStore:
             return f"the lineage record {key} is missing from {self.url}"
         cause = error.message if isinstance(error, OuthaulError) else f"{error!r}".splitlines()[0][:200]
         return f"the lineage record {key} in {self.url} cannot be read: {cause}"
+
+
+def _is_size_of_content(path: str, size: int) -> bool:
+    """Nextflow records a directory's own size, and a Fusion link's, and does not say which it met."""
+    if urls.is_local(path):
+        return size > _MAX_DIRECTORY_BYTES and not os.path.isdir(path)
+    return size > urls.MAX_PATH_CHARS
 
 
 def _values(parameters: Any, *kinds: str) -> list[Any]:

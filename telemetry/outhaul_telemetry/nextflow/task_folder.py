@@ -1,5 +1,6 @@
 """Reading tasks' folders. A broken or missing file costs only what it would have told."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -84,6 +85,30 @@ class TaskFolder:
             if urls.is_text(name)
         ]
         return TaskMeta(hash=full_hash, inputs=self.staged_inputs, outputs=outputs)
+
+    @property
+    def output_sizes(self) -> dict[str, int]:
+        """By path, for those outputs whose size is that of all their content, as a later task reads it."""
+        outputs = self.outputs or []
+        sizes = {output.name: output.size for output in outputs}
+        if self.stored_meta:  # it outlives a file, but from a lineage store it has a directory's own size
+            directories = {output.name for output in outputs if output.is_directory}
+            sizes |= {out.name: out.size for out in self.stored_meta.outputs if out.name not in directories}
+        doubtful = {
+            above
+            for name, entry in self.entries.items()
+            if entry.size is None or name.endswith(urls.LIST_OF_LINKS)
+            for above in urls.with_parents(name)[1:]
+        }
+        return {
+            self.path_of(name): size
+            for name, size in sizes.items()
+            if size is not None and name not in doubtful and not self._may_be_fusions_link(name, size)
+        }
+
+    def _may_be_fusions_link(self, name: str, size: int) -> bool:
+        beside = posixpath.join(posixpath.dirname(name), urls.LIST_OF_LINKS)
+        return size <= urls.MAX_PATH_CHARS and beside in self.entries
 
 
 class TaskFolderReader:

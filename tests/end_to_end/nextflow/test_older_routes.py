@@ -16,7 +16,7 @@ import pytest
 
 from tests.conftest import CHECKOUT
 from tests.support.nextflow.runs import s3_config
-from tests.support.nextflow.trees import EMPTY_FOLDER, in_bucket, make
+from tests.support.nextflow.trees import EMPTY_FOLDER, in_bucket, make, staged_sizes
 
 EXAMPLES = CHECKOUT / "examples" / "nextflow"
 FOLLOWED = CHECKOUT / "tests/support/nextflow/rig" / "followed"
@@ -143,7 +143,13 @@ def test_following_a_run_publishes_what_nextflow_would(release, command, minio, 
     assert ingest.json["statuses"] == {"CACHED": 8, "FAILED": 1} and "warning" not in ingest.err
     assert command("trace", env=fresh).out == (tmp_path / "default.txt").read_text()
     rows = command("trace", "--format", "jsonl", env=fresh).rows
-    assert [row["features"] for row in rows if row["process"] == "RNA:ALIGN"] == [{"reads": 42}] * 2
+    assert [row["features"].pop("reads") for row in rows if row["process"] == "RNA:ALIGN"] == [42] * 2
+    staged = {row["name"]: staged_sizes(row["workdir"]) for row in rows}
+    # These two leave no links: one has its input copied, and the other works in a scratch folder.
+    reports = [len(text) for name, text in ours.items() if name.startswith("FASTQC/")]
+    for name, sizes in ("RNA:INDEX", [len("ref.fa\n")]), ("RNA:MULTIQC", reports):
+        staged[name] = {"input_bytes": sum(sizes), "largest_input_bytes": max(sizes)}
+    assert {row["name"]: row["features"] for row in rows} == staged
     [report] = tmp_path.glob("work/*/*/plots/b.svg")
     assert command("publish", report, "again/", env=fresh).code == 0
     assert f"input {tmp_path}/ref.fa" in command("why", "again/b.svg", env=fresh).out

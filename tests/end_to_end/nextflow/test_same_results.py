@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.nextflow.runs import ALONE, PIPELINES, WITH_OUTHAUL, s3_config
-from tests.support.nextflow.trees import in_bucket, make, on_disk
+from tests.support.nextflow.trees import in_bucket, make, on_disk, staged_sizes
 
 CORE = PIPELINES / "core"
 SAMPLES = "s1", "it's (样本) 2", "s3"
@@ -60,6 +60,12 @@ def test_to_a_local_folder_over_links_then_changed_and_resumed(both, release, re
         assert ours == theirs
         return ours
 
+    def tasks_of(run):
+        rows = cli("trace", "--format", "jsonl", "--state-dir", run.folder / ".outhaul").rows
+        tasks = [row for row in rows if row["process"] != "OUTHAUL"]
+        assert [task["features"] for task in tasks] == [staged_sizes(task["workdir"]) for task in tasks]
+        return tasks
+
     older = make(tmp_path / "older", {"index/stale": "older", "s1.bam": "older"}, age_s=3600)
     for folder in folders:
         make(folder, {"first/s1.bam": "first", "deep/s1.bam": "s10\n", "qc/s1_qc/stale": "old"}, age_s=3600)
@@ -76,8 +82,7 @@ def test_to_a_local_folder_over_links_then_changed_and_resumed(both, release, re
     why = cli("why", folders[1] / "align/s1/s1.bam", "--state-dir", run.folder / ".outhaul").out
     assert "ALIGN (s1)" in why and "INDEX" in why and f"{reads}/ref.fa" in why
 
-    rows = cli("trace", "--format", "jsonl", "--state-dir", run.folder / ".outhaul").rows
-    [task] = [row for row in rows if row["name"] == "INDEX"]
+    [task] = [row for row in tasks_of(run) if row["name"] == "INDEX"]
     assert (task["status"], task["exit"]) == ("COMPLETED", 0) and task["workdir"].startswith(str(run.folder))
     if release.version >= "26.04":
         assert (task["numSpotInterruptions"], task["gpuMetrics"]) == (2, {"name": "A10G", "pct": 71})
@@ -88,6 +93,7 @@ def test_to_a_local_folder_over_links_then_changed_and_resumed(both, release, re
         (folder / "summary.html").write_text("edited")
     run = both(release, "results", "-resume", "--edition", "2", "--last_mode", "copyNoFollow")
     second = results()
+    assert {task["status"] for task in tasks_of(run)} == {"CACHED", "COMPLETED"}
     assert second.keys() ^ first.keys() == {f"index/index/of-edition-{number}" for number in "12"}
     assert (second["align/s1/s1.bam"], second["summary.html"]) == ("s12\n", "edited")
     assert "1 left to Nextflow" in summary_of(run) and "/results/summary.html;" in run.said

@@ -22,9 +22,35 @@ def test_a_task_is_in_the_trace_while_the_run_goes_on(plugin, command, tmp_path)
     end_task(run, tmp_path, 1, numSpotInterruptions=2, gpuMetrics=gpu, native_id=77, memory="plenty")
 
     [row] = command("trace", "--format", "jsonl").rows
-    assert (row["name"], row["native_id"], row["features"]) == ("ALIGN (1)", "77", {"reads": 7})
+    assert (row["name"], row["native_id"]) == ("ALIGN (1)", "77")
+    assert row["features"] == {"reads": 7, "input_bytes": 0, "largest_input_bytes": 0}
     assert (row["numSpotInterruptions"], row["gpuMetrics"], row.get("memory")) == (2, gpu, None)
     assert not run.end().warnings
+
+
+def test_inputs_are_measured_and_one_that_stalls_holds_up_no_copy_and_no_stop(
+    plugin, command, standin, tmp_path
+):
+    bucket, stalled = standin.bucket(), standin.bucket()
+    standin.seed(bucket, {"ref": 900, "db/1": 600, "db/2": 600})
+    standin.fault("stall", bucket=stalled)
+    shared = {name: f"s3://{bucket}/{name}" for name in ("ref", "db")}
+    run = plugin()
+    first, _ = end_task(run, tmp_path, 1, shared)
+    first.unlink()
+    second, _ = end_task(run, tmp_path, 2, shared | {"in": str(first)}, status="FAILED")
+    run.send("task", hash="c" * 32, trace={}, inputs={"in": f"s3://{stalled}/in"}, outputs=[])
+    standin.wait_until(lambda: standin.stats().stalled)
+
+    assert run.answer(run.copy(second, tmp_path / "results/out")) == "done"
+    assert not run.end("stop").warnings
+    rows = command("trace", "--format", "jsonl").rows
+    sizes = [row["features"] for row in rows if row["process"] == "ALIGN"]
+    assert [(each["input_bytes"], each["largest_input_bytes"]) for each in sizes] == [
+        (2100, 1200),
+        (2104, 1200),
+    ]
+    assert standin.count("ListObjectsV2", bucket=bucket) == 1
 
 
 def test_why_and_report_follow_a_file_back_through_the_tasks(plugin, command, tmp_path):
@@ -69,4 +95,5 @@ def test_predict_learns_from_the_tasks_and_counts_a_cached_one_once(plugin, comm
     assert command("features", "export", "-o", "tables").code == 0
     [table] = tmp_path.glob("tables/*")
     assert "ALIGN" in table.name and len(table.read_text().splitlines()) == 1 + 30
+    assert table.read_text().split("\n")[0].endswith("\tinput_bytes\tlargest_input_bytes\treads")
     assert command("predict", "train", "--target", "realtime").code == 0

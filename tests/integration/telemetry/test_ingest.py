@@ -23,7 +23,7 @@ def test_folders_give_features_and_under_fusion_gpu_metrics(cli, replay, gpu, st
     assert "warning" not in plain.err
     assert [(row["features"], row["gpuMetrics"]) for row in jsonl(cli)] == [
         (None, None),
-        *[({"reads": 7}, None)] * 2,
+        *[({"reads": 7, "input_bytes": 5, "largest_input_bytes": 5}, None)] * 2,
     ]
     cli("ingest", pipeline.trace, "--work-dir", pipeline.work_dir, "--fusion")
     assert [row["gpuMetrics"] for row in jsonl(cli)] == [None, gpu, gpu]

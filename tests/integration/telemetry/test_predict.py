@@ -85,7 +85,8 @@ def test_a_scripts_features_stay_on_the_run_and_are_exported_with_a_nodes(cli, r
     assert cli("features", "add", "--script", "sh size.sh", "--process", "ALIGN").code == 0
     assert cli("features", "add", "--script", "false").code == 2
     rows = cli("trace", "--format", "jsonl").rows
-    assert [row["features"] for row in rows] == [None, *[{"reads": 7, "size": 5, "node_type": "small"}] * 2]
+    ingested = {"reads": 7, "input_bytes": 5, "largest_input_bytes": 5}
+    assert [row["features"] for row in rows] == [None, *[ingested | {"size": 5, "node_type": "small"}] * 2]
 
     Path("nodes.tsv").write_text(
         cli("features", "benchmark", "--node-type", "small", "--duration", "50ms").out

@@ -1,6 +1,7 @@
 """Making and reading trees of files, with no code of outhaul's."""
 
 import os
+import subprocess
 from pathlib import Path
 
 EMPTY_FOLDER = None
@@ -16,6 +17,17 @@ def make(folder, files, age_s=0):
         path.write_text(text)
         os.utime(path, (path.stat().st_mtime - age_s,) * 2)
     return Path(folder)
+
+
+def staged_sizes(task_folder):
+    """The features that the links in a task's folder call for, by `find`."""
+
+    def find(*words):
+        return subprocess.check_output(["find", *words], text=True).split("\0")[:-1]
+
+    links = find(task_folder, "-type", "l", "-not", "-lname", f"{task_folder}/*", "-print0")
+    sizes = [sum(map(int, find("-L", link, "-type", "f", "-printf", r"%s\0"))) for link in links]
+    return {"input_bytes": sum(sizes), "largest_input_bytes": max(sizes, default=0)}
 
 
 def on_disk(folder):

@@ -19,7 +19,8 @@ path = "{RESULTS}/{{tag}}"
 process = "MULTIQC"
 path = "{RESULTS}"
 """
-_TRACE_FIELDS = "task_id hash name status exit submit duration realtime %cpu peak_rss"
+_TRACE_FIELDS = "task_id hash name status exit submit duration realtime %cpu peak_rss cpus memory time"
+_REQUESTS = 2, 6 << 30, 900_000  # one size for every process, as pipelines often begin
 
 
 class MadeUpTask(NamedTuple):
@@ -91,6 +92,6 @@ def trace(pipeline: list[MadeUpTask]) -> str:
     for number, task in enumerate(pipeline, 1):
         short_hash, ms = f"{task.hash[:2]}/{task.hash[2:8]}", task.seconds * 1000
         row = number, short_hash, task.name, "COMPLETED", 0, submit_ms, ms, ms - 800, 97.5, task.seconds << 23
-        rows.append([str(cell) for cell in row])
+        rows.append([str(cell) for cell in (*row, *_REQUESTS)])
         submit_ms += ms
     return "".join("\t".join(row) + "\n" for row in rows)

@@ -12,38 +12,50 @@ from outhaul_telemetry.dag.graph import Graph, build_graph
 
 
 def graph_of(ledger: Ledger, run: RunRow) -> Graph:
-    return build_graph(_tasks_with(ledger, run), _published(ledger, run))
+    return build_graph(_tasks_with(ledger, run, _makers_of(ledger, run)), _published(ledger, run))
 
 
 def write_report_of(
     ledger: Ledger, run: RunRow, out: str, connection: Connection, state_url: str | None = None
 ) -> None:
     """`state_url` is for the commands on the page, if the run is not this folder's."""
+    from outhaul_telemetry.report.overview import Overview
     from outhaul_telemetry.report.page import write_report
 
-    summary, tasks = ledger.summary(run), _tasks_with(ledger, run)
+    summary, makers = ledger.summary(run), _makers_of(ledger, run)
     if run.kind == "ingest":
         summary = replace(summary, seconds=0)  # the time to read a trace is not the pipeline's
-    graph = build_graph(tasks, _published(ledger, run))
+    tasks = _tasks_with(ledger, run, makers)
     write_report(
-        out, summary, (task.record for task in tasks), ledger.receipt(run), graph, connection, state_url
+        out,
+        summary,
+        (task.record for task in tasks),
+        ledger.receipt(run),
+        Overview(tasks, _published(ledger, run)),
+        connection,
+        state_url,
+        [maker.run for maker in makers],
     )
 
 
-def _tasks_with(ledger: Ledger, run: RunRow) -> list[Task]:
-    """A run's own records, after the tasks of the pipelines that made its files."""
+def _makers_of(ledger: Ledger, run: RunRow) -> list[RunRow]:
+    """The other runs, whose tasks made its files."""
     if run.is_nextflow:
-        return list(ledger.tasks(run))
-    makers = (
+        return []
+    return ledger.ingests_of(
         task_hash
         for row in ledger.receipt(run)
         for task_hash in (row.task, hash_in_path(row.source))
         if task_hash
     )
+
+
+def _tasks_with(ledger: Ledger, run: RunRow, makers: list[RunRow]) -> list[Task]:
+    """A run's own records, after its makers' tasks."""
     tasks: dict[object, Task] = {}
-    for ingest in ledger.ingests_of(makers):
+    for maker in makers:
         # A resumed pipeline lists its cached tasks again.
-        tasks |= {(task.record.hash, task.record.name): task for task in ledger.tasks(ingest, jobs=False)}
+        tasks |= {(task.record.hash, task.record.name): task for task in ledger.tasks(maker, jobs=False)}
     return [*tasks.values(), *ledger.tasks(run)]
 
 

@@ -44,6 +44,7 @@ def test_the_demo_goes_from_a_pipeline_to_its_report_whatever_the_users_settings
     assert "ALIGN (liver)" in said.partition("outhaul why")[2] and "input s3://inputs/genome.fa" in said
     report = tmp_path / "kept/report.html"
     assert str(report) in said and "MULTIQC" in report.read_text()
+    assert "41 files · 12.1 MB" in report.read_text() and "GB-hours" in report.read_text()
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 0)])

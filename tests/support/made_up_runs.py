@@ -4,7 +4,7 @@ import random
 from collections import namedtuple
 
 from outhaul_core.receipt import Summary
-from outhaul_core.trace import COPY_PROCESS, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, Task, TaskInput, TaskMeta, TraceRecord, folder_of, short_hash
 
 START_MS = 1_800_000_000_000
 Row = namedtuple(
@@ -63,6 +63,25 @@ def copy_jobs(workers=6, each=16):
             at += seconds + (4 if lost else 0.03)
 
 
+def digits(number):
+    return f"{number:08x}" * 4
+
+
+def made(number, name="a.bam"):
+    return f"{folder_of('s3://w', digits(number))}/{name}"
+
+
+def task(number, name, *sources, status=None):
+    """It reads each source: a URL, or the number of the task that made it."""
+    inputs = [
+        TaskInput(name="in", path=each) if isinstance(each, str)
+        else TaskInput(name="a.bam", path=made(each), predecessor=digits(each))
+        for each in sources
+    ]  # fmt: skip
+    record = TraceRecord(hash=short_hash(digits(number)), name=name, status=status)
+    return Task(record=record, meta=TaskMeta(hash=digits(number), inputs=inputs))
+
+
 def pipeline_tasks(samples=6):
     rng = random.Random(2)
     for process, (after_min, minutes, gigabytes) in _PROCESSES.items():
@@ -70,7 +89,7 @@ def pipeline_tasks(samples=6):
             start = START_MS - 6_000_000 + int((after_min + rng.uniform(0, 6)) * 60_000)
             realtime = int(minutes * 60_000 * rng.uniform(0.6, 1.1))
             gpu = {"name": "NVIDIA A10G", "mem": 23028, "pct": 62, "peak": 98, "peak_mem_used": 17271}
-            task = TraceRecord(
+            record = TraceRecord(
                 process=process,
                 name=f"{process} (s{sample})",
                 status="COMPLETED",
@@ -85,6 +104,6 @@ def pipeline_tasks(samples=6):
                 gpu_metrics={**gpu, "active_time": realtime * 0.8} if process == "DEEPVARIANT" else None,
             )
             if (process, sample) == ("STAR_ALIGN", 3):
-                yield task.model_copy(update={"status": "FAILED", "exit": 137, "realtime": 400_000})
-                task = task.model_copy(update={"attempt": 2, "start": start + 420_000})
-            yield task
+                yield record.model_copy(update={"status": "FAILED", "exit": 137, "realtime": 400_000})
+                record = record.model_copy(update={"attempt": 2, "start": start + 420_000})
+            yield record

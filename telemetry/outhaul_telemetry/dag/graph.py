@@ -60,7 +60,7 @@ class Graph:
 
 def build_graph(tasks: Iterable[Task], published: Iterable[PublishedFile]) -> Graph:
     """`published` is read once and not kept. Copy jobs come from it, and not from `tasks`."""
-    pipeline = _Pipeline([task for task in tasks if task.record.process != COPY_PROCESS])
+    pipeline = Pipeline(tasks)
     remaining = iter(published)
     first = list(islice(remaining, MAX_NODES + 1))
     if len(first) + len(pipeline.tasks) <= MAX_NODES:
@@ -70,11 +70,13 @@ def build_graph(tasks: Iterable[Task], published: Iterable[PublishedFile]) -> Gr
     return _folded(pipeline, chain(first, remaining))
 
 
-class _Pipeline:
-    def __init__(self, tasks: list[Task]) -> None:
-        self.tasks = tasks
+class Pipeline:
+    """Tasks, without copy jobs, and which of them a hash or a file leads to."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self.tasks = [task for task in tasks if task.record.process != COPY_PROCESS]
         self._by_hash: dict[str, int | None] = {}
-        for index, task in enumerate(tasks):
+        for index, task in enumerate(self.tasks):
             digits = task.full_hash or (task.record.hash or "").replace("/", "")
             self._by_hash[digits] = index
         for digits, known in list(self._by_hash.items()):
@@ -96,7 +98,7 @@ class _Pipeline:
         return self.find(hash_in_path(file.source)) if named is None else named
 
 
-def _whole(pipeline: _Pipeline, published: list[PublishedFile]) -> Graph:
+def _whole(pipeline: Pipeline, published: list[PublishedFile]) -> Graph:
     graph = Graph()
     ids = []
     for index, task in enumerate(pipeline.tasks):
@@ -121,7 +123,7 @@ def _whole(pipeline: _Pipeline, published: list[PublishedFile]) -> Graph:
     return graph
 
 
-def _folded(pipeline: _Pipeline, published: Iterable[PublishedFile]) -> Graph:
+def _folded(pipeline: Pipeline, published: Iterable[PublishedFile]) -> Graph:
     graph = Graph()
     names = [_process(task) for task in pipeline.tasks]
     shown = dict(Counter(names).most_common(_MAX_PROCESSES))

@@ -23,7 +23,13 @@ def environment() -> jinja2.Environment:
     made = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for show in (formatting.size, formatting.duration, formatting.percent, formatting.clip):
+    for show in (
+        formatting.size,
+        formatting.duration,
+        formatting.percent,
+        formatting.amount,
+        formatting.clip,
+    ):
         made.filters[show.__name__] = show
     made.filters.update(count=format_count, commas="{:,}".format)
     made.globals.update(style=asset("report.css"))

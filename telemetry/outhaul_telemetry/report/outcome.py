@@ -60,6 +60,11 @@ def task_failures(tasks: Sequence[TraceRecord]) -> list[TaskFailure]:
     return sorted(failures.values(), key=lambda failure: (-len(failure.unrecovered), -failure.attempts))
 
 
+def task_count(attempts: Sequence[TraceRecord], lost: int) -> int:
+    """A task counts once however often it was tried. `lost` is how many stayed failed."""
+    return lost + sum(not has_failed(attempt) for attempt in attempts)
+
+
 def _cause(task: TraceRecord) -> str:
     if task.status == "ABORTED":
         return "aborted when the run ended"
@@ -98,7 +103,7 @@ def outcome_of(run: Summary, tasks: Sequence[TraceRecord], failures: Sequence[Ta
 def _outcome_of_tasks(tasks: Sequence[TraceRecord], failures: Sequence[TaskFailure], lost: int) -> Headline:
     done = sum(map(has_succeeded, tasks))
     unsettled = sum(not has_succeeded(task) and not has_failed(task) for task in tasks)
-    total = format_count(done + lost + unsettled, "task")
+    total = format_count(task_count(tasks, lost), "task")
     if lost:
         return Headline("bad", f"{lost:,} of {total} failed")
     if unsettled:

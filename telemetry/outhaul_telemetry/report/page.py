@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from outhaul_core.failures import PUBLISH_AGAIN, Remedy, remedy_for_error
@@ -11,16 +11,17 @@ from outhaul_core.files import open_url
 from outhaul_core.receipt import ReceiptRow, Summary
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
-from outhaul_telemetry.dag.graph import Graph
-from outhaul_telemetry.dag.svg import to_svg
 from outhaul_telemetry.predict.rows import process_of
 from outhaul_telemetry.report import look, outcome, receipt
-from outhaul_telemetry.report.resources import usage_by_process
+from outhaul_telemetry.report.drawing import to_svg
+from outhaul_telemetry.report.overview import Overview
+from outhaul_telemetry.report.resources import Resources
 from outhaul_telemetry.report.throughput import Chart, copy_charts, task_charts
 from outhaul_telemetry.report.time_axis import TimeAxis, spans_of
 from outhaul_telemetry.report.timeline import Timeline
 
 MAX_DRAWING_BYTES = 1_000_000
+_DRAWING_WIDTHS_PX = {"wide": 1086, "narrow": 400}  # the style sheet shows the one that suits the screen
 
 
 class _Activity(NamedTuple):
@@ -36,13 +37,15 @@ def write_report(
     summary: Summary,
     records: Iterable[TraceRecord],
     receipt_rows: Iterable[ReceiptRow],
-    graph: Graph | None = None,
+    overview: Overview | None = None,
     connection: Connection | None = None,
     state_url: str | None = None,
+    task_runs: Sequence[str] = (),
 ) -> None:
     """Write the page to a path or URL, whole or not at all. `receipt_rows` is read once.
 
-    `state_url` is where the commands on the page find the run, if not in the ledger.
+    `state_url` is where the commands on the page find the run, if not in the ledger. `task_runs` are the
+    runs that hold its tasks, if it does not itself.
     """
     attempts = list(records)
     copies = [record for record in attempts if record.process == COPY_PROCESS]
@@ -53,7 +56,6 @@ def write_report(
     run = dataclasses.replace(summary, failed=failed, pending=pending)
     remedy = max(rows.remedy, remedy_for_error(run.error))
     failures = outcome.task_failures(tasks)
-    drawing = to_svg(graph) if graph and graph.nodes else ""
 
     script = look.asset("report.js")
     page = (
@@ -71,15 +73,22 @@ def write_report(
             cached=sum(task.status == "CACHED" for task in tasks),
             interruptions=sum(record.num_spot_interruptions or 0 for record in attempts),
             activities=list(_activities(copies, tasks)),
-            usages=usage_by_process(attempts),
-            drawing=drawing,
-            drawing_fits=len(drawing.encode(errors="replace")) <= MAX_DRAWING_BYTES,
+            resources=Resources(tasks, copies),
+            task_runs=shlex.join(task_runs or [run.run]),
+            overview=overview,
+            drawings=_drawings(overview) if overview else {},
             script=script,
             script_hash=look.hash_of(script),
         )
     )
     with open_url(out, "wb", connection) as file:
         file.write(page.encode(errors="backslashreplace"))  # a local file's name need not be UTF-8
+
+
+def _drawings(overview: Overview) -> dict[str, str]:
+    """Empty if they would make the page too large."""
+    drawings = {screen: to_svg(overview, width) for screen, width in _DRAWING_WIDTHS_PX.items()}
+    return drawings if max(map(len, drawings.values())) <= MAX_DRAWING_BYTES else {}
 
 
 def _activities(copies: list[TraceRecord], tasks: list[TraceRecord]) -> Iterator[_Activity]:

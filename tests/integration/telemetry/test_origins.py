@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,8 @@ def test_dag_and_report_show_a_publish_with_its_pipeline_and_markup_stays_text(c
     assert "<img" not in page
     for text in "The one file arrived", "&lt;img src=x", "ALIGN", "Tesla T4":
         assert text in page
+    advised = re.search(r"outhaul predict estimate (\S+) --directives", page)[1]
+    assert "ALIGN" in cli("trace", advised).out  # the ingest, since the publish holds no tasks
 
 
 def test_an_ingest_alone_has_a_report(cli, replay):

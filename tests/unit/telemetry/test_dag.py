@@ -1,32 +1,13 @@
 import json
-from xml.etree import ElementTree
 
 import pytest
 
 from outhaul_core.errors import RequestError
-from outhaul_core.trace import PublishedFile, Task, TaskInput, TaskMeta, TraceRecord, folder_of, short_hash
+from outhaul_core.trace import PublishedFile
 from outhaul_telemetry.dag import why
 from outhaul_telemetry.dag.formats import to_dot, to_json, to_mermaid
 from outhaul_telemetry.dag.graph import build_graph
-from outhaul_telemetry.dag.svg import to_svg
-
-
-def digits(number):
-    return f"{number:08x}" * 4
-
-
-def made(number, name="a.bam"):
-    return f"{folder_of('s3://w', digits(number))}/{name}"
-
-
-def task(number, name, *sources):
-    inputs = [
-        TaskInput(name="in", path=each) if isinstance(each, str)
-        else TaskInput(name="a.bam", path=made(each), predecessor=digits(each))
-        for each in sources
-    ]  # fmt: skip
-    record = TraceRecord(hash=short_hash(digits(number)), name=name)
-    return Task(record=record, meta=TaskMeta(hash=digits(number), inputs=inputs))
+from tests.support.made_up_runs import digits, made, task
 
 
 def links(graph):
@@ -58,7 +39,7 @@ def test_a_large_run_is_folded_and_says_so():
         ("50 copy jobs", "s3://r/out/ (5,000 files)", 5000),
     } < links(graph)
     assert len(graph.nodes) == 5
-    assert all("Folded" in render(graph) for render in (to_mermaid, to_dot, to_json, to_svg))
+    assert all("Folded" in render(graph) for render in (to_mermaid, to_dot, to_json))
 
 
 def test_names_stay_text():
@@ -67,9 +48,6 @@ def test_names_stay_text():
     assert not {"<", "`", "%", "&", "\\"} & set(to_mermaid(graph))
     assert r'<script>\"]; %%{x}%% `a`\\N&amp;lt;\\n"' in to_dot(graph)
     assert json.loads(to_json(graph))["nodes"][0]["label"].endswith(name)
-    tags = {element.tag for element in ElementTree.fromstring(to_svg(graph)).iter()}
-    assert tags == {"svg", "g", "rect", "text", "title", "path"}
-    assert ElementTree.fromstring(to_svg(build_graph([], []))).tag == "svg"
 
 
 def walk(url, files, tasks):

@@ -62,11 +62,48 @@ def test_a_real_trace_with_default_columns_is_drawn(text_of, shared_data):
     assert "Tasks by process" in text
 
 
+def attempt(process, held_gb, peak_gb, hours, code=0, **fields):
+    sizes = {"memory": held_gb and held_gb << 30, "peak_rss": peak_gb and peak_gb << 30}
+    return TraceRecord(process=process, exit=code, realtime=hours * 3_600_000, **sizes, **fields)
+
+
+def test_requests_stand_beside_use_with_the_most_waste_first(text_of):
+    asked = {"cpus": 4, "pcpu": 150, "time": 8 * 3_600_000}
+    text = text_of(
+        [
+            attempt("SLOW", 2, 1, 7),
+            attempt("SLOW", 2, 3, 1),  # more than it asked for makes up for nothing
+            attempt("SLOW", 2, None, 50),  # its use is unknown, and so is its waste
+            attempt("ALIGN", 8, None, 1, code=137, **asked),
+            attempt("ALIGN", 16, 10, 3, **asked),
+            copy_job(0, 1, cpus=64, pcpu=50),
+        ]
+    )
+    assert "46% of the memory that tasks held went unused: 33 of 72 GB-hours" in text
+    assert "failed attempts held 8." in text
+    assert (
+        "ALIGN 2 attempts · 1 failed 1 killed, exit 137 10 GB of 8 GB to 16 GB 2h / 3h of 8h 1.5 of 4"
+        " 26 GB-hours 46% of what it held"
+        " SLOW 3 attempts 2 GB / 3 GB of 2 GB 7h / 2d 2h – 7 GB-hours 44% of what it held"
+        " copy jobs 1 attempt – 1s 0.5 – "
+    ) in text
+    assert "outhaul predict estimate run-1 --directives" in text
+    assert "trace.fields" not in text
+
+
+def test_missing_requests_are_named_once_and_get_no_column(text_of):
+    text = text_of([attempt("A", None, 1, 1), attempt("B", None, 2, 1)])
+    assert text.count("trace.fields") == 1 and "add memory,time,cpus to trace.fields" in text
+    assert "Process Peak memory Time A 1 attempt 1 GB 1h B 1 attempt 2 GB 1h" in text
+    assert "add time to trace.fields" in text_of([attempt("A", 2, 1, 1, cpus=1)])
+    assert not re.search("trace.fields|predict", text_of([copy_job(0, 1)]))
+
+
 def test_blank_and_odd_records_cost_only_their_detail(text_of):
     odd = TraceRecord(start=10**18, pcpu=1e300, gpu_metrics={"pct": "high", "name": [1], "mem": None})
     text = text_of([TraceRecord(), odd, copy_job(0, 0)], [row(0, name="caf\udce9")], copied=1)
     assert "caf\\udce9" in text
-    assert "unnamed 2 0 – – – – – –" in text
+    assert "unnamed 2 attempts" in text
 
 
 def test_failures_group_by_cause_whatever_file_and_request_they_name():

@@ -1,15 +1,13 @@
 """The sizes of a task's inputs, as its features. Each file is measured once, and only if nobody has told."""
 
 import contextvars
-import math
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from outhaul_core import urls
-from outhaul_core.errors import Fault, OuthaulError, RequestError, StoreError, UnreachableError, warn
+from outhaul_core.errors import OuthaulError, RequestError, warn
 from outhaul_core.files import NoSuchFileError
 from outhaul_core.storage.store import Connection
 from outhaul_core.trace import (
@@ -21,11 +19,10 @@ from outhaul_core.trace import (
     hash_in_path,
 )
 from outhaul_telemetry.nextflow.folders import FolderReader
-from outhaul_telemetry.nextflow.measuring import Measurer
+from outhaul_telemetry.nextflow.measuring import Measurer, OutOfReachError
 
 SIZES_REMEMBERED = 50_000
 MAX_FILES_IN_AN_INPUT = 1_000_000
-LEFT_ALONE_S = 600  # a bucket that is out of reach, where each request could wait for minutes
 _AT_ONCE = 32
 
 
@@ -39,7 +36,6 @@ class InputSizes:
         self._pool = ThreadPoolExecutor(_AT_ONCE, "outhaul-sizes")
         self._lock = threading.Lock()
         self._sizes: OrderedDict[str, int | Future[int | None] | None] = OrderedDict()  # the latest used last
-        self._away_until_s: dict[str, float] = {}
         self._has_warned = self._is_closed = False
 
     def close(self) -> None:
@@ -93,7 +89,7 @@ class InputSizes:
         try:
             size = self._measure(path)
         except Exception as error:  # a feature is worth no failure
-            may_pass = _is_outage(error)
+            may_pass = isinstance(error, OutOfReachError)
             if not isinstance(error, NoSuchFileError):  # cleaning up is usual
                 self._warn_once(str(error) if isinstance(error, OuthaulError) else f"{path}: {error!r}")
         with self._lock:
@@ -106,20 +102,13 @@ class InputSizes:
 
     def _measure(self, path: str) -> int | None:
         url = path if urls.is_local(path) else urls.parse(path)
-        root, total = urls.root(url), 0
-        if time.monotonic() < self._away_until_s.get(root, -math.inf):
-            raise UnreachableError(f"{root} is out of reach")
-        try:
-            for count, size in enumerate(self._measurer.sizes(url if url == root else url.rstrip("/"))):
-                if self._is_closed:
-                    return None
-                if count >= MAX_FILES_IN_AN_INPUT:
-                    raise RequestError(f"{url} holds over {MAX_FILES_IN_AN_INPUT:,} files")
-                total += size
-        except OuthaulError as error:
-            if _is_outage(error):
-                self._away_until_s[root] = time.monotonic() + LEFT_ALONE_S
-            raise
+        total = 0
+        for count, size in enumerate(self._measurer.sizes(url if url == urls.root(url) else url.rstrip("/"))):
+            if self._is_closed:
+                return None
+            if count >= MAX_FILES_IN_AN_INPUT:
+                raise RequestError(f"{url} holds over {MAX_FILES_IN_AN_INPUT:,} files")
+            total += size
         return total
 
     def _warn_once(self, cause: str) -> None:
@@ -133,9 +122,3 @@ def _key(path: str) -> str:
     """What a task made is known from the hash on, since a work directory can be moved or linked to."""
     full_hash = hash_in_path(path)
     return path[path.rindex(folder_of("", full_hash)) + 1 :] if full_hash else path
-
-
-def _is_outage(error: Exception) -> bool:
-    cause = error.__cause__
-    is_about_one_object = isinstance(cause, StoreError) and cause.fault in (Fault.DENIED, Fault.PERMANENT)
-    return isinstance(error, UnreachableError) and not is_about_one_object

@@ -1,16 +1,24 @@
 """The files that a path holds, as a task saw them: with links followed, a disk's and Fusion's."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 
 from outhaul_core import urls
+from outhaul_core.errors import Fault, OuthaulError, StoreError, UnreachableError
 from outhaul_core.files import NoSuchFileError, no_such_file
 from outhaul_core.trace import hash_in_path
 from outhaul_telemetry.nextflow.command_run import source_url
 from outhaul_telemetry.nextflow.folders import FolderReader
 
+LEFT_ALONE_S = 600  # a bucket that is out of reach, where each request could wait for minutes
 _MAX_LIST_BYTES = 64 << 20
+
+
+class OutOfReachError(OuthaulError):
+    """A whole bucket is, and perhaps only for a while."""
 
 
 class Measurer:
@@ -20,9 +28,27 @@ class Measurer:
         self._folders = folders
         self._known = known
         self._links_in = lru_cache(maxsize=256)(self._read_links)
+        self._away_until_s: dict[str, float] = {}
 
     def sizes(self, url: str, links: tuple[str, ...] = ()) -> Iterator[int]:
         """Of a file, or of each file in a folder. `links` are those of Fusion's that led here."""
+        with self._reaching(urls.root(url)):
+            yield from self._sizes(url, links)
+
+    @contextmanager
+    def _reaching(self, root: str) -> Iterator[None]:
+        if time.monotonic() < self._away_until_s.get(root, -math.inf):
+            raise OutOfReachError(f"{root} is out of reach")
+        try:
+            yield
+        except UnreachableError as error:
+            cause = error.__cause__
+            if isinstance(cause, StoreError) and cause.fault in (Fault.DENIED, Fault.PERMANENT):
+                raise  # it may be of this object alone
+            self._away_until_s[root] = time.monotonic() + LEFT_ALONE_S
+            raise OutOfReachError(error.message, error.hint) from error
+
+    def _sizes(self, url: str, links: tuple[str, ...]) -> Iterator[int]:
         size = self._folders.size(url)
         # In a store, an empty object may be the marker of a folder.
         is_folder = size is None or (size == 0 and self._folders.exists(url))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from outhaul_core.trace import TaskInput, TraceRecord
-from outhaul_telemetry.nextflow import input_sizes
+from outhaul_telemetry.nextflow import input_sizes, measuring
 from outhaul_telemetry.nextflow.ingest import ingest
 from tests.support.nextflow.trees import make
 from tests.support.replay import Replay
@@ -128,19 +128,21 @@ def test_a_shared_input_is_asked_about_once_and_a_tasks_output_never(on_s3, stan
     assert len(warnings) == 1 and "no input_bytes" in warnings[0] and locked in warnings[0]
 
 
-def test_a_bucket_out_of_reach_is_left_alone_for_a_while(standin, point_at, monkeypatch, warnings):
+def test_only_a_bucket_out_of_reach_is_left_alone_for_a_while(standin, point_at, monkeypatch, warnings):
     def size_of(key):
-        inputs = [TaskInput(name=key, path=f"s3://late/{key}")]
+        inputs = [TaskInput(name=key, path=f"s3://{key}")]
         return (measured.added_to(TraceRecord(), inputs).features or {}).get("input_bytes")
 
     point_at(standin)
     measured = input_sizes.InputSizes(schemes=["s3"])
-    assert size_of("a") is None
+    task = f"ab/{'c' * 30}"
+    standin.seed("work", {f"{task}/a": b"/fusion/s3/late/a", f"{task}/.fusion.symlinks": b"a", "plain": 3})
+    assert (size_of(f"work/{task}/a"), size_of("work/plain")) == (None, 3)
     standin.seed("late", {"a": 1, "b": 2})
-    assert size_of("b") is None and len(warnings) == 1
-    now_s = input_sizes.time.monotonic
-    monkeypatch.setattr(input_sizes.time, "monotonic", lambda: now_s() + input_sizes.LEFT_ALONE_S)
-    assert (size_of("a"), size_of("b")) == (1, 2)
+    assert size_of("late/b") is None and len(warnings) == 1
+    now_s = measuring.time.monotonic
+    monkeypatch.setattr(measuring.time, "monotonic", lambda: now_s() + measuring.LEFT_ALONE_S)
+    assert (size_of(f"work/{task}/a"), size_of("late/b")) == (1, 2)
     measured.close()
 
 

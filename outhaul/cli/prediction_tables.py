@@ -1,8 +1,11 @@
-"""Models, scores and estimates, laid out for a person."""
+"""Models, scores, estimates and advice, laid out for a person."""
 
+import sys
 from collections.abc import Iterable
 
-from outhaul.console.terminal import print_table
+from outhaul.console.terminal import is_terminal, print_table, say
+from outhaul.operations.predict import Advised
+from outhaul_core.errors import RequestError
 from outhaul_core.units import format_duration, format_size
 from outhaul_telemetry.nextflow.tracefile.columns import COLUMNS, Kind
 from outhaul_telemetry.predict.estimates import Estimate
@@ -54,6 +57,16 @@ def print_estimates(estimates: Iterable[Estimate]) -> None:
         for each in estimates
     ]
     print_table(("TASK", "TARGET", "ESTIMATE", "LOW", "HIGH", "ACTUAL", "NOTE"), "<<>>>><", rows)
+
+
+def print_advice(advised: Advised) -> None:
+    if not advised.advice:
+        raise RequestError("no estimate gives a directive", "train on realtime, peak_rss or write_bytes")
+    sys.stdout.write(advised.config)
+    # The config opens with the same lines, which a terminal has then shown already.
+    if advised.savings and not is_terminal(sys.stdout):
+        for line in advised.savings.lines():
+            say(line)
 
 
 def _amount(target: str, value: float | None) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from outhaul.settings.fields import Settings
 from outhaul_core.errors import RequestError, warn
@@ -13,8 +14,13 @@ from outhaul_publisher.ledger.rows import RunRow
 from outhaul_telemetry.features.joining import join_table
 from outhaul_telemetry.features.script import add_script_features
 from outhaul_telemetry.features.tables import read_table
+from outhaul_telemetry.predict.advice import Advice, Adviser
+from outhaul_telemetry.predict.config import config_of
+from outhaul_telemetry.predict.estimates import check_processes
 from outhaul_telemetry.predict.model import Model
+from outhaul_telemetry.predict.needs import MEMORY, TIME, histories
 from outhaul_telemetry.predict.rows import target_column
+from outhaul_telemetry.predict.savings import Savings
 
 
 def tasks_from(
@@ -98,8 +104,47 @@ def store_script_features(
 def narrowed(model: Model, targets: Sequence[str] | None) -> Model:
     if not targets:
         return model
-    known = {predictor.target for predictor in model.predictors}
+    known = model.targets
     wanted = {target_column(target, known) for target in targets}
     if unknown := sorted(wanted - known):
         raise RequestError(f"the model does not predict {unknown[0]}", f"it has {', '.join(sorted(known))}")
-    return Model(predictors=[predictor for predictor in model.predictors if predictor.target in wanted])
+    return Model(
+        predictors=[each for each in model.predictors if each.target in wanted],
+        histories=[each for each in model.histories if each.target in wanted],
+        rough=[each for each in model.rough if each.target in wanted],
+    )
+
+
+def model_for_advice(records: Sequence[TraceRecord]) -> Model:
+    """It has no predictors, and so is quick to make and needs no extra."""
+    if not (past := histories(records, (MEMORY, TIME))):
+        message = "too little history: no pipeline task has a peak_rss or a realtime"
+        raise RequestError(message, "name a run or a trace file that has them, or use `outhaul ingest`")
+    return Model(predictors=[], histories=past)
+
+
+class Advised(NamedTuple):
+    advice: list[Advice]
+    savings: Savings | None
+
+    @property
+    def config(self) -> str:
+        return config_of(self.advice, self.savings)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "directives": self.config,
+            "advice": {each.process: each.as_dict() for each in self.advice if each.attempts},
+            "savings": self.savings and self.savings.as_dict(),
+        }
+
+
+def advise(model: Model, records: Sequence[TraceRecord], *, asked: bool) -> Advised:
+    """What it lacks is told only to those who `asked` for it."""
+    adviser = Adviser(model, records)
+    advice = adviser.advice()
+    if asked and not advice:
+        check_processes(model, records)
+    elif asked and (caveats := adviser.caveats(advice)):
+        warn("; ".join(caveats))
+    return Advised(advice, adviser.savings())

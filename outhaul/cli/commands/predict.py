@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from typing import Any
 
 import click
@@ -104,13 +103,15 @@ def evaluate(
 
 
 @predict.command(settings=[*STORES, "as_json"])
-@sources_argument(help="Tasks, past or to come. By default, the last pipeline run.")
+@sources_argument(help="Tasks, past or to come. By default the last pipeline run, or with no model all.")
 @click.option("--model", metavar="PATH", help=f"A saved model. By default, {DEFAULT_MODEL}.")
 @_targets
 @repeatable("--features", metavar="A,B", help="Use no saved model: learn from those tasks that have ended.")
 @click.option("--outliers", is_flag=True, help="List only the tasks that fell outside their interval.")
 @click.option(
-    "--directives", is_flag=True, help="Print a Nextflow config with time, memory and disk instead."
+    "--directives",
+    is_flag=True,
+    help="Print a Nextflow config with memory and time for each attempt. It needs no model.",
 )
 @join_option
 @benchmarks_option
@@ -125,40 +126,43 @@ def estimate(
     benchmarks: Words,
     **flags: Any,
 ) -> None:
-    """Estimate each task's needs with a 95% interval, and flag those that fell outside it.
+    """Estimate each task's needs with a 95% interval, or advise what each process should ask for.
 
     Examples:
       outhaul predict estimate next_samples.csv
       outhaul predict estimate nightly --outliers
-      outhaul predict estimate --model align.json --directives > resources.config
+      outhaul predict estimate --directives > resources.config
     """
-    from outhaul.cli.prediction_tables import print_estimates
-    from outhaul.operations.predict import narrowed, tasks_from
+    from outhaul.cli.prediction_tables import print_advice, print_estimates
+    from outhaul.operations.predict import advise, model_for_advice, narrowed, tasks_from
     from outhaul_telemetry.predict import estimates, training
     from outhaul_telemetry.predict.model import load_model
 
     if model and features:
         raise RequestError("a saved model has its own features", "give --model or --features, not both")
-    if not (model or features or os.path.exists(DEFAULT_MODEL)):
-        raise RequestError(
-            f"there is no {DEFAULT_MODEL} here", "run `outhaul predict train`, or give --model"
-        )
+    has_model = bool(model or features or os.path.exists(DEFAULT_MODEL))
+    if not (has_model or directives):
+        fix = "run `outhaul predict train`, or give --model; --directives needs no model"
+        raise RequestError(f"there is no {DEFAULT_MODEL} here", fix)
     settings = load_settings(Flags(flags))
-    records = tasks_from(sources, join, benchmarks, settings, latest_only=True)
+    records = tasks_from(sources, join, benchmarks, settings, latest_only=has_model)
     if features:
         chosen = training.train(records, _listed(target), _listed(features))
-    else:
+    elif has_model:
         chosen = narrowed(load_model(model or DEFAULT_MODEL, settings.connection), _listed(target))
-    found = estimates.estimate(chosen, records)
-    shown, config = [each for each in found if each.flag or not outliers], estimates.directives(found)
-    if settings.as_json:
-        print(json.dumps({"estimates": [each._asdict() for each in shown], "directives": config}))
-    elif not directives:
-        print_estimates(shown)
-    elif config:
-        sys.stdout.write(config)
     else:
-        raise RequestError("no estimate gives a directive", "train on realtime, peak_rss or write_bytes")
+        chosen = narrowed(model_for_advice(records), _listed(target))
+    if not directives:
+        estimates.check_processes(chosen, records)
+    if directives and not settings.as_json:
+        print_advice(advise(chosen, records, asked=True))
+        return
+    shown = [each for each in estimates.estimate(chosen, records) if each.flag or not outliers]
+    if settings.as_json:
+        advised = advise(chosen, records, asked=directives).as_dict()
+        print(json.dumps({"estimates": [each._asdict() for each in shown], **advised}))
+    else:
+        print_estimates(shown)
 
 
 def _listed(given: Words) -> list[str] | None:

@@ -1,22 +1,12 @@
-"""Using a model: estimates for tasks, flags for the unusual ones, and Nextflow resource directives."""
+"""Using a model: estimates for tasks, and flags for the unusual ones."""
 
-import re
-from collections.abc import Iterable
-from math import ceil
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from outhaul_core.errors import RequestError, warn
-from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, TraceRecord
+from outhaul_core.trace import TraceRecord
 from outhaul_telemetry.predict.model import Model, Predictor
-from outhaul_telemetry.predict.rows import process_of, row_of
-
-HEADROOM = 1.2
-# The target, its directive and unit, that unit in the target's, and the least that will start a container.
-_DIRECTIVES = (
-    ("realtime", "time", "m", 60_000, 1),
-    ("peak_rss", "memory", " MB", 1 << 20, 64),
-    ("write_bytes", "disk", " GB", 1 << 30, 1),
-)
+from outhaul_telemetry.predict.rows import has_run_whole, named, process_of, row_of
 
 
 class Estimate(NamedTuple):
@@ -35,34 +25,44 @@ class Estimate(NamedTuple):
 
 
 def estimate(model: Model, records: Iterable[TraceRecord]) -> list[Estimate]:
-    """Estimates for every task whose process the model knows."""
+    """Estimates for every task whose process has a predictor."""
     predictors: dict[str, list[Predictor]] = {}
     for predictor in model.predictors:
         predictors.setdefault(predictor.process, []).append(predictor)
-    only = next(iter(predictors)) if len(predictors) == 1 else None
-    estimates: list[Estimate] = []
-    unknown: dict[str, None] = {}
+    return [
+        each
+        for process, record in with_processes(model, records)
+        if process in predictors
+        for each in _estimates(predictors[process], record)
+    ]
+
+
+def check_processes(model: Model, records: Iterable[TraceRecord]) -> None:
+    """Refuses tasks of which none can be estimated, and warns where some cannot."""
+    if not (known := dict.fromkeys(predictor.process for predictor in model.predictors)):
+        message = "too little history: no process of the model has enough tasks for estimates"
+        raise RequestError(message, "train on more runs, or ask for advice with --directives")
+    given = dict.fromkeys(process for process, _ in with_processes(model, records))
+    unknown = [process for process in given if process not in known]
+    if len(unknown) == len(given):
+        message = f"the model has nothing for {', '.join(unknown[:5]) or 'an empty list of tasks'}"
+        raise RequestError(message, f"give tasks whose `process` is one of: {', '.join(list(known)[:20])}")
+    if unknown:
+        warn(f"the model has no estimates for {named(unknown)}")
+
+
+def with_processes(model: Model, records: Iterable[TraceRecord]) -> Iterator[tuple[str, TraceRecord]]:
+    """A list of inputs need not repeat the name of a model's only process."""
+    known = {each.process for each in model.predictors} or {each.process for each in model.histories}
+    only = known.pop() if len(known) == 1 else None
     for record in records:
-        # A list of inputs need not repeat the name of a model's only process.
-        process = only if only and not (record.process or record.name) else process_of(record)
-        if process in predictors:
-            estimates += _estimates(predictors[process], record)
-        else:
-            unknown[process] = None
-    if not estimates:
-        message = f"the model has nothing for {', '.join(list(unknown)[:5]) or 'an empty list of tasks'}"
-        raise RequestError(
-            message, f"give tasks whose `process` is one of: {', '.join(list(predictors)[:20])}"
-        )
-    for process in unknown:
-        warn(f"the model has nothing for {process}")
-    return estimates
+        yield only if only and not (record.process or record.name) else process_of(record), record
 
 
 def _estimates(predictors: list[Predictor], record: TraceRecord) -> Iterable[Estimate]:
     row = row_of(record)
     # A task that was cut short used less than it needed, which is no news; using more still is.
-    whole = record.exit in (0, None) and record.status in (None, *SUCCEEDED)
+    whole = has_run_whole(record)
     for predictor in predictors:
         value, low, high = predictor.predict(row)
         actual = None if isinstance(found := row.get(predictor.target), str) else found
@@ -82,27 +82,3 @@ def _estimates(predictors: list[Predictor], record: TraceRecord) -> Iterable[Est
             flag,
             doubts,
         )
-
-
-def directives(estimates: Iterable[Estimate]) -> str:
-    """A Nextflow config block that gives each process room for the most demanding of these tasks."""
-    needs: dict[str, dict[str, float]] = {}
-    for item in estimates:
-        if item.process != COPY_PROCESS:
-            need = needs.setdefault(item.process, {})
-            need[item.target] = max(need.get(item.target, 0), item.high, item.actual or 0)
-    lines = []
-    for process, need in needs.items():
-        settings = [
-            f"        {name} = '{max(ceil(need[target] * HEADROOM / size), least)}{unit}'"
-            for target, name, unit, size, least in _DIRECTIVES
-            if target in need
-        ]
-        if settings:
-            lines += [f"    withName: '{_selector(process)}' {{", *settings, "    }"]
-    return "\n".join(["process {", *lines, "}", ""]) if lines else ""
-
-
-def _selector(process: str) -> str:
-    """A selector is a regular expression inside a Groovy string; \\x{..} is inert in both."""
-    return re.sub(r"[^A-Za-z0-9_:-]", lambda match: f"\\\\x{{{ord(match[0]):x}}}", process)

@@ -14,14 +14,16 @@ from outhaul_core.storage.store import Connection
 from outhaul_telemetry.predict.rows import Row, label
 
 FORMAT = "outhaul.model"
-VERSION = 1
+VERSION = 2
 MAX_MODEL_BYTES = 32 << 20
 MAX_FEATURES = 32
 MAX_LEVELS = 64
+MAX_AMOUNT = 1 << 53  # of bytes or milliseconds
 _MAX_LOG = 230.0  # exp() of this is about 1e100
 
 Number = Annotated[float, Field(ge=-1e120, le=1e120)]
 Index = Annotated[int, Field(ge=0)]
+Amount = Annotated[int, Field(ge=0, le=MAX_AMOUNT)]
 Scale = Literal["log", "log1p", "linear"]
 
 
@@ -187,10 +189,42 @@ class Predictor(_Stored):
         return [doubt for feature in self.inputs if (doubt := feature.doubt(row))]
 
 
+class Need(NamedTuple):
+    """What one task needed, in bytes or milliseconds. The last three fields are for memory."""
+
+    amount: Amount
+    was_more: bool = False  # it was killed with this much, so that `amount` is a lower bound
+    estimate: Amount | None = None  # what the model's predictor makes of it
+    held_ms: Amount = 0
+    requests: tuple[Amount, ...] = ()  # what it asked for at each attempt; 0 where that is unknown
+    input_bytes: Amount | None = None
+
+
+class History(_Stored):
+    """What the past tasks of one process needed of one resource. Advice is made from this."""
+
+    process: str
+    target: str
+    needs: list[Need] = Field(min_length=1)
+    requested: Amount  # the most that any attempt asked for; 0 where that is unknown
+    ignores_errors: bool
+
+    @property
+    def largest(self) -> int:
+        return max(need.amount for need in self.needs)
+
+
 class Model(_Stored):
     format: Literal["outhaul.model"] = "outhaul.model"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     predictors: list[Predictor]
+    # Since version 2, and only for advice:
+    histories: list[History] = []
+    rough: list[Predictor] = []  # from too few tasks for their intervals to hold
+
+    @property
+    def targets(self) -> set[str]:
+        return {each.target for each in self.predictors} | {each.target for each in self.histories}
 
 
 def save_model(model: Model, path: str | os.PathLike[str], connection: Connection | None = None) -> None:

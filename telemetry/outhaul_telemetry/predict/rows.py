@@ -1,8 +1,8 @@
 """Trace records as the rows that a model sees: one flat mapping a task, grouped by process."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from outhaul_core.trace import Feature, TraceRecord, process_in
+from outhaul_core.trace import SUCCEEDED, Feature, TraceRecord, process_in
 
 Row = Mapping[str, Feature]
 
@@ -32,17 +32,26 @@ def process_of(record: TraceRecord) -> str:
     return record.process or process_in(record.name) or UNNAMED_PROCESS
 
 
+def has_run_whole(record: TraceRecord) -> bool:
+    """Nothing says that it was cut short. A plain table may have neither exit codes nor states."""
+    return record.exit in (0, None) and record.status in (None, *SUCCEEDED)
+
+
 def by_process(records: Iterable[TraceRecord]) -> dict[str, list[TraceRecord]]:
-    """Each execution once: a resumed run lists its cached tasks again."""
-    groups: dict[str, list[TraceRecord]] = {}
-    seen = set()
-    for record in records:
-        process = process_of(record)
-        execution = (process, record.hash, record.attempt, record.start, record.realtime)
-        if record.hash is None or execution not in seen:
-            seen.add(execution)
-            groups.setdefault(process, []).append(record)
-    return groups
+    """Each execution once: a resumed run lists its cached tasks again, perhaps with more features."""
+    groups: dict[str, dict[object, TraceRecord]] = {}
+    for at, record in enumerate(records):
+        group = groups.setdefault(process_of(record), {})
+        execution = (record.hash, record.attempt, record.start, record.realtime) if record.hash else at
+        first = group.setdefault(execution, record)
+        if first is not record and record.features:
+            group[execution] = first.model_copy(update={"features": record.features | (first.features or {})})
+    return {process: list(group.values()) for process, group in groups.items()}
+
+
+def named(processes: Sequence[str]) -> str:
+    """Short enough for a line that sums up many processes."""
+    return processes[0] + (f" and {len(processes) - 1:,} more" if processes[1:] else "")
 
 
 def target_column(name: str, columns: set[str]) -> str:

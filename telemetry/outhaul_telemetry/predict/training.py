@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
 from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, TraceRecord
+from outhaul_telemetry.predict.candidates import candidate_features
 from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor
-from outhaul_telemetry.predict.rows import FIELDS, Row, by_process, row_of, target_column
+from outhaul_telemetry.predict.needs import DISK, MEMORY, TIME, histories, thinned
+from outhaul_telemetry.predict.rows import FIELDS, Row, by_process, named, row_of, target_column
 
 MIN_ROWS = 19  # the fewest misses from which a 95% conformal interval follows
+MIN_ROUGH_ROWS = 8
 FOLDS = 5
 MIN_EVALUATION_ROWS = 24  # leaves MIN_ROWS when a fold is held out
-DEFAULT_TARGETS = ("realtime", "peak_rss", "write_bytes")
-_KNOWN_BEFOREHAND = ("cpus", "accelerator", "accelerator_type", "machineType", "queue")
-# Results, which would look like excellent predictors and are not there when an estimate is wanted.
-_RESULTS = frozenset({"runtime_hr", "memory_GB", "disk_GB"})
-_COPY_RESULTS = frozenset({"requests", "retries", "throttles", "failed", "concurrency"})
+DEFAULT_TARGETS = (TIME, MEMORY, DISK)
 
 _Trial = tuple[float, Interval, Predictor]  # a held-out value, its estimate, and who made that
 
@@ -67,33 +66,46 @@ def train(
     targets: Sequence[str] | None = None,
     features: Sequence[str] | None = None,
 ) -> Model:
-    """A predictor for each process and target. By default: runtime, memory and disk, on chosen features."""
-    datasets = _datasets(records, targets, features, MIN_ROWS)
-    predictors = [dataset.fit(dataset.rows) for dataset in datasets]
-    for process in dict.fromkeys(dataset.process for dataset in datasets):
-        used = [feature.name for found in predictors if found.process == process for feature in found.inputs]
-        _mention_unused(process, features, used)
-    return Model(predictors=predictors)
+    """A predictor for each process and target. By default: runtime, memory and disk, on chosen features.
+
+    A process with too few tasks for that still has its history kept, which is enough for advice.
+    """
+    records = list(records)
+    datasets = _datasets(records, targets, features)
+    advised = {each.target for each in datasets if each.rows and each.process != COPY_PROCESS} & {
+        MEMORY,
+        TIME,
+    }
+    predictors = [each.fit(each.rows) for each in _large_enough(datasets, MIN_ROWS, needed=not advised)]
+    few = [
+        each for each in datasets if each.target in advised and MIN_ROUGH_ROWS <= len(each.rows) < MIN_ROWS
+    ]
+    rough = [predictor for each in few if (predictor := each.fit(each.rows)).inputs]
+    used: dict[str, list[str]] = {}
+    for predictor in predictors:
+        used.setdefault(predictor.process, []).extend(feature.name for feature in predictor.inputs)
+    _mention_unused(features, used)
+    past = histories(records, advised, [*predictors, *rough])
+    return Model(predictors=predictors, histories=[*map(thinned, past)], rough=rough)
 
 
 def evaluate(
     records: Iterable[TraceRecord], target: str = "realtime", features: Sequence[str] | None = None
 ) -> Evaluation:
     """Holds out a process's row i in fold i mod 5. Every choice is made anew without the held-out rows."""
-    datasets = _datasets(records, [target], features, MIN_EVALUATION_ROWS)
+    datasets = _large_enough(_datasets(records, [target], features), MIN_EVALUATION_ROWS, needed=True)
     trials = {dataset.process: list(_trials(dataset)) for dataset in datasets}
     overall = _score([trial for group in trials.values() for trial in group])
     scores = {process: _score(group) for process, group in trials.items()}
-    for process, score in scores.items():
-        _mention_unused(process, features, score.features)
+    _mention_unused(features, {process: score.features for process, score in scores.items()})
     return Evaluation(datasets[0].target, overall, scores)
 
 
-def _mention_unused(process: str, named: Sequence[str] | None, used: Sequence[str]) -> None:
-    if unused := [name for name in named or () if name not in used]:
-        warn(
-            f"{process} is modelled without {', '.join(unused)}: absent, constant, or text that never repeats"
-        )
+def _mention_unused(features: Sequence[str] | None, used: dict[str, list[str]]) -> None:
+    if lacking := [process for process, names in used.items() if not {*(features or ())} <= {*names}]:
+        unused = [name for name in features or () if any(name not in used[process] for process in lacking)]
+        why = "absent, constant, or text that never repeats"
+        warn(f"{', '.join(unused)} could not be used for {named(lacking)}: {why}")
 
 
 def _trials(dataset: _Dataset) -> Iterator[_Trial]:
@@ -122,7 +134,6 @@ def _datasets(
     records: Iterable[TraceRecord],
     targets: Sequence[str] | None,
     features: Sequence[str] | None,
-    min_rows: int,
 ) -> list[_Dataset]:
     groups = {process: _successes(group) for process, group in by_process(records).items()}
     tables = {process: [row_of(record) for record in group] for process, group in groups.items()}
@@ -139,26 +150,28 @@ def _datasets(
     if features and len(wanted) == 1 and wanted[0] in features:
         raise RequestError(f"{wanted[0]!r} is both the target and a feature", "take it out of --features")
 
-    datasets, thin = [], {}
+    datasets = []
     for process, table in tables.items():
-        names = list(dict.fromkeys(features or _candidate_features(process, groups[process])))
+        names = list(dict.fromkeys(features or candidate_features(process, groups[process])))
         for target in wanted:
             rows: list[Row] = [row for row in table if target in row]
             _require_amounts(process, target, rows)
-            if len(rows) < min_rows:
-                thin[process, target] = len(rows)
-                continue
             others = [name for name in names if name != target and (features or name not in wanted)]
             datasets.append(_Dataset(process, target, rows, others, choose=not features))
-    if not datasets:
-        (process, target), count = max(thin.items(), key=lambda item: item[1])
-        message = f"too little history: {process} has {count} successful tasks with {target}"
-        raise RequestError(message, f"a process needs {min_rows}; add more runs or tables")
-    for process in tables:
-        if counts := {target: thin[process, target] for target in wanted if (process, target) in thin}:
-            have = max(counts.values())
-            warn(f"too little history for {', '.join(counts)} of {process}: {have} of {min_rows} tasks")
     return datasets
+
+
+def _large_enough(datasets: list[_Dataset], min_rows: int, *, needed: bool) -> list[_Dataset]:
+    large = [each for each in datasets if len(each.rows) >= min_rows]
+    if needed and not large:
+        most = max(datasets, key=lambda each: len(each.rows))
+        message = (
+            f"too little history: {most.process} has {len(most.rows)} successful tasks with {most.target}"
+        )
+        raise RequestError(message, f"a process needs {min_rows}; add more runs or tables")
+    if thin := list(dict.fromkeys(each.process for each in datasets if len(each.rows) < min_rows)):
+        warn(f"too little history for estimates, which need {min_rows} tasks: {named(thin)}")
+    return large
 
 
 def _successes(records: Sequence[TraceRecord]) -> list[TraceRecord]:
@@ -166,14 +179,6 @@ def _successes(records: Sequence[TraceRecord]) -> list[TraceRecord]:
     if any(record.exit is not None for record in records):
         return [record for record in records if record.exit == 0]
     return [record for record in records if record.status in (None, *SUCCEEDED)]
-
-
-def _candidate_features(process: str, records: Sequence[TraceRecord]) -> list[str]:
-    """The columns that are known before a task runs."""
-    names = {name for record in records for name in record.features or ()} - _RESULTS
-    if process == COPY_PROCESS:
-        names -= _COPY_RESULTS
-    return [*sorted(names - set(FIELDS.values())), *_KNOWN_BEFOREHAND]
 
 
 def _require_columns(names: Iterable[str], columns: set[str]) -> None:

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import advice as judge
+
 
 @pytest.fixture
 def history(cli):
@@ -28,12 +30,85 @@ def test_a_model_of_runs_estimates_flags_and_suggests(cli, history):
     Path("next.csv").write_text("reads\n25500\n")
     [guess] = cli("predict", "estimate", "next.csv", "--target", "runtime", "--json").json["estimates"]
     assert guess["low"] <= guess["estimate"] == pytest.approx(25_750, rel=0.03)
-    assert "time = '1m'" in cli("predict", "estimate", "next.csv", "--directives").out
+    assert "time = { [30.min, 1.h" in cli("predict", "estimate", "next.csv", "--directives").out
 
     cli("ingest", "trace.txt", "--run-name", "today")
     table = cli("predict", "estimate", "today", *join, "--outliers", "--target", "realtime").out
     assert [line.split()[1] for line in table.splitlines() if "above" in line][-1] == "(s40)"
     assert len(table.splitlines()) < 6
+
+
+def test_one_command_advises_from_every_run_and_sums_its_warnings_up(cli, history):
+    Path("other.txt").write_text(
+        "task_id\tname\texit\trealtime\tpeak_rss\n1\tQC\t0\t1s\t1 GB\n2\tLS\t0\t1s\t-\n"
+    )
+    cli("ingest", "usual.txt")
+    cli("ingest", "other.txt")
+
+    ran, found = (
+        cli("predict", "estimate", "--directives"),
+        cli("predict", "estimate", "--directives", "--json").json,
+    )
+
+    assert {process: list(each) for process, each in found["advice"].items()} == {
+        "ALIGN": ["memory", "time"],
+        "QC": ["memory", "time"],
+        "LS": ["time"],
+    }
+    assert (found["directives"], found["savings"]["tasks"], found["savings"]["requested"]) == (
+        ran.out,
+        39,
+        None,
+    )
+    [warning] = [line for line in ran.err.splitlines() if line.startswith("warning:")]
+    assert all(part in warning for part in ("peak_rss is known for LS", "seen for QC", "ALIGN and 1 more"))
+    assert "39 held-out tasks" in ran.err and "39 held-out tasks" in ran.out
+    assert (
+        "memory"
+        not in cli("predict", "estimate", "--directives", "--target", "runtime").out.partition("{")[2]
+    )
+
+
+def test_a_model_of_one_task_gives_advice_but_no_estimates(cli):
+    Path("one.csv").write_text("process,peak_rss,memory\nQC,1 GB,6 GB\n")
+    Path("next.csv").write_text("sample\na\n")
+    assert cli("predict", "train", "one.csv").code == 0
+    advice = cli("predict", "estimate", "next.csv", "--directives", "--json").json["advice"]
+    assert advice["QC"]["memory"][-1] == 6 << 30
+    assert "--directives" in cli("predict", "estimate", "next.csv").err
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "traces/aws-batch.human.txt",
+        "traces/aws-batch-retries.human.txt",
+        "traces/rnaseq-22col.raw.txt",
+        "tesseract/gemmaker.download_runs.trace.txt",
+        "tesseract/gemmaker.fastq_dump.trace.txt",
+        "tesseract/gemmaker.fastq_merge.trace.txt",
+        "tesseract/hemelb.hemelb.trace.txt",
+        "tesseract/kinc.import_emx.trace.txt",
+        "tesseract/kinc.similarity_chunk.trace.txt",
+    ],
+)
+def test_advice_wastes_no_more_than_the_plain_rule_on_real_traces(shared_data, name):
+    rows = judge.read(shared_data / name)
+    splits = [judge.measure(*judge.halves(rows, seed)) for seed in range(3)]
+    assert sum(each["advice"] for each in splits) <= 1.1 * sum(each["plain"] for each in splits)
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "share"),
+    [
+        ("hemelb.hemelb", "n_sites,np,hardware_type", 0.7),
+        ("kinc.similarity_chunk", "dataset,hardware_type,chunks", 0.3),
+    ],
+)
+def test_advice_wastes_clearly_less_where_inputs_explain_the_peak(shared_data, name, features, share):
+    rows = judge.read(shared_data / f"tesseract/{name}.trace.txt")
+    wasted = judge.measure(*judge.halves(rows, 0), features)
+    assert wasted["advice"] < share * wasted["plain"]
 
 
 def test_estimate_can_learn_from_the_rows_that_have_a_result(cli):
@@ -71,6 +146,7 @@ def test_evaluate_reads_a_real_table(cli, shared_data):
             "did you mean 'reads'",
         ),
         (["estimate", "trace.txt"], "outhaul predict train"),
+        (["estimate", "samples.csv", "--directives"], "no pipeline task has a peak_rss"),
         (["estimate", "trace.txt", "--model", "samples.csv"], "not an outhaul model"),
     ],
 )

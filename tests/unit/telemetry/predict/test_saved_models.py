@@ -12,6 +12,8 @@ from tests.conftest import CHECKOUT
 
 # Written by the first release from made_up.aligner_tasks(250). Later ones must open it: never rewrite it.
 VERSION_1 = Path(__file__).with_name("model-v1.json")
+# Likewise, from aligner_tasks(20) and aligner_tasks(8, process="SORT"), with the feature `reads`.
+VERSION_2 = Path(__file__).with_name("model-v2.json")
 
 
 def test_a_saved_model_comes_back_the_same(model, tmp_path):
@@ -44,10 +46,24 @@ print([value for predictor in load_model({str(VERSION_1)!r}).predictors for valu
     )
 
 
+def test_a_version_2_model_opens_whole_and_advises_without_the_extra():
+    assert json.loads(load_model(VERSION_2).model_dump_json()) == json.loads(VERSION_2.read_text())
+    program = f"""
+import sys
+sys.modules.update(numpy=None, scipy=None, sklearn=None)
+from outhaul_core.trace import TraceRecord
+from outhaul_telemetry.predict.advice import Adviser
+from outhaul_telemetry.predict.model import load_model
+task = TraceRecord(process="SORT", features={{"reads": 200_000}})
+print(Adviser(load_model({str(VERSION_2)!r}), [task]).advice()[0].memory.by_attempt[0])
+"""
+    assert 1e9 < int(subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT)) < 1.2e9
+
+
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["version"], 2, "version 2 model.*upgrade"),
+        (["version"], 3, "version 3 model.*upgrade"),
         (["predictors", 0, "formula", "weights"], [1.0], "weights do not match"),
         (["predictors", 0, "formula", "intercept"], float("nan"), "damaged at predictors.0.formula"),
         (["predictors", 0, "formula", "products"], [[0, 99, 1.0]], "weights do not match"),

@@ -6,7 +6,8 @@ import pytest
 
 from outhaul_core.errors import RequestError
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
-from outhaul_telemetry.predict.estimates import Estimate, directives, estimate
+from outhaul_telemetry.predict.candidates import candidate_features
+from outhaul_telemetry.predict.estimates import check_processes, estimate
 from outhaul_telemetry.predict.training import evaluate, train
 from tests.support.made_up_tasks import aligner_tasks, true_runtime_ms
 
@@ -57,7 +58,7 @@ def test_tasks_outside_their_interval_are_flagged(model, factor, code, flag):
 
 def test_estimating_only_unknown_processes_names_the_known_ones(model):
     with pytest.raises(RequestError, match=r"nothing for SORT.*ALIGN"):
-        estimate(model, [TraceRecord(name="SORT (1)")])
+        check_processes(model, [TraceRecord(name="SORT (1)")])
 
 
 def test_evaluation_holds_out_kept_row_i_in_fold_i_mod_5():
@@ -96,21 +97,40 @@ def test_results_are_never_chosen_as_features():
     assert train(records, ["realtime"]).predictors[0].inputs == []
 
 
+def test_only_what_is_known_before_a_task_starts_is_a_candidate():
+    before = "input_bytes largest_input_bytes n_reads n_peaks time_steps sample_id TaskInputSize cpu_mem_bw"
+    after = (
+        "scheduler_place_in_queue scheduler_init_throughput submit_to_k8s_time infiles_time out_label "
+        "peakRss MaxRSS memory_GB disk_GB runtime_hr readBytes output_bytes cost CO2e taskId"
+    )
+    task = TraceRecord(machine_type="m5", features=dict.fromkeys(f"{before} {after}".split(), 1))
+    directives = {"cpus", "accelerator", "accelerator_type", "queue"}
+    assert set(candidate_features("P", [task])) == {*before.split(), *directives}
+
+
 def test_a_target_that_is_always_zero_is_predicted_so():
     score = evaluate([TraceRecord(write_bytes=0)] * 30, "write_bytes").overall
     assert (score.mape, score.mae, score.coverage) == (None, 0, 1)
 
 
-def test_a_process_with_too_little_history_is_named_and_the_rest_are_trained(warnings):
-    model = train([*aligner_tasks(19), *aligner_tasks(18, process="SORT")], ["realtime"])
+def test_processes_with_too_little_history_for_estimates_share_a_warning_and_keep_their_history(warnings):
+    thin = [*aligner_tasks(18, process="SORT"), *aligner_tasks(1, process="QC")]
+    model = train([*aligner_tasks(19), *thin], ["realtime"])
+    assert [history.process for history in model.histories] == ["ALIGN", "SORT", "QC"]
     assert [predictor.process for predictor in model.predictors] == ["ALIGN"]
-    assert warnings == ["too little history for realtime of SORT: 18 of 19 tasks"]
+    assert warnings == ["too little history for estimates, which need 19 tasks: SORT and 1 more"]
 
 
 def test_cached_repeats_add_no_history():
     tasks = [changed(task, hash=f"aa/{at:06}") for at, task in enumerate(aligner_tasks(10))]
     with pytest.raises(RequestError, match="too little history: ALIGN has 10 "):
-        train(tasks * 3)
+        train(tasks * 3, ["write_bytes"])
+
+
+def test_features_of_a_cached_repeat_are_kept():
+    tasks = [changed(task, hash=f"aa/{at:06}") for at, task in enumerate(aligner_tasks(20))]
+    [predictor] = train([*(changed(task, features=None) for task in tasks), *tasks], ["peak_rss"]).predictors
+    assert (predictor.rows, predictor.inputs[0].name) == (20, "reads")
 
 
 @pytest.mark.parametrize(
@@ -139,33 +159,10 @@ def test_numbers_that_were_read_as_text_are_refused(damage):
 
 def test_a_named_feature_that_teaches_nothing_is_mentioned(warnings):
     train(aligner_tasks(30), features=["reads", "sample"])
-    assert [warning.partition(":")[0] for warning in warnings] == ["ALIGN is modelled without sample"]
+    assert [warning.partition(":")[0] for warning in warnings] == ["sample could not be used for ALIGN"]
 
 
 def test_training_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(RequestError, match="predict extra"):
         train(aligner_tasks(30))
-
-
-def need(process, target, high, actual=None):
-    return Estimate(process, None, None, target, 0, 0, high, actual, None, [])
-
-
-def test_directives_cover_the_most_demanding_task_with_headroom():
-    needs = [
-        need("RNA:ALIGN", "realtime", 600_000),
-        need("RNA:ALIGN", "realtime", 60_000, actual=3_000_000),
-        need("RNA:ALIGN", "peak_rss", 1000 << 20),
-        need("RNA:ALIGN", "write_bytes", 0),
-        need(COPY_PROCESS, "realtime", 1),
-    ]
-    assert directives(needs) == (
-        "process {\n    withName: 'RNA:ALIGN' {\n        time = '60m'\n        memory = '1200 MB'\n"
-        "        disk = '1 GB'\n    }\n}\n"
-    )
-
-
-def test_a_process_name_stays_text_in_groovy_and_in_the_selector():
-    line = directives([need("!a'\n$.\\", "realtime", 1)]).splitlines()[1]
-    assert line == r"    withName: '\\x{21}a\\x{27}\\x{a}\\x{24}\\x{2e}\\x{5c}' {"

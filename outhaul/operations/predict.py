@@ -107,7 +107,8 @@ def narrowed(model: Model, targets: Sequence[str] | None) -> Model:
     known = model.targets
     wanted = {target_column(target, known) for target in targets}
     if unknown := sorted(wanted - known):
-        raise RequestError(f"the model does not predict {unknown[0]}", f"it has {', '.join(sorted(known))}")
+        fix = f"choose among {', '.join(sorted(known))}, or run `outhaul predict train --target {unknown[0]}`"
+        raise RequestError(f"there is no model of {unknown[0]}", fix)
     return Model(
         predictors=[each for each in model.predictors if each.target in wanted],
         histories=[each for each in model.histories if each.target in wanted],

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_telemetry.predict.estimates import with_processes
 from outhaul_telemetry.predict.expected import expected_needs, rows_to_come
-from outhaul_telemetry.predict.model import History, Model, Need
+from outhaul_telemetry.predict.model import Model, Need, by_process_and_target
 from outhaul_telemetry.predict.needs import DISK, MEMORY, TIME, histories, pooled
 from outhaul_telemetry.predict.rows import named, row_of
 from outhaul_telemetry.predict.savings import Savings, held_out
-from outhaul_telemetry.predict.sizes import SPARE, Sizes, least_memory, memory_sizes, time_limits
+from outhaul_telemetry.predict.sizes import Pipeline, Sizes, memory_sizes, time_limits
 
 _TIME_ATTEMPTS = 3  # where memory does not set their number
 _DISK_HEADROOM = 1.2
@@ -46,53 +46,53 @@ class Adviser:
         for process, record in with_processes(model, records):
             if process != COPY_PROCESS:
                 self._tasks.setdefault(process, []).append(record)
-        self._predictors = {(each.process, each.target): each for each in (*model.predictors, *model.rough)}
-        targets = model.targets
+        self._predictors, targets = by_process_and_target(*model.predictors, *model.rough), model.targets
         self._own = {
             (process, history.target): history
             for process, tasks in self._tasks.items()
-            for history in histories(tasks, targets, self._predictors.values())
+            for history in histories(tasks, targets, self._predictors)
         }
         self._histories = dict(self._own)
         for past in model.histories:
-            if (key := (past.process, past.target))[0] in self._tasks:
-                self._histories[key] = pooled(past, self._own.get(key, past))
-        self._peaks = {key[0]: history for key, history in self._histories.items() if key[1] == MEMORY}
-        needs = [need for history in self._peaks.values() for need in history.needs]
-        self._largest, self._least = max((need.amount for need in needs), default=0), least_memory(needs)
+            key = past.process, past.target
+            self._histories[key] = pooled(past, self._own.get(key, past))
+        self._memory, self._time = (
+            Pipeline.of([each for each in self._histories.values() if each.target == target])
+            for target in (MEMORY, TIME)
+        )
 
     def advice(self) -> list[Advice]:
         return [each for each in map(self._advice_for, self._tasks) if each.attempts or each.disk]
 
     def savings(self) -> Savings | None:
-        return held_out(self._peaks.values(), lambda history: self._memory(history.needs, history))
+        peaks = filter(None, (self._histories.get((process, MEMORY)) for process in self._tasks))
+        return held_out(peaks, lambda history: memory_sizes(history.needs, history, self._memory))
 
     def caveats(self, advice: Sequence[Advice]) -> list[str]:
-        sized, peaks = {each.process for each in advice if each.memory}, self._peaks.items()
+        peaks = {each.process: self._histories.get((each.process, MEMORY)) for each in advice if each.memory}
         found = {
-            "no peak_rss is known": [process for process in self._tasks if sized and process not in sized],
-            "only one task was seen": [process for process, each in peaks if len(each.needs) == 1],
-            "the trace has no `memory` field, so the last attempt may be below the request": [
-                process for process, each in peaks if not each.requested
+            "no peak_rss is known": [process for process in self._tasks if peaks and process not in peaks],
+            "only one task was seen": [name for name, past in peaks.items() if past and len(past.needs) == 1],
+            "the last attempt may be below the author's request, as neither trace nor model has `memory`": [
+                name for name, past in peaks.items() if not (past and past.requested)
             ],
+            "a feature is missing, new or out of range": [*filter(self._is_doubted, peaks)],
         }
-        return [f"{caveat} for {named(processes)}" for caveat, processes in found.items() if processes]
+        return [f"{named(processes)}: {caveat}" for caveat, processes in found.items() if processes]
+
+    def _is_doubted(self, process: str) -> bool:
+        predictor = self._predictors.get((process, MEMORY))
+        return bool(predictor and any(map(predictor.doubts, rows_to_come(self._tasks[process]))))
 
     def _advice_for(self, process: str) -> Advice:
-        peaks, times = self._peaks.get(process), self._histories.get((process, TIME))
+        peaks, times = (self._histories.get((process, target)) for target in (MEMORY, TIME))
         memory = time = None
         if needs := self._needs(process, MEMORY):
-            memory = self._memory(needs, peaks)
+            memory = memory_sizes(needs, peaks, self._memory)
         if needs := self._needs(process, TIME):
-            attempts = len(memory.by_attempt) if memory else _TIME_ATTEMPTS
-            time = time_limits(needs, times, attempts)
+            time = time_limits(needs, times, self._time, len(memory.by_attempt) if memory else _TIME_ATTEMPTS)
         ignores_errors = any(each.ignores_errors for each in (peaks, times) if each)
         return Advice(process, memory, time, self._disk(process), ignores_errors)
-
-    def _memory(self, needs: Sequence[Need], past: History | None) -> Sizes:
-        # An unknown request may have been as high as any that this pipeline's machines are known to meet.
-        last = max(past.requested or self._largest, SPARE * past.largest) if past else 0
-        return memory_sizes(needs, self._least, last)
 
     def _needs(self, process: str, target: str) -> list[Need]:
         """The past, unless a predictor can tell how tasks that are still to come will differ from it."""

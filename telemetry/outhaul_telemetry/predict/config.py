@@ -16,6 +16,7 @@ _INPUT_BYTES = """\
             def links = java.nio.file.FileVisitOption.FOLLOW_LINKS
             return delegate.values().flatten()
                 .findAll { value -> value.getClass().simpleName == 'TaskPath' }
+                .toSet()
                 .collectMany { input -> java.nio.file.Files.walk(input.toRealPath(), links).toList() }
                 .sum(0L) { path -> path.isDirectory() ? 0 : path.size() }
         }
@@ -30,7 +31,8 @@ def config_of(advice: Sequence[Advice], savings: Savings | None) -> str:
         return ""
     lines = [
         *([f"// {line}" for line in savings.lines()] if savings else []),
-        "// Every failure is retried, since a tool that lacks memory may exit with any code.",
+        "// Every failure is retried, since a tool that lacks memory may exit with any code. This replaces",
+        "// the pipeline's own rule: where that ignores a process's errors, write 'ignore' for 'finish'.",
         "process {",
         *([_INPUT_BYTES] if any(each.memory and each.memory.by_input for each in advice) else []),
     ]

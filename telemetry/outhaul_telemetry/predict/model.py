@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import exp, log, log1p, prod
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -187,6 +187,13 @@ class Predictor(_Stored):
     def doubts(self, row: Row) -> list[str]:
         """Why the interval's promise may not cover this row."""
         return [doubt for feature in self.inputs if (doubt := feature.doubt(row))]
+
+
+Predictors = Mapping[tuple[str, str], Predictor]  # by process and target
+
+
+def by_process_and_target(*predictors: Predictor) -> Predictors:
+    return {(each.process, each.target): each for each in predictors}
 
 
 class Need(NamedTuple):

@@ -6,36 +6,29 @@ from math import ceil
 from typing import TypeVar
 
 from outhaul_core.trace import COPY_PROCESS, INPUT_BYTES, TraceRecord
-from outhaul_telemetry.predict.model import MAX_AMOUNT, History, Need, Predictor
+from outhaul_telemetry.predict.model import MAX_AMOUNT, History, Need, Predictor, Predictors
 from outhaul_telemetry.predict.rows import by_process, has_run_whole, row_of
 
 MEMORY, TIME, DISK = "peak_rss", "realtime", "write_bytes"
 MAX_KEPT = 500  # tasks of a process, in a saved model
 _KILLED = 137
-_OVER_A_LIMIT = 140  # Slurm, LSF and Grid Engine signal this shortly before the time is up
+_TOLD_TO_END = (140, 143)  # by the signals that schedulers send when the time is up
 _NEARLY = 0.95
 
 _Item = TypeVar("_Item")
 
 
 def histories(
-    records: Iterable[TraceRecord], targets: Container[str], predictors: Iterable[Predictor] = ()
+    records: Iterable[TraceRecord], targets: Container[str], predictors: Predictors | None = None
 ) -> list[History]:
     """One for each process, and for each of memory and time that is among `targets` and was measured."""
-    predictor_of = {(each.process, each.target): each for each in predictors if each.inputs}
     found = []
     for process, attempts in by_process(each for each in records if each.process != COPY_PROCESS).items():
         tasks = list(_tasks(attempts))
         for target, need_of, field in (MEMORY, _memory_need, "memory"), (TIME, _time_need, "time"):
-            predictor = predictor_of.get((process, target))
-            needs = [
-                need._replace(estimate=whole(predictor.predict(row_of(task[-1])).value))
-                if predictor
-                else need
-                for task in tasks
-                if target in targets and (need := need_of(task))
-            ]
-            if needs:
+            predictor = predictors.get((process, target)) if predictors else None
+            needs = [_estimated(need, predictor, task[-1]) for task in tasks if (need := need_of(task))]
+            if needs and target in targets:
                 history = History(
                     process=process,
                     target=target,
@@ -64,9 +57,9 @@ def thinned(history: History) -> History:
     return history.model_copy(update={"needs": evenly(sorted(history.needs, key=lambda need: need.amount))})
 
 
-def evenly(items: Sequence[_Item], count: int = MAX_KEPT) -> list[_Item]:
-    """At most `count` of the items, the last among them."""
-    count = min(count, len(items))
+def evenly(items: Sequence[_Item]) -> list[_Item]:
+    """As many as a model keeps, the last among them."""
+    count = min(MAX_KEPT, len(items))
     return [items[(at + 1) * len(items) // count - 1] for at in range(count)]
 
 
@@ -86,6 +79,12 @@ def _tasks(attempts: Sequence[TraceRecord]) -> Iterator[list[TraceRecord]]:
         else:
             earlier.append(task)
     yield from (task for tasks in failed.values() for task in tasks)
+
+
+def _estimated(need: Need, predictor: Predictor | None, record: TraceRecord) -> Need:
+    if predictor and predictor.inputs:
+        return need._replace(estimate=whole(predictor.predict(row_of(record)).value))
+    return need
 
 
 def _memory_need(task: Sequence[TraceRecord]) -> Need | None:
@@ -120,7 +119,7 @@ def _ran_out_of_time(attempt: TraceRecord) -> bool:
     """Executors end such a task with any code, or with none."""
     if has_run_whole(attempt):
         return False
-    return _elapsed_ms(attempt) >= _NEARLY * attempt.time if attempt.time else attempt.exit == _OVER_A_LIMIT
+    return _elapsed_ms(attempt) >= _NEARLY * attempt.time if attempt.time else attempt.exit in _TOLD_TO_END
 
 
 def _elapsed_ms(attempt: TraceRecord) -> int:

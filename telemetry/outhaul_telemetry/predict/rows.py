@@ -51,7 +51,7 @@ def by_process(records: Iterable[TraceRecord]) -> dict[str, list[TraceRecord]]:
 
 def named(processes: Sequence[str]) -> str:
     """Short enough for a line that sums up many processes."""
-    return processes[0] + (f" and {len(processes) - 1:,} more" if processes[1:] else "")
+    return processes[0].rpartition(":")[2] + (f" and {len(processes) - 1:,} more" if processes[1:] else "")
 
 
 def target_column(name: str, columns: set[str]) -> str:

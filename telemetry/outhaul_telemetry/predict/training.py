@@ -9,7 +9,7 @@ from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
 from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, TraceRecord
 from outhaul_telemetry.predict.candidates import candidate_features
-from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor
+from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor, by_process_and_target
 from outhaul_telemetry.predict.needs import DISK, MEMORY, TIME, histories, thinned
 from outhaul_telemetry.predict.rows import FIELDS, Row, by_process, named, row_of, target_column
 
@@ -72,20 +72,16 @@ def train(
     """
     records = list(records)
     datasets = _datasets(records, targets, features)
-    advised = {each.target for each in datasets if each.rows and each.process != COPY_PROCESS} & {
-        MEMORY,
-        TIME,
-    }
-    predictors = [each.fit(each.rows) for each in _large_enough(datasets, MIN_ROWS, needed=not advised)]
-    few = [
-        each for each in datasets if each.target in advised and MIN_ROUGH_ROWS <= len(each.rows) < MIN_ROWS
-    ]
-    rough = [predictor for each in few if (predictor := each.fit(each.rows)).inputs]
+    sized = [each for each in datasets if each.target in (MEMORY, TIME) and each.process != COPY_PROCESS]
+    large = _large_enough(datasets, MIN_ROWS, needed=not any(each.rows for each in sized))
+    predictors = [each.fit(each.rows) for each in large]
+    few = (each.fit(each.rows) for each in sized if MIN_ROUGH_ROWS <= len(each.rows) < MIN_ROWS)
+    rough = [predictor for predictor in few if predictor.inputs]
     used: dict[str, list[str]] = {}
     for predictor in predictors:
         used.setdefault(predictor.process, []).extend(feature.name for feature in predictor.inputs)
     _mention_unused(features, used)
-    past = histories(records, advised, [*predictors, *rough])
+    past = histories(records, {each.target for each in sized}, by_process_and_target(*predictors, *rough))
     return Model(predictors=predictors, histories=[*map(thinned, past)], rough=rough)
 
 

@@ -61,7 +61,7 @@ def test_one_command_advises_from_every_run_and_sums_its_warnings_up(cli, histor
         None,
     )
     [warning] = [line for line in ran.err.splitlines() if line.startswith("warning:")]
-    assert all(part in warning for part in ("peak_rss is known for LS", "seen for QC", "ALIGN and 1 more"))
+    assert all(part in warning for part in ("LS: no peak_rss", "QC: only one", "ALIGN and 1 more: the last"))
     assert "39 held-out tasks" in ran.err and "39 held-out tasks" in ran.out
     assert (
         "memory"

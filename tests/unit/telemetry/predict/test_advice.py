@@ -79,6 +79,24 @@ def test_one_task_gets_room_and_at_last_what_was_asked_for():
     assert (found["memory"][-1], found["time"][0], found["time"][-1]) == (72 * GB, 6 * HOUR, 16 * HOUR)
 
 
+def test_the_last_attempt_has_room_for_an_unseen_retry_that_doubles_within_what_was_granted():
+    tasks = [task(GB, memory=6 * GB, time=4 * HOUR), task(GB, process="Q", memory=72 * GB, time=16 * HOUR)]
+    small, large = (each.as_dict() for each in adviser(tasks).advice())
+    assert (small["memory"][-1], small["time"][-1]) == (12 * GB, 8 * HOUR)
+    assert (large["memory"][-1], large["time"][-1]) == (72 * GB, 16 * HOUR)
+
+
+def test_advice_on_an_advised_run_neither_grows_nor_loses_its_room():
+    filled = task(300 * MB, realtime=1000, memory=300 * MB, time=HOUR // 2)
+    found = advice([filled, task(30 * GB, process="LARGE", memory=31 * GB, time=HOUR // 2)])
+    assert (found["memory"][0], found["memory"][-1], found["time"][-1]) == (300 * MB, 30 * GB, 4 * HOUR)
+
+
+@pytest.mark.parametrize("code", [140, 143])
+def test_a_task_that_was_told_to_end_bounds_time_where_the_limit_is_unknown(code):
+    assert advice([task(GB), task(exit=code, realtime=48 * HOUR)])["time"][0] > 48 * HOUR
+
+
 def test_a_small_process_beside_large_ones_has_room_to_stage_and_at_last_their_size():
     memory = advice([task(3 * MB), task(30 * GB, process="LARGE")])["memory"]
     assert 256 * MB <= memory[0] < 300 * MB and memory[-1] == 30 * GB
@@ -141,7 +159,9 @@ def test_savings_replay_each_task_under_what_the_other_gives():
 @pytest.mark.parametrize("reads", [20_000, 3_000_000])
 def test_advice_for_tasks_to_come_fits_their_features(model, warnings, count, reads):
     model = model if count == 250 else train(aligner_tasks(count), ["peak_rss"], ["reads"])
-    [found] = Adviser(model, [TraceRecord(features={"reads": reads, "hardware": "cpu"})]).advice()
+    advised = Adviser(model, [TraceRecord(features={"reads": reads, "hardware": "cpu"})])
+    [found] = advised.advice()
+    assert ("out of range" in advised.caveats([found])[-1]) == (reads > 10**6)
     assert found.memory.by_attempt[0] == pytest.approx(1.1 * (2e8 + 4000 * reads), rel=0.1)
     assert found.memory.by_attempt[-1] > max(each.peak_rss for each in aligner_tasks(count))
 
@@ -159,7 +179,9 @@ def test_a_model_keeps_a_bounded_history_with_the_largest_task():
 
 
 def test_a_version_1_model_advises_from_its_intervals():
-    [found] = Adviser(load_model(VERSION_1), [TraceRecord(features={"reads": 200_000})]).advice()
+    advised = Adviser(load_model(VERSION_1), [TraceRecord(features={"reads": 200_000})])
+    [found] = advised.advice()
+    assert "may be below the author's request" in advised.caveats([found])[0]
     assert 1_043_224_934 < found.memory.by_attempt[0] < 1.2e9
     assert "disk = '2 GB'" in config_of([found], None)
 

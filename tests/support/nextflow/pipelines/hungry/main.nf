@@ -23,6 +23,7 @@ process SORT {
     path index
 
     script:
+    alias = reads // without `def`, it joins the inputs in the task's context
     """
     ulimit -d ${task.memory.toKilo()}
     dd if=/dev/zero of=/dev/null bs=${megabytes}M count=1

@@ -199,7 +199,7 @@ def by_process_and_target(*predictors: Predictor) -> Predictors:
 class Need(NamedTuple):
     """What one task needed, in bytes or milliseconds. The last three fields are for memory."""
 
-    amount: Amount
+    amount: Annotated[Amount, Field(ge=1)]
     was_more: bool = False  # it was killed with this much, so that `amount` is a lower bound
     estimate: Amount | None = None  # what the model's predictor makes of it
     held_ms: Amount = 0

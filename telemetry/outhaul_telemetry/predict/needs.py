@@ -64,7 +64,7 @@ def evenly(items: Sequence[_Item]) -> list[_Item]:
 
 
 def whole(amount: float) -> int:
-    """An estimate, as an amount that a model can keep and divide by."""
+    """As an amount that a model can keep, divide by and double."""
     return min(max(ceil(amount), 1), MAX_AMOUNT)
 
 
@@ -111,8 +111,8 @@ def _time_need(task: Sequence[TraceRecord]) -> Need | None:
     last = task[-1]
     cut = [max(_amount(each.time), _elapsed_ms(each)) for each in task if _ran_out_of_time(each)]
     if has_run_whole(last) and last.realtime is not None:
-        return Need(max([_elapsed_ms(last), *cut]))
-    return Need(max(cut), was_more=True) if cut else None
+        return Need(whole(max([_elapsed_ms(last), *cut])))
+    return Need(whole(max(cut)), was_more=True) if cut else None
 
 
 def _ran_out_of_time(attempt: TraceRecord) -> bool:

@@ -64,6 +64,11 @@ print(Adviser(load_model({str(VERSION_2)!r}), [task]).advice()[0].memory.by_atte
     ("path", "value", "message"),
     [
         (["version"], 3, "version 3 model.*upgrade"),
+        (
+            ["histories"],
+            [{"process": "P", "target": "peak_rss", "needs": [[0]]}],
+            "damaged at histories.0.needs",
+        ),
         (["predictors", 0, "formula", "weights"], [1.0], "weights do not match"),
         (["predictors", 0, "formula", "intercept"], float("nan"), "damaged at predictors.0.formula"),
         (["predictors", 0, "formula", "products"], [[0, 99, 1.0]], "weights do not match"),

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 Feature = int | float | str
 
 SUCCEEDED = ("COMPLETED", "CACHED")
+KILLED = 137  # the exit code, most often for lack of memory
 # The `process` of every copy job. Its features are files, bytes, largest_bytes, requests, retries,
 # throttles, failed, engine, concurrency and step (copy, open, parts or complete).
 COPY_PROCESS = "OUTHAUL"

@@ -5,6 +5,8 @@ from fractions import Fraction
 
 from outhaul_core.errors import RequestError
 
+GB_HOUR = 2**30 * 3_600_000  # in byte-milliseconds
+
 _MAX_CHARS = 100
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _MS_IN = {
@@ -84,8 +86,8 @@ def format_bytes(size_bytes: float) -> str:
     return format_size(size_bytes) if size_bytes >= 1 else "0 B"
 
 
-def format_count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def format_count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def _tidy(text: str) -> str:

@@ -12,6 +12,7 @@ SCHEMES = ("s3", "gs", "az")
 MAX_KEY_BYTES = 1024
 MAX_PATH_CHARS = 4096
 LIST_OF_LINKS = ".fusion.symlinks"  # names those objects in its folder that are Fusion's links
+MAX_LIST_BYTES = 64 << 20  # of such a list
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(/+)")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")

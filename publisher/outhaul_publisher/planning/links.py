@@ -9,7 +9,7 @@ from outhaul_core import urls
 from outhaul_core.errors import Fault, RequestError, StoreError, warn
 from outhaul_core.storage.paced import PacedStores
 from outhaul_core.storage.store import Entry
-from outhaul_core.urls import LIST_OF_LINKS
+from outhaul_core.urls import LIST_OF_LINKS, MAX_LIST_BYTES
 from outhaul_publisher.lookup.listing import Stretch
 from outhaul_publisher.lookup.objects import (
     Found,
@@ -21,7 +21,6 @@ from outhaul_publisher.lookup.objects import (
 from outhaul_publisher.naming import with_bytes_escaped
 from outhaul_publisher.task_group import for_each
 
-MAX_LIST_BYTES = 64 << 20
 MAX_HOPS = 40
 FOLDERS_REMEMBERED = 64
 BROKEN_LINK = "BrokenLink"

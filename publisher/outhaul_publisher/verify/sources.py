@@ -17,7 +17,7 @@ from outhaul_core.storage.store import Entry
 from outhaul_publisher.ledger.recount import RecordedFiles, RecordedRequest
 from outhaul_publisher.lookup.listing import in_sequence
 from outhaul_publisher.naming import Namer, matcher, with_bytes_escaped
-from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, MAX_LIST_BYTES, Links, is_bookkeeping
+from outhaul_publisher.planning.links import BROKEN_LINK, MAX_HOPS, Links, is_bookkeeping
 from outhaul_publisher.task_group import for_each
 from outhaul_publisher.verify.local_walk import files_on_disk
 
@@ -123,7 +123,7 @@ class _Recount:
 
     async def _follow_all(self, names: Entry, landing: str, trail: tuple[str, ...], is_newer: bool) -> None:
         """Fusion's links in one folder. Those with a row led to files, and need no HEAD."""
-        if not 0 < names.size <= MAX_LIST_BYTES:
+        if not 0 < names.size <= urls.MAX_LIST_BYTES:
             return
         store, folder = self._stores.source(names.url), urls.folder(names.url)
         text = (await store.read(names, 0, names.size)).decode(errors="replace").replace("\r\n", "\n")

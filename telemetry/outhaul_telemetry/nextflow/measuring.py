@@ -14,7 +14,6 @@ from outhaul_telemetry.nextflow.command_run import source_url
 from outhaul_telemetry.nextflow.folders import FolderReader
 
 LEFT_ALONE_S = 600  # a bucket that is out of reach, where each request could wait for minutes
-_MAX_LIST_BYTES = 64 << 20
 
 
 class OutOfReachError(OuthaulError):
@@ -66,7 +65,7 @@ class Measurer:
 
     def _read_links(self, folder: str) -> frozenset[str]:
         with suppress(NoSuchFileError):
-            names = self._folders.read(folder + urls.LIST_OF_LINKS, _MAX_LIST_BYTES)
+            names = self._folders.read(folder + urls.LIST_OF_LINKS, urls.MAX_LIST_BYTES)
             return frozenset(names.decode(errors="replace").split("\n"))
         return frozenset()
 

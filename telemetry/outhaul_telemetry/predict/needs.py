@@ -5,13 +5,12 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from math import ceil
 from typing import TypeVar
 
-from outhaul_core.trace import COPY_PROCESS, INPUT_BYTES, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, INPUT_BYTES, KILLED, TraceRecord
 from outhaul_telemetry.predict.model import MAX_AMOUNT, History, Need, Predictor, Predictors
 from outhaul_telemetry.predict.rows import by_process, has_run_whole, row_of
 
 MEMORY, TIME, DISK = "peak_rss", "realtime", "write_bytes"
 MAX_KEPT = 500  # tasks of a process, in a saved model
-_KILLED = 137
 _TOLD_TO_END = (140, 143)  # by the signals that schedulers send when the time is up
 _NEARLY = 0.95
 
@@ -89,7 +88,7 @@ def _estimated(need: Need, predictor: Predictor | None, record: TraceRecord) -> 
 
 def _memory_need(task: Sequence[TraceRecord]) -> Need | None:
     last = task[-1]
-    killed = [each for each in task if each.exit == _KILLED and not _ran_out_of_time(each)]
+    killed = [each for each in task if each.exit == KILLED and not _ran_out_of_time(each)]
     # A task that got through with no more than before was killed by something else, such as a lost machine.
     if has_run_whole(last) and last.memory:
         killed = [each for each in killed if _amount(each.memory) < last.memory]

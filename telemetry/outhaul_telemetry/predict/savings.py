@@ -4,12 +4,11 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from outhaul_core.units import format_count
+from outhaul_core.units import GB_HOUR, format_count
 from outhaul_telemetry.predict.model import History, Need
 from outhaul_telemetry.predict.sizes import Outcome, Sizes, replay
 
 _PLAIN_HEADROOM = 1.05
-_GB_HOUR = (1 << 30) * 3_600_000
 
 
 class Waste(NamedTuple):
@@ -18,11 +17,11 @@ class Waste(NamedTuple):
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "Waste":
-        return cls(sum(each.wasted for each in outcomes) / _GB_HOUR, sum(each.retries for each in outcomes))
+        return cls(sum(each.wasted for each in outcomes) / GB_HOUR, sum(each.retries for each in outcomes))
 
     def __str__(self) -> str:
         amount = f"{self.gb_hours:,.0f}" if self.gb_hours >= 100 else f"{self.gb_hours:.3g}"
-        return f"{amount} GB-hours and {self.retries:,} {'retry' if self.retries == 1 else 'retries'}"
+        return f"{amount} GB-hours and {format_count(self.retries, 'retry', 'retries')}"
 
 
 class Savings(NamedTuple):

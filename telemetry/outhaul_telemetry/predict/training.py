@@ -7,11 +7,19 @@ from typing import Any, NamedTuple
 
 from outhaul_core.errors import RequestError, warn
 from outhaul_core.extras import require_extra
-from outhaul_core.trace import COPY_PROCESS, SUCCEEDED, TraceRecord
+from outhaul_core.trace import COPY_PROCESS, TraceRecord
 from outhaul_telemetry.predict.candidates import candidate_features
 from outhaul_telemetry.predict.model import MAX_FEATURES, Interval, Model, Predictor, by_process_and_target
 from outhaul_telemetry.predict.needs import DISK, MEMORY, TIME, histories, thinned
-from outhaul_telemetry.predict.rows import FIELDS, Row, by_process, named, row_of, target_column
+from outhaul_telemetry.predict.rows import (
+    FIELDS,
+    Row,
+    by_process,
+    has_run_whole,
+    named,
+    row_of,
+    target_column,
+)
 
 MIN_ROWS = 19  # the fewest misses from which a 95% conformal interval follows
 MIN_ROUGH_ROWS = 8
@@ -174,7 +182,7 @@ def _successes(records: Sequence[TraceRecord]) -> list[TraceRecord]:
     """The records with exit 0; where none has an exit code, those not marked as failed or unfinished."""
     if any(record.exit is not None for record in records):
         return [record for record in records if record.exit == 0]
-    return [record for record in records if record.status in (None, *SUCCEEDED)]
+    return [record for record in records if has_run_whole(record)]
 
 
 def _require_columns(names: Iterable[str], columns: set[str]) -> None:

@@ -42,7 +42,7 @@ class Box:
     def trouble(self) -> str:
         if self.failed:
             return f"{self.failed:,} failed"
-        return f"{self.retries:,} {'retry' if self.retries == 1 else 'retries'}" if self.retries else ""
+        return format_count(self.retries, "retry", "retries") if self.retries else ""
 
 
 class Overview:

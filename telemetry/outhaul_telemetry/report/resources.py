@@ -4,15 +4,14 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from outhaul_core.trace import TraceRecord
+from outhaul_core.trace import KILLED, TraceRecord
+from outhaul_core.units import GB_HOUR
 from outhaul_telemetry.predict.rows import process_of
 from outhaul_telemetry.report.formatting import clip
 from outhaul_telemetry.report.outcome import has_failed
 
 # Each directive, the field that measures its use, and how many of that field's units make one of its own.
 _MEASURES = {"memory": ("peak_rss", 1), "time": ("realtime", 1), "cpus": ("pcpu", 100)}
-_KILLED = 137
-_GB_HOUR = 2**30 * 3_600_000  # in byte-milliseconds
 _GPU_UNITS = {"pct": 1, "peak": 1, "active_time": 1, "peak_mem_used": 1 << 20, "mem": 1 << 20}
 
 
@@ -52,7 +51,7 @@ class MemoryHeld(NamedTuple):
                 total, spare = total + memory * ms, spare + max(memory - peak, 0) * ms
         if not total:
             return None
-        return cls(total / _GB_HOUR, (spare + by_failures) / _GB_HOUR, by_failures / _GB_HOUR)
+        return cls(total / GB_HOUR, (spare + by_failures) / GB_HOUR, by_failures / GB_HOUR)
 
 
 class Usage:
@@ -60,7 +59,7 @@ class Usage:
         self.process = clip(process)
         self.attempts = len(records)
         self.failed = sum(map(has_failed, records))
-        self.killed = sum(has_failed(record) and record.exit == _KILLED for record in records)
+        self.killed = sum(has_failed(record) and record.exit == KILLED for record in records)
         self.fit = {directive: _fit(records, directive) for directive in _MEASURES}
         self.held = MemoryHeld.by(records)
         self.read = _spread(record.rchar for record in records).total

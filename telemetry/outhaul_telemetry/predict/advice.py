@@ -55,7 +55,7 @@ class Adviser:
         self._histories = dict(self._own)
         for past in model.histories:
             key = past.process, past.target
-            self._histories[key] = pooled(past, self._own.get(key, past))
+            self._histories[key] = pooled(past, self._own[key]) if key in self._own else past
         self._memory, self._time = (
             Pipeline.of([each for each in self._histories.values() if each.target == target])
             for target in (MEMORY, TIME)
@@ -97,8 +97,8 @@ class Adviser:
     def _needs(self, process: str, target: str) -> list[Need]:
         """The past, unless a predictor can tell how tasks that are still to come will differ from it."""
         history, own = self._histories.get((process, target)), self._own.get((process, target))
-        predictor, rows = self._predictors.get((process, target)), rows_to_come(self._tasks[process])
-        if predictor and (expected := expected_needs(predictor, rows, history)):
+        predictor = self._predictors.get((process, target))
+        if predictor and (expected := expected_needs(predictor, self._tasks[process], history)):
             return [*expected, *(own.needs if own else ())]
         return history.needs if history else []
 

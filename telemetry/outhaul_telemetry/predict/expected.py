@@ -17,14 +17,14 @@ def rows_to_come(tasks: Sequence[TraceRecord]) -> list[Row]:
     return [row_of(task) for task in unrun]
 
 
-def expected_needs(predictor: Predictor, rows: Sequence[Row], past: History | None) -> list[Need]:
-    """None where the predictor knows no more of these tasks than that they are like the past ones."""
+def expected_needs(predictor: Predictor, tasks: Sequence[TraceRecord], past: History | None) -> list[Need]:
+    """Empty where the predictor knows no more of the tasks to come than that they are like the past ones."""
+    rows, names = rows_to_come(tasks), {feature.name for feature in predictor.inputs}
+    if past and not (names and all(names <= row.keys() for row in rows)):
+        return []
     intervals = evenly(sorted(map(predictor.predict, rows)))
     if not past:  # a version 1 model keeps none
         return [Need(whole(interval.high)) for interval in intervals]
-    names = {feature.name for feature in predictor.inputs}
-    if not (names and all(names <= row.keys() for row in rows)):
-        return []
     return [need for interval in intervals for need in _like_neighbours(whole(interval.value), past.needs)]
 
 

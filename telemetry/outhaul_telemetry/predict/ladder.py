@@ -28,11 +28,12 @@ def ladder(amounts: Sequence[float], weights: Sequence[float], last: float, atte
 
     after: list[_Plan] = [(share * last, [last]) for share in over]
     bold, safe = [], []
-    for _ in range(attempts - 1):
+    for between in range(attempts - 1):  # how many sizes may lie between the first and the last
+        if between:
+            after = [_best_after(at, share, sizes, after) for at, share in enumerate(over)]
         plans = [(size + held, [size, *rest]) for size, (held, rest) in zip(sizes, after, strict=True)]
         bold.append(min(plans))
         safe.append(min(plans[places.index(0) :]))
-        after = [_best_after(at, share, sizes, after) for at, share in enumerate(over)]
     # Counting on some to fail costs more than expected when the mix shifts, and few tasks show it poorly.
     count = sum(weights) ** 2 / sum(weight**2 for weight in weights)  # of the tasks that weigh much
     worth = _WORTH_FAILURES * count / (count + _FEW)

@@ -25,9 +25,11 @@ def histories(
     for process, attempts in by_process(each for each in records if each.process != COPY_PROCESS).items():
         tasks = list(_tasks(attempts))
         for target, need_of, field in (MEMORY, _memory_need, "memory"), (TIME, _time_need, "time"):
+            if target not in targets:
+                continue
             predictor = predictors.get((process, target)) if predictors else None
             needs = [_estimated(need, predictor, task[-1]) for task in tasks if (need := need_of(task))]
-            if needs and target in targets:
+            if needs:
                 history = History(
                     process=process,
                     target=target,
@@ -96,7 +98,7 @@ def _memory_need(task: Sequence[TraceRecord]) -> Need | None:
     measured = _amount(last.peak_rss) if has_run_whole(last) else 0
     if not (bound or measured):
         return None
-    inputs = row_of(last).get(INPUT_BYTES)
+    inputs = (last.features or {}).get(INPUT_BYTES)
     return Need(
         amount=max(bound, measured),
         was_more=bound >= measured,
